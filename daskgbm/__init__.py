@@ -1,0 +1,36 @@
+"""Train XGBoost on tables too big for GPU memory and for RAM. Only the names in ``__all__`` are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from daskgbm.api import plan, predict, train
+    from daskgbm.data.dataset import Dataset
+    from daskgbm.errors import DaskGBMError, InputError
+    from daskgbm.planning.plan import Plan
+    from daskgbm.training.result import Result
+
+__version__ = "0.1.0"
+__all__ = ["DaskGBMError", "Dataset", "InputError", "Plan", "Result", "plan", "predict", "train"]
+
+# Loaded on first use, because importing XGBoost and Dask takes seconds.
+_MODULES = {
+    "DaskGBMError": "errors",
+    "Dataset": "data.dataset",
+    "InputError": "errors",
+    "Plan": "planning.plan",
+    "Result": "training.result",
+    "plan": "api",
+    "predict": "api",
+    "train": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'daskgbm' has no attribute {name!r}")
+    return getattr(import_module(f"daskgbm.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,152 @@
+"""`train`, `plan` and `predict`."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+import xgboost
+from distributed import Client
+
+from daskgbm.cluster.local import current_client, local_cluster
+from daskgbm.data.dataset import Dataset, Location, Name, column_names, spec_of
+from daskgbm.errors import InputError
+from daskgbm.model.run_folder import RunFolder, read_model
+from daskgbm.planning.plan import Plan
+from daskgbm.prediction import scoring
+from daskgbm.reporting.progress import Display
+from daskgbm.training.driver import Driver
+from daskgbm.training.params import DEVICES, Params
+from daskgbm.training.request import Evals, Request
+from daskgbm.training.result import Result
+
+if TYPE_CHECKING:
+    import dask.dataframe
+
+
+def train(
+    client: Client | None,
+    params: Params,
+    dtrain: Dataset,
+    num_boost_round: int = 10,
+    *,
+    evals: Evals = None,
+    early_stopping_rounds: int | None = None,
+    verbose_eval: bool | int = False,
+    out: Location | None = None,
+    overwrite: bool = False,
+    tier: str = "auto",
+    memory_limit: str | int | None = None,
+    device_memory_limit: str | int | None = None,
+    scratch: Location | None = None,
+) -> Result:
+    """Train an XGBoost model on every labelled row of ``dtrain``, within the workers' memory.
+
+    The booster is a plain XGBoost model over the dataset's own column names and categories. After a failure
+    no cache file or partial model is left, and the cluster can be used again.
+
+    Args:
+        client: With ``None``, the current client, or else a local cluster for the length of the call.
+        params: XGBoost's parameters. ``device`` may also be ``"auto"``, which is the default.
+        dtrain: The training set.
+        num_boost_round: The most rounds to boost.
+        evals: Pairs of a dataset and its name, scored after each round.
+        early_stopping_rounds: Stop once the last metric of the last eval set has not improved for this many
+            rounds. The model then ends at the best round.
+        verbose_eval: Print the metrics after each round, or after every so many.
+        out: A run folder to write: a path or an fsspec URL.
+        overwrite: Replace the run that ``out`` holds.
+        tier: Where the binned matrix lives: ``"memory"``, ``"host"``, ``"disk"``, or the fastest that fits.
+        memory_limit: The host memory of each worker, such as ``"16GiB"``.
+        device_memory_limit: The GPU memory of each worker.
+        scratch: A folder on each worker's local disk for caches.
+
+    Raises:
+        InputError: The data or an argument is wrong, or no tier fits.
+        DaskGBMError: Training failed for another reason.
+    """
+    request = Request.of(
+        params,
+        dtrain,
+        num_boost_round,
+        evals=evals,
+        early_stopping_rounds=early_stopping_rounds,
+        tier=tier,
+        memory_limit=memory_limit,
+        device_memory_limit=device_memory_limit,
+        scratch=scratch,
+    )
+    folder = None if out is None else RunFolder(out, overwrite=overwrite)
+    with _cluster(client, request) as connected, Display(every=int(verbose_eval or 0)) as display:
+        return Driver(connected, request, display, folder).train()
+
+
+def plan(
+    client: Client | None,
+    params: Params,
+    dtrain: Dataset,
+    *,
+    evals: Evals = None,
+    tier: str = "auto",
+    memory_limit: str | int | None = None,
+    device_memory_limit: str | int | None = None,
+    scratch: Location | None = None,
+) -> Plan:
+    """Survey the data, which reads it once, and return the plan that `train` would follow with these arguments.
+
+    Raises:
+        InputError: The data or an argument is wrong, or no tier fits.
+    """
+    request = Request.of(
+        params,
+        dtrain,
+        evals=evals,
+        tier=tier,
+        memory_limit=memory_limit,
+        device_memory_limit=device_memory_limit,
+        scratch=scratch,
+    )
+    with _cluster(client, request) as connected, Display() as display:
+        return Driver(connected, request, display).plan()
+
+
+def predict(
+    client: Client | None,
+    model: Result | xgboost.Booster | Location,
+    data: Dataset,
+    *,
+    keep: Name | Iterable[Name] = (),
+    device: str = "cpu",
+) -> "dask.dataframe.DataFrame":
+    """A lazy Dask DataFrame with a row for each row of ``data``, in the same order.
+
+    Features are matched by name, and a category that training never saw is missing. The columns are those in
+    ``keep``, then ``prediction``, or ``prediction_<class>`` for each of several classes.
+
+    Args:
+        client: With ``None``, the current client, or else Dask's threads in this process.
+        model: What `train` returned, its booster, its run folder or its model file.
+        data: The rows to score. They need no label.
+        keep: Input columns to copy to the result.
+        device: ``"cpu"``, ``"cuda"``, or ``"auto"`` for the GPUs if every worker has one.
+    """
+    from daskgbm.prediction.frame import lazy_frame
+
+    if device not in DEVICES:
+        raise InputError(f"Unknown device {device!r}: use auto, cpu or cuda.")
+    booster: Any = model["booster"] if isinstance(model, dict) else model
+    if not isinstance(booster, xgboost.Booster):
+        booster = read_model(booster)
+    spec = spec_of(data, "data")
+    return lazy_frame(scoring.prepare(_given(client), booster, spec, column_names(keep), device))
+
+
+def _given(client: Client | None) -> Client | None:
+    if client is not None and (not isinstance(client, Client) or client.asynchronous):
+        raise InputError("The first argument must be a Dask client that is not asynchronous, or None.")
+    return client or current_client()
+
+
+def _cluster(client: Client | None, request: Request) -> AbstractContextManager[Client]:
+    if (client := _given(client)) is not None:
+        return nullcontext(client)
+    return local_cluster(request.settings.device, None, request.limits.ram, request.scratch)

@@ -1,0 +1,1 @@
+"""The ``daskgbm`` command."""

@@ -1,0 +1,126 @@
+"""The commands. They import XGBoost and Dask only when they run, so that ``--help`` is instant."""
+
+import json
+import signal
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import daskgbm
+from daskgbm.cli.options import Cluster, Reading, Training, with_groups
+from daskgbm.errors import DaskGBMError, InputError, counted
+
+app = typer.Typer(
+    help="Train XGBoost on tables too big for GPU memory and for RAM.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+Data = Annotated[list[str], typer.Argument(help="Parquet or CSV files, folders or globs.", metavar="DATA...")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out holds.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"daskgbm {daskgbm.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    pass
+
+
+@app.command()
+@with_groups
+def train(
+    data: Data,
+    out: Annotated[str, typer.Option(help="The run folder to write.", metavar="RUN")],
+    training: Training,
+    reading: Reading,
+    cluster: Cluster,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a model and write a run folder."""
+    from daskgbm.model.run_folder import MODEL, RunFolder
+    from daskgbm.reporting.progress import Display, summary
+    from daskgbm.training.driver import Driver
+
+    request = training.request(data, reading, cluster)
+    folder = RunFolder(out, overwrite=overwrite)
+    with cluster.connect(request.settings.device) as client, Display(show_plan=True) as display:
+        result = Driver(client, request, display, folder).train()
+    print(summary(result.booster.num_boosted_rounds(), result.plan.rows, result.history))
+    print(f"Model: {out.rstrip('/')}/{MODEL}")
+
+
+@app.command()
+@with_groups
+def plan(
+    data: Data,
+    training: Training,
+    reading: Reading,
+    cluster: Cluster,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the plan as one JSON object.")] = False,
+    out: Annotated[str | None, typer.Option(hidden=True)] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", hidden=True)] = False,
+) -> None:
+    """Survey the data, and show its columns and what training would take. Takes the options of train."""
+    from daskgbm.planning.plan import plan_json
+    from daskgbm.reporting.progress import Display
+    from daskgbm.training.driver import Driver
+
+    request = training.request(data, reading, cluster)
+    with cluster.connect(request.settings.device) as client, Display() as display:
+        planned = Driver(client, request, display).plan()
+    print(json.dumps(plan_json(planned), indent=1) if as_json else planned)
+
+
+@app.command()
+@with_groups
+def predict(
+    model: Annotated[str, typer.Argument(help="A run folder or a model file.", metavar="RUN_OR_MODEL")],
+    data: Data,
+    out: Annotated[str, typer.Option(help="The folder to write Parquet files to.", metavar="DIR")],
+    reading: Reading,
+    cluster: Cluster,
+    keep: Annotated[list[str] | None, typer.Option(help="An input column to copy.", metavar="COL")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score every row on the workers. The sorted names of the files give the input's order."""
+    from daskgbm.data.dataset import column_names, spec_of
+    from daskgbm.model.run_folder import read_model
+    from daskgbm.prediction import scoring
+    from daskgbm.prediction.output import Output
+    from daskgbm.reporting.progress import Display
+
+    booster, output, device = read_model(model), Output(out, overwrite=overwrite), cluster.device or "auto"
+    spec = spec_of(reading.dataset(data), "DATA")
+    with cluster.connect(device) as client, Display() as display:
+        rows = output.write(client, scoring.prepare(client, booster, spec, column_names(keep or ()), device), display)
+    print(f"Wrote predictions for {counted(rows, 'row')} to {out}")
+
+
+@app.command()
+def demo(
+    scratch: Annotated[str | None, typer.Option(help="Where to put the table and the caches.", metavar="DIR")] = None,
+) -> None:
+    """Write a table larger than the workers' memory, train on it, and remove it again."""
+    from daskgbm.cli.demo import run_demo
+
+    run_demo(scratch)
+
+
+def main() -> None:
+    """Exits with 2 for wrong input, 1 for any other failure, and 130 if interrupted."""
+    warnings.formatwarning = lambda message, *where, **more: f"Warning: {message}\n"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="daskgbm")
+    except DaskGBMError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

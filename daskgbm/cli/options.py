@@ -1,0 +1,169 @@
+"""The options that commands share. Each group is a dataclass whose fields become flags."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+import yaml
+
+from daskgbm.data.dataset import Dataset
+from daskgbm.errors import InputError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from daskgbm.training.request import Request
+
+
+def _flags(panel: str) -> Callable[..., Any]:
+    def flag(help: str, *names: str, metavar: str | None = None, **more: Any) -> Any:
+        return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=panel, **more)
+
+    return flag
+
+
+_text, _column, _training, _cluster = map(_flags, ("Reading", "Columns", "Training", "Cluster"))
+
+
+@dataclass(frozen=True)
+class Reading:
+    format: Annotated[Literal["parquet", "csv"] | None, _text("By default each file's first bytes decide.")] = None
+    na_value: Annotated[list[str] | None, _text("A CSV cell that means missing.", metavar="TEXT")] = None
+    delimiter: Annotated[str | None, _text(r"The CSV separator, if detection fails; \t is a tab.", metavar="CHAR")] = (
+        None
+    )
+    header: Annotated[bool | None, _text("Whether CSV files name their columns.", "--header/--no-header")] = None
+    decimal: Annotated[str, _text("The decimal mark in CSV numbers.", metavar="CHAR")] = "."
+    date_format: Annotated[str | None, _text("For CSV dates that are not ISO, as in %d/%m/%Y.", metavar="FORMAT")] = (
+        None
+    )
+
+    def dataset(self, paths: Sequence[str], **columns: Any) -> Dataset:
+        return Dataset(
+            paths,
+            format=self.format,
+            na_values=self.na_value or (),
+            delimiter="\t" if self.delimiter == r"\t" else self.delimiter,
+            header=self.header,
+            decimal=self.decimal,
+            date_format=self.date_format,
+            **columns,
+        )
+
+
+@dataclass(frozen=True)
+class Cluster:
+    device: Annotated[Literal["auto", "cpu", "cuda"] | None, _cluster("auto, the default, takes GPUs if it can.")] = (
+        None
+    )
+    workers: Annotated[
+        int | None, _cluster("Local workers. By default one for each GPU, or else one.", min=1, metavar="N")
+    ] = None
+    memory_limit: Annotated[str | None, _cluster("Host memory for each worker, as in 16GiB.", metavar="SIZE")] = None
+    device_memory_limit: Annotated[str | None, _cluster("GPU memory for each worker.", metavar="SIZE")] = None
+    scratch: Annotated[str | None, _cluster("A folder on each worker's local disk for caches.", metavar="DIR")] = None
+    scheduler: Annotated[str | None, _cluster("Use this Dask cluster, and start none.", metavar="ADDRESS")] = None
+
+    def connect(self, device: str) -> AbstractContextManager["Client"]:
+        from daskgbm.cluster import local, machine
+
+        if self.scheduler is None:
+            limit = machine.parse_size(self.memory_limit, "--memory-limit")
+            return local.local_cluster(device, self.workers, limit, self.scratch)
+        if self.workers is not None:
+            raise InputError("--workers starts local workers, so it cannot go with --scheduler.")
+        return local.connect(self.scheduler)
+
+
+@dataclass(frozen=True)
+class Training:
+    label: Annotated[str, _column("The column to predict.", metavar="COL")]
+    feature: Annotated[list[str] | None, _column("A column to learn from. By default, all.", metavar="COL")] = None
+    exclude: Annotated[list[str] | None, _column("A column not to learn from.", metavar="COL")] = None
+    categorical: Annotated[list[str] | None, _column("A column to take as categories.", metavar="COL")] = None
+    weight: Annotated[str | None, _column("The column of row weights, in --valid too.", metavar="COL")] = None
+    valid: Annotated[list[str] | None, _training("Data to score after each round.", metavar="DATA")] = None
+    rounds: Annotated[int, _training("The most rounds to boost.", min=1, metavar="N")] = 100
+    early_stopping_rounds: Annotated[
+        int | None, _training("Stop after N rounds with no better score.", min=1, metavar="N")
+    ] = None
+    param: Annotated[list[str] | None, _training("An XGBoost parameter.", "--param", "-p", metavar="KEY=VALUE")] = None
+    config: Annotated[Path | None, _training("XGBoost parameters as YAML or JSON; -p wins.", metavar="FILE")] = None
+    tier: Annotated[Literal["auto", "memory", "host", "disk"], _training("Where the binned matrix lives.")] = "auto"
+
+    def request(self, data: Sequence[str], reading: Reading, cluster: Cluster) -> "Request":
+        from daskgbm.training.request import Request
+
+        columns = {
+            "label": self.label,
+            "weight": self.weight,
+            "features": self.feature or None,
+            "exclude": self.exclude or (),
+            "categorical": self.categorical or (),
+        }
+        params = self._params() | ({} if cluster.device is None else {"device": cluster.device})
+        return Request.of(
+            params,
+            reading.dataset(data, **columns),
+            self.rounds,
+            evals=[(reading.dataset(self.valid, **columns), "valid")] if self.valid else [],
+            early_stopping_rounds=self.early_stopping_rounds,
+            tier=self.tier,
+            memory_limit=cluster.memory_limit,
+            device_memory_limit=cluster.device_memory_limit,
+            scratch=cluster.scratch,
+        )
+
+    def _params(self) -> dict[str, Any]:
+        from daskgbm.training.params import ALIASES
+
+        try:
+            stored = {} if self.config is None else yaml.safe_load(self.config.read_bytes()) or {}
+        except (OSError, yaml.YAMLError) as error:
+            raise InputError(f"Cannot read {self.config}: {error}") from error
+        if not isinstance(stored, dict):
+            raise InputError(f"{self.config} must map XGBoost's parameter names to their values.")
+        given: dict[str, Any] = {}
+        for setting in self.param or ():
+            key, equals, text = (part.strip() for part in setting.partition("="))
+            if not key or not equals or not text:
+                raise InputError(f"-p takes KEY=VALUE, not {setting!r}.")
+            if key == "eval_metric":
+                given.setdefault(key, []).extend(metric.strip(" '\"") for metric in text.strip("[]").split(","))
+            else:
+                given[ALIASES.get(key, key)] = _value(text)
+        return {str(key): value for key, value in stored.items() if ALIASES.get(key, key) not in given} | given
+
+
+def _value(text: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError:
+        return text
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer a dataclass parameter as its fields, and hand the command the dataclass."""
+    parameters = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {p.name: p.annotation for p in parameters if dataclasses.is_dataclass(p.annotation)}
+
+    @functools.wraps(command)
+    def flattened(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
+        command(**values)
+
+    flat = [
+        field.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for p in parameters
+        for field in (inspect.signature(groups[p.name]).parameters.values() if p.name in groups else [p])
+    ]
+    flattened.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    flattened.__annotations__ = {field.name: field.annotation for field in flat}
+    return flattened

@@ -1,0 +1,1 @@
+"""Starting workers and running jobs on them. Knows nothing of training."""

@@ -1,0 +1,190 @@
+"""The worker's side of a run: what it holds between tasks, and its line to the driver."""
+
+import asyncio
+import pickle
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import psutil
+from distributed import Worker, get_worker
+
+from daskgbm.cluster.scratch import Scratch
+from daskgbm.errors import DaskGBMError, InputError
+
+#: A desk that hears nothing from its driver for this long stops its job and clears itself.
+LEASE_SECONDS = 30.0
+POLL_SECONDS = 0.5
+HANDLER = "daskgbm"
+_WATCH_SECONDS = 0.02
+
+
+class Closeable(Protocol):
+    def close(self) -> None: ...
+
+
+Held = TypeVar("Held", bound=Closeable)
+
+
+class Stopped(Exception):
+    """Ends a job that the driver no longer wants."""
+
+
+@dataclass(frozen=True)
+class Done:
+    value: Any
+
+
+@dataclass(frozen=True)
+class Failed:
+    #: Set if the job could explain itself.
+    error: DaskGBMError | None
+    summary: str
+    trace: str
+
+
+class Desk:
+    """One run's claim on a worker. A worker has one desk at a time, so two runs never share its memory."""
+
+    def __init__(self, run: str, worker: Worker, scratch: str | None) -> None:
+        self.run, self.worker = run, worker
+        parent = Path(scratch or worker.local_directory)
+        try:
+            self._scratch = Scratch(parent)
+        except OSError as error:
+            raise InputError(f"Worker {worker.name} cannot use {parent} for scratch files: {error}") from error
+        self.folder, self.place = self._scratch.path, self._scratch.place
+        self.peak_rss = 0
+        #: The driver's wish that the job end at its next good moment, or at once.
+        self.finishing, self._stopping = threading.Event(), threading.Event()
+        self._held: dict[str, Closeable] = {}
+        self._news: list[object] = []
+        self._has_news = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._heard = time.monotonic()
+        self._busy = threading.Lock()
+        self._leaving, self.cleared = threading.Event(), threading.Event()
+        threading.Thread(target=self._watch, name="daskgbm-desk", daemon=True).start()
+
+    def hold(self, name: str, make: Callable[[], Held]) -> Held:
+        """What is held under ``name``, made on first use. It outlives the task, and is closed with the desk."""
+        if name not in self._held:
+            self._held[name] = make()
+        return self._held[name]  # type: ignore[return-value]
+
+    def held(self, name: str) -> Any:
+        return self._held.get(name)
+
+    def drop(self, name: str) -> None:
+        if (held := self._held.pop(name, None)) is not None:
+            held.close()
+
+    def check(self) -> None:
+        """Raise `Stopped` if the job is to end."""
+        if self._stopping.is_set():
+            raise Stopped
+
+    def post(self, news: object) -> None:
+        """`check`, and send the driver news from a job."""
+        self.check()
+        self._send(news)
+
+    def _send(self, news: object) -> None:
+        def deliver() -> None:
+            self._news.append(news)
+            self._has_news.set()
+
+        with suppress(RuntimeError):  # The worker has shut down.
+            self._loop.call_soon_threadsafe(deliver)
+
+    def work(self, job: Callable[["Desk", Any], Any], argument: Any) -> None:
+        with self._busy:
+            outcome: Done | Failed
+            try:
+                self.check()
+                outcome = Done(job(self, argument))
+            except Exception as error:
+                outcome = _failure(error)
+        self._send(outcome)
+
+    async def answer(self, request: str) -> list[object]:
+        self._heard = time.monotonic()
+        if request == "poll":
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_news.wait(), POLL_SECONDS)
+            news, self._news = self._news, []
+            self._has_news.clear()
+            return news
+        if request == "finish":
+            self.finishing.set()
+        elif request == "leave":
+            self._stopping.set()
+            self._leaving.set()
+            await asyncio.to_thread(self.cleared.wait, LEASE_SECONDS)
+        return []
+
+    def _watch(self) -> None:
+        process, last = psutil.Process(), time.monotonic()
+        while not self._leaving.wait(_WATCH_SECONDS):
+            self.peak_rss = max(self.peak_rss, process.memory_info().rss)
+            now = time.monotonic()
+            # Time in which this process was itself suspended is not the driver's silence.
+            self._heard += now - last if now - last > 1 else 0
+            last = now
+            if now - self._heard > LEASE_SECONDS:
+                break
+        self._stopping.set()
+        with self._busy:
+            try:
+                for name in reversed(list(self._held)):
+                    self.drop(name)
+            finally:
+                self._scratch.remove()
+                self.cleared.set()
+
+
+def _failure(error: Exception) -> Failed:
+    """The first cause. Leaving a broken communicator raises again, on top of what broke it."""
+    trace = "".join(traceback.format_exception(error))
+    chain: list[BaseException] = [error]
+    while chain[-1].__context__ is not None:
+        chain.append(chain[-1].__context__)
+    # A fresh copy, without the frames and the matrices that they refer to.
+    explained = next((type(link)(str(link)) for link in chain if isinstance(link, DaskGBMError)), None)
+    first_line = str(chain[-1]).strip().partition("\n")[0]
+    return Failed(explained, f"{type(chain[-1]).__name__}: {first_line}", trace)
+
+
+_desks: dict[str, Desk] = {}
+
+
+def _desk_of(run: str, worker: Worker) -> Desk | None:
+    desk = _desks.get(worker.address)
+    return desk if desk is not None and desk.run == run and not desk.cleared.is_set() else None
+
+
+def claim(run: str, scratch: str | None, dask_worker: Worker) -> bool:
+    """Give ``run`` this worker, unless another run has it."""
+    desk = _desks.get(dask_worker.address)
+    if desk is not None and not desk.cleared.is_set():
+        return desk.run == run
+
+    # A handler of its own, because Client.run would log a line for every poll.
+    async def handle(run: str, request: str) -> bytes | None:
+        desk = _desk_of(run, dask_worker)
+        return None if desk is None else pickle.dumps(await desk.answer(request), pickle.HIGHEST_PROTOCOL)
+
+    dask_worker.handlers[HANDLER] = handle
+    _desks[dask_worker.address] = Desk(run, dask_worker, scratch)
+    return True
+
+
+def work(run: str, packed: bytes) -> None:
+    """The Dask task behind every job. If Dask runs it again on a restarted worker, it finds no desk."""
+    if (desk := _desk_of(run, get_worker())) is not None:
+        desk.work(*pickle.loads(packed))

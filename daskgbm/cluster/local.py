@@ -1,0 +1,105 @@
+"""Finding the cluster to use, or starting one on this machine for the length of a call."""
+
+import logging
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import Any
+
+import dask
+import psutil
+from dask.system import cpu_count
+from distributed import Client, LocalCluster, default_client
+
+from daskgbm.cluster import machine
+from daskgbm.cluster.scratch import Scratch, reclaim
+from daskgbm.errors import DaskGBMError, InputError, size
+
+_CONFIG = {
+    # Mapped cache pages count as resident, so Dask would pause or kill a healthy worker. The plan is the guard.
+    **{f"distributed.worker.memory.{name}": False for name in ("target", "spill", "pause", "terminate")},
+    "distributed.worker.profile.enabled": False,
+}
+#: What the calling process grows by, mostly for the sample and the model.
+_DRIVER_GROWTH = 96 * 2**20
+
+
+def current_client() -> Client | None:
+    try:
+        client: Client = default_client()
+    except ValueError:
+        return None
+    return client
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Client]:
+    try:
+        client = Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise DaskGBMError(f"Cannot reach a scheduler at {address}: {error}") from error
+    with client:
+        yield client
+
+
+@contextmanager
+def local_cluster(
+    device: str, workers: int | None = None, memory_limit: int | None = None, scratch: str | None = None
+) -> Iterator[Client]:
+    """A dask-cuda worker for each GPU, or else one CPU worker with every core. It listens on loopback only."""
+    gpus = 0 if device == "cpu" else machine.gpu_count()
+    if gpus and workers and workers > gpus:
+        raise InputError(
+            f"{workers} workers need a GPU each, and there are {gpus}. Lower --workers, or use --device cpu."
+        )
+    count = workers or gpus or 1
+    total = machine.memory_limit()
+    share = max(total - psutil.Process().memory_info().rss - _DRIVER_GROWTH, total // 2) // count
+    if memory_limit is not None and memory_limit * count > total:
+        raise InputError(
+            f"--memory-limit {size(memory_limit)} for each worker is {size(memory_limit * count)} in all, "
+            f"and this machine has {size(total)}."
+        )
+    parent = Path(scratch or dask.config.get("temporary-directory", None) or tempfile.gettempdir())
+    with ExitStack() as stack:
+        try:
+            folder = Scratch(parent)
+        except OSError as error:
+            raise InputError(f"Cannot use {parent} for scratch files: {error}") from error
+        stack.callback(reclaim, parent)
+        stack.callback(folder.remove)
+        stack.enter_context(dask.config.set({**_CONFIG, "temporary-directory": str(folder.path)}))
+        stack.enter_context(_main_not_imported())
+        options: dict[str, Any] = {
+            "n_workers": count,
+            "memory_limit": memory_limit or share,
+            "local_directory": str(folder.path),
+            "host": "127.0.0.1",
+            # Without a dashboard Dask still serves HTTP, by default on all interfaces.
+            "dashboard_address": None,
+            "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            "worker_dashboard_address": None,
+            "silence_logs": logging.CRITICAL,
+        }
+        if gpus:
+            from dask_cuda import LocalCUDACluster
+
+            cluster = LocalCUDACluster(**options)
+        else:
+            cluster = LocalCluster(threads_per_worker=max(1, cpu_count() // count), processes=True, **options)
+        stack.enter_context(cluster)
+        yield stack.enter_context(Client(cluster, set_as_default=False))
+
+
+@contextmanager
+def _main_not_imported() -> Iterator[None]:
+    """Keep new workers from running the user's script again, so that it needs no ``__main__`` guard."""
+    main = sys.modules["__main__"]
+    spec, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = spec

@@ -1,0 +1,51 @@
+"""A run's folder on a worker's local disk, which someone always removes."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+_PREFIX = "daskgbm-scratch-"
+
+
+class Scratch:
+    """A new folder under ``parent``, locked for as long as this process lives.
+
+    A killed process cannot clean up, so each new one first removes the folders that nobody has locked.
+    """
+
+    def __init__(self, parent: Path) -> None:
+        parent.mkdir(parents=True, exist_ok=True)
+        reclaim(parent)
+        while True:
+            self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+            # Until it is locked, a neighbour may take it for abandoned.
+            with suppress(FileNotFoundError):
+                self._lock = os.open(self.path, os.O_RDONLY)
+                fcntl.flock(self._lock, fcntl.LOCK_SH)
+                if self.path.exists():
+                    return
+                os.close(self._lock)
+
+    @property
+    def place(self) -> str:
+        """The folder that the user knows: a local cluster keeps its workers' folders inside one of these."""
+        return str(self.path).partition(f"/{_PREFIX}")[0] or "/"
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+        os.close(self._lock)
+
+
+def reclaim(parent: Path) -> None:
+    for folder in parent.glob(f"{_PREFIX}*"):
+        # In use, already gone, or another user's.
+        with suppress(OSError):
+            lock = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder)
+            finally:
+                os.close(lock)

@@ -1,0 +1,1 @@
+"""Files to rows: finding, splitting, reading, surveying and encoding a table."""

@@ -1,0 +1,54 @@
+"""Joining pieces into batches of one size, however the files were cut."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from daskgbm.data.splits import Piece
+
+OFFSET_BITS = 40
+
+
+@dataclass(frozen=True)
+class Batch:
+    table: pa.Table
+    #: The split, first offset and length of each stretch of the table.
+    stretches: tuple[tuple[int, int, int], ...]
+
+    def row_ids(self) -> NDArray[np.uint64]:
+        """Each row's split and offset as one number. They rise in input order."""
+        firsts = (((split << OFFSET_BITS) + offset, rows) for split, offset, rows in self.stretches)
+        return np.concatenate([np.arange(first, first + rows, dtype=np.uint64) for first, rows in firsts])
+
+
+def batches(pieces: Iterable[Piece], rows: int) -> Iterator[Batch]:
+    """Batches of exactly ``rows`` rows, and then the rest."""
+    held: list[Piece] = []
+    room = rows
+    for split, offset, rest in pieces:
+        while rest.num_rows:
+            taken = min(room, rest.num_rows)
+            held.append(Piece(split, offset, rest.slice(0, taken)))
+            rest, offset, room = rest.slice(taken), offset + taken, room - taken
+            if not room:
+                yield _drain(held)
+                room = rows
+    if held:
+        yield _drain(held)
+
+
+def _drain(held: list[Piece]) -> Batch:
+    table = pa.Table.from_batches(piece.rows for piece in held)
+    stretches = tuple((piece.split, piece.offset, piece.rows.num_rows) for piece in held)
+    held.clear()
+    return Batch(table, stretches)
+
+
+def labelled(table: pa.Table, label: str) -> NDArray[np.bool_] | None:
+    """Which rows have a label. ``None`` if all do."""
+    present: NDArray[np.bool_] = pc.invert(pc.is_null(table[label], nan_is_null=True)).to_numpy()
+    return None if present.all() else present

@@ -1,0 +1,157 @@
+"""Bringing a column, however it was stored, to the one Arrow type of its kind."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.types as types
+
+from daskgbm.data.dataset import TextOptions
+from daskgbm.data.kinds import FALSE, TRUE, Kind, kind_of_type
+from daskgbm.errors import excerpt
+
+LEVELS = pa.dictionary(pa.int32(), pa.string())
+ARROW_TYPES = {
+    Kind.NUMBER: pa.float32(),
+    Kind.PRECISE: pa.float64(),
+    Kind.BOOLEAN: pa.bool_(),
+    Kind.TIME: pa.float32(),
+    Kind.CATEGORY: LEVELS,
+    Kind.EMPTY: LEVELS,
+}
+_TICKS_A_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
+
+
+class BadValue(Exception):
+    """Says what is wrong with a column, in words that follow its name."""
+
+
+def convert(values: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
+    """``values`` as ``ARROW_TYPES[kind]``. Times become days since 1970."""
+    if isinstance(values, pa.ExtensionArray):
+        values = values.storage
+    if values.null_count == len(values):
+        return pa.nulls(len(values), ARROW_TYPES[kind])
+    stored = kind_of_type(values.type)
+    if stored is Kind.NESTED:
+        raise BadValue(f"is nested, as in {excerpt(values.drop_null()[0].as_py())}. Flatten it, or use --exclude.")
+    if kind in (Kind.CATEGORY, Kind.EMPTY):
+        return _levels(values)
+    if stored is Kind.CATEGORY:
+        values = parse(_text(values), kind, options)
+    elif (stored is Kind.TIME) != (kind is Kind.TIME):
+        wanted = "dates" if kind is Kind.TIME else "numbers"
+        raise BadValue(f"is of type {values.type}, where {wanted} are expected.")
+    if kind is Kind.TIME:
+        values = _days(values)
+    elif types.is_decimal(values.type):
+        values = values.cast(pa.float64(), safe=False)
+    if kind is Kind.BOOLEAN:
+        return values
+    return _finite(values, ARROW_TYPES[kind])
+
+
+def parse(text: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
+    """Text as booleans, timestamps or float64. The first value that is none is named in a `BadValue`."""
+    settle = "If that means missing, add it with --na-value. For categories use --categorical."
+    if kind is Kind.BOOLEAN:
+        parser, problem = _booleans, f"is neither true nor false. {settle}"
+    elif kind is Kind.TIME:
+        parser = _timestamps
+        problem = f"is not a date in ISO 8601 or in the --date-format given (such as '%d/%m/%Y'). {settle}"
+    else:
+        parser = _numbers
+        problem = f"is not a plain number. {settle} For decimal commas use --decimal ','."
+    try:
+        return parser(text, options)
+    except pa.ArrowInvalid:
+        culprit = _first_failure(text, lambda part: parser(part, options))
+        raise BadValue(f"holds {excerpt(culprit)}, which {problem}") from None
+
+
+def _first_failure(values: pa.Array, attempt: Callable[[pa.Array], object]) -> object:
+    while len(values) > 1:
+        half = len(values) // 2
+        try:
+            attempt(values[:half])
+            values = values[half:]
+        except pa.ArrowInvalid:
+            values = values[:half]
+    return values[0].as_py()
+
+
+def _numbers(text: pa.Array, options: TextOptions) -> pa.Array:
+    if options.decimal == ",":
+        # A point is then a thousands separator or a mistake, and must not parse.
+        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
+    return text.cast(pa.float64())
+
+
+def _booleans(text: pa.Array, options: TextOptions) -> pa.Array:
+    if not set(text.drop_null().unique().to_pylist()) <= {*TRUE, *FALSE, "0", "1"}:
+        raise pa.ArrowInvalid
+    return text.cast(pa.bool_())
+
+
+def _timestamps(text: pa.Array, options: TextOptions) -> pa.Array:
+    encoded = text.dictionary_encode()
+    iso = encoded.dictionary
+    # Arrow parses one spelling at a time: microseconds at most, and a zone on all values or on none.
+    for pattern, replacement in (
+        (r"^(\d{4})/(\d\d)/(\d\d)", r"\1-\2-\3"),
+        (r"^(\d{4}-\d\d-\d\d)$", r"\1T00:00"),
+        (r"(\.\d{6})\d+", r"\1"),
+        (r"([T ][\d:.]+)( UTC)?$", r"\1Z"),
+        (r" ([+-][\d:]+)$", r"\1"),
+    ):
+        iso = pc.replace_substring_regex(iso, pattern, replacement)
+    utc = pa.timestamp("us", "UTC")
+    if options.date_format is None:
+        return iso.cast(utc).take(encoded.indices)
+    given = pc.strptime(encoded.dictionary, options.date_format, "us", error_is_null=True).cast(utc)
+    return pc.coalesce(given, pc.if_else(given.is_null(), iso, None).cast(utc)).take(encoded.indices)
+
+
+def _days(values: pa.Array) -> pa.Array:
+    dtype = values.type
+    ticks_a_day = 1 if types.is_date32(dtype) else _TICKS_A_DAY[getattr(dtype, "unit", "ms")]
+    ticks = values.view(pa.int32() if dtype.bit_width == 32 else pa.int64())
+    return pc.divide(ticks.cast(pa.float64(), safe=False), float(ticks_a_day))
+
+
+def _finite(values: pa.Array, dtype: pa.DataType) -> pa.Array:
+    numbers = values if values.type == dtype else values.cast(dtype, safe=False)
+    if types.is_floating(values.type):
+        past = np.abs(numbers.to_numpy(zero_copy_only=False)) > np.finfo(np.float32).max
+        if past.any():
+            raise BadValue(
+                f"holds {values[int(past.argmax())].as_py()}, and XGBoost takes only finite float32 values. "
+                "Replace it with a number or a null (in CSV, --na-value does that), or use --exclude."
+            )
+    return numbers
+
+
+def _text(values: pa.Array) -> pa.Array:
+    try:
+        return values.cast(pa.string())
+    except pa.ArrowInvalid:
+        raise BadValue("holds bytes that are not UTF-8 text. Decode them, or use --exclude.") from None
+
+
+def _levels(values: pa.Array) -> pa.Array:
+    encoded = values if types.is_dictionary(values.type) else _whole(values).dictionary_encode()
+    return pa.DictionaryArray.from_arrays(encoded.indices.cast(pa.int32()), _text(encoded.dictionary), safe=False)
+
+
+def _whole(values: pa.Array) -> pa.Array:
+    """Floats as the integers that they are: pandas stores an integer column with gaps as floats."""
+    if not types.is_floating(values.type):
+        return values
+    values = values.cast(pa.float64())
+    values = pc.if_else(pc.is_nan(values), None, values)
+    try:
+        return values.cast(pa.int64())
+    except pa.ArrowInvalid:
+        culprit = _first_failure(values, lambda part: part.cast(pa.int64()))
+        raise BadValue(f"holds {culprit}, but --categorical takes text or whole numbers.") from None

@@ -1,0 +1,80 @@
+"""What a column's values mean, told from its Arrow type or from its text."""
+
+import re
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+
+import pyarrow as pa
+import pyarrow.types as types
+
+
+class Kind(StrEnum):
+    NUMBER = "number"
+    #: A number kept as float64: a label, whose classes float32 could merge.
+    PRECISE = "precise"
+    BOOLEAN = "boolean"
+    TIME = "time"
+    CATEGORY = "category"
+    #: No value seen, so no type known.
+    EMPTY = "empty"
+    NESTED = "nested"
+
+
+TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
+
+# Wider than what is parsed, on purpose: "1,5", "$3" and "01/02/2024" must end in a message, not in categories.
+_SIGNS = r"[\s(+\-\u2212$€£¥'<>]*"
+_NUMBER_LIKE = re.compile(
+    rf"{_SIGNS}(?:(?:[.,]?\d+|\d{{1,3}}(?:[.,'\u2019\s]\d{{2,3}})*[.,'\u2019\s]\d{{3}})(?:[.,]\d*)?"
+    r"(?:e[+-]?\d+)?|inf(?:inity)?)[\s%$€£)'\-]*",
+    re.IGNORECASE,
+)
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE_LIKE = re.compile(
+    r"(?:\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d{4}|\d\d?/\d\d?/\d\d"
+    rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[T ,]+\d\d?:.*)?",
+    re.IGNORECASE,
+)
+
+
+def kind_of_type(dtype: pa.DataType) -> Kind:
+    if isinstance(dtype, pa.BaseExtensionType):
+        return kind_of_type(dtype.storage_type)
+    if types.is_boolean(dtype):
+        return Kind.BOOLEAN
+    if types.is_integer(dtype) or types.is_floating(dtype) or types.is_decimal(dtype):
+        return Kind.NUMBER
+    if types.is_temporal(dtype):
+        return Kind.TIME
+    if types.is_null(dtype):
+        return Kind.EMPTY
+    return Kind.NESTED if types.is_nested(dtype) else Kind.CATEGORY
+
+
+def number_like(text: str) -> bool:
+    return _NUMBER_LIKE.fullmatch(text) is not None
+
+
+def kind_of_text(counts: Mapping[str, int]) -> Kind:
+    """The kind of a text column, from how often each of its values occurs."""
+    if not counts:
+        return Kind.EMPTY
+    if all(value in TRUE or value in FALSE for value in counts):
+        return Kind.BOOLEAN
+    total = sum(counts.values())
+    for kind, pattern in ((Kind.TIME, _DATE_LIKE), (Kind.NUMBER, _NUMBER_LIKE)):
+        matched = [count for value, count in counts.items() if pattern.fullmatch(value)]
+        # By distinct values too: a number column can be mostly "?".
+        if sum(matched) >= 0.9 * total or len(matched) >= 0.8 * len(counts):
+            return kind
+    return Kind.CATEGORY
+
+
+def common_kind(kinds: Iterable[Kind]) -> Kind | None:
+    """The kind that holds all of these, if there is one."""
+    distinct = set(kinds) - {Kind.EMPTY}
+    if distinct == {Kind.NUMBER, Kind.BOOLEAN}:
+        return Kind.NUMBER
+    if len(distinct) > 1:
+        return None
+    return distinct.pop() if distinct else Kind.EMPTY

@@ -1,0 +1,159 @@
+"""How the user's columns become XGBoost's. Training and prediction share one stored `Layout`."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import DTypeLike, NDArray
+
+from daskgbm.data.kinds import Kind
+from daskgbm.data.survey import Survey
+from daskgbm.errors import InputError
+
+Class = str | int | float | bool
+Allocate = Callable[[tuple[int, int], DTypeLike], NDArray[Any]]
+#: Stands for missing in the integer blocks.
+ABSENT = -1
+
+# pandas writes the integers of a column with gaps as "3.0", and they are the level 3 all the same.
+_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0)?")
+# XGBoost refuses the brackets in a name, and writes control characters into JSON that it cannot read back.
+_UNSAFE = re.compile(r"[\[\]<\x00-\x1f]")
+
+
+class Block(NamedTuple):
+    """Some features of a batch in their smallest type, a feature to a row of `values`."""
+
+    positions: list[int]
+    values: NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    kind: Kind
+    #: A category's code is its place here.
+    levels: tuple[str, ...] = ()
+    #: Whether the levels are integers in the user's table.
+    integer_levels: bool = False
+
+    @property
+    def model_name(self) -> str:
+        """The name in the model: as in a URL, ``[`` is ``%5B``, ``]`` is ``%5D`` and ``<`` is ``%3C``."""
+        return _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", self.name)
+
+    @cached_property
+    def level_array(self) -> pa.Array:
+        return pa.array(self.levels, pa.string())
+
+
+@dataclass(frozen=True)
+class Layout:
+    features: tuple[Feature, ...]
+    label: str
+    #: The user's label for each class index. ``None`` if labels are used as they are.
+    classes: tuple[Class, ...] | None = None
+
+    @classmethod
+    def of(cls, survey: Survey, numeric: frozenset[str], classes: tuple[Class, ...] | None) -> "Layout":
+        """The layout for a surveyed table, whose columns in ``numeric`` are stored as numbers."""
+        features = []
+        for name, kind in survey.roles.features.items():
+            levels = list(survey.levels(name))
+            if kind is Kind.CATEGORY and not levels:
+                kind = Kind.EMPTY
+            integers = bool(levels) and name in numeric and all(map(_INTEGER.fullmatch, levels))
+            levels = sorted({level.removesuffix(".0") for level in levels}, key=int) if integers else sorted(levels)
+            features.append(Feature(name, kind, tuple(levels), integers))
+        taken: dict[str, str] = {}
+        for feature in features:
+            if (other := taken.setdefault(feature.model_name, feature.name)) != feature.name:
+                raise InputError(f"Columns {other!r} and {feature.name!r} get one name in the model. Rename one.")
+        return cls(tuple(features), survey.roles.label, classes)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Layout":
+        features = (
+            Feature(entry["name"], Kind(entry["kind"]), tuple(entry["levels"]), entry["integer_levels"])
+            for entry in stored["features"]
+        )
+        return cls(tuple(features), stored["label"], None if stored["classes"] is None else tuple(stored["classes"]))
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return {feature.name: feature.kind for feature in self.features}
+
+    @property
+    def feature_types(self) -> list[str]:
+        return ["c" if feature.kind is Kind.CATEGORY else "float" for feature in self.features]
+
+    def encode(self, table: pa.Table, allocate: Allocate = np.empty) -> list[Block]:
+        """The features of converted rows. Nulls, and levels that training never saw, are missing."""
+        groups: dict[type, list[int]] = {}
+        for position, feature in enumerate(self.features):
+            groups.setdefault(_block_type(feature, table), []).append(position)
+        blocks = []
+        for dtype, positions in groups.items():
+            values = allocate((len(positions), table.num_rows), dtype)
+            for position, out in zip(positions, values, strict=True):
+                _fill(out, self.features[position], table)
+            blocks.append(Block(positions, values))
+        return blocks
+
+    def encode_label(self, column: pa.ChunkedArray) -> NDArray[np.float32]:
+        if self.classes is not None:
+            text = pa.types.is_dictionary(column.type)
+            common = pa.string() if text else pa.float64()
+            column = pc.index_in(column.cast(common), pa.array(self.classes).cast(common, safe=False))
+        return np.asarray(column.to_numpy(), np.float32)
+
+
+def _block_type(feature: Feature, table: pa.Table) -> type:
+    if feature.kind is Kind.CATEGORY:
+        return np.int16 if len(feature.levels) < 2**15 else np.int32
+    if feature.kind is Kind.EMPTY or pa.types.is_boolean(table.schema.field(feature.name).type):
+        return np.int8
+    return np.float32
+
+
+def _fill(out: NDArray[Any], feature: Feature, table: pa.Table) -> None:
+    if feature.kind is Kind.EMPTY:
+        out[:] = ABSENT
+        return
+    column, start = table[feature.name], 0
+    if feature.kind is Kind.CATEGORY:
+        levels = column.combine_chunks()
+        seen = levels.dictionary
+        seen = pc.replace_substring_regex(seen, r"\.0$", "") if feature.integer_levels else seen
+        out[:] = pc.index_in(seen, feature.level_array).take(levels.indices).fill_null(ABSENT)
+        return
+    if out.dtype == np.int8:
+        column = column.cast(pa.int8()).fill_null(ABSENT)
+    for chunk in column.chunks:
+        out[start : start + len(chunk)] = chunk.to_numpy(zero_copy_only=False)
+        start += len(chunk)
+
+
+def widen(blocks: list[Block], arrays: Any = np) -> Any:
+    """A float32 matrix of rows by features, with NaN for missing. ``arrays`` is NumPy or CuPy."""
+    first = blocks[0].values
+    if len(blocks) == 1 and first.dtype == np.float32:
+        return first.T
+    matrix = arrays.empty((sum(len(block.positions) for block in blocks), first.shape[1]), np.float32)
+    for positions, values in blocks:
+        # Neighbouring features are copied as one slice.
+        starts = [i for i, position in enumerate(positions) if i == 0 or position != positions[i - 1] + 1]
+        for start, stop in zip(starts, [*starts[1:], len(positions)], strict=True):
+            source, target = values[start:stop], matrix[positions[start] : positions[start] + stop - start]
+            target[...] = source
+            if values.dtype != np.float32:
+                arrays.copyto(target, np.float32(np.nan), where=source == ABSENT)
+    return matrix.T

@@ -1,0 +1,115 @@
+"""Parquet files, split by rows within their row groups."""
+
+import itertools
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from daskgbm.data.files import File
+from daskgbm.data.kinds import Kind, kind_of_type
+from daskgbm.data.splits import PIECE_BYTES, Finish, Piece, Split
+from daskgbm.errors import InputError
+
+MAGIC = b"PAR1"
+_BUFFER_BYTES = 2**16
+_PAGE_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class ParquetFile:
+    file: File
+    columns: Mapping[str, Kind]
+    unnamed: frozenset[str]
+    declared_categories: frozenset[str]
+    #: The first row of each row group, then the number of rows.
+    edges: tuple[int, ...]
+    decoder_bytes: int
+    is_text = False
+
+    @classmethod
+    def inspect(cls, file: File) -> "ParquetFile":
+        with file.open() as stream:
+            try:
+                parquet = pq.ParquetFile(stream)
+            except pa.ArrowInvalid as error:
+                raise InputError(f"{file.url} is truncated, or is not a Parquet file: {error}") from error
+        schema, metadata = parquet.schema_arrow, parquet.metadata
+        if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
+            raise InputError(f"{file.url} has more than one column named {repeated[0]!r}.")
+        groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+        return cls(
+            file,
+            {field.name: kind_of_type(field.type) for field in schema},
+            _pandas_index(schema),
+            frozenset(field.name for field in schema if pa.types.is_dictionary(field.type)),
+            tuple(itertools.accumulate((group.num_rows for group in groups), initial=0)),
+            _decoder_bytes(max(groups, key=lambda group: group.num_rows)) if groups else 0,
+        )
+
+    @property
+    def rows(self) -> int:
+        return self.edges[-1]
+
+    def cut(self, rows: int) -> Iterator[tuple[int, int, int]]:
+        for first, last in itertools.pairwise(self.edges):
+            if parts := -(-(last - first) // rows):
+                marks = (first + (last - first) * part // parts for part in range(parts + 1))
+                yield from ((start, stop, stop - start) for start, stop in itertools.pairwise(marks))
+
+    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: Finish) -> Iterator[Piece]:
+        remaining = iter(splits)
+        split = next(remaining)
+        for position, batch in self._batches(splits[0].start, splits[-1].stop, columns):
+            rows = finish(batch)
+            while rows.num_rows:
+                if position == split.stop:
+                    split = next(remaining)
+                taken = min(rows.num_rows, split.stop - position)
+                yield Piece(split.index, position - split.start, rows.slice(0, taken))
+                rows, position = rows.slice(taken), position + taken
+
+    def _batches(self, start: int, stop: int, columns: Mapping[str, Kind]) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Rows ``start`` to ``stop``, each batch with the number of its first row."""
+        as_levels = [name for name, kind in columns.items() if kind is self.columns[name] is Kind.CATEGORY]
+        row_bytes = sum(1 if self.columns[name] is Kind.BOOLEAN else 4 for name in columns)
+        with self.file.open() as stream:
+            # Arrow's defaults would hold a whole row group's compressed bytes, however large it is.
+            parquet = pq.ParquetFile(
+                stream,
+                buffer_size=_BUFFER_BYTES,
+                pre_buffer=False,
+                read_dictionary=as_levels,
+                page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us",
+            )
+            if parquet.metadata.num_rows != self.rows:
+                raise InputError(f"{self.file.url} changed while it was being read.")
+            for group in range(bisect_right(self.edges, start) - 1, bisect_left(self.edges, stop)):
+                position = self.edges[group]
+                for batch in parquet.iter_batches(max(256, PIECE_BYTES // max(row_bytes, 8)), [group], list(columns)):
+                    first, last = max(start, position), min(stop, position + batch.num_rows)
+                    if first < last:
+                        yield first, batch.slice(first - position, last - first)
+                    position += batch.num_rows
+                    if position >= stop:
+                        return
+                if position != self.edges[group + 1]:
+                    raise InputError(f"{self.file.url} is damaged: a row group lacks some of its rows.")
+
+
+def _pandas_index(schema: pa.Schema) -> frozenset[str]:
+    return frozenset(name for name in schema.names if name.startswith(("__index_level_", "__null_dask_index")))
+
+
+def _decoder_bytes(group: pq.RowGroupMetaData) -> int:
+    """For the average column: its read buffer, one page, and its dictionary both as read and as decoded."""
+    total = 0
+    for i in range(group.num_columns):
+        chunk = group.column(i)
+        dictionary = chunk.data_page_offset - chunk.dictionary_page_offset if chunk.has_dictionary_page else 0
+        total += min(chunk.total_uncompressed_size, _BUFFER_BYTES + _PAGE_BYTES) + 2 * max(dictionary, 0)
+    return total // max(int(group.num_columns), 1)

@@ -1,0 +1,158 @@
+"""A dataset's files as one table."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pyarrow as pa
+
+from daskgbm.data import parquet
+from daskgbm.data.convert import BadValue, convert
+from daskgbm.data.csv import CsvFile
+from daskgbm.data.dataset import Spec
+from daskgbm.data.files import File, partition_values
+from daskgbm.data.kinds import Kind, common_kind, kind_of_text
+from daskgbm.data.splits import Piece, Split, TableFile
+from daskgbm.errors import InputError, did_you_mean, some
+
+#: A small table is still cut this often, so that any usual number of workers can share it evenly.
+_SPLITS = 128
+_FEWEST_SPLIT_ROWS = 16
+_MOST_SPLIT_VALUES = 2**23
+
+#: The columns to read, and what to make of each.
+Reading = Mapping[str, Kind]
+
+
+def inspect_files(spec: Spec, files: Sequence[File]) -> list[TableFile]:
+    """Read each file's footer or beginning. Files with no rows are dropped."""
+    tables: list[TableFile] = []
+    dialect = None
+    for file in files:
+        if not file.size:
+            continue
+        if (spec.format or _format(file)) == "parquet":
+            tables.append(parquet.ParquetFile.inspect(file))
+        elif text := CsvFile.inspect(file, spec.text, dialect):
+            tables.append(text)
+            dialect = text.dialect
+    return [table for table in tables if table.rows]
+
+
+def _format(file: File) -> str:
+    if file.suffix in (".parquet", ".parq", ".pq"):
+        return "parquet"
+    with file.open() as stream:
+        return "parquet" if stream.read(len(parquet.MAGIC)) == parquet.MAGIC else "csv"
+
+
+@dataclass(frozen=True)
+class Source:
+    """The files of a dataset and their splits, or some of them."""
+
+    spec: Spec
+    tables: Mapping[int, TableFile]
+    splits: tuple[Split, ...]
+
+    @classmethod
+    def of(cls, spec: Spec, tables: Sequence[TableFile]) -> "Source":
+        if not tables:
+            raise InputError(f"No rows in {', '.join(spec.paths)}.")
+        share = -(-sum(table.rows for table in tables) // _SPLITS)
+        rows = max(_FEWEST_SPLIT_ROWS, min(share, _MOST_SPLIT_VALUES // max(len(tables[0].columns), 1)))
+        stretches = ((number, *stretch) for number, table in enumerate(tables) for stretch in table.cut(rows))
+        return cls(spec, dict(enumerate(tables)), tuple(Split(i, *fields) for i, fields in enumerate(stretches)))
+
+    def share(self, splits: Iterable[Split]) -> "Source":
+        """Only these splits, and only their files: what one worker is sent."""
+        splits = tuple(splits)
+        return replace(self, tables={split.file: self.tables[split.file] for split in splits}, splits=splits)
+
+    @property
+    def rows(self) -> int:
+        """Estimated if any file is text."""
+        return sum(split.rows for split in self.splits)
+
+    @property
+    def has_text(self) -> bool:
+        return any(table.is_text for table in self.tables.values())
+
+    @property
+    def costly(self) -> bool:
+        """Whether reading it again would cost more than keeping a copy."""
+        return self.has_text or not all(table.file.local for table in self.tables.values())
+
+    @property
+    def stored_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for table in self.tables.values() for name in table.columns))
+
+    @property
+    def partition_keys(self) -> list[str]:
+        """The Hive keys below the inputs' common folder. Keys above it can still be asked for by name."""
+        stored = set(self.stored_columns)
+        keys = (key for table in self.tables.values() for key in partition_values(table.file.relative))
+        return [key for key in dict.fromkeys(keys) if key not in stored]
+
+    def require(self, name: str, role: str) -> None:
+        """Refuse a column that some file lacks."""
+        tables = self.tables.values()
+        lacking = [t.file.url for t in tables if name not in t.columns and name not in partition_values(t.file.url)]
+        if not lacking:
+            return
+        if len(lacking) < len(tables):
+            raise InputError(f"{lacking[0]} lacks the {role} {name!r}, which other files have.")
+        known = self.stored_columns + self.partition_keys
+        hint = did_you_mean(name, known) or f" Its columns are {some(known)}."
+        if self.has_text and known[0] == "0":
+            hint += " It was read as having no header; if it has one, use --header."
+        elif self.has_text and len(known) == 1:
+            hint += " If it has more, name the separator with --delimiter."
+        raise InputError(f"The {role} {name!r} is not in {lacking[0]}.{hint}")
+
+    def kind(self, name: str, role: str = "column") -> Kind:
+        """What a column holds, over all files."""
+        self.require(name, role)
+        stored = {t.columns[name]: t.file.url for t in self.tables.values() if name in t.columns and not t.is_text}
+        # What text holds is a guess, so the first file with any value decides, and reading checks the rest.
+        guessed = ((t.columns[name], t.file.url) for t in self.tables.values() if name in t.columns and t.is_text)
+        stored.update(itertools.islice((pair for pair in guessed if pair[0] is not Kind.EMPTY), 1))
+        folders = (partition_values(t.file.url)[name] for t in self.tables.values() if name not in t.columns)
+        keyed = Counter(value for value in folders if value is not None)
+        stored.setdefault(kind_of_text(keyed), "the folder names")
+        kind = common_kind(stored)
+        if kind is None:
+            found = " but ".join(f"{kind} in {url}" for kind, url in stored.items() if kind is not Kind.EMPTY)
+            raise InputError(f"Column {name!r} is of kind {found}. Use --categorical or --exclude on it.")
+        return kind
+
+    def holds_numbers(self, name: str) -> bool:
+        try:
+            return self.kind(name) is Kind.NUMBER
+        except InputError:  # The files disagree.
+            return False
+
+    def read(self, reading: Reading, verbatim: Sequence[str] = ()) -> Iterator[Piece]:
+        """Every row of `splits`, once and in order: the converted columns, then the ``verbatim`` ones as stored."""
+        wanted = [*reading.items(), *((name, None) for name in verbatim)]
+        runs = itertools.groupby(enumerate(self.splits), lambda pair: (pair[1].file, pair[1].index - pair[0]))
+        for (number, _), run in runs:
+            table = self.tables[number]
+            hints = {name: kind or Kind.EMPTY for name, kind in wanted if name in table.columns}
+            yield from table.read([split for _, split in run], hints, partial(self._finish, table, wanted))
+
+    def _finish(
+        self, table: TableFile, wanted: Sequence[tuple[str, Kind | None]], batch: pa.RecordBatch
+    ) -> pa.RecordBatch:
+        keys = partition_values(table.file.url)
+        columns = []
+        for name, kind in wanted:
+            stored = name in table.columns
+            values = batch.column(name) if stored else pa.array([keys[name]], pa.string())
+            try:
+                values = values if kind is None else convert(values, kind, self.spec.text)
+            except BadValue as problem:
+                raise InputError(f"Column {name!r} of {table.file.url} {problem}") from None
+            columns.append(values if stored else values.take(pa.repeat(0, batch.num_rows)))
+        return pa.record_batch(columns, names=[name for name, _ in wanted])

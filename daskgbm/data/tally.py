@@ -1,0 +1,79 @@
+"""Summaries of one column that merge to the same result in any order, so the workers leave no trace."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+# Multiplying by an odd number scrambles 32 bits, and can be undone.
+_SCRAMBLE = np.uint32(0x9E3779B1)
+_UNSCRAMBLE = np.uint32(pow(int(_SCRAMBLE), -1, 2**32))
+
+
+@dataclass
+class Tally:
+    """The range and the gaps of a column, and some or all of its values."""
+
+    #: How many distinct numbers to keep. Those kept are the ones that scramble lowest: a fair choice.
+    most_numbers: int = 0
+    #: How many distinct values to count exactly, before giving that up.
+    most_counted: int = 0
+    missing: int = 0
+    low: float = np.inf
+    high: float = -np.inf
+    scrambled: NDArray[np.uint32] = field(default_factory=lambda: np.empty(0, np.uint32))
+    counts: Counter[str | float | bool] = field(default_factory=Counter)
+
+    @property
+    def overflowed(self) -> bool:
+        return len(self.counts) > self.most_counted
+
+    @property
+    def numbers(self) -> NDArray[np.float32]:
+        """Every distinct number if there are fewer than `most_numbers`, or else that many of them."""
+        return np.unique((self.scrambled * _UNSCRAMBLE).view(np.float32))
+
+    def add(self, column: pa.ChunkedArray) -> None:
+        if self.most_counted and not self.overflowed:
+            self._count(column)
+        if pa.types.is_floating(column.type):
+            self._add_numbers(column.to_numpy())
+            return
+        self.missing += column.null_count
+        if pa.types.is_boolean(column.type) and column.null_count < len(column):
+            seen = np.array([pc.all(column).as_py(), pc.any(column).as_py()], np.float32)
+            self._add_numbers(seen)
+
+    def merge(self, other: "Tally") -> None:
+        self.missing += other.missing
+        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+        self._keep(other.scrambled)
+        self.counts.update(other.counts)
+
+    def _count(self, column: pa.ChunkedArray) -> None:
+        found = pc.value_counts(column.drop_null())
+        values, counts = (found.field(name)[: self.most_counted + 1].to_pylist() for name in ("values", "counts"))
+        for value, count in zip(values, counts, strict=True):
+            self.counts[value] += count
+
+    def _add_numbers(self, values: NDArray[np.floating]) -> None:
+        if len(values) and np.isnan(values.min()):
+            present = ~np.isnan(values)
+            self.missing += len(values) - int(np.count_nonzero(present))
+            values = values[present]
+        if not len(values):
+            return
+        self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))
+        if self.most_numbers:
+            scrambled = values.view(np.uint32) * _SCRAMBLE
+            if len(self.scrambled) == self.most_numbers:
+                scrambled = scrambled[scrambled < self.scrambled[-1]]
+            self._keep(scrambled)
+
+    def _keep(self, scrambled: NDArray[np.uint32]) -> None:
+        if len(scrambled):
+            ordered = np.sort(np.concatenate([self.scrambled, scrambled]))
+            self.scrambled = ordered[np.append(True, ordered[1:] != ordered[:-1])][: self.most_numbers].copy()

@@ -1,0 +1,32 @@
+"""What a run tells the outside while it works."""
+
+import logging
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from daskgbm.planning.plan import Plan
+
+#: One round's metrics: eval set -> metric -> value.
+Scores = Mapping[str, Mapping[str, float]]
+
+
+def notice(message: str) -> None:
+    """Tell the user of a choice made for them. Warning level, so that it shows with no logging set up."""
+    logging.getLogger("daskgbm").warning("%s", message)
+
+
+class Listener:
+    """Receives a run's progress. This one ignores it."""
+
+    def planned(self, plan: "Plan") -> None:
+        """Training is about to follow this plan."""
+
+    def begin(self, stage: str, total: int) -> None:
+        """A stage of ``total`` steps starts, and the one before it is over."""
+
+    def advance(self, steps: int) -> None:
+        """The current stage is ``steps`` further."""
+
+    def boosted(self, iteration: int, rounds: int, scores: Scores) -> None:
+        """One of ``rounds`` rounds is complete."""

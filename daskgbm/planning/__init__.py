@@ -1,0 +1,1 @@
+"""Shards, tiers and memory. Pure: no I/O, no Dask, no XGBoost."""

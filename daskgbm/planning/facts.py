@@ -1,0 +1,73 @@
+"""What the planner is told: of the workers, the tables and the trees."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one worker can use, in bytes."""
+
+    address: str
+    name: str
+    threads: int
+    #: The most that its process may hold, and what it holds before any data.
+    ram: int
+    ram_in_use: int
+    scratch: str
+    #: Workers with the same `disk` share its free space.
+    disk: str
+    disk_free: int
+    #: Zero when training on the CPU.
+    vram: int = 0
+
+
+@dataclass(frozen=True)
+class FeatureShape:
+    bins: int
+    #: The share of rows that have a value.
+    present: float
+
+
+@dataclass(frozen=True)
+class TableShape:
+    #: The labelled rows of each split.
+    split_rows: Mapping[int, int]
+    features: tuple[FeatureShape, ...]
+    #: One row as it is read, and as it is spilled.
+    row_bytes: float
+    decoder_bytes: int
+    weighted: bool = False
+    spilled: bool = False
+    homes: Mapping[int, str] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> int:
+        return sum(self.split_rows.values())
+
+    @property
+    def dense(self) -> bool:
+        return all(feature.present == 1 for feature in self.features)
+
+
+@dataclass(frozen=True)
+class TreeShape:
+    #: Predictions for each row.
+    outputs: int = 1
+    #: Zero means no limit, as in XGBoost.
+    max_depth: int = 6
+    max_leaves: int = 0
+    #: Whether a leaf holds all outputs, so that a histogram does too.
+    vector_leaves: bool = False
+    #: The user's ``max_cached_hist_node``.
+    cached_nodes: int | None = None
+    #: Whether AUC or AUCPR is computed.
+    ranks_scores: bool = False
+
+
+@dataclass(frozen=True)
+class Workload:
+    train: TableShape
+    evals: tuple[TableShape, ...]
+    trees: TreeShape
+    gpu: bool

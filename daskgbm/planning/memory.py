@@ -1,0 +1,127 @@
+"""How much RAM, VRAM and disk one rank takes. docs/planning.md gives the origin of each figure."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from daskgbm.planning.facts import Resources, TableShape, TreeShape, Workload
+
+MIB = 2**20
+#: Code, thread stacks and allocator slack that appear only once a worker reads and trains.
+_WARM_UP_BYTES = 48 * MIB
+_CUDA_RESERVE_BYTES = 64 * MIB
+#: XGBoost holds the page in use and reads three ahead.
+_PAGES_IN_FLIGHT = 4
+#: XGBoost expands 256 nodes at a time, so this many histograms exist whatever the cache's limit.
+FEWEST_CACHED_NODES = 512
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The choices that decide a rank's memory."""
+
+    tier: str
+    batch_rows: int
+    cached_nodes: int | None = None
+    #: For the ``host`` tier: the share of the matrix outside VRAM, and the size of its pages.
+    cache_host_ratio: float | None = None
+    page_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Usage:
+    ram: int
+    vram: int
+    disk: int
+
+
+def spill_budget(ram: int) -> int:
+    """The RAM in which a worker keeps costly rows, before the rest go to disk."""
+    return ram // 16
+
+
+def batch_bytes(ram: int) -> int:
+    """The float32 size of a batch that a worker can afford."""
+    return min(max(ram // 48, 2 * MIB), 64 * MIB)
+
+
+def read_ahead_bytes(batch: int) -> int:
+    return min(batch, 256 * MIB)
+
+
+def row_state_bytes(work: Workload, rows: Sequence[int]) -> int:
+    """What stays resident for the rows of the training set and of each eval set, whatever the tier."""
+    further = work.trees.outputs - 1
+    scoring = 8 * work.trees.outputs * work.trees.ranks_scores * (not work.gpu)
+    train = 40 + 4 * work.train.weighted + (12 if work.gpu else 16) * further + scoring
+    evals = (12 + 4 * table.weighted + 8 * further + scoring for table in work.evals)
+    return sum(count * each for count, each in zip(rows, (train, *evals), strict=True))
+
+
+def matrix_bytes(work: Workload, rows: Sequence[int]) -> int:
+    tables = (work.train, *work.evals)
+    return int(sum(count * _binned_row_bytes(table, work.gpu) for count, table in zip(rows, tables, strict=True)))
+
+
+def histogram_bytes(work: Workload, rows: int, cached_nodes: int | None) -> int:
+    nodes = most_nodes(work.trees, rows)
+    limit = cached_nodes or (2**12 if work.gpu else 2**16)
+    return min(nodes, max(limit, min(nodes // 2, FEWEST_CACHED_NODES))) * node_bytes(work)
+
+
+def node_bytes(work: Workload) -> int:
+    outputs = work.trees.outputs if work.trees.vector_leaves else 1
+    return 16 * sum(feature.bins for feature in work.train.features) * outputs
+
+
+def most_nodes(trees: TreeShape, rows: int) -> int:
+    """How many nodes of one tree can have a histogram: all but those of the deepest level."""
+    by_depth = 1 << min(trees.max_depth or 32, 32)
+    return max(1, min(by_depth, 2 * trees.max_leaves or by_depth, rows))
+
+
+def usage(work: Workload, worker: Resources, rows: Sequence[int], tuning: Tuning) -> Usage:
+    """The peak of a rank with ``rows`` of the training set and of each eval set."""
+    tables = (work.train, *work.evals)
+    spill = int(sum(count * table.row_bytes for count, table in zip(rows, tables, strict=True) if table.spilled))
+    spill_ram = min(spill, spill_budget(worker.ram))
+    batch_rows = min(tuning.batch_rows, max(rows))
+    widened = 4 * batch_rows * len(work.train.features)
+    # A batch each being decoded, waiting and in use.
+    reading = int(3 * batch_rows * work.train.row_bytes) + max(table.decoder_bytes for table in tables) + spill_ram
+    state, matrix = row_state_bytes(work, rows), matrix_bytes(work, rows)
+    histograms = histogram_bytes(work, rows[0], tuning.cached_nodes)
+    base = worker.ram_in_use + _WARM_UP_BYTES
+    disk = spill - spill_ram + (matrix if tuning.tier == "disk" else 0)
+
+    page = max(tuning.page_bytes, 0) + matrix_bytes(work, [min(count, batch_rows) for count in rows])
+    paged = min(matrix, _PAGES_IN_FLIGHT * page)
+    if work.gpu:
+        on_host = math.ceil(matrix * (tuning.cache_host_ratio or 0))
+        resident = {"memory": matrix, "host": matrix - on_host + paged, "disk": paged}[tuning.tier]
+        # A batch arrives compact, is widened, and is turned row-major.
+        vram = _CUDA_RESERVE_BYTES + state + resident + max(3 * widened, histograms)
+        labels = (8 + 8 * work.trees.outputs * work.trees.ranks_scores) * sum(rows)
+        # CuPy rounds each pinned block up to a power of two.
+        return Usage(base + 2 * reading + labels + on_host + (paged if tuning.tier == "disk" else 0), vram, disk)
+
+    resident = matrix if tuning.tier == "memory" else paged
+    building = reading + widened + 16 * sum(rows)
+    boosting = state + histograms + worker.threads * node_bytes(work)
+    return Usage(base + resident + max(building, boosting), 0, disk)
+
+
+def _binned_row_bytes(table: TableShape, gpu: bool) -> float:
+    widest = max(feature.bins for feature in table.features)
+    if gpu:
+        if all(feature.present > 0 for feature in table.features):
+            symbols = widest + (not table.dense)
+        else:  # No row is complete, so bins are numbered across all features.
+            symbols = sum(feature.bins for feature in table.features) + 1
+        return len(table.features) * max(1, math.ceil(math.log2(max(symbols, 1)))) / 8
+    # The CPU keeps the bins twice, by row and by column.
+    width = 1 if widest <= 2**8 else 2 if widest <= 2**16 else 4
+    if table.dense:
+        return 8 + len(table.features) * (2 * width + 1 / 8)
+    by_column = sum(width + 1 / 8 if f.present >= 0.2 else (width + 8) * f.present for f in table.features)
+    return 8 + 4 * sum(feature.present for feature in table.features) + by_column

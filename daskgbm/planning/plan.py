@@ -1,0 +1,90 @@
+"""The plan as the user sees it."""
+
+import io
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from daskgbm.errors import counted, size
+
+
+@dataclass(frozen=True)
+class WorkerPlan:
+    """One worker's training rows and its predicted peaks. A worker with no rows sits out."""
+
+    name: str
+    rows: int
+    ram_bytes: int
+    vram_bytes: int
+    disk_bytes: int
+    ram_limit_bytes: int
+    vram_limit_bytes: int
+    scratch: str
+
+
+@dataclass(frozen=True)
+class ColumnPlan:
+    name: str
+    #: ``feature``, ``label``, ``weight`` or ``unused``.
+    role: str
+    #: ``number``, ``boolean``, ``time``, ``category`` or ``empty``; for an unused column, the reason.
+    kind: str
+    levels: int | None = None
+    nulls: int | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """Where a training run puts its rows and what it is predicted to take. Prints as a table."""
+
+    tier: str
+    reason: str
+    device: str
+    rows: int
+    unlabelled_rows: int
+    batch_rows: int
+    workers: tuple[WorkerPlan, ...]
+    columns: tuple[ColumnPlan, ...] = ()
+
+    def __repr__(self) -> str:
+        return render(self)
+
+
+def plan_json(plan: Plan) -> dict[str, Any]:
+    stored = asdict(plan)
+    return stored | {"workers": list(stored["workers"]), "columns": list(stored["columns"])}
+
+
+def render(plan: Plan, *, columns: bool = True) -> str:
+    features = sum(column.role == "feature" for column in plan.columns)
+    gpu = plan.device == "cuda"
+    workers = _table("worker", "rows", "RAM", *["VRAM"] * gpu, "disk", "scratch")
+    for worker in plan.workers:
+        memory = [f"{size(worker.ram_bytes)} of {size(worker.ram_limit_bytes)}"]
+        memory += [f"{size(worker.vram_bytes)} of {size(worker.vram_limit_bytes)}"] * gpu
+        disk = size(worker.disk_bytes) if worker.disk_bytes else "-"
+        workers.add_row(*map(Text, (worker.name, f"{worker.rows:,}", *memory, disk, worker.scratch)))
+    listing = _table("column", "role", "kind", "levels", "nulls")
+    for column in plan.columns:
+        counts = ("" if count is None else f"{count:,}" for count in (column.levels, column.nulls))
+        listing.add_row(*map(Text, (column.name, column.role, column.kind, *counts)))
+
+    text = io.StringIO()
+    console = Console(file=text, width=200, color_system=None, force_jupyter=False)
+    console.print(Text(f"{counted(plan.rows, 'row')} x {counted(features, 'feature')} on {plan.device}"))
+    console.print(Text(f"Tier {plan.tier}: {plan.reason}"), soft_wrap=True)
+    for table in (workers, listing) if columns else (workers,):
+        console.print("", table)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def _table(*headings: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        words = heading in ("worker", "scratch", "column", "role", "kind")
+        table.add_column(heading, justify="left" if words else "right", overflow="fold")
+    return table

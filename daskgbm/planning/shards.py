@@ -1,0 +1,38 @@
+"""Which worker gets which split."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+#: How much longer the slowest worker may take, to spare reading spilled splits from their source again.
+_HOME_SLACK = 1.1
+
+
+def share_out(
+    rows: Mapping[int, int], workers: Sequence[str], homes: Mapping[int, str] | None = None
+) -> dict[str, list[int]]:
+    """Give each split that has rows to one worker, balanced by rows.
+
+    A worker's splits adjoin, so that it decodes the beginning of a shared file only once. Splits stay at
+    their ``homes`` while that is nearly as even.
+    """
+    splits = sorted(split for split, count in rows.items() if count)
+    total, before, owners = sum(rows.values()), 0, {}
+    for split in splits:
+        # The worker whose even share holds the split's middle row.
+        owners[split] = workers[(2 * before + rows[split]) * len(workers) // (2 * total)]
+        before += rows[split]
+    if homes and splits and {homes.get(split) for split in splits} <= set(workers):
+        at_home = {split: homes[split] for split in splits}
+        if _heaviest(at_home, rows) <= _HOME_SLACK * _heaviest(owners, rows):
+            owners = at_home
+    shards: dict[str, list[int]] = {worker: [] for worker in workers}
+    for split, owner in owners.items():
+        shards[owner].append(split)
+    return shards
+
+
+def _heaviest(owners: Mapping[int, str], rows: Mapping[int, int]) -> int:
+    loads: Counter[str] = Counter()
+    for split, owner in owners.items():
+        loads[owner] += rows[split]
+    return max(loads.values())

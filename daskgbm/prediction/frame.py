@@ -1,0 +1,36 @@
+"""Predictions as a lazy Dask DataFrame."""
+
+from functools import partial
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import pandas as pd
+import pyarrow as pa
+
+from daskgbm.prediction.scoring import Part, Scoring
+
+
+def lazy_frame(scoring: Scoring) -> dd.DataFrame:
+    model = dask.delayed(scoring.model, traverse=False)
+    partitions = [
+        dask.delayed(partial(_partition, part, scoring.schema), name="daskgbm-predict")(model) for part in scoring.parts
+    ]
+    frame: dd.DataFrame = dd.from_delayed(partitions, meta=_frame(scoring.schema.empty_table()), verify_meta=False)
+    return frame
+
+
+def _partition(part: Part, schema: pa.Schema, model: bytes) -> pd.DataFrame:
+    return _frame(pa.concat_tables([schema.empty_table(), *part.tables(model)]))
+
+
+def _frame(table: pa.Table) -> pd.DataFrame:
+    """Every partition gets the same dtypes, whichever levels and nulls it happens to hold."""
+    plain = [column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column for column in table]
+    return pa.table(plain, names=table.column_names).to_pandas(types_mapper=_nullable)
+
+
+def _nullable(dtype: pa.DataType) -> Any:
+    if pa.types.is_integer(dtype):
+        return pd.api.types.pandas_dtype(str(dtype).replace("u", "U").replace("int", "Int"))
+    return pd.BooleanDtype() if pa.types.is_boolean(dtype) else None

@@ -1,0 +1,1 @@
+"""The worker side of ingest: from splits to an XGBoost matrix in bounded memory."""

@@ -1,0 +1,100 @@
+"""The bin edges of a run: sketched once from the survey, and handed to XGBoost on every rank."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+import xgboost
+from numpy.typing import NDArray
+
+from daskgbm.data.kinds import Kind
+from daskgbm.data.layout import Layout
+from daskgbm.data.survey import Survey
+from daskgbm.errors import DaskGBMError
+
+Values = NDArray[np.float32]
+#: XGBoost's sketch takes several times the memory of its input, so it gets a few columns at a time.
+_SKETCHED_VALUES = 2**20
+
+
+@dataclass(frozen=True)
+class Bins:
+    """For each feature its knots: the true minimum, the cuts, and the true maximum; or else every code.
+
+    XGBoost cannot import cuts, but it finds these same ones in a matrix that holds just the knots.
+    """
+
+    knots: tuple[Values, ...]
+    max_bin: int
+
+    @classmethod
+    def sketch(cls, survey: Survey, layout: Layout, max_bin: int) -> "Bins":
+        """If the sample is the whole table, these are the bins of a plain ``xgboost.train``."""
+        knots, crowded = {}, []
+        for feature in layout.features:
+            tally = survey.tallies[feature.name]
+            if feature.kind is Kind.CATEGORY:
+                knots[feature.name] = np.arange(len(feature.levels), dtype=np.float32)
+            elif len(tally.scrambled) <= max_bin:
+                knots[feature.name] = tally.numbers
+            else:
+                crowded.append(feature.name)
+        step = max(1, _SKETCHED_VALUES // max(1, survey.sample.rows))
+        for start in range(0, len(crowded), step):
+            names = crowded[start : start + step]
+            values, weights = _sampled(survey, names)
+            matrix = xgboost.QuantileDMatrix(values, weight=weights, max_bin=max_bin)
+            for name, cuts in zip(names, _cuts(matrix), strict=True):
+                tally = survey.tallies[name]
+                knots[name] = np.unique(np.array([tally.low, *cuts[1:-1], tally.high], np.float32))
+        return cls(tuple(knots[feature.name] for feature in layout.features), max_bin)
+
+    def counts(self, layout: Layout) -> list[int]:
+        """How many bins each feature has."""
+        return [
+            len(knots) if feature.kind is Kind.CATEGORY else max(1, min(len(knots), self.max_bin))
+            for feature, knots in zip(layout.features, self.knots, strict=True)
+        ]
+
+    def reference(self, layout: Layout) -> xgboost.QuantileDMatrix:
+        """A tiny matrix to pass as ``ref=``. Call it outside the communicator: constructors are collective."""
+        lengths = [len(knots) for knots in self.knots]
+        rows = np.concatenate([np.arange(length) for length in lengths])
+        columns = np.repeat(np.arange(len(lengths)), lengths)
+        values = scipy.sparse.csr_matrix(
+            (np.concatenate(self.knots), (rows, columns)), (max(1, *lengths), len(lengths))
+        )
+        matrix = xgboost.QuantileDMatrix(
+            values, max_bin=self.max_bin, feature_types=layout.feature_types, enable_categorical=True
+        )
+        for feature, knots, cuts in zip(layout.features, self.knots, _cuts(matrix), strict=True):
+            if feature.kind is Kind.CATEGORY:
+                same = np.array_equal(cuts[-len(knots) :], knots)
+            else:
+                same = np.array_equal(cuts[1:-1], knots[1 : self.max_bin]) and (cuts[-1] > knots[-1:]).all()
+            if not same:
+                raise DaskGBMError(f"XGBoost {xgboost.__version__} did not reproduce the bins of {feature.name!r}.")
+        return matrix
+
+
+def _sampled(survey: Survey, names: list[str]) -> tuple[Values, Values | None]:
+    """The sample's columns, and the weights of its rows."""
+    sample, weight = survey.sample.table(), survey.roles.weight
+    rows = 0 if sample is None else sample.num_rows
+    # A column that is set in few rows may have no value in the sample, so the tally's numbers join it.
+    extras = 0 if rows == survey.rows else len(survey.tallies[names[0]].scrambled)
+    values = np.full((rows + extras, len(names)), np.nan, np.float32, order="F")
+    for i, name in enumerate(names):
+        if sample is not None:
+            values[:rows, i] = sample[name].to_numpy()
+        numbers = survey.tallies[name].numbers[:extras]
+        values[rows : rows + len(numbers), i] = numbers
+    if weight is None or sample is None:
+        return values, None
+    weights = sample[weight].to_numpy()
+    return values, np.append(weights, np.full(extras, weights.mean() or 1, np.float32))
+
+
+def _cuts(matrix: xgboost.DMatrix) -> list[Values]:
+    starts, values = matrix.get_quantile_cut()
+    return np.split(values, starts[1:-1].astype(np.intp))

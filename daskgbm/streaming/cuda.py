@@ -1,0 +1,114 @@
+"""The GPU side of the device seam. It needs only CuPy; dask-cuda makes each worker's card device 0."""
+
+import functools
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cupy
+import cupyx
+import xgboost
+from numpy.typing import DTypeLike, NDArray
+
+from daskgbm.data.layout import Block, widen
+from daskgbm.errors import DaskGBMError
+from daskgbm.planning.memory import Tuning
+from daskgbm.streaming.device import Device
+
+runtime = cupy.cuda.runtime
+
+
+class Cuda(Device):
+    name = "cuda"
+
+    @contextmanager
+    def active(self, threads: int) -> Iterator[None]:
+        with super().active(threads):
+            if not _has_async_pool():
+                yield
+                return
+            # One pool for CuPy and XGBoost, which keeps what they free: each batch would else go to the driver.
+            _keep_in_pool(runtime.memGetInfo()[1])
+            try:
+                with (
+                    cupy.cuda.using_allocator(cupy.cuda.malloc_async),
+                    xgboost.config_context(use_cuda_async_pool=True),
+                ):
+                    yield
+            finally:
+                _keep_in_pool(0)
+                self.trim()
+
+    def allocate(self, shape: tuple[int, int], dtype: DTypeLike) -> NDArray[Any]:
+        pinned: NDArray[Any] = cupyx.empty_pinned(shape, dtype)
+        return pinned
+
+    def widen(self, blocks: list[Block]) -> Any:
+        """Copy the compact blocks over, and only then make float32 of them."""
+        copied = []
+        for positions, values in blocks:
+            on_device = cupy.empty(values.shape, values.dtype)
+            if values.size:
+                on_device.set(values)
+            copied.append(Block(positions, on_device))
+        matrix = cupy.ascontiguousarray(widen(copied, cupy))
+        # The pinned blocks are reused as soon as the caller drops them.
+        cupy.cuda.get_current_stream().synchronize()
+        return matrix
+
+    def to_host(self, values: Any) -> NDArray[Any]:
+        on_host: NDArray[Any] = cupy.asnumpy(values)
+        return on_host
+
+    def iterator_options(self, tuning: Tuning) -> dict[str, Any]:
+        if tuning.tier == "memory":
+            return {}
+        return {"on_host": tuning.tier == "host", "min_cache_page_bytes": tuning.page_bytes}
+
+    def matrix_options(self, tuning: Tuning) -> dict[str, Any]:
+        # Left to itself, XGBoost takes any matrix built with ref= for validation data and keeps none in VRAM.
+        return {"cache_host_ratio": tuning.cache_host_ratio} if tuning.tier == "host" else {}
+
+    def trim(self) -> None:
+        super().trim()
+        runtime.deviceSynchronize()
+        cupy.get_default_pinned_memory_pool().free_all_blocks()
+        cupy.get_default_memory_pool().free_all_blocks()
+        if _has_async_pool():
+            runtime.memPoolTrimTo(runtime.deviceGetDefaultMemPool(0), 0)
+
+
+@functools.cache
+def trial() -> None:
+    """Boost one round on the GPU: a worker with a broken CUDA set-up joins its cluster all the same."""
+    if not xgboost.build_info()["USE_CUDA"]:
+        raise DaskGBMError("this XGBoost was built without CUDA")
+    column = cupy.arange(8, dtype=cupy.float32)
+    with xgboost.config_context(verbosity=0):
+        matrix = xgboost.QuantileDMatrix(column.reshape(8, 1), label=column)
+        booster = xgboost.train({"device": "cuda"}, matrix, 1)
+    if not json.loads(booster.save_config())["learner"]["generic_param"]["device"].startswith("cuda"):
+        raise DaskGBMError("XGBoost fell back to the CPU: its CUDA version may not suit the driver")
+
+
+def free_vram() -> int:
+    Cuda().trim()
+    return int(runtime.memGetInfo()[0])
+
+
+def card() -> str:
+    """Tells this process's GPU from the others of its machine."""
+    return str(runtime.deviceGetPCIBusId(0))
+
+
+@functools.cache
+def _has_async_pool() -> bool:
+    """XGBoost builds with RMM refuse the pool, and some virtual GPUs lack it."""
+    supported = runtime.deviceGetAttribute(runtime.cudaDevAttrMemoryPoolsSupported, 0)
+    return bool(supported) and not xgboost.build_info()["USE_RMM"]
+
+
+def _keep_in_pool(limit: int) -> None:
+    pool = runtime.deviceGetDefaultMemPool(0)
+    runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, limit)

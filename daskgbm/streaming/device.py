@@ -1,0 +1,71 @@
+"""The seam between CPU and GPU: where a batch is staged and widened, and how a matrix is cached."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xgboost
+from numpy.typing import DTypeLike, NDArray
+
+from daskgbm.data.layout import Block, widen
+from daskgbm.planning.memory import Tuning
+
+
+class Device:
+    """The CPU. `Cuda` overrides the little that differs."""
+
+    name = "cpu"
+
+    @contextmanager
+    def active(self, threads: int) -> Iterator[None]:
+        """Set this thread up to train or predict."""
+        # A Dask nanny sets OMP_NUM_THREADS=1, which XGBoost's nthread parameter cannot exceed.
+        with xgboost.config_context(nthread=threads):
+            yield
+
+    def allocate(self, shape: tuple[int, int], dtype: DTypeLike) -> NDArray[Any]:
+        """Host memory to encode a batch into."""
+        return np.empty(shape, dtype)
+
+    def widen(self, blocks: list[Block]) -> Any:
+        return widen(blocks)
+
+    def to_host(self, values: Any) -> NDArray[Any]:
+        return np.asarray(values)
+
+    def iterator_options(self, tuning: Tuning) -> dict[str, Any]:
+        return {"on_host": False}
+
+    def matrix_options(self, tuning: Tuning) -> dict[str, Any]:
+        return {}
+
+    def trim(self) -> None:
+        """Give freed memory back, so that the next stage does not come on top of this one."""
+        pa.default_memory_pool().release_unused()
+        pa.system_memory_pool().release_unused()
+
+
+def device_named(name: str) -> Device:
+    if name == "cpu":
+        return Device()
+    from daskgbm.streaming.cuda import Cuda
+
+    return Cuda()
+
+
+def gpu_problem() -> str | None:
+    """Why this process cannot train on a GPU, or ``None`` if a real trial succeeds."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return "CUDA_VISIBLE_DEVICES hides every GPU"
+    try:
+        from daskgbm.streaming.cuda import trial
+
+        trial()
+    except ModuleNotFoundError as error:
+        return f"{error.name} is not installed (it comes with the cuda12 and cuda13 extras)"
+    except Exception as error:  # CuPy, the CUDA driver and XGBoost each fail in their own way.
+        return str(error).strip().partition("\n")[0] or type(error).__name__
+    return None

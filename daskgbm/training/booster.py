@@ -1,0 +1,65 @@
+"""One rank's booster: a round at a time, with metrics over all ranks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from daskgbm.events import Scores
+from daskgbm.training import auc, group
+from daskgbm.training.params import GLOBAL_METRICS, Settings
+
+
+class Boosting:
+    """Exact boosting on all rows. It keeps one booster, because a new one would predict with every tree again."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        params: Mapping[str, Any],
+        train: xgboost.DMatrix,
+        evals: Mapping[str, xgboost.DMatrix],
+        model: bytes | None,
+    ) -> None:
+        self._settings, self._train, self._evals = settings, train, evals
+        self._booster = xgboost.Booster(
+            dict(params), [train, *evals.values()], None if model is None else bytearray(model)
+        )
+
+    def boost(self, iteration: int) -> Scores:
+        if self._settings.is_random and iteration:
+            # A round's draws must depend on the seed and the round alone, or a resumed run would repeat the
+            # first ones. Only reloading the configuration makes the updater start a new generator.
+            self._booster.load_config(self._booster.save_config())
+            seed = np.random.SeedSequence([self._settings.seed % 2**64, iteration]).generate_state(1)[0]
+            self._booster.set_param("seed", str(seed >> 1))
+        self._booster.update(self._train, iteration)
+        return {name: self._evaluate(matrix, iteration) for name, matrix in self._evals.items()}
+
+    def model(self) -> bytes:
+        return bytes(self._booster.save_raw("ubj"))
+
+    def _evaluate(self, matrix: xgboost.DMatrix, iteration: int) -> dict[str, float]:
+        entries = (
+            entry.removeprefix("set-").rpartition(":")
+            for entry in self._booster.eval(matrix, "set", iteration).split()[1:]
+        )
+        local = [(metric, float(value)) for metric, _, value in entries]
+        metrics = self._settings.metrics
+        if not self._settings.trees.ranks_scores:
+            return dict(local)
+        weights = matrix.get_weight()
+        areas = auc.areas(self._scores(matrix), matrix.get_label(), weights if len(weights) else None, group.total)
+        return dict((metric, areas[metric]) if metric in GLOBAL_METRICS else local.pop(0) for metric in metrics)
+
+    def _scores(self, matrix: xgboost.DMatrix) -> auc.Floats:
+        outputs, labels_only = self._settings.trees.outputs, self._settings.objective == "multi:softmax"
+        if not matrix.num_row():
+            return np.empty((0, outputs) if outputs > 1 else 0, np.float32)
+        scores: auc.Floats = self._booster.predict(matrix, output_margin=labels_only, validate_features=False)
+        if labels_only:
+            scores -= scores.max(axis=1, keepdims=True)
+            np.exp(scores, out=scores)
+            scores /= scores.sum(axis=1, keepdims=True)
+        return scores

@@ -1,0 +1,123 @@
+"""The long task of one rank: build the matrices, then boost in segments and report."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import xgboost
+
+from daskgbm.cluster.desk import Desk
+from daskgbm.cluster.tracker import Rendezvous
+from daskgbm.data.layout import Layout
+from daskgbm.events import Scores
+from daskgbm.planning.memory import Tuning
+from daskgbm.planning.planner import Shard
+from daskgbm.streaming.bins import Bins
+from daskgbm.streaming.device import Device, device_named
+from daskgbm.streaming.feed import Feed, Share
+from daskgbm.streaming.matrix import build_matrix
+from daskgbm.training import group
+from daskgbm.training.booster import Boosting
+from daskgbm.training.history import History
+from daskgbm.training.params import Settings
+from daskgbm.training.resources import SPILL
+from daskgbm.training.surveying import spill_of, writing_scratch
+
+_SHORTEST_SEGMENT_SECONDS = 1.0
+#: A segment lasts this many times as long as saving the model took, so that saving stays a small share.
+_SEGMENT_FACTOR = 100
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What is the same for all ranks."""
+
+    rendezvous: Rendezvous | None
+    settings: Settings
+    device: str
+    tuning: Tuning
+    layout: Layout
+    bins: Bins
+    #: Each eval set's name, and the key of its dataset.
+    evals: Mapping[str, int]
+    rounds: int
+    #: Where to go on from.
+    history: History
+    model: bytes | None
+
+
+@dataclass(frozen=True)
+class RankJob:
+    rank: int
+    shard: Shard
+    shares: tuple[Share, ...]
+    orders: Orders
+
+
+@dataclass(frozen=True)
+class Round:
+    scores: Scores
+    #: At the end of a segment: the model so far, which all ranks agree on.
+    model: bytes | None
+
+
+class Matrices(list[xgboost.DMatrix]):
+    """A rank's matrices by dataset key. The desk holds them, so they can outlive a task."""
+
+    def close(self) -> None:
+        self.clear()
+
+
+def run_rank(desk: Desk, job: RankJob) -> int:
+    """Returns the worker's peak memory."""
+    orders, device = job.orders, device_named(job.orders.device)
+    with device.active(job.shard.worker.threads):
+        reference = orders.bins.reference(orders.layout)
+        with group.joined(orders.rendezvous, job.rank):
+            matrices = desk.hold("matrices", Matrices)
+            with writing_scratch(desk):
+                _build(desk, job, device, reference, matrices)
+            _boost(desk, job, matrices)
+    return desk.peak_rss
+
+
+def _build(desk: Desk, job: RankJob, device: Device, reference: xgboost.DMatrix, matrices: Matrices) -> None:
+    orders, spill = job.orders, spill_of(desk, job.shard.worker)
+    for share, rows in zip(job.shares, job.shard.rows, strict=True):
+        feed = Feed(share, rows, orders.layout, orders.tuning.batch_rows, device, spill)
+        feed.prefer_cudf(desk.post)
+        # XGBoost wants an eval matrix to refer to the training matrix itself.
+        ref = matrices[0] if matrices else reference
+        cache = desk.folder / f"cache-{share.key}"
+        matrices.append(build_matrix(feed, ref, orders.bins.max_bin, orders.tuning, cache, desk.post))
+    desk.drop(SPILL)
+    device.trim()
+
+
+def _boost(desk: Desk, job: RankJob, matrices: Matrices) -> None:
+    orders, history = job.orders, job.orders.history
+    params = orders.settings.booster_params(orders.device) | {"nthread": job.shard.worker.threads}
+    if orders.tuning.cached_nodes is not None:
+        params["max_cached_hist_node"] = orders.tuning.cached_nodes
+    evals = {name: matrices[key] for name, key in orders.evals.items()}
+    boosting = Boosting(orders.settings, params, matrices[0], evals, orders.model)
+    segment_end, last = time.monotonic() + _SHORTEST_SEGMENT_SECONDS, False
+    while not last:
+        scores = boosting.boost(history.rounds)
+        # Every rank has the same scores, so all stop at the same round without waiting for the driver.
+        history.add(scores)
+        last, due = group.anyone(
+            history.rounds >= orders.rounds or history.stopped or desk.finishing.is_set(),
+            time.monotonic() >= segment_end,
+        )
+        model = None
+        if last or due:
+            began = time.monotonic()
+            model = boosting.model()
+            group.require_same_model(model)
+            now = time.monotonic()
+            segment_end = now + max(_SHORTEST_SEGMENT_SECONDS, _SEGMENT_FACTOR * (now - began))
+        if job.rank == 0:
+            desk.post(Round(scores, model))
+        else:
+            desk.check()

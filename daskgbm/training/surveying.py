@@ -1,0 +1,100 @@
+"""Opening and surveying a dataset on the workers."""
+
+import errno
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+
+from xgboost.core import XGBoostError
+
+from daskgbm.cluster.crew import Crew
+from daskgbm.cluster.desk import Desk
+from daskgbm.data.batches import batches
+from daskgbm.data.dataset import Spec
+from daskgbm.data.files import File, list_files
+from daskgbm.data.source import Source, inspect_files
+from daskgbm.data.splits import TableFile
+from daskgbm.data.survey import Survey
+from daskgbm.errors import DaskGBMError
+from daskgbm.events import Listener
+from daskgbm.planning.facts import Resources
+from daskgbm.planning.memory import batch_bytes, spill_budget
+from daskgbm.planning.shards import share_out
+from daskgbm.streaming.feed import Share
+from daskgbm.streaming.read_ahead import read_ahead
+from daskgbm.streaming.spill import Spill
+from daskgbm.training.resources import SPILL
+
+
+@dataclass(frozen=True)
+class _Job:
+    share: Share
+    blank: Survey
+    worker: Resources
+    spills: bool
+
+
+def find_files(crew: Crew, spec: Spec) -> list[File]:
+    (files,) = crew.run(_list, {crew.members[0].address: spec}).values()
+    return files
+
+
+def open_source(crew: Crew, spec: Spec, files: Sequence[File]) -> Source:
+    step = -(-len(files) // len(crew.members))
+    parts = {member.address: (spec, files[i * step : (i + 1) * step]) for i, member in enumerate(crew.members)}
+    return Source.of(spec, [table for tables in crew.run(_inspect, parts).values() for table in tables])
+
+
+def survey(
+    crew: Crew, workers: Sequence[Resources], share: Share, blank: Survey, spills: bool, listener: Listener
+) -> tuple[Survey, dict[int, str]]:
+    """The filled survey, and the worker that read each split."""
+    source = share.source
+    shards = share_out({split.index: split.rows for split in source.splits}, [worker.address for worker in workers])
+    jobs = {
+        worker.address: _Job(share.narrowed(shards[worker.address]), blank, worker, spills)
+        for worker in workers
+        if shards[worker.address]
+    }
+    listener.begin("Surveying", source.rows)
+    merged, *others = crew.run(_survey, jobs, listener.advance).values()
+    while others:
+        merged.merge(others.pop())
+    return merged, {split: address for address, splits in shards.items() for split in splits}
+
+
+def spill_of(desk: Desk, worker: Resources) -> Spill:
+    return desk.hold(SPILL, lambda: Spill(desk.folder, spill_budget(worker.ram)))
+
+
+@contextmanager
+def writing_scratch(desk: Desk) -> Iterator[None]:
+    """Explains a write to the scratch disk that fails for want of room."""
+    try:
+        yield
+    except (OSError, XGBoostError) as error:
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        if not full and not any(sign in str(error) for sign in ("FileStream.Write incomplete", "No space left")):
+            raise
+        raise DaskGBMError(
+            f"The scratch disk of worker {desk.worker.name} is full, at {desk.place}. "
+            "Free some space, or point --scratch at a larger disk."
+        ) from None
+
+
+def _list(desk: Desk, spec: Spec) -> list[File]:
+    return list_files(spec)
+
+
+def _inspect(desk: Desk, part: tuple[Spec, Sequence[File]]) -> list[TableFile]:
+    return inspect_files(*part)
+
+
+def _survey(desk: Desk, job: _Job) -> Survey:
+    budget = batch_bytes(job.worker.ram)
+    pieces = job.share.read(spill_of(desk, job.worker) if job.spills else None)
+    rows = max(1, budget // (4 * len(job.share.roles.reading) + 32))
+    ready = read_ahead(batches(pieces, rows), lambda batch: batch.table.nbytes, budget // 4)
+    with writing_scratch(desk), closing(ready):
+        job.blank.fill(ready, job.worker.threads, desk.post)
+    return job.blank
