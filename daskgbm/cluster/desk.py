@@ -77,9 +77,6 @@ class Desk:
             self._held[name] = make()
         return self._held[name]  # type: ignore[return-value]
 
-    def held(self, name: str) -> Any:
-        return self._held.get(name)
-
     def drop(self, name: str) -> None:
         if (held := self._held.pop(name, None)) is not None:
             held.close()

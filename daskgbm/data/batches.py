@@ -37,6 +37,8 @@ def batches(pieces: Iterable[Piece], rows: int) -> Iterator[Batch]:
             if not room:
                 yield _drain(held)
                 room = rows
+                # Arrow's allocator keeps freed memory for a second, in which many batches go by.
+                pa.default_memory_pool().release_unused()
     if held:
         yield _drain(held)
 

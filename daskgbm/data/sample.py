@@ -26,7 +26,8 @@ class Sample:
     columns: tuple[str, ...]
     capacity: int
     chance: float
-    parts: list[tuple[NDArray[np.uint64], pa.Table]] = field(default_factory=list)
+    #: Row ids, and their values a column to a row. Many small Arrow buffers would pin the batches' memory.
+    parts: list[tuple[NDArray[np.uint64], NDArray[np.float32]]] = field(default_factory=list)
 
     @classmethod
     def sized(cls, columns: Sequence[str], rows: int, *, estimated: bool) -> "Sample":
@@ -41,20 +42,26 @@ class Sample:
     def add(self, table: pa.Table, ids: NDArray[np.uint64]) -> None:
         chosen = np.flatnonzero(draw(ids) < self.chance)
         if len(chosen):
-            self._append(ids[chosen], table.select(self.columns).take(chosen))
+            values = np.empty((len(self.columns), len(chosen)), np.float32)
+            for name, out in zip(self.columns, values, strict=True):
+                out[:] = table[name].to_numpy()[chosen]
+            self._append(ids[chosen], values)
 
     def merge(self, other: "Sample") -> None:
-        for ids, table in other.parts:
-            self._append(ids, table)
+        for ids, values in other.parts:
+            self._append(ids, values)
 
-    def table(self) -> pa.Table | None:
-        """The sampled rows in input order."""
+    def settle(self) -> None:
+        """Make it the same sample however it was gathered: within its capacity, and in input order."""
         self._trim()
         self.parts.sort(key=lambda part: part[0][0])
-        return pa.concat_tables(table for _, table in self.parts) if self.parts else None
 
-    def _append(self, ids: NDArray[np.uint64], table: pa.Table) -> None:
-        self.parts.append((ids, table))
+    def column(self, name: str) -> NDArray[np.float32]:
+        at = self.columns.index(name)
+        return np.concatenate([np.empty(0, np.float32), *(values[at] for _, values in self.parts)])
+
+    def _append(self, ids: NDArray[np.uint64], values: NDArray[np.float32]) -> None:
+        self.parts.append((ids, values))
         if self.rows > 1.25 * self.capacity:
             self._trim()
 
@@ -64,6 +71,6 @@ class Sample:
         draws = [draw(ids) for ids, _ in self.parts]
         self.chance = float(np.partition(np.concatenate(draws), self.capacity)[self.capacity])
         for i, drawn in enumerate(draws):
-            (ids, table), kept = self.parts[i], drawn < self.chance
-            self.parts[i] = ids[kept], table.filter(kept)
+            (ids, values), kept = self.parts[i], drawn < self.chance
+            self.parts[i] = ids[kept], values[:, kept]
         self.parts = [part for part in self.parts if len(part[0])]

@@ -37,6 +37,7 @@ class TableShape:
     #: One row as it is read, and as it is spilled.
     row_bytes: float
     decoder_bytes: int
+    all_float: bool = True
     weighted: bool = False
     spilled: bool = False
     homes: Mapping[int, str] = field(default_factory=dict)

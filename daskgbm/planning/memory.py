@@ -8,7 +8,7 @@ from daskgbm.planning.facts import Resources, TableShape, TreeShape, Workload
 
 MIB = 2**20
 #: Code, thread stacks and allocator slack that appear only once a worker reads and trains.
-_WARM_UP_BYTES = 48 * MIB
+_WARM_UP_BYTES = 64 * MIB
 _CUDA_RESERVE_BYTES = 64 * MIB
 #: XGBoost holds the page in use and reads three ahead.
 _PAGES_IN_FLIGHT = 4
@@ -106,7 +106,8 @@ def usage(work: Workload, worker: Resources, rows: Sequence[int], tuning: Tuning
         return Usage(base + 2 * reading + labels + on_host + (paged if tuning.tier == "disk" else 0), vram, disk)
 
     resident = matrix if tuning.tier == "memory" else paged
-    building = reading + widened + 16 * sum(rows)
+    # A batch of nothing but float32 is used as it was encoded.
+    building = reading + widened * (not work.train.all_float) + 16 * sum(rows)
     boosting = state + histograms + worker.threads * node_bytes(work)
     return Usage(base + resident + max(building, boosting), 0, disk)
 

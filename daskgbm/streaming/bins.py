@@ -39,6 +39,7 @@ class Bins:
                 knots[feature.name] = tally.numbers
             else:
                 crowded.append(feature.name)
+        survey.sample.settle()
         step = max(1, _SKETCHED_VALUES // max(1, survey.sample.rows))
         for start in range(0, len(crowded), step):
             names = crowded[start : start + step]
@@ -79,19 +80,17 @@ class Bins:
 
 def _sampled(survey: Survey, names: list[str]) -> tuple[Values, Values | None]:
     """The sample's columns, and the weights of its rows."""
-    sample, weight = survey.sample.table(), survey.roles.weight
-    rows = 0 if sample is None else sample.num_rows
+    sample, rows, weight = survey.sample, survey.sample.rows, survey.roles.weight
     # A column that is set in few rows may have no value in the sample, so the tally's numbers join it.
     extras = 0 if rows == survey.rows else len(survey.tallies[names[0]].scrambled)
     values = np.full((rows + extras, len(names)), np.nan, np.float32, order="F")
     for i, name in enumerate(names):
-        if sample is not None:
-            values[:rows, i] = sample[name].to_numpy()
+        values[:rows, i] = sample.column(name)
         numbers = survey.tallies[name].numbers[:extras]
         values[rows : rows + len(numbers), i] = numbers
-    if weight is None or sample is None:
+    if weight is None or not rows:
         return values, None
-    weights = sample[weight].to_numpy()
+    weights = sample.column(weight)
     return values, np.append(weights, np.full(extras, weights.mean() or 1, np.float32))
 
 

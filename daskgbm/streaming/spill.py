@@ -23,7 +23,7 @@ class Spill:
 
     def __init__(self, folder: Path, memory_budget: int) -> None:
         self._folder, self._memory_budget = folder, memory_budget
-        self.ram_bytes = self.disk_bytes = 0
+        self._ram_bytes = self._disk_bytes = 0
         self._file: IO[bytes] | None = None
         self._readings: dict[int, Reading] = {}
         self._splits: dict[tuple[int, int], list[tuple[int, pa.Buffer | _Extent]]] = {}
@@ -58,16 +58,16 @@ class Spill:
         with pa.ipc.new_stream(sink, rows.schema) as writer:
             writer.write_batch(rows)
         data = sink.getvalue()
-        if self.ram_bytes + data.size <= self._memory_budget:
-            self.ram_bytes += data.size
+        if self._ram_bytes + data.size <= self._memory_budget:
+            self._ram_bytes += data.size
             return data
         if self._file is None:
             # It has no name, so even a killed worker leaves nothing behind.
             self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
-        position, written = self.disk_bytes, 0
+        position, written = self._disk_bytes, 0
         while written < data.size:
             written += self._file.write(data[written:])
-        self.disk_bytes += written
+        self._disk_bytes += written
         return _Extent(position, data.size)
 
     def _load(self, place: pa.Buffer | _Extent) -> pa.RecordBatch:

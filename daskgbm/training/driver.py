@@ -62,9 +62,7 @@ class Driver:
         device = choose_device(crew, request.settings.device)
         workers = measure(crew, device, request.limits)
         surveyed = study.conduct(crew, workers, sources, request.settings, spills, self._listener)
-        scheduled = schedule(
-            surveyed.workload(request.settings, device), measure(crew, device, request.limits), request.tier
-        )
+        scheduled = schedule(surveyed.workload(request.settings, device), workers, request.tier)
         plan = replace(scheduled.plan, unlabelled_rows=surveyed.tables[0].unlabelled_rows, columns=surveyed.columns())
         return surveyed, replace(scheduled, plan=plan)
 

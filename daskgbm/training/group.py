@@ -19,11 +19,13 @@ from daskgbm.errors import DaskGBMError
 _PATIENCE_SECONDS = 7 * 24 * 3600
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 def _log(message: bytes) -> None:
     """Takes this thread's messages from XGBoost, which prints each rank's number whatever the verbosity."""
     level = logging.DEBUG if b" got rank " in message else logging.WARNING
     logging.getLogger("daskgbm").log(level, "%s", message.decode(errors="replace").strip())
+
+
+_LOG_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_log)
 
 
 @contextmanager
@@ -33,7 +35,7 @@ def joined(rendezvous: Rendezvous | None, rank: int) -> Iterator[None]:
         return
     # The tracker sorts the ids as strings.
     options: Rendezvous = {"dmlc_task_id": f"{rank:08d}", "dmlc_timeout": _PATIENCE_SECONDS, "dmlc_retry": 1}
-    _LIB.XGBRegisterLogCallback(_log)
+    _LIB.XGBRegisterLogCallback(_LOG_CALLBACK)
     with collective.CommunicatorContext(**rendezvous, **options):
         yield
 

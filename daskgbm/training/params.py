@@ -186,12 +186,14 @@ def _try_out(settings: Settings) -> list[str]:
     """Let XGBoost judge the parameters on two rows. Returns the names that it did not use."""
     params = {name: value for name, value in settings.booster_params("cpu").items() if name not in _BY_FEATURE}
     params |= {"validate_parameters": True, "verbosity": 1, "nthread": 1}
+    labels = [0.5, 1]
     if settings.objective.startswith("multi:"):
         params.setdefault("num_class", 2)
+        labels = [0, 1]
     with warnings.catch_warnings(record=True) as caught, xgboost.config_context():
         warnings.simplefilter("always")
         try:
-            matrix = xgboost.DMatrix(np.zeros((2, 1)), label=[0.5, 1], nthread=1)
+            matrix = xgboost.DMatrix(np.zeros((2, 1)), label=labels, nthread=1)
             booster = xgboost.Booster(params, [matrix])
             booster.update(matrix, 0)
             booster.eval(matrix)

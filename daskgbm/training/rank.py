@@ -20,8 +20,7 @@ from daskgbm.training import group
 from daskgbm.training.booster import Boosting
 from daskgbm.training.history import History
 from daskgbm.training.params import Settings
-from daskgbm.training.resources import SPILL
-from daskgbm.training.surveying import spill_of, writing_scratch
+from daskgbm.training.surveying import SPILL, spill_of, writing_scratch
 
 _SHORTEST_SEGMENT_SECONDS = 1.0
 #: A segment lasts this many times as long as saving the model took, so that saving stays a small share.
@@ -66,6 +65,7 @@ class Matrices(list[xgboost.DMatrix]):
 
     def close(self) -> None:
         self.clear()
+        Device().trim()
 
 
 def run_rank(desk: Desk, job: RankJob) -> int:

@@ -18,8 +18,6 @@ from daskgbm.events import notice
 from daskgbm.planning.facts import Resources
 from daskgbm.streaming.device import device_named, gpu_problem
 
-SPILL = "spill"
-
 
 @dataclass(frozen=True)
 class Limits:
@@ -79,16 +77,14 @@ def _measure(desk: Desk, question: tuple[str, Limits, int]) -> Resources:
 
         vram = min(free_vram(), limits.vram or 2**62)
     device_named(device).trim()
-    # The plan counts the spill itself.
-    spill = desk.held(SPILL)
     return Resources(
         address=worker.address,
         name=str(worker.name),
         threads=threads,
         ram=ram,
-        ram_in_use=psutil.Process().memory_info().rss - (spill.ram_bytes if spill else 0),
+        ram_in_use=psutil.Process().memory_info().rss,
         scratch=desk.place,
         disk=f"{worker.ip}:{os.stat(desk.folder).st_dev}",
-        disk_free=shutil.disk_usage(desk.folder).free + (spill.disk_bytes if spill else 0),
+        disk_free=shutil.disk_usage(desk.folder).free,
         vram=vram,
     )

@@ -84,6 +84,7 @@ class Study:
             features=tuple(features),
             row_bytes=sum(widths) * (1 + table.unlabelled_rows / rows),
             decoder_bytes=len(roles.reading) * max(file.decoder_bytes for file in source.tables.values()),
+            all_float=set(self.layout.kinds.values()) <= {Kind.NUMBER, Kind.TIME},
             weighted=roles.weight is not None,
             spilled=source.costly,
             homes=table.homes,

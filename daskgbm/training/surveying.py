@@ -23,7 +23,8 @@ from daskgbm.planning.shards import share_out
 from daskgbm.streaming.feed import Share
 from daskgbm.streaming.read_ahead import read_ahead
 from daskgbm.streaming.spill import Spill
-from daskgbm.training.resources import SPILL
+
+SPILL = "spill"
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ def _inspect(desk: Desk, part: tuple[Spec, Sequence[File]]) -> list[TableFile]:
 
 
 def _survey(desk: Desk, job: _Job) -> Survey:
-    budget = batch_bytes(job.worker.ram)
+    budget = batch_bytes(job.worker.ram) // 2
     pieces = job.share.read(spill_of(desk, job.worker) if job.spills else None)
     rows = max(1, budget // (4 * len(job.share.roles.reading) + 32))
     ready = read_ahead(batches(pieces, rows), lambda batch: batch.table.nbytes, budget // 4)
