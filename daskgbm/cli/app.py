@@ -1,5 +1,6 @@
 """The commands. They import XGBoost and Dask only when they run, so that ``--help`` is instant."""
 
+import io
 import json
 import signal
 import sys
@@ -118,6 +119,8 @@ def demo(
 def main() -> None:
     """Exits with 2 for wrong input, 1 for any other failure, and 130 if interrupted."""
     warnings.formatwarning = lambda message, *where, **more: f"Warning: {message}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="daskgbm")

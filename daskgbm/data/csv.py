@@ -14,7 +14,7 @@ from daskgbm.data.dataset import TextOptions
 from daskgbm.data.dialect import Dialect, not_utf8, sniff
 from daskgbm.data.files import File
 from daskgbm.data.kinds import Kind
-from daskgbm.data.records import LOOKAHEAD, QUOTE_REACH, Records, RecordTooLong
+from daskgbm.data.records import LOOKAHEAD, QUOTE_REACH, Records, RecordTooLong, UnclearQuotes
 from daskgbm.data.splits import PIECE_BYTES, Finish, Piece, Split
 from daskgbm.errors import InputError, excerpt, size
 
@@ -94,6 +94,8 @@ class CsvFile:
                             return
         except RecordTooLong:
             raise _too_long(self.file) from None
+        except UnclearQuotes:
+            raise self._open_quote() from None
 
     def _decode(self, text: bytearray, columns: Mapping[str, Kind]) -> pa.RecordBatch | None:
         """Numbers as float64 where all of them parse, and the rest as trimmed text with nulls."""

@@ -1,7 +1,8 @@
 """What a column's values mean, told from its Arrow type or from its text."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
 
 import pyarrow as pa
@@ -29,6 +30,8 @@ _NUMBER_LIKE = re.compile(
     r"(?:e[+-]?\d+)?|inf(?:inity)?)[\s%$€£)'\-]*",
     re.IGNORECASE,
 )
+_AMOUNT = re.compile(r"([A-Z]{3}) -?\d[\d.,]*|-?\d[\d.,]* ?([^\d\s.,]{1,8})")
+_FEW_LEVELS = 20
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE_LIKE = re.compile(
     r"(?:\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d{4}|\d\d?/\d\d?/\d\d"
@@ -67,7 +70,14 @@ def kind_of_text(counts: Mapping[str, int]) -> Kind:
         # By distinct values too: a number column can be mostly "?".
         if sum(matched) >= 0.9 * total or len(matched) >= 0.8 * len(counts):
             return kind
-    return Kind.CATEGORY
+    return Kind.NUMBER if _are_amounts(counts) else Kind.CATEGORY
+
+
+def _are_amounts(values: Collection[str]) -> bool:
+    """Whether these are many numbers with one unit, as "12 kg" or "USD 5". A few, as "36 months", are levels."""
+    matches = (_AMOUNT.fullmatch(value) for value in values)
+    units = Counter(match[1] or match[2] for match in matches if match)
+    return len(values) > _FEW_LEVELS and max(units.values(), default=0) >= 0.8 * len(values)
 
 
 def common_kind(kinds: Iterable[Kind]) -> Kind | None:

@@ -17,6 +17,10 @@ class RecordTooLong(Exception):
     pass
 
 
+class UnclearQuotes(Exception):
+    """Two cuts disagree on where a quoted cell ends."""
+
+
 class Records:
     """Hands out whole records from a stream, up to given byte offsets.
 
@@ -28,8 +32,8 @@ class Records:
         self._stream, self._dialect = stream, dialect
         self._buffer = bytearray()
         self._ended = False
-        #: The stream offset of the buffer's first byte.
-        self._position = start
+        #: The stream offset of the buffer's first byte, and how much of the buffer has been handed out.
+        self._position, self._handed = start, 0
         if seekable:
             stream.seek(start)
         else:
@@ -41,21 +45,21 @@ class Records:
 
     @property
     def exhausted(self) -> bool:
-        return self._ended and not self._buffer
+        return self._ended and self._handed == len(self._buffer)
 
     def until(self, offset: int) -> bytearray:
         """The records not yet handed out, through the first record end at or after ``offset``."""
         at = offset - self._position
-        if at < 0:
-            return bytearray()
         while not self._ended and len(self._buffer) < at + LOOKAHEAD:
             more = self._stream.read(max(at + LOOKAHEAD - len(self._buffer), LOOKAHEAD))
             self._buffer += more
             self._ended = not more
         end = self._record_end(at)
-        records = self._buffer[:end]
-        del self._buffer[:end]
-        self._position += end
+        if end < self._handed:
+            raise UnclearQuotes
+        records, passed = self._buffer[self._handed : end], min(at, end)
+        del self._buffer[:passed]
+        self._position, self._handed = self._position + passed, end - passed
         return records
 
     def _record_end(self, at: int) -> int:

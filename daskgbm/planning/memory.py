@@ -26,6 +26,8 @@ class Tuning:
     #: For the ``host`` tier: the share of the matrix outside VRAM, and the size of its pages.
     cache_host_ratio: float | None = None
     page_bytes: int = 0
+    #: For the ``disk`` tier: the most that a row takes in the cache.
+    cache_row_bytes: float = 0
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,10 @@ def row_state_bytes(work: Workload, rows: Sequence[int]) -> int:
 def matrix_bytes(work: Workload, rows: Sequence[int]) -> int:
     tables = (work.train, *work.evals)
     return int(sum(count * _binned_row_bytes(table, work.gpu) for count, table in zip(rows, tables, strict=True)))
+
+
+def cache_row_bytes(work: Workload) -> float:
+    return max(_binned_row_bytes(table, work.gpu) for table in (work.train, *work.evals))
 
 
 def histogram_bytes(work: Workload, rows: int, cached_nodes: int | None) -> int:

@@ -78,10 +78,11 @@ def _tunings(work: Workload, shards: Sequence[Shard], tier: str) -> Iterator[Tun
     # A GPU wants large batches, the more so as pages on disk are not merged.
     batch = min(vram // 32, ram // 24, 1024 * MIB) if work.gpu else memory.batch_bytes(ram)
     page = vram // 32 if tier == "host" else 0
+    row_bytes = memory.cache_row_bytes(work) if tier == "disk" else 0
     while True:
         batch_rows = min(rows, max(1, batch // (4 * len(work.train.features))))
         for nodes in _node_limits(work, rows, vram if work.gpu else ram):
-            tuning = Tuning(tier, batch_rows, nodes, page_bytes=page)
+            tuning = Tuning(tier, batch_rows, nodes, page_bytes=page, cache_row_bytes=row_bytes)
             yield (replace(tuning, cache_host_ratio=_host_ratio(work, shards, tuning)) if tier == "host" else tuning)
         if batch <= _SMALLEST_BATCH_BYTES:
             return

@@ -1,5 +1,8 @@
 """Building XGBoost's binned matrix from a feed, in the planned tier."""
 
+import os
+import sys
+import tempfile
 from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
@@ -25,7 +28,13 @@ def build_matrix(
 ) -> xgboost.DMatrix:
     """A collective call: every rank must make it, with the same tier. ``cache`` is a prefix for files."""
     paged, device = tuning.tier != "memory", feed.device
-    batches = _Batches(feed, progress, cache_prefix=str(cache) if paged else None, **device.iterator_options(tuning))
+
+    def fed(rows: int) -> None:
+        if tuning.tier == "disk":
+            _require_room(cache, int(1.5 * rows * tuning.cache_row_bytes))
+        progress(rows)
+
+    batches = _Batches(feed, fed, cache_prefix=str(cache) if paged else None, **device.iterator_options(tuning))
     build = xgboost.ExtMemQuantileDMatrix if paged else xgboost.QuantileDMatrix
     try:
         matrix = build(batches, ref=ref, max_bin=max_bin, enable_categorical=True, **device.matrix_options(tuning))
@@ -34,6 +43,14 @@ def build_matrix(
     matrix.feature_names = [feature.model_name for feature in feed.layout.features]
     matrix.feature_types = feed.layout.feature_types
     return matrix
+
+
+def _require_room(cache: Path, length: int) -> None:
+    """Raise the OSError that the next page would meet: XGBoost aborts the process if its own write fails."""
+    written = max((path.stat().st_size for path in cache.parent.glob(f"{cache.name}*")), default=0)
+    if length and sys.platform == "linux":
+        with tempfile.TemporaryFile(dir=cache.parent) as probe:
+            os.posix_fallocate(probe.fileno(), written, length)
 
 
 class _Batches(xgboost.DataIter):

@@ -15,14 +15,14 @@ _CHUNK_ROWS = 2**18
 
 
 def areas(scores: Floats, labels: Floats, weights: Floats | None, total: Total) -> dict[str, float]:
-    """Both metrics as XGBoost defines them. Several classes are each one against the rest, weighted by size."""
+    """Both metrics as XGBoost defines them. Of several classes, each against the rest: only AUC weighs them by size."""
     if scores.ndim == 1:
         auc, aucpr, _ = _areas(scores, lambda rows: labels[rows], weights, total)
     else:
         each = [_areas(scores[:, k], _is_class(labels, k), weights, total) for k in range(scores.shape[1])]
         aucs, aucprs, sizes = np.array(each).T
         # A class with no rows has no area, and no weight either.
-        auc, aucpr = (np.average(area[sizes > 0], weights=sizes[sizes > 0]) for area in (aucs, aucprs))
+        auc, aucpr = np.average(aucs[sizes > 0], weights=sizes[sizes > 0]), aucprs[sizes > 0].mean()
     return {"auc": float(auc), "aucpr": float(aucpr)}
 
 

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
-from xgboost.core import XGBoostError
-
 from daskgbm.cluster.crew import Crew
 from daskgbm.cluster.desk import Desk
 from daskgbm.data.batches import batches
@@ -73,9 +71,8 @@ def writing_scratch(desk: Desk) -> Iterator[None]:
     """Explains a write to the scratch disk that fails for want of room."""
     try:
         yield
-    except (OSError, XGBoostError) as error:
-        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        if not full and not any(sign in str(error) for sign in ("FileStream.Write incomplete", "No space left")):
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise DaskGBMError(
             f"The scratch disk of worker {desk.worker.name} is full, at {desk.place}. "

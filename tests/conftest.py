@@ -1,0 +1,48 @@
+import threading
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from daskgbm.cluster.local import local_cluster
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def _leftovers(dask_worker):
+    threads = [thread.name for thread in threading.enumerate() if thread.name.startswith("daskgbm")]
+    return threads + [str(path) for path in Path(dask_worker.local_directory).glob("daskgbm*")]
+
+
+@pytest.fixture(scope="session")
+def _clusters():
+    with ExitStack() as stack:
+        yield stack, {}
+
+
+@pytest.fixture
+def cluster_of(_clusters):
+    """Gives a client of so many real worker processes, and checks that the test leaves nothing on them."""
+    stack, clients = _clusters
+    used = set()
+
+    def client(workers):
+        if workers not in clients:
+            clients[workers] = stack.enter_context(local_cluster("cpu", workers))
+        used.add(clients[workers])
+        return clients[workers]
+
+    yield client
+    for one in used:
+        deadline = time.monotonic() + 10
+        while any((left := one.run(_leftovers)).values()):
+            assert time.monotonic() < deadline, left
+            time.sleep(0.05)
+
+
+@pytest.fixture
+def client(cluster_of):
+    return cluster_of(2)

@@ -1,0 +1,203 @@
+"""CSV as people save it gives the clean file's table, or a message that names the cause."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import zipfile
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from daskgbm import InputError
+from daskgbm.data.kinds import Kind
+from tests.helpers import read, source_of
+
+HEADER = "city,qty,price,paid,day\n"
+ROWS = [f"{['Oslo', 'Lima', 'Zürich'][i % 3]},{i},{i / 4},{i % 2 == 0},1970-01-{i % 28 + 1:02}\n" for i in range(400)]
+CLEAN = HEADER + "".join(ROWS)
+EXPECTED = {
+    "city": [("Oslo", "Lima", "Zürich")[i % 3] for i in range(400)],
+    "qty": list(range(400)),
+    "price": [i / 4 for i in range(400)],
+    "paid": [i % 2 == 0 for i in range(400)],
+    "day": [i % 28 for i in range(400)],
+}
+DEEP = "x,y\n" + "1.5,2\n" * 60_000
+
+
+def saved(tmp_path, content, name="t.csv", **options):
+    path = tmp_path / name
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return source_of(path, **options)
+
+
+def zipped(**members):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as writer:
+        for name, content in members.items():
+            writer.writestr(name, content)
+    return archive.getvalue()
+
+
+VARIANTS = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "bom": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 100),
+    "no last line end": CLEAN.rstrip(),
+    "title": "Sales of 2024\n\n" + CLEAN,
+    "padded title": "Sales of 2024,,,,\nExported,2024-01-31,,,\n,,,,\n" + CLEAN,
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "blank rows": "\n" + HEADER + "\n" + "\n \n".join(ROWS) + "\n\n",
+    "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "spaces": CLEAN.replace(",", " , "),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators below the header": HEADER + "".join(ROWS).replace("\n", ",\n"),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_variants_give_the_clean_table(tmp_path, variant):
+    assert read(saved(tmp_path, VARIANTS[variant]), shares=3).select(list(EXPECTED)).to_pydict() == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("suffix", "compress"),
+    [
+        ("gz", gzip.compress),
+        ("GZ", lambda data: gzip.compress(data[:999]) + gzip.compress(data[999:])),
+        ("bz2", bz2.compress),
+        ("xz", lzma.compress),
+        ("zst", lambda data: pa.compress(data, "zstd", asbytes=True)),
+        ("zip", lambda data: zipped(**{"t.csv": data, "__MACOSX/._t.csv": b"\0"})),
+    ],
+)
+def test_one_compressed_file_feeds_many_readers(tmp_path, suffix, compress):
+    source = saved(tmp_path, compress(CLEAN.encode()), f"t.csv.{suffix}")
+    assert len(source.splits) > 5
+    assert read(source, shares=5).to_pydict() == EXPECTED
+
+
+@pytest.mark.parametrize("head_compresses_well", [True, False])
+def test_a_misjudged_compressed_length_loses_no_row(tmp_path, head_compresses_well):
+    dull, varied = np.ones(700_000, int), np.random.default_rng(0).integers(2**24, size=400_000)
+    values = np.concatenate([dull, varied] if head_compresses_well else [varied, dull])
+    text = "x,y\n" + "".join(f"{value},0\n" for value in values)
+    source = saved(tmp_path, gzip.compress(text.encode(), 1), "t.csv.gz")
+    np.testing.assert_array_equal(read(source, shares=4)["x"], values)
+
+
+@settings(max_examples=60)
+@given(
+    cells=st.lists(st.text('ab",\n\r 1', max_size=12), min_size=1, max_size=30),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    shares=st.integers(1, 40),
+    text_first=st.booleans(),
+)
+def test_cuts_fall_between_records_whatever_the_cells_hold(tmp_path_factory, cells, quoting, shares, text_first):
+    order = -1 if text_first else 1
+    rows = [(i, cells[i % len(cells)]) for i in range(600)]
+    text = io.StringIO()
+    csv.writer(text, quoting=quoting).writerows(row[::order] for row in [("id", "note"), *rows])
+    source = saved(tmp_path_factory.mktemp("csv"), text.getvalue())
+    found = [
+        row
+        for part in np.array_split(np.arange(len(source.splits)), shares)
+        for piece in source.share(source.splits[i] for i in part).read({"id": Kind.NUMBER}, ["note"])
+        for row in zip(*piece.rows.to_pydict().values(), strict=True)
+    ]
+    assert found == [(i, cell.strip() or None) for i, cell in rows]
+
+
+@pytest.mark.parametrize(("cell", "value"), [('5" disk', '5" disk'), ('disk 5"', 'disk 5"'), (r'"a \"b\"\nc"', None)])
+def test_stray_and_escaped_quotes(tmp_path, cell, value):
+    cell, value = cell.replace(r"\n", "\n"), value or 'a "b"\nc'
+    text = "id,note,z\n" + "".join(f"{i},{cell if i % 7 == 0 else 'plain'},0\n" for i in range(20_000))
+    table = read(saved(tmp_path, text), shares=9)
+    assert table["id"].to_pylist() == list(range(20_000))
+    assert set(table["note"].to_pylist()) == {value, "plain"}
+
+
+@settings(max_examples=40)
+@given(cells=st.lists(st.sampled_from(['5"', '"a\nb"', '"\n"', '","', '""', "x", 'a""']), min_size=1, max_size=9))
+def test_stray_quotes_among_quoted_line_breaks_never_lose_a_row_silently(tmp_path_factory, cells):
+    text = "id,note,z\n" + "".join(f"{i},{cells[i % len(cells)]},0\n" for i in range(300))
+    with suppress(InputError):
+        assert read(saved(tmp_path_factory.mktemp("csv"), text), shares=7)["id"].to_pylist() == list(range(300))
+
+
+def test_missing_values_first_met_deep_in_the_file(tmp_path):
+    table = read(saved(tmp_path, DEEP + "NA,2\n?,2\n 7 ,2\n", na_values="?"))
+    assert table["x"].to_pylist()[-4:] == [1.5, None, None, 7]
+
+
+@pytest.mark.parametrize("first", ["5,6,7", "5,NA,7", "5,?,7", "5,,7"])
+def test_without_a_header_columns_are_numbered_and_no_row_is_lost(tmp_path, first):
+    table = read(saved(tmp_path, f"{first}\n" + "1,2,3\n" * 50, na_values="?"))
+    assert table.column_names == ["0", "1", "2"]
+    assert table["0"].to_pylist() == [5] + [1] * 50
+
+
+@pytest.mark.parametrize("index", [True, False])
+def test_the_header_that_pandas_writes_for_an_array_is_no_row(tmp_path, index):
+    table = read(saved(tmp_path, pd.DataFrame(np.full((30, 3), 0.5)).to_csv(index=index)))
+    assert table["2"].to_pylist() == [0.5] * 30
+
+
+def test_text_options(tmp_path):
+    text = "2020 2021\n1,5 02.01.1970\n2,5 03.01.1970\n"
+    source = saved(tmp_path, text, delimiter=" ", header=True, decimal=",", date_format="%d.%m.%Y")
+    assert read(source).to_pydict() == {"2020": [1.5, 2.5], "2021": [1, 2]}
+
+
+def test_iso_times_in_any_spelling_are_days_since_1970(tmp_path):
+    times = ["1970-01-02", "1970-01-02 06:00", "1970-01-02T12:00:00Z", "1970-01-02T20:00:00.000000001+02:00"]
+    source = saved(tmp_path, "t,y\n" + "".join(f"{time},0\n" for time in [*times, "1970/01/03 00:00:00 UTC"]))
+    assert read(source)["t"].to_pylist() == [1, 1.25, 1.5, 1.75, 2]
+
+
+REFUSALS = {
+    "text deep in numbers": (DEEP + "oops,2\n", r"'x' of .*t\.csv holds 'oops'.*--na-value"),
+    "mostly question marks": ("x,y\n" + "".join(f"{i},0\n?,0\n" for i in range(50)), r"holds '\?'"),
+    "decimal commas": ("x;y\n1,5;0\n2,5;1\n", r"'1,5'.*--decimal"),
+    "thousands": ('x,y\n"1,500",0\n"2,500,000",1\n', "'1,500'"),
+    "currency": ("x,y\n$1.50,0\n$2.50,1\n", r"'\$1.50'"),
+    "units": ("x,y\n" + "".join(f"{i} kg,0\n" for i in range(50)), "'0 kg'"),
+    "ambiguous dates": ("x,y\n01/02/2024,0\n03/02/2024,1\n", "'01/02/2024'.*--date-format"),
+    "infinity": (DEEP + "-inf,2\n", "'x' .* holds -inf"),
+    "short row": (DEEP + "1\n1,2\n", "has 2 columns, but a row has 1: '1'"),
+    "short row near the top": (CLEAN.replace(ROWS[9], "Oslo,9\n"), "a row has 2: 'Oslo,9'"),
+    "open quote": (DEEP + '1,"2\n3,4\n', "quote that is never closed"),
+    "row of totals": (CLEAN + "Total,79800,19950,,\n", "row of totals"),
+    "repeated name": ("x,x\n1,2\n", "more than one column named 'x'"),
+    "latin-1": (CLEAN.encode("latin-1"), "UTF-8"),
+    "latin-1 deep": (("x,y\n" + "a,2\n" * 60_000 + "é,2\n").encode("latin-1"), "UTF-8"),
+    "utf-16": (CLEAN.encode("utf-16"), "UTF-8"),
+    "huge row": (DEEP + "1," + "2" * 3_000_000 + "\n", "longer than the limit of 1 MiB"),
+    "header only": (HEADER, "No rows"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSALS)
+def test_refusals_name_the_cause(tmp_path, case):
+    content, message = REFUSALS[case]
+    with pytest.raises(InputError, match=message):
+        read(saved(tmp_path, content))
+
+
+def test_bad_archives_name_the_file(tmp_path):
+    with pytest.raises(InputError, match=r"Cannot read .*t\.csv\.gz"):
+        read(saved(tmp_path, gzip.compress(CLEAN.encode())[:-200], "t.csv.gz"))
+    with pytest.raises(InputError, match=r"t\.zip must hold exactly one table"):
+        saved(tmp_path, zipped(a=CLEAN, b=CLEAN), "t.zip")

@@ -1,0 +1,79 @@
+"""Real GPUs, through a real LocalCUDACluster. Run with ``pytest -m gpu``."""
+
+from importlib.util import find_spec
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score, root_mean_squared_error
+
+import daskgbm
+from daskgbm import Dataset
+from daskgbm.cluster import machine
+from daskgbm.cluster.local import local_cluster
+from tests.helpers import CPU, features, mixed, write
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not machine.gpu_count(), reason="no NVIDIA GPU, or dask-cuda is not installed"),
+]
+CUDA = {"device": "cuda"}
+
+
+@pytest.fixture(scope="module")
+def gpus():
+    with local_cluster("cuda") as client:
+        yield client
+
+
+@pytest.mark.parametrize("tier", ["memory", "host", "disk"])
+@pytest.mark.parametrize("objective", ["reg:squarederror", "binary:logistic", "multi:softprob"])
+def test_each_tier_agrees_with_the_cpu(gpus, tmp_path, tier, objective):
+    frame = mixed(50_000).assign(w=np.arange(50_000) % 3 + 1)
+    if objective != "reg:squarederror":
+        frame["y"] = np.digitize(frame.y, [2, 4] if "multi" in objective else [2])
+    train, valid = Dataset(write(frame, tmp_path / "t", 3), label="y", weight="w"), write(frame[:10], tmp_path / "v")
+    options = {"evals": [(train, "train"), (Dataset(valid), "few")], "tier": tier}
+    params = {"objective": objective, "max_depth": 4}
+    gpu, cpu = (daskgbm.train(gpus, params | device, train, 10, **options) for device in (CUDA, CPU))
+    assert (gpu.plan.device, gpu.plan.tier) == ("cuda", tier)
+    for metric, values in cpu.history["train"].items():
+        np.testing.assert_allclose(gpu.history["train"][metric], values, rtol=2e-3)
+    # The devices round their sums differently, so a near tie may split otherwise.
+    on_gpu, on_cpu = (result.booster.inplace_predict(features(frame, "w")) for result in (gpu, cpu))
+    assert np.abs(on_gpu - on_cpu).mean() < 0.02
+
+
+def test_a_matrix_larger_than_the_vram_budget(gpus, tmp_path):
+    workers, random, budget = len(gpus.nthreads()), np.random.default_rng(0), 512 * 2**20
+    frame = pd.DataFrame(random.standard_normal((100_000, 400), np.float32)).add_prefix("x")
+    frame["y"] = frame.x0 * frame.x1 + frame.x2
+    write(frame, tmp_path)
+    for copy in range(1, 16 * workers):
+        (tmp_path / f"part-{copy}.parquet").hardlink_to(tmp_path / "part-0.parquet")
+    data = Dataset(tmp_path, label="y")
+    result = daskgbm.train(gpus, CUDA, data, 5, evals=[(data, "train")], device_memory_limit=budget)
+    assert result.plan.tier == "host"
+    assert all(worker.rows * 400 > budget >= worker.vram_bytes for worker in result.plan.workers)
+    true = root_mean_squared_error(frame.y, result.booster.inplace_predict(features(frame)))
+    assert result.history["train"]["rmse"][-1] == pytest.approx(true, rel=1e-4)
+
+
+def test_auto_takes_the_gpu_for_training_auc_and_prediction(gpus, tmp_path, caplog):
+    frame = mixed(20_000).assign(y=lambda frame: frame.y > 2).sort_values("y")
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    data, params = Dataset(tmp_path / "t.csv", label="y"), {"objective": "binary:logistic", "eval_metric": "auc"}
+    result = daskgbm.train(gpus, params | {"subsample": 0.8}, data, 5, evals=[(data, "train")])
+    assert "Using device cuda" in caplog.text
+    predicted = daskgbm.predict(gpus, result, data, device="cuda").compute(scheduler=gpus).prediction
+    np.testing.assert_allclose(predicted, result.booster.inplace_predict(features(frame)), atol=1e-5)
+    assert result.history["train"]["auc"][-1] == pytest.approx(roc_auc_score(frame.y, predicted), abs=1e-4)
+
+
+@pytest.mark.skipif(not find_spec("cudf"), reason="cuDF is not installed")
+def test_cudf_decodes_as_arrow_does(gpus, tmp_path, caplog):
+    frame = mixed().assign(at=pd.date_range("2020-01-01", periods=3000, freq="h"))
+    frame.loc[::7, ["city", "at"]] = None
+    result = daskgbm.train(gpus, CUDA, Dataset(write(frame, tmp_path, 3), label="y"), 2)
+    assert result.plan.rows == 3000
+    assert "not cuDF" not in caplog.text

@@ -1,0 +1,107 @@
+import re
+from dataclasses import replace
+
+import pytest
+from dask.utils import parse_bytes
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from daskgbm import InputError
+from daskgbm.planning.facts import FeatureShape, Resources, TableShape, TreeShape, Workload
+from daskgbm.planning.planner import schedule
+from daskgbm.planning.shards import share_out
+
+GIB = 2**30
+
+
+def workload(rows, width=100, *, gpu=False, present=1.0, depth=6, valid=0, spilled=False):
+    def table(count):
+        splits = dict.fromkeys(range(min(count, 128)), -(-count // 128))
+        return TableShape(splits, (FeatureShape(256, present),) * width, 4 * width, 2**20, spilled=spilled)
+
+    return Workload(table(rows), (table(valid),) if valid else (), TreeShape(max_depth=depth), gpu)
+
+
+def workers(count, ram=8 * GIB, vram=0, disk=1000 * GIB):
+    return [Resources(f"tcp://{i}", str(i), 2, ram, GIB // 5, "/scratch", "one disk", disk, vram) for i in range(count)]
+
+
+@given(rows=st.lists(st.integers(0, 10**6), min_size=1, max_size=200), count=st.integers(1, 40))
+def test_shards_hold_every_row_once_in_order_and_evenly(rows, count):
+    shards = share_out(dict(enumerate(rows)), [str(i) for i in range(count)])
+    assert [split for shard in shards.values() for split in shard] == [i for i, n in enumerate(rows) if n]
+    assert max(sum(rows[i] for i in shard) for shard in shards.values()) <= sum(rows) / count + max(rows)
+
+
+def test_spilled_splits_stay_at_home_unless_that_is_uneven_or_gone():
+    rows = dict.fromkeys(range(4), 10)
+    assert share_out(rows, "ab", dict(enumerate("baba"))) == {"a": [1, 3], "b": [0, 2]}
+    for homes in ("bbba", "caca"):
+        assert share_out(rows, "ab", dict(enumerate(homes))) == {"a": [0, 1], "b": [2, 3]}
+
+
+@settings(max_examples=120)
+@given(
+    work=st.builds(
+        workload,
+        st.integers(0, 9).map(lambda power: 3 * 10**power),
+        st.sampled_from([1, 20, 300, 2000]),
+        gpu=st.booleans(),
+        present=st.sampled_from([1.0, 0.9, 0.05]),
+        depth=st.integers(0, 14),
+        valid=st.sampled_from([0, 5, 10**6]),
+        spilled=st.booleans(),
+    ),
+    count=st.integers(1, 6),
+    limits=st.tuples(st.integers(1, 256), st.integers(1, 320), st.integers(1, 4000)),
+    tier=st.sampled_from(["auto", "memory", "host", "disk"]),
+)
+def test_a_plan_respects_its_budgets_and_a_refusal_names_a_limit_that_works(work, count, limits, tier):
+    ram, vram, disk = (limit * GIB // 4 for limit in limits)
+    try:
+        plan = schedule(work, workers(count, ram, vram * work.gpu, disk), tier).plan
+    except InputError as refusal:
+        advice = re.search(r"aise --memory-limit to (\w+)", str(refusal))
+        if advice is None:
+            return
+        ram = parse_bytes(advice[1])
+        plan = schedule(work, workers(count, ram, vram * work.gpu, disk), tier).plan
+    assert sum(worker.rows for worker in plan.workers) == work.train.rows
+    assert all(worker.ram_bytes <= ram and worker.vram_bytes <= vram * work.gpu for worker in plan.workers)
+    assert sum(worker.disk_bytes for worker in plan.workers) <= disk
+
+
+@pytest.mark.parametrize(
+    ("rows", "gpu", "tier"),
+    [(10**7, False, "memory"), (10**8 * 2, False, "disk"), (10**7, True, "memory"), (2 * 10**8, True, "host")],
+)
+def test_auto_takes_the_fastest_tier_that_fits(rows, gpu, tier):
+    assert schedule(workload(rows, gpu=gpu), workers(1, 32 * GIB, 16 * GIB * gpu)).plan.tier == tier
+
+
+def test_the_host_tier_keeps_in_vram_what_the_rows_leave_free():
+    work, card = workload(2 * 10**8, gpu=True), workers(1, 64 * GIB, 16 * GIB)
+    scheduled = schedule(work, card)
+    assert 0.5 < scheduled.tuning.cache_host_ratio < 1
+    assert scheduled.plan.workers[0].vram_bytes > 13 * GIB
+    assert schedule(work, [replace(card[0], ram=8 * GIB)]).plan.tier == "disk"
+
+
+def test_one_missing_value_is_paid_for():
+    dense, gappy = (schedule(workload(10**7, present=p), workers(1), "disk").plan for p in (1.0, 0.9999999))
+    assert gappy.workers[0].disk_bytes / dense.workers[0].disk_bytes == pytest.approx(5.1 / 2.1, rel=0.05)
+
+
+def test_deep_trees_on_a_wide_table_get_a_bounded_histogram_cache():
+    assert schedule(workload(10**6, 1000, depth=14), workers(1)).tuning.cached_nodes * 16 * 256_000 <= 2 * GIB
+    assert schedule(workload(10**6), workers(1)).tuning.cached_nodes is None
+
+
+def test_a_refusal_says_what_would_fit():
+    with pytest.raises(InputError, match=r"Cannot fit: .*worker 0 needs .* per-row state.*\n.*at least 3 workers"):
+        schedule(workload(4 * 10**8, 10), workers(1))
+    assert schedule(workload(4 * 10**8, 10), workers(3)).plan.tier == "disk"
+    with pytest.raises(InputError, match="Train with --tier disk"):
+        schedule(workload(10**8), workers(1), "memory")
+    with pytest.raises(InputError, match=r"scratch disk of /scratch, which has 1.0 GiB free.*\n.*--scratch"):
+        schedule(workload(10**8), workers(1, disk=GIB))

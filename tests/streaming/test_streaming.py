@@ -1,0 +1,97 @@
+import threading
+import time
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from daskgbm import InputError
+from daskgbm.data.batches import batches
+from daskgbm.data.layout import Layout, widen
+from daskgbm.data.roles import training_roles
+from daskgbm.data.survey import Survey
+from daskgbm.streaming import cudf_parquet
+from daskgbm.streaming.device import Device
+from daskgbm.streaming.feed import Feed, Share
+from daskgbm.streaming.read_ahead import read_ahead
+from daskgbm.streaming.spill import Spill
+from tests.helpers import mixed, source_of, write
+
+
+def surveyed(path, **options):
+    source = source_of(path, label="y", **options)
+    roles = training_roles(source)
+    survey = Survey.for_training(source, roles, 256)
+    survey.fill(batches(source.read(roles.reading), 1000), 1, lambda rows: None)
+    return Share(0, source, roles), Layout.of(survey, frozenset(source.spec.categorical), None)
+
+
+def test_read_ahead_works_while_the_consumer_does_not_and_stops_at_its_budget():
+    made = []
+    ahead = read_ahead((made.append(i) or i for i in range(100)), lambda item: 10, budget=30)
+    assert next(ahead) == 0
+    while len(made) < 4:
+        time.sleep(0.01)
+    time.sleep(0.2)
+    assert made == [0, 1, 2, 3]
+    ahead.close()
+    assert "daskgbm-read-ahead" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_read_ahead_raises_an_error_after_the_items_before_it():
+    ahead = read_ahead((1 / i for i in (1, 2, 0)), lambda item: 10**9, budget=1)
+    assert [next(ahead), next(ahead)] == [1, 0.5]
+    with pytest.raises(ZeroDivisionError):
+        next(ahead)
+
+
+@pytest.mark.parametrize("memory", [0, 50_000, 10**9])
+def test_a_spill_replays_a_costly_source_without_reading_it_again(tmp_path, memory):
+    mixed().to_csv(path := tmp_path / "t.csv", index=False)
+    share, _ = surveyed(path)
+    spill = Spill(tmp_path, memory)
+    first = list(share.read(spill))
+    path.unlink()
+    assert list(share.read(spill)) == first
+    spill.close()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_feed_replays_even_batches_of_the_labelled_rows(tmp_path):
+    frame = mixed(1000)
+    frame.loc[::10, "y"] = np.nan
+    share, layout = surveyed(write(frame, tmp_path, 7))
+    feed = Feed(share, 900, layout, 400, Device(), None)
+    kept = frame.dropna(subset="y")
+    expected = kept.assign(city=kept.city.astype("category").cat.codes).drop(columns="y").to_numpy(np.float32)
+    for _ in range(2):
+        np.testing.assert_array_equal(np.concatenate([rows.features for rows in feed]), expected)
+        assert [len(rows.label) for rows in feed] == [270, 270, 270, 90]
+
+
+def test_a_file_that_changes_after_the_survey_is_noticed(tmp_path):
+    share, layout = surveyed(write(mixed(1000), tmp_path))
+    for changed in (mixed(1001), mixed(1000).assign(y=lambda frame: frame.y.where(frame.flag))):
+        write(changed, tmp_path)
+        with pytest.raises(InputError, match="changed while it was being read"):
+            list(Feed(share, 1000, layout, 400, Device(), None))
+
+
+def test_the_logic_of_the_cudf_decoder_with_pandas_in_its_place(tmp_path):
+    """Says nothing of cuDF itself: tests/gpu does."""
+    frame = mixed(500).assign(at=pd.date_range("2020-01-01", periods=500, freq="7h"))
+    frame.loc[3, ["city", "at"]] = None
+    share, layout = surveyed(write(frame, tmp_path, 2), categorical="count")
+    for batch in batches(share.read(None), 300):
+        ranges = list(cudf_parquet.row_ranges(share.source, batch.stretches))
+        rows = pd.concat(pd.read_parquet(url).iloc[start : start + count] for url, start, count in ranges)
+        found = [cudf_parquet.as_numbers(rows[feature.name], feature, pd) for feature in layout.features]
+        assert len(ranges) <= 2
+        np.testing.assert_array_equal(np.column_stack(found), widen(layout.encode(batch.table)))
+
+
+def test_blocks_are_compact(tmp_path):
+    share, layout = surveyed(write(mixed(100), tmp_path))
+    blocks = layout.encode(pa.Table.from_batches(piece.rows for piece in share.read(None)))
+    assert sum(block.values.nbytes for block in blocks) == 100 * (3 * 4 + 1 + 2)

@@ -1,0 +1,140 @@
+"""What a table means, and how wrong input is refused."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+
+import daskgbm
+from daskgbm import Dataset, InputError
+from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
+
+BINARY, MULTI = {"objective": "binary:logistic"}, {"objective": "multi:softprob"}
+
+
+def test_the_plan_lists_each_column(client, tmp_path):
+    frame = mixed(1000).assign(w=1, id="x", nothing=None)
+    plan = daskgbm.plan(client, CPU, Dataset(write(frame, tmp_path), label="y", weight="w", exclude="id"))
+    assert [(c.name, c.role, c.kind, c.levels, c.nulls) for c in plan.columns] == [
+        ("a", "feature", "number", None, 0),
+        ("b", "feature", "number", None, frame.b.isna().sum()),
+        ("count", "feature", "number", None, 0),
+        ("flag", "feature", "boolean", None, 0),
+        ("city", "feature", "category", 6, 0),
+        ("nothing", "feature", "empty", None, 1000),
+        ("y", "label", "number", None, 0),
+        ("w", "weight", "number", None, 0),
+        ("id", "unused", "excluded", None, None),
+    ]
+    assert "1,000 rows x 6 features on cpu\nTier memory" in str(plan)
+
+
+def test_columns_whose_first_value_stands_deep_in_a_csv_file(client, tmp_path):
+    frame = mixed(60_000).astype({"flag": "boolean"})
+    frame.loc[:30_000, ["a", "flag", "city"]] = None
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    result = daskgbm.train(client, CPU, Dataset(tmp_path / "t.csv", label="y"), 3)
+    assert [column.kind for column in result.plan.columns[:5]] == ["number"] * 3 + ["boolean", "category"]
+    assert_same_predictions(result.booster, plain({}, frame, 3), features(frame))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_integers_named_as_categories_stay_integers_in_the_model(client, tmp_path, suffix):
+    frame = mixed().assign(count=lambda frame: frame["count"].where(frame.flag))
+    getattr(frame, f"to_{suffix}")(tmp_path / f"t.{suffix}", index=False)
+    booster = daskgbm.train(client, CPU, Dataset(tmp_path / f"t.{suffix}", label="y", categorical="count"), 3).booster
+    frame["count"] = pd.Categorical.from_codes(frame["count"].fillna(-1).astype(int), range(40))
+    assert_same_predictions(booster, plain({}, frame, 3), features(frame))
+
+
+def test_names_that_xgboost_refuses_are_escaped(client, tmp_path):
+    names = {"a": "age_[0, 18)", "b": 'größe "<5"', "count": "[bold]\\n"}
+    frame = mixed().rename(columns=names)
+    result = daskgbm.train(client, CPU, Dataset(write(frame, tmp_path / "t"), label="y"), 2, out=tmp_path / "run")
+    stock = xgboost.Booster(model_file=tmp_path / "run/model.ubj")
+    assert stock.feature_names == ["age_%5B0, 18)", 'größe "%3C5"', "%5Bbold%5D\\n", "flag", "city"]
+    assert "[bold]\\n" in str(result.plan)
+
+
+@pytest.mark.parametrize(
+    ("params", "classes", "said"),
+    [
+        (BINARY, ["no", "yes"], "positive class of 'y' is 'yes'"),
+        (BINARY, [False, True], "positive class of 'y' is True"),
+        (BINARY, [-1, 1], "positive class of 'y' is 1"),
+        (MULTI, [1, 2, 10], "3 classes, in this order: 1, 2, 10"),
+        (MULTI, [20240001, 20240002, 20240003], "3 classes"),
+        (MULTI | {"num_class": 3}, ["a", "b", "c"], "3 classes"),
+    ],
+)
+def test_classes_map_in_sorted_order(client, tmp_path, caplog, params, classes, said):
+    frame = mixed().assign(y=lambda frame: np.digitize(frame.y, [2, 4][: len(classes) - 1]))
+    data = Dataset(write(frame.assign(y=np.array(classes)[frame.y]), tmp_path), label="y")
+    booster = daskgbm.train(client, params | CPU, data, 3).booster
+    assert said in caplog.text
+    expected = plain(params | ({"num_class": 3} if len(classes) > 2 else {}), frame, 3)
+    assert_same_predictions(booster, expected, features(frame))
+
+
+@pytest.mark.parametrize(("params", "values"), [(BINARY, [0.2, 0.9]), (MULTI | {"num_class": 5}, [1, 3])])
+def test_a_valid_label_is_left_alone(client, tmp_path, params, values):
+    frame = mixed().assign(y=lambda frame: np.where(frame.y > 2, *values))
+    booster = daskgbm.train(client, params | CPU, Dataset(write(frame, tmp_path), label="y"), 3).booster
+    assert_same_predictions(booster, plain(params, frame, 3), features(frame))
+
+
+def test_unlabelled_rows_are_left_out_and_counted(client, tmp_path):
+    frame = mixed().assign(y=lambda frame: frame.y.where(frame.city != "Oslo"))
+    with pytest.warns(UserWarning, match="with no 'y'"):
+        result = daskgbm.train(client, CPU, Dataset(write(frame, tmp_path / "t"), label="y"), 3, out=tmp_path / "run")
+    record, kept = json.loads((tmp_path / "run/run.json").read_text()), frame.dropna(subset="y")
+    assert (record["rows"], record["unlabelled_rows"]) == (len(kept), len(frame) - len(kept))
+    assert_same_predictions(result.booster, plain({}, kept, 3), features(kept))
+
+
+ROWS = 12_000
+REFUSALS = {
+    "misspelt label": ({}, {"label": "Y "}, {}, r"label 'Y ' is not in .*Did you mean 'y'\?"),
+    "misspelt exclude": ({}, {"exclude": "ctiy"}, {}, "Did you mean 'city'"),
+    "label as feature": ({}, {"features": ["a", "y"]}, {}, "'y' cannot be a feature"),
+    "inf": ({"a": [0.0] * (ROWS - 1) + [np.inf]}, {}, {}, r"'a' of .*part-1\.parquet holds inf"),
+    "inf label": ({"y": np.inf}, {}, {}, "'y' .* holds inf"),
+    "nested": ({"a": [[1, 2]] * ROWS}, {}, {}, r"'a' .* is nested, as in \[1, 2\].*--exclude"),
+    "id": ({"a": [f"id-{i}" for i in range(ROWS)]}, {}, {}, "'a' has more than 10,000 .* 'id-.*--exclude"),
+    "numbers as text": ({"a": ["?", *map(str, range(99))] * 120}, {}, {}, r"'a' is text.*'\?'.*--categorical"),
+    "no labels": ({"y": np.nan}, {}, {}, "No row .* has a value in the label"),
+    "negative weight": ({}, {"weight": "a"}, {}, "weight 'a' .* holds -"),
+    "missing weight": ({}, {"weight": "b"}, {}, "weight 'b' .* missing values"),
+    "text for regression": ({"y": "yes"}, {}, {}, "'y' is text .* set objective"),
+    "three classes for two": ({"y": np.arange(ROWS) % 3}, {}, BINARY, r"'y' has 3 distinct values \(0, 1, 2\)"),
+    "too many classes": ({"y": np.arange(ROWS) % 4}, {}, MULTI | {"num_class": 3}, "needs num_class=3"),
+    "numbers for classes": ({}, {}, MULTI, "more than 10,000 distinct values"),
+    "negative counts": ({}, {}, {"objective": "count:poisson"}, "'y' .* count:poisson needs values of 0 or more"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSALS)
+def test_wrong_input_is_named_and_leaves_no_run(client, tmp_path, case):
+    columns, options, params, message = REFUSALS[case]
+    data = Dataset(write(mixed(ROWS).assign(**columns), tmp_path / "t", 2), **{"label": "y"} | options)
+    with pytest.raises(InputError, match=message):
+        daskgbm.train(client, params | CPU, data, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_no_files_and_a_truncated_file(client, tmp_path):
+    with pytest.raises(InputError, match=r"No files found at .*\*\.parquet"):
+        daskgbm.train(client, CPU, Dataset(tmp_path / "*.parquet", label="y"))
+    path = write(mixed(), tmp_path, 2) / "part-1.parquet"
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(InputError, match=r"part-1\.parquet is truncated"):
+        daskgbm.train(client, CPU, Dataset(tmp_path, label="y"))
+
+
+def test_an_eval_set_with_a_class_that_training_lacks(client, tmp_path):
+    train = Dataset(write(mixed().assign(y=["a", "b"] * 1500), tmp_path / "t"), label="y")
+    valid = Dataset(write(mixed().assign(y="c"), tmp_path / "v"))
+    with pytest.raises(InputError, match="holds 'c', which the training set does not"):
+        daskgbm.train(client, BINARY | CPU, train, evals=[(valid, "valid")])
