@@ -1,3 +1,5 @@
+import io
+import logging
 import threading
 import time
 from contextlib import ExitStack
@@ -46,3 +48,12 @@ def cluster_of(_clusters):
 @pytest.fixture
 def client(cluster_of):
     return cluster_of(2)
+
+
+@pytest.fixture
+def notices():
+    """What daskgbm tells the user. A local cluster would silence caplog along with Dask's own handlers."""
+    handler = logging.StreamHandler(io.StringIO())
+    logging.getLogger("daskgbm").addHandler(handler)
+    yield handler.stream
+    logging.getLogger("daskgbm").removeHandler(handler)

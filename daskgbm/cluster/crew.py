@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, TypeVar
@@ -56,6 +56,8 @@ class Crew:
         self._inbox: queue.SimpleQueue[tuple[Member, object]] = queue.SimpleQueue()
         self._polls: list[Future[None]] = []
         self._lost: set[Member] = set()
+        #: For what the jobs rely on until they have stopped.
+        self.afterwards = ExitStack()
 
     def __enter__(self) -> "Crew":
         try:
@@ -68,7 +70,8 @@ class Crew:
         return self
 
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
-        self._leave()
+        with self.afterwards:
+            self._leave()
 
     def everyone(self, job: Callable[[Desk, A], R], argument: A) -> list[R]:
         return list(self.run(job, {member.address: argument for member in self.members}).values())

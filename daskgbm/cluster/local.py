@@ -84,10 +84,6 @@ def local_cluster(
             "worker_dashboard_address": None,
             "silence_logs": logging.CRITICAL,
         }
-        # Dask silences the handlers that it finds, which are the user's own if they have set logging up.
-        levels = {handler: handler.level for handler in logging.getLogger().handlers}
-        stack.callback(logging.getLogger("distributed").setLevel, logging.getLogger("distributed").level)
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
         if gpus:
             from dask_cuda import LocalCUDACluster
 
@@ -95,8 +91,6 @@ def local_cluster(
         else:
             cluster = LocalCluster(threads_per_worker=max(1, cpu_count() // count), processes=True, **options)
         stack.enter_context(cluster)
-        for handler, level in levels.items():
-            handler.setLevel(level)
         yield stack.enter_context(Client(cluster, set_as_default=False))
 
 

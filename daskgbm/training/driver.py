@@ -71,24 +71,24 @@ class Driver:
         self._listener.planned(plan)
         rows = sum(table.rows for table in surveyed.tables)
         self._listener.begin("Reading", rows * passes(plan.device, plan.tier))
-        with tracker(self._client, len(scheduled.shards)) as rendezvous:
-            orders = Orders(
-                rendezvous=rendezvous,
-                settings=with_classes(request.settings, surveyed.layout.classes),
-                device=plan.device,
-                tuning=scheduled.tuning,
-                layout=surveyed.layout,
-                bins=surveyed.bins,
-                evals=request.evals,
-                rounds=request.rounds,
-                history=self._history,
-                model=self._model,
-            )
-            jobs = {}
-            for rank, shard in enumerate(scheduled.shards):
-                shares = (table.share.narrowed(own) for table, own in zip(surveyed.tables, shard.splits, strict=True))
-                jobs[shard.worker.address] = RankJob(rank, shard, tuple(shares), orders)
-            peaks = crew.run(run_rank, jobs, self._hear)
+        rendezvous = crew.afterwards.enter_context(tracker(self._client, len(scheduled.shards)))
+        orders = Orders(
+            rendezvous=rendezvous,
+            settings=with_classes(request.settings, surveyed.layout.classes),
+            device=plan.device,
+            tuning=scheduled.tuning,
+            layout=surveyed.layout,
+            bins=surveyed.bins,
+            evals=request.evals,
+            rounds=request.rounds,
+            history=self._history,
+            model=self._model,
+        )
+        jobs = {}
+        for rank, shard in enumerate(scheduled.shards):
+            shares = (table.share.narrowed(own) for table, own in zip(surveyed.tables, shard.splits, strict=True))
+            jobs[shard.worker.address] = RankJob(rank, shard, tuple(shares), orders)
+        peaks = crew.run(run_rank, jobs, self._hear)
         self._peaks = {shard.worker.name: peaks[shard.worker.address] for shard in scheduled.shards}
 
     def _hear(self, news: int | str | Round) -> None:

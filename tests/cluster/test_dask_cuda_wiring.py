@@ -23,26 +23,26 @@ def _two_pretended_gpus(monkeypatch):
     monkeypatch.setenv("DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC", "1")
 
 
-def assert_trains_on_cpu_and_says_so(client, tmp_path, caplog):
+def assert_trains_on_cpu_and_says_so(client, tmp_path, notices):
     data = daskgbm.Dataset(write(mixed(), tmp_path / "data"), label="y")
     with pytest.raises(daskgbm.InputError, match="has no usable GPU"):
         daskgbm.train(client, {"device": "cuda"}, data)
     result = daskgbm.train(client, {}, data, 3)
-    assert "Using device cpu, because worker" in caplog.text
+    assert "Using device cpu, because worker" in notices.getvalue()
     assert [worker.rows > 0 for worker in result.plan.workers] == [True, True]
     assert_same_predictions(result.booster, plain({}, mixed(), 3), features(mixed()))
 
 
-def test_wiring_of_the_local_cuda_cluster(monkeypatch, tmp_path, caplog):
+def test_wiring_of_the_local_cuda_cluster(monkeypatch, tmp_path, notices):
     monkeypatch.setattr("dask_cuda.local_cuda_cluster.parse_device_memory_limit", lambda *args, **options: None)
     with local_cluster("auto") as client:
         assert type(client.cluster).__name__ == "LocalCUDACluster"
         managers = client.run(lambda dask_worker: dask_worker.memory_manager.memory_pause_fraction)
         assert list(managers.values()) == [False, False]
-        assert_trains_on_cpu_and_says_so(client, tmp_path, caplog)
+        assert_trains_on_cpu_and_says_so(client, tmp_path, notices)
 
 
-def test_wiring_of_the_dask_cuda_worker_command(tmp_path, caplog):
+def test_wiring_of_the_dask_cuda_worker_command(tmp_path, notices):
     with (
         LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster,
         Client(cluster, set_as_default=False) as client,
@@ -51,6 +51,6 @@ def test_wiring_of_the_dask_cuda_worker_command(tmp_path, caplog):
         with subprocess.Popen([*command, "--no-dashboard", "--local-directory", tmp_path]) as workers:
             try:
                 client.wait_for_workers(2, timeout=120)
-                assert_trains_on_cpu_and_says_so(client, tmp_path, caplog)
+                assert_trains_on_cpu_and_says_so(client, tmp_path, notices)
             finally:
                 workers.terminate()

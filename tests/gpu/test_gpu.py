@@ -59,21 +59,21 @@ def test_a_matrix_larger_than_the_vram_budget(gpus, tmp_path):
     assert result.history["train"]["rmse"][-1] == pytest.approx(true, rel=1e-4)
 
 
-def test_auto_takes_the_gpu_for_training_auc_and_prediction(gpus, tmp_path, caplog):
+def test_auto_takes_the_gpu_for_training_auc_and_prediction(gpus, tmp_path, notices):
     frame = mixed(20_000).assign(y=lambda frame: frame.y > 2).sort_values("y")
     frame.to_csv(tmp_path / "t.csv", index=False)
     data, params = Dataset(tmp_path / "t.csv", label="y"), {"objective": "binary:logistic", "eval_metric": "auc"}
     result = daskgbm.train(gpus, params | {"subsample": 0.8}, data, 5, evals=[(data, "train")])
-    assert "Using device cuda" in caplog.text
+    assert "Using device cuda" in notices.getvalue()
     predicted = daskgbm.predict(gpus, result, data, device="cuda").compute(scheduler=gpus).prediction
     np.testing.assert_allclose(predicted, result.booster.inplace_predict(features(frame)), atol=1e-5)
     assert result.history["train"]["auc"][-1] == pytest.approx(roc_auc_score(frame.y, predicted), abs=1e-4)
 
 
 @pytest.mark.skipif(not find_spec("cudf"), reason="cuDF is not installed")
-def test_cudf_decodes_as_arrow_does(gpus, tmp_path, caplog):
+def test_cudf_decodes_as_arrow_does(gpus, tmp_path, notices):
     frame = mixed().assign(at=pd.date_range("2020-01-01", periods=3000, freq="h"))
     frame.loc[::7, ["city", "at"]] = None
     result = daskgbm.train(gpus, CUDA, Dataset(write(frame, tmp_path, 3), label="y"), 2)
     assert result.plan.rows == 3000
-    assert "not cuDF" not in caplog.text
+    assert "not cuDF" not in notices.getvalue()

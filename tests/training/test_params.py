@@ -6,11 +6,11 @@ from daskgbm.training.params import settings_of
 
 
 @pytest.mark.parametrize("old", [{"tree_method": "gpu_hist"}, {"predictor": "gpu_predictor"}, {"gpu_id": 0}])
-def test_old_gpu_parameters_are_translated(caplog, old):
+def test_old_gpu_parameters_are_translated(notices, old):
     settings = settings_of(old)
     assert settings.device == "cuda"
     assert dict(settings.params) in ({}, {"tree_method": "hist"})
-    assert f"{next(iter(old))}=" in caplog.text
+    assert f"{next(iter(old))}=" in notices.getvalue()
     assert settings_of(old | {"device": "cpu"}).device == "cpu"
 
 
@@ -40,6 +40,6 @@ def test_wrong_arguments_are_refused_before_any_file_is_read(params, options, me
         daskgbm.train(None, params, Dataset("/nowhere", label="y"), **options)
 
 
-def test_a_parameter_without_effect_gets_a_notice(caplog):
+def test_a_parameter_without_effect_gets_a_notice(notices):
     settings_of({"huber_slope": 2})
-    assert "huber_slope has no effect" in caplog.text
+    assert "huber_slope has no effect" in notices.getvalue()

@@ -69,11 +69,11 @@ def test_names_that_xgboost_refuses_are_escaped(client, tmp_path):
         (MULTI | {"num_class": 3}, ["a", "b", "c"], "3 classes"),
     ],
 )
-def test_classes_map_in_sorted_order(client, tmp_path, caplog, params, classes, said):
+def test_classes_map_in_sorted_order(client, tmp_path, notices, params, classes, said):
     frame = mixed().assign(y=lambda frame: np.digitize(frame.y, [2, 4][: len(classes) - 1]))
     data = Dataset(write(frame.assign(y=np.array(classes)[frame.y]), tmp_path), label="y")
     booster = daskgbm.train(client, params | CPU, data, 3).booster
-    assert said in caplog.text
+    assert said in notices.getvalue()
     expected = plain(params | ({"num_class": 3} if len(classes) > 2 else {}), frame, 3)
     assert_same_predictions(booster, expected, features(frame))
 
