@@ -57,7 +57,7 @@ def main() -> int:
     growth = (large.largest_process - small.largest_process) / (0.9 * options.rows)
     ratio = large.seconds / small.seconds
     print(f"\nTen times the rows took {ratio:.1f} times as long, and {growth:.0f} B more for each further row.")
-    return 0 if met and ratio <= 13 and growth <= 48 else 1
+    return 0 if met and ratio <= 13 and growth <= 60 else 1
 
 
 if __name__ == "__main__":

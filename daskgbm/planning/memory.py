@@ -12,6 +12,8 @@ _WARM_UP_BYTES = 64 * MIB
 _CUDA_RESERVE_BYTES = 64 * MIB
 #: XGBoost holds the page in use and reads three ahead.
 _PAGES_IN_FLIGHT = 4
+#: What each page on the CPU keeps, for each node that is split at once. Small pages make deep trees costly.
+_PARTITION_BYTES = 10 * 2**10
 #: XGBoost expands 256 nodes at a time, so this many histograms exist whatever the cache's limit.
 FEWEST_CACHED_NODES = 512
 
@@ -115,6 +117,10 @@ def usage(work: Workload, worker: Resources, rows: Sequence[int], tuning: Tuning
     # A batch of nothing but float32 is used as it was encoded.
     building = reading + widened * (not work.train.all_float) + 16 * sum(rows)
     boosting = state + histograms + worker.threads * node_bytes(work)
+    if tuning.tier == "disk":
+        pages = math.ceil(rows[0] / batch_rows)
+        level = min(most_nodes(work.trees, batch_rows) // 2, FEWEST_CACHED_NODES // 2)
+        boosting += pages * level * _PARTITION_BYTES
     return Usage(base + resident + max(building, boosting), 0, disk)
 
 
