@@ -7,15 +7,18 @@ from typing import TYPE_CHECKING, Any
 import xgboost
 from distributed import Client
 
+from daskgbm.cluster.crew import STALL_SECONDS
 from daskgbm.cluster.local import current_client, local_cluster
 from daskgbm.data.dataset import Dataset, Location, Name, column_names, spec_of
 from daskgbm.errors import InputError
-from daskgbm.model.run_folder import RunFolder, read_model
+from daskgbm.model.run_folder import read_model
 from daskgbm.planning.plan import Plan
 from daskgbm.prediction import scoring
 from daskgbm.reporting.progress import Display
 from daskgbm.training.driver import Driver
+from daskgbm.training.journal import open_journal
 from daskgbm.training.params import DEVICES, Params
+from daskgbm.training.recovery import sigterm_interrupts
 from daskgbm.training.request import Evals, Request
 from daskgbm.training.result import Result
 
@@ -34,6 +37,8 @@ def train(
     verbose_eval: bool | int = False,
     out: Location | None = None,
     overwrite: bool = False,
+    checkpoint_every: int | None = None,
+    stall_timeout: float = STALL_SECONDS,
     tier: str = "auto",
     memory_limit: str | int | None = None,
     device_memory_limit: str | int | None = None,
@@ -41,8 +46,9 @@ def train(
 ) -> Result:
     """Train an XGBoost model on every labelled row of ``dtrain``, within the workers' memory.
 
-    The booster is a plain XGBoost model over the dataset's own column names and categories. After a failure
-    no cache file or partial model is left, and the cluster can be used again.
+    The booster is a plain XGBoost model over the dataset's own column names and categories. A lost worker
+    costs a few rounds and no rows. After a failure or an interrupt, ``out`` holds the last completed rounds, no
+    cache file or partial model is left, and the cluster can be used again.
 
     Args:
         client: With ``None``, the current client, or else a local cluster for the length of the call.
@@ -53,15 +59,17 @@ def train(
         early_stopping_rounds: Stop once the last metric of the last eval set has not improved for this many
             rounds. The model then ends at the best round.
         verbose_eval: Print the metrics after each round, or after every so many.
-        out: A run folder to write: a path or an fsspec URL.
-        overwrite: Replace the run that ``out`` holds.
+        out: The run folder: a path or an fsspec URL. If it holds this run already, training goes on from there.
+        overwrite: Start again, and replace the run that ``out`` holds.
+        checkpoint_every: Save a checkpoint every so many rounds, and not every 30 seconds.
+        stall_timeout: The seconds after which a worker that does not answer is given up.
         tier: Where the binned matrix lives: ``"memory"``, ``"host"``, ``"disk"``, or the fastest that fits.
         memory_limit: The host memory of each worker, such as ``"16GiB"``.
         device_memory_limit: The GPU memory of each worker.
         scratch: A folder on each worker's local disk for caches.
 
     Raises:
-        InputError: The data or an argument is wrong, or no tier fits.
+        InputError: The data or an argument is wrong, no tier fits, or ``out`` holds another run or is in use.
         DaskGBMError: Training failed for another reason.
     """
     request = Request.of(
@@ -74,10 +82,16 @@ def train(
         memory_limit=memory_limit,
         device_memory_limit=device_memory_limit,
         scratch=scratch,
+        checkpoint_every=checkpoint_every,
+        stall_timeout=stall_timeout,
     )
-    folder = None if out is None else RunFolder(out, overwrite=overwrite)
-    with _cluster(client, request) as connected, Display(every=int(verbose_eval or 0)) as display:
-        return Driver(connected, request, display, folder).train()
+    with (
+        sigterm_interrupts(),
+        open_journal(request, out, overwrite=overwrite) as journal,
+        _cluster(client, request) as connected,
+        Display(every=int(verbose_eval or 0)) as display,
+    ):
+        return Driver(connected, request, display, journal).train()
 
 
 def plan(

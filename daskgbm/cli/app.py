@@ -46,15 +46,19 @@ def train(
     cluster: Cluster,
     overwrite: Overwrite = False,
 ) -> None:
-    """Train a model and write a run folder."""
-    from daskgbm.model.run_folder import MODEL, RunFolder
+    """Train a model into a run folder. The same command again resumes it."""
+    from daskgbm.model.run_folder import MODEL
     from daskgbm.reporting.progress import Display, summary
     from daskgbm.training.driver import Driver
+    from daskgbm.training.journal import open_journal
 
     request = training.request(data, reading, cluster)
-    folder = RunFolder(out, overwrite=overwrite)
-    with cluster.connect(request.settings.device) as client, Display(show_plan=True) as display:
-        result = Driver(client, request, display, folder).train()
+    with (
+        open_journal(request, out, overwrite=overwrite) as journal,
+        cluster.connect(request.settings.device) as client,
+        Display(show_plan=True) as display,
+    ):
+        result = Driver(client, request, display, journal).train()
     print(summary(result.booster.num_boosted_rounds(), result.plan.rows, result.history))
     print(f"Model: {out.rstrip('/')}/{MODEL}")
 
@@ -121,7 +125,8 @@ def main() -> None:
     warnings.formatwarning = lambda message, *where, **more: f"Warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     try:
         app(prog_name="daskgbm")
     except DaskGBMError as error:

@@ -96,6 +96,10 @@ class Training:
     param: Annotated[list[str] | None, _training("An XGBoost parameter.", "--param", "-p", metavar="KEY=VALUE")] = None
     config: Annotated[Path | None, _training("XGBoost parameters as YAML or JSON; -p wins.", metavar="FILE")] = None
     tier: Annotated[Literal["auto", "memory", "host", "disk"], _training("Where the binned matrix lives.")] = "auto"
+    checkpoint_every: Annotated[
+        int | None, _training("Checkpoint every N rounds, not every 30 s.", min=1, metavar="N")
+    ] = None
+    stall_timeout: Annotated[float, _cluster("Give up a worker that is silent for so long.", metavar="SECONDS")] = 60
 
     def request(self, data: Sequence[str], reading: Reading, cluster: Cluster) -> "Request":
         from daskgbm.training.request import Request
@@ -118,6 +122,8 @@ class Training:
             memory_limit=cluster.memory_limit,
             device_memory_limit=cluster.device_memory_limit,
             scratch=cluster.scratch,
+            checkpoint_every=self.checkpoint_every,
+            stall_timeout=self.stall_timeout,
         )
 
     def _params(self) -> dict[str, Any]:

@@ -1,14 +1,10 @@
-"""The driver's side of a run: claiming workers, giving them jobs, and noticing when one is lost."""
+"""The driver's side of an attempt: claiming workers, giving them jobs, and telling why one failed."""
 
-import asyncio
-import pickle
 import queue
 import time
 import uuid
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import wait
 from types import TracebackType
 from typing import Any, TypeVar
 
@@ -16,75 +12,107 @@ import cloudpickle
 from distributed import Client
 
 from daskgbm.cluster import desk
-from daskgbm.cluster.desk import Desk, Done, Failed
+from daskgbm.cluster.desk import Desk, Done
+from daskgbm.cluster.failure import Failed, Vitals
+from daskgbm.cluster.line import Line, Member, Silence
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
 
 A = TypeVar("A")
 R = TypeVar("R")
+#: Gets what the jobs have posted since it was last called, which is often nothing.
+Ear = Callable[[list[Any]], None]
 
-#: How long to wait for a cluster's first worker.
-START_SECONDS = 60.0
+STALL_SECONDS = 60.0
+#: How long to wait while a cluster has no worker at all.
+EMPTY_SECONDS = 120.0
 #: After an error that may only echo another worker's, how long to wait for the first cause.
 _ECHO_SECONDS = 5.0
 _LEAVE_SECONDS = 10.0
 
 
-class WorkerLost(DaskGBMError):
-    pass
+class Setback(DaskGBMError):
+    """A failure that another attempt may not meet."""
+
+    def __init__(self, message: str, *, memory: bool = False) -> None:
+        super().__init__(message)
+        self.memory = memory
 
 
-@dataclass(frozen=True)
-class Member:
-    address: str
-    name: str
-    host: str
-
-
-@dataclass(frozen=True)
-class _Lost:
-    reason: str
+def roll_call(client: Client, shunned: Collection[str] = (), wanted: int = 1, seconds: float = 0) -> list[Member]:
+    """The cluster's workers, once ``wanted`` are there or ``seconds`` have passed."""
+    scheduler: Any = client.scheduler
+    began = time.monotonic()
+    while True:
+        try:
+            # Without n_workers, Dask lists only the first few.
+            workers = client.sync(scheduler.identity, n_workers=-1, callback_timeout=EMPTY_SECONDS)["workers"]
+        except (OSError, RuntimeError, AttributeError) as error:
+            raise DaskGBMError(f"The Dask scheduler cannot be reached: {error}") from error
+        members = [
+            Member(address, str(info["name"]), info["host"], info["nanny"])
+            for address, info in workers.items()
+            if address not in shunned
+        ]
+        waited = time.monotonic() - began
+        if len(members) >= wanted or (members and waited >= seconds):
+            return sorted(members, key=lambda member: (member.host, len(member.name), member.name, member.address))
+        if waited > EMPTY_SECONDS:
+            raise DaskGBMError(f"The cluster has had no workers for {EMPTY_SECONDS:.0f} s.")
+        time.sleep(0.1)
 
 
 class Crew:
-    """All the workers of a cluster, held for one run. Leaving the block stops their jobs and clears them."""
+    """Workers held for one attempt. Leaving the block stops their jobs and clears their desks."""
 
-    def __init__(self, client: Client, scratch: str | None = None) -> None:
-        self.client, self._scratch = client, scratch
-        self.members: list[Member] = []
+    def __init__(
+        self, client: Client, members: list[Member], scratch: str | None = None, stall_seconds: float = STALL_SECONDS
+    ) -> None:
+        self._client, self.members, self._scratch, self._stall_seconds = client, members, scratch, stall_seconds
+        #: The workers that stalled. They may still be listed, but should get no more work.
+        self.stalled: set[str] = set()
+        #: The workers whose connection closed. The scheduler can take a moment to drop them.
+        self.gone: set[str] = set()
         self._run = uuid.uuid4().hex
+        self._lines = {member: Line(client, member, self._run, stall_seconds) for member in members}
+        self._claimed: dict[Member, Vitals] = {}
         self._inbox: queue.SimpleQueue[tuple[Member, object]] = queue.SimpleQueue()
-        self._polls: list[Future[None]] = []
-        self._lost: set[Member] = set()
-        #: For what the jobs rely on until they have stopped.
-        self.afterwards = ExitStack()
+        self._pending: set[str] = set()
+        self._tasks: list[Any] = []
 
     def __enter__(self) -> "Crew":
         try:
             # Every run claims in the same order, so two runs cannot each hold what the other waits for.
-            for member in self._roll_call():
+            for member in self.members:
                 self._claim(member)
-        except BaseException:
-            self._leave()
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
             raise
         return self
 
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
-        with self.afterwards:
-            self._leave()
+        for line in self._lines.values():
+            line.hang_up()
+        farewells = {self._lines[member].send("leave"): member for member in self._claimed}
+        # A desk that is not reached clears itself when its lease runs out.
+        _, late = wait(farewells, _LEAVE_SECONDS if not isinstance(error, Setback) else self._stall_seconds + 5)
+        for farewell, member in farewells.items():
+            stuck = farewell in late or getattr(farewell.exception(), "stalled", False)
+            farewell.cancel()
+            if stuck and isinstance(error, Setback):
+                self._give_up_on(member)
+        self._tasks.clear()
 
     def everyone(self, job: Callable[[Desk, A], R], argument: A) -> list[R]:
         return list(self.run(job, {member.address: argument for member in self.members}).values())
 
-    def run(
-        self,
-        job: Callable[[Desk, A], R],
-        arguments: Mapping[str, A],
-        on_news: Callable[[Any], None] = lambda news: None,
-    ) -> dict[str, R]:
+    def run(self, job: Callable[[Desk, A], R], arguments: Mapping[str, A], ear: Ear | None = None) -> dict[str, R]:
         """Run ``job`` on each addressed worker at once. After an error, the crew is of no further use."""
-        tasks = [
-            self.client.submit(
+        if lost := [member for member in self.members if member.address in arguments and member not in self._claimed]:
+            raise Setback(f"Worker {lost[0].name} was lost while it had no job.")
+        self._pending = set(arguments)
+        self._tasks = [
+            self._client.submit(
                 desk.work,
                 self._run,
                 cloudpickle.dumps((job, argument)),
@@ -94,119 +122,97 @@ class Crew:
             )
             for address, argument in arguments.items()
         ]
-        results: dict[str, R] = {}
-        try:
-            while len(results) < len(arguments):
-                member, news = self._receive()
-                if isinstance(news, Done):
-                    results[member.address] = news.value
-                elif isinstance(news, Failed | _Lost):
-                    if member.address in arguments:
-                        raise self._first_cause(member, news, set(arguments) - set(results))
-                elif news is not None:
-                    on_news(news)
-                for task in tasks:
-                    if task.status in ("error", "cancelled"):
-                        raise DaskGBMError(
-                            f"A task could not run: {task.exception() if task.status == 'error' else task.status}"
-                        )
-        finally:
-            for task in tasks:
-                task.release()
+        results = self._collect(ear, deadline=None)
         return {address: results[address] for address in arguments}
 
-    def _roll_call(self) -> list[Member]:
-        deadline = time.monotonic() + START_SECONDS
-        # Without n_workers, Dask lists only the first few.
-        while not (workers := self.client.scheduler_info(n_workers=-1)["workers"]):
-            if time.monotonic() > deadline:
-                raise DaskGBMError(f"The cluster has had no workers for {START_SECONDS:.0f} s.")
-            time.sleep(0.1)
-        members = (Member(address, str(info["name"]), info["host"]) for address, info in workers.items())
-        return sorted(members, key=lambda member: (member.host, len(member.name), member.name, member.address))
+    def finish(self, ear: Ear, seconds: float) -> None:
+        """Ask the jobs of an interrupted `run` to end at their next good moment, and hear them out."""
+        for member in self._claimed:
+            self._lines[member].send("finish")
+        self._collect(ear, time.monotonic() + seconds)
+
+    def _collect(self, ear: Ear | None, deadline: float | None) -> dict[str, Any]:
+        results = {}
+        failures: list[tuple[Member, Failed | Silence]] = []
+        while self._pending and (deadline is None or time.monotonic() < deadline):
+            news = []
+            for member, item in self._receive():
+                if not isinstance(item, Done | Failed | Silence):
+                    news.append(item)
+                elif member.address in self._pending:
+                    self._pending.remove(member.address)
+                    if isinstance(item, Done):
+                        results[member.address] = item.value
+                    else:
+                        failures.append((member, item))
+            if ear is not None:
+                ear(news)
+            if not all(_is_echo(failure) for _, failure in failures):
+                break
+            if failures:
+                # When one rank fails its peers fail too, and their errors may arrive first.
+                deadline = deadline or time.monotonic() + _ECHO_SECONDS
+            elif errors := [task.exception() for task in self._tasks if task.status == "error"]:
+                raise DaskGBMError(f"A worker could not run its task: {errors[0]}")
+        if failures:
+            raise self._explain(*min(failures, key=lambda pair: (_is_echo(pair[1]), isinstance(pair[1], Silence))))
+        return results
+
+    def _receive(self) -> list[tuple[Member, object]]:
+        try:
+            items = [self._inbox.get(timeout=desk.POLL_SECONDS)]
+        except queue.Empty:
+            return []
+        items += [self._inbox.get() for _ in range(self._inbox.qsize())]
+        for member, item in items:
+            if isinstance(item, Silence):
+                self._lose(member, item)
+        return items
 
     def _claim(self, member: Member) -> None:
-        told = False
-        while True:
-            try:
-                if self.client.run(desk.claim, self._run, self._scratch, workers=[member.address])[member.address]:
-                    break
-            except ImportError as error:
-                raise InputError(f"Worker {member.name} needs daskgbm installed: {error}") from error
-            if not told:
-                notice("Waiting for another daskgbm run on this cluster to end.")
-                told = True
-            time.sleep(1)
-        self.members.append(member)
-        self._polls.append(self._spawn(self._poll(member)))
-
-    def _spawn(self, coroutine: Any) -> Future[Any]:
-        return asyncio.run_coroutine_threadsafe(coroutine, self.client.loop.asyncio_loop)  # type: ignore[union-attr]
-
-    async def _ask(self, member: Member, request: str) -> list[object] | _Lost:
-        """Through the scheduler, because a client often cannot reach the workers themselves."""
-        message = {"op": desk.HANDLER, "run": self._run, "request": request}
+        line, began, told = self._lines[member], time.monotonic(), False
         try:
-            scheduler: Any = self.client.scheduler
-            answers = await scheduler.broadcast(msg=message, workers=[member.address], on_error="ignore")
-        except (OSError, RuntimeError, AttributeError) as error:
-            return _Lost(f"the scheduler is out of reach ({error})")
-        if member.address not in answers:
-            return _Lost("its connection closed")
-        if answers[member.address] is None:
-            return _Lost("it was restarted, or gave the run up")
-        news: list[object] = pickle.loads(answers[member.address])
-        return news
+            while (vitals := line.claim(self._scratch)) is None:
+                if not told and time.monotonic() - began > 2:
+                    notice("Waiting for another daskgbm run on this cluster to end.")
+                    told = True
+                time.sleep(0.25)
+        except ImportError as error:
+            raise InputError(f"Worker {member.name} needs daskgbm installed: {error}") from error
+        except Silence as silence:
+            self._lose(member, silence)
+            raise self._explain(member, silence) from None
+        self._claimed[member] = vitals
+        line.listen(lambda member, news: self._inbox.put((member, news)))
 
-    async def _poll(self, member: Member) -> None:
-        """Collects the member's news, and thereby renews its lease, whatever the driver's thread is doing."""
-        while not isinstance(answer := await self._ask(member, "poll"), _Lost):
-            for news in answer:
-                self._inbox.put((member, news))
-            await asyncio.sleep(0.02)
-        self._lost.add(member)
-        self._inbox.put((member, answer))
+    def _lose(self, member: Member, silence: Silence) -> None:
+        vitals = self._claimed.pop(member, None)
+        if silence.stalled:
+            self._give_up_on(member)
+        elif vitals is not None and silence.closed:
+            self.gone.add(member.address)
+            silence.memory = self._lines[member].killed_for_memory(vitals, seconds=2)
 
-    def _receive(self) -> tuple[Member, object]:
-        try:
-            return self._inbox.get(timeout=desk.POLL_SECONDS)
-        except queue.Empty:
-            present = self.client.nthreads()
-            for member in self.members:
-                if member.address not in present and member not in self._lost:
-                    self._lost.add(member)
-                    return member, _Lost("it left the cluster")
-            return self.members[0], None
+    def _give_up_on(self, member: Member) -> None:
+        self.stalled.add(member.address)
+        self._lines[member].restart()
 
-    def _first_cause(self, member: Member, news: Failed | _Lost, pending: set[str]) -> DaskGBMError:
-        """When one rank fails, its peers fail too, and their errors may arrive first."""
-        failures, deadline = [(member, news)], time.monotonic() + _ECHO_SECONDS
-        pending.discard(member.address)
-        while pending and all(_is_echo(failure) for _, failure in failures) and time.monotonic() < deadline:
-            other, more = self._receive()
-            if isinstance(more, Done | Failed | _Lost) and other.address in pending:
-                pending.discard(other.address)
-                failures += [] if isinstance(more, Done) else [(other, more)]
-        member, news = min(failures, key=lambda pair: _is_echo(pair[1]))
-        if isinstance(news, _Lost):
-            return WorkerLost(f"Worker {member.name} was lost: {news.reason}.")
-        if news.error is not None:
-            return news.error
-        error = DaskGBMError(f"Worker {member.name} failed: {news.summary}")
-        error.add_note(news.trace)
+    def _explain(self, member: Member, failure: Failed | Silence) -> DaskGBMError:
+        if isinstance(failure, Silence):
+            reason = "it was killed for want of memory" if failure.memory else failure
+            return Setback(f"Worker {member.name} was lost: {reason}.", memory=failure.memory)
+        if failure.error is not None:
+            return failure.error
+        error: DaskGBMError
+        if failure.out_of_memory:
+            error = Setback(f"Worker {member.name} ran out of memory.", memory=True)
+        elif _is_echo(failure):
+            error = Setback(f"Worker {member.name} lost touch with its peers: {failure.summary}")
+        else:
+            error = DaskGBMError(f"Worker {member.name} failed: {failure.summary}")
+        error.add_note(failure.trace)
         return error
 
-    def _leave(self) -> None:
-        for poll in self._polls:
-            poll.cancel()
-        present = [member for member in self.members if member not in self._lost]
-        deadline = time.monotonic() + _LEAVE_SECONDS
-        # A desk that is not reached clears itself when its lease runs out.
-        for farewell in [self._spawn(self._ask(member, "leave")) for member in present]:
-            with suppress(TimeoutError):
-                farewell.result(max(0.0, deadline - time.monotonic()))
-            farewell.cancel()
 
-
-def _is_echo(failure: Failed | _Lost) -> bool:
-    return isinstance(failure, Failed) and failure.error is None and "collective" in failure.trace
+def _is_echo(failure: Failed | Silence) -> bool:
+    return isinstance(failure, Failed) and failure.is_echo

@@ -4,7 +4,7 @@ import asyncio
 import pickle
 import threading
 import time
-import traceback
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,14 +14,16 @@ from typing import Any, Protocol, TypeVar
 import psutil
 from distributed import Worker, get_worker
 
+from daskgbm.cluster.failure import Failed, Stopped, Vitals
 from daskgbm.cluster.scratch import Scratch
-from daskgbm.errors import DaskGBMError, InputError
+from daskgbm.errors import InputError
 
 #: A desk that hears nothing from its driver for this long stops its job and clears itself.
-LEASE_SECONDS = 30.0
-POLL_SECONDS = 0.5
+LEASE_SECONDS = 15.0
+#: News waits this long at most, so that it travels in few messages. The end of a job does not wait.
+POLL_SECONDS = 0.25
 HANDLER = "daskgbm"
-_WATCH_SECONDS = 0.02
+_WATCH_SECONDS = 0.05
 
 
 class Closeable(Protocol):
@@ -31,25 +33,13 @@ class Closeable(Protocol):
 Held = TypeVar("Held", bound=Closeable)
 
 
-class Stopped(Exception):
-    """Ends a job that the driver no longer wants."""
-
-
 @dataclass(frozen=True)
 class Done:
     value: Any
 
 
-@dataclass(frozen=True)
-class Failed:
-    #: Set if the job could explain itself.
-    error: DaskGBMError | None
-    summary: str
-    trace: str
-
-
 class Desk:
-    """One run's claim on a worker. A worker has one desk at a time, so two runs never share its memory."""
+    """One attempt's claim on a worker. A worker has one desk at a time, so two runs never share its memory."""
 
     def __init__(self, run: str, worker: Worker, scratch: str | None) -> None:
         self.run, self.worker = run, worker
@@ -62,9 +52,11 @@ class Desk:
         self.peak_rss = 0
         #: The driver's wish that the job end at its next good moment, or at once.
         self.finishing, self._stopping = threading.Event(), threading.Event()
+        #: Set by a job that can block outside Python. It is called again and again until the job has stopped.
+        self.unblock: Callable[[], None] = lambda: None
         self._held: dict[str, Closeable] = {}
-        self._news: list[object] = []
-        self._has_news = asyncio.Event()
+        self._news: deque[object] = deque()
+        self._job_ended = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         self._heard = time.monotonic()
         self._busy = threading.Lock()
@@ -89,15 +81,7 @@ class Desk:
     def post(self, news: object) -> None:
         """`check`, and send the driver news from a job."""
         self.check()
-        self._send(news)
-
-    def _send(self, news: object) -> None:
-        def deliver() -> None:
-            self._news.append(news)
-            self._has_news.set()
-
-        with suppress(RuntimeError):  # The worker has shut down.
-            self._loop.call_soon_threadsafe(deliver)
+        self._news.append(news)
 
     def work(self, job: Callable[["Desk", Any], Any], argument: Any) -> None:
         with self._busy:
@@ -106,23 +90,25 @@ class Desk:
                 self.check()
                 outcome = Done(job(self, argument))
             except Exception as error:
-                outcome = _failure(error)
-        self._send(outcome)
+                outcome = Failed.of(error)
+        self._news.append(outcome)
+        with suppress(RuntimeError):  # The worker has shut down.
+            self._loop.call_soon_threadsafe(self._job_ended.set)
 
     async def answer(self, request: str) -> list[object]:
         self._heard = time.monotonic()
         if request == "poll":
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._has_news.wait(), POLL_SECONDS)
-            news, self._news = self._news, []
-            self._has_news.clear()
-            return news
+                await asyncio.wait_for(self._job_ended.wait(), POLL_SECONDS)
+            self._job_ended.clear()
+            return [self._news.popleft() for _ in range(len(self._news))]
         if request == "finish":
             self.finishing.set()
         elif request == "leave":
             self._stopping.set()
             self._leaving.set()
-            await asyncio.to_thread(self.cleared.wait, LEASE_SECONDS)
+            while not self.cleared.is_set():
+                await asyncio.sleep(0.01)
         return []
 
     def _watch(self) -> None:
@@ -136,25 +122,17 @@ class Desk:
             if now - self._heard > LEASE_SECONDS:
                 break
         self._stopping.set()
-        with self._busy:
-            try:
-                for name in reversed(list(self._held)):
-                    self.drop(name)
-            finally:
-                self._scratch.remove()
-                self.cleared.set()
-
-
-def _failure(error: Exception) -> Failed:
-    """The first cause. Leaving a broken communicator raises again, on top of what broke it."""
-    trace = "".join(traceback.format_exception(error))
-    chain: list[BaseException] = [error]
-    while chain[-1].__context__ is not None:
-        chain.append(chain[-1].__context__)
-    # A fresh copy, without the frames and the matrices that they refer to.
-    explained = next((type(link)(str(link)) for link in chain if isinstance(link, DaskGBMError)), None)
-    first_line = str(chain[-1]).strip().partition("\n")[0]
-    return Failed(explained, f"{type(chain[-1]).__name__}: {first_line}", trace)
+        while not self._busy.acquire(timeout=0.2):
+            self.unblock()
+        try:
+            for name in reversed(list(self._held)):
+                self.drop(name)
+        finally:
+            self._scratch.remove()
+            self._news.clear()
+            self.unblock = lambda: None
+            self.cleared.set()
+            self._busy.release()
 
 
 _desks: dict[str, Desk] = {}
@@ -165,11 +143,11 @@ def _desk_of(run: str, worker: Worker) -> Desk | None:
     return desk if desk is not None and desk.run == run and not desk.cleared.is_set() else None
 
 
-def claim(run: str, scratch: str | None, dask_worker: Worker) -> bool:
+def claim(run: str, scratch: str | None, dask_worker: Worker) -> Vitals | None:
     """Give ``run`` this worker, unless another run has it."""
     desk = _desks.get(dask_worker.address)
     if desk is not None and not desk.cleared.is_set():
-        return desk.run == run
+        return None
 
     # A handler of its own, because Client.run would log a line for every poll.
     async def handle(run: str, request: str) -> bytes | None:
@@ -178,7 +156,7 @@ def claim(run: str, scratch: str | None, dask_worker: Worker) -> bool:
 
     dask_worker.handlers[HANDLER] = handle
     _desks[dask_worker.address] = Desk(run, dask_worker, scratch)
-    return True
+    return Vitals.now()
 
 
 def work(run: str, packed: bytes) -> None:

@@ -23,6 +23,8 @@ _CONFIG = {
     **{f"distributed.worker.memory.{name}": False for name in ("target", "spill", "pause", "terminate")},
     "distributed.worker.profile.enabled": False,
 }
+#: It reaches the whole process group, and the driver needs its workers to save the last rounds.
+_IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 #: What the calling process grows by, mostly for the sample and the model.
 _DRIVER_GROWTH = 96 * 2**20
 
@@ -82,6 +84,7 @@ def local_cluster(
             "dashboard_address": None,
             "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             "worker_dashboard_address": None,
+            "preload": [_IGNORE_CTRL_C, *dask.config.get("distributed.worker.preload")],
             "silence_logs": logging.CRITICAL,
         }
         if gpus:

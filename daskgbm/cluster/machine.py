@@ -1,6 +1,8 @@
 """What this machine, or the container that this process runs in, has to offer."""
 
 import os
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,20 +15,28 @@ from daskgbm.errors import InputError
 
 def memory_limit() -> int:
     """The least of the machine's RAM and the limits of the control groups around this process."""
-    limits = [psutil.virtual_memory().total]
+    limits = (text.strip() for text in _control_files("memory.limit_in_bytes", "memory.max"))
+    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def memory_kills() -> int:
+    """How many processes the kernel has killed for memory in this process's control group."""
+    count = re.search(r"^oom_kill (\d+)", next(_control_files("memory.oom_control", "memory.events"), ""), re.M)
+    return int(count[1]) if count else 0
+
+
+def _control_files(version_1: str, version_2: str) -> Iterator[str]:
+    """A memory controller's file in this process's control group, and in each one above it."""
     groups = Path("/proc/self/cgroup")
     for line in groups.read_text().splitlines() if groups.exists() else ():
         _, controllers, path = line.split(":", 2)
         if controllers in ("", "memory"):
-            root, name = (
-                Path("/sys/fs/cgroup", controllers),
-                "memory.limit_in_bytes" if controllers else "memory.max",
-            )
             group = Path(path.lstrip("/"))
             for folder in (group, *group.parents):
-                with suppress(OSError, ValueError):  # Not mounted here, or "max".
-                    limits.append(int((root / folder / name).read_text()))
-    return min(limits)
+                with suppress(OSError):  # A container sees only part of the tree.
+                    yield Path(
+                        "/sys/fs/cgroup", controllers, folder, version_1 if controllers else version_2
+                    ).read_text()
 
 
 def gpu_count() -> int:

@@ -1,36 +1,108 @@
 """The folder that a run leaves. docs/run-folder.md gives its format."""
 
+import io
 import json
 import math
+import re
+import warnings
+import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
+from types import TracebackType
 from typing import Any
 
 import xgboost
 
 from daskgbm.data.dataset import Location
 from daskgbm.errors import InputError
-from daskgbm.model.store import Store
+from daskgbm.model.claim import Claim
+from daskgbm.model.store import PARTIAL, Store
 
 FORMAT = 1
-MODEL, RECORD = "model.ubj", "run.json"
+MODEL, RECORD, CHECKPOINTS = "model.ubj", "run.json", "checkpoints"
+_KEPT_CHECKPOINTS = 3
+_CHECKPOINT = re.compile(r"round-\d{8}\.zip")
+_LEFTOVER = re.compile(rf"(model\.ubj|run\.json|writer\.json|round-\d+\.zip)\.\w+{re.escape(PARTIAL)}")
 
 
 class RunFolder:
-    def __init__(self, location: Location, *, overwrite: bool) -> None:
-        """Checks the folder. Nothing in it changes before `begin`."""
+    """Has one writer at a time: whoever is inside its ``with`` block."""
+
+    def __init__(self, location: Location) -> None:
         self._store = Store(location)
         self._store.require_writable()
-        if not overwrite and {MODEL, RECORD} & set(self._store.names()):
-            raise InputError(f"{self._store.url} already holds a run. Choose another folder, or use --overwrite.")
+        self.url = self._store.url
+        self._claim = Claim(self._store)
+        self._damaged: list[str] = []
 
-    def begin(self) -> None:
-        self._store.remove(MODEL)
+    def __enter__(self) -> "RunFolder":
+        self._existed = self._store.system.exists(self._store.root)
+        self._claim.take()
+        for folder in ("", f"{CHECKPOINTS}/"):
+            for name in filter(_LEFTOVER.fullmatch, self._store.names(folder)):
+                self._store.remove(folder + name)
+        return self
+
+    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+        self._claim.release()
+        if not self._existed and not self._store.names():
+            with suppress(OSError):
+                self._store.system.rmdir(self._store.root)
+
+    @property
+    def holds_run(self) -> bool:
+        return bool({MODEL, RECORD} & set(self._store.names()) or self._checkpoints())
+
+    @property
+    def is_finished(self) -> bool:
+        try:
+            return MODEL in self._store.names() and json.loads(self._store.read(RECORD))["status"] == "finished"
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return False
+
+    def clear(self) -> None:
+        """Remove the run, and nothing else that the folder holds."""
+        self._claim.check()
+        for name in (RECORD, MODEL, *self._checkpoints()):
+            self._store.remove(name)
+
+    def newest_checkpoint(self) -> dict[str, bytes] | None:
+        """The members of the newest checkpoint that passes its checksums."""
+        for name in reversed(self._checkpoints()):
+            content = self._store.read(name)
+            try:
+                with zipfile.ZipFile(io.BytesIO(content)) as archive:
+                    return {member: archive.read(member) for member in json.loads(archive.comment)}
+            except Exception as error:  # Damage can show as nearly any error.
+                warnings.warn(f"Passing over the damaged checkpoint {self.url}/{name} ({error}).", stacklevel=1)
+                self._damaged.append(name)
+        return None
+
+    def write_checkpoint(self, rounds: int, members: Mapping[str, bytes]) -> None:
+        content, name = io.BytesIO(), f"{CHECKPOINTS}/round-{rounds:08d}.zip"
+        with zipfile.ZipFile(content, "w") as archive:
+            # The checksums cover what is in a member, and this list that none is missing.
+            archive.comment = json.dumps(list(members)).encode()
+            for member, value in members.items():
+                archive.writestr(member, value)
+        self._write(name, content.getvalue())
+        damaged, self._damaged = set(self._damaged) - {name}, []
+        sound = [name for name in self._checkpoints() if name not in damaged]
+        for old in (*damaged, *sound[:-_KEPT_CHECKPOINTS]):
+            self._store.remove(old)
 
     def write_model(self, booster: xgboost.Booster) -> None:
-        self._store.write(MODEL, booster.save_raw("ubj"))
+        self._write(MODEL, booster.save_raw("ubj"))
 
     def write_record(self, record: Mapping[str, Any]) -> None:
-        self._store.write(RECORD, json.dumps(_strict({"format": FORMAT, **record}), indent=1).encode())
+        self._write(RECORD, json.dumps(_strict({"format": FORMAT, **record}), indent=1).encode())
+
+    def _write(self, name: str, content: bytes | bytearray) -> None:
+        self._claim.check()
+        self._store.write(name, content)
+
+    def _checkpoints(self) -> list[str]:
+        return [f"{CHECKPOINTS}/{name}" for name in self._store.names(CHECKPOINTS) if _CHECKPOINT.fullmatch(name)]
 
 
 def read_model(location: Location) -> xgboost.Booster:

@@ -46,16 +46,17 @@ class Store:
             raise InputError(f"Cannot write to {self.url}: no permission to write in {existing}.")
 
     def read(self, name: str) -> bytes:
+        self.system.invalidate_cache()
         content: bytes = self.system.cat_file(self.path(name))
         return content
 
     def write(self, name: str, content: bytes | bytearray) -> None:
         path = self.path(name)
         with self.writing():
+            self.system.makedirs(posixpath.dirname(path), exist_ok=True)
             if not self.local:  # An object store shows an object only once it is complete.
                 self.system.pipe_file(path, bytes(content))
                 return
-            os.makedirs(os.path.dirname(path), exist_ok=True)
             partial = f"{path}.{uuid.uuid4().hex[:8]}{PARTIAL}"
             try:
                 with open(partial, "wb") as stream:
@@ -66,6 +67,16 @@ class Store:
             finally:
                 with suppress(FileNotFoundError):
                     os.remove(partial)
+
+    def create(self, name: str, content: bytes) -> bool:
+        """Write a file unless it exists."""
+        with self.writing():
+            self.system.makedirs(self.root, exist_ok=True)
+            try:
+                self.system.pipe_file(self.path(name), content, mode="create")
+            except FileExistsError:
+                return False
+        return True
 
     def remove(self, name: str) -> None:
         with self.writing(), suppress(FileNotFoundError):

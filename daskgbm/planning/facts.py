@@ -40,7 +40,9 @@ class TableShape:
     all_float: bool = True
     weighted: bool = False
     spilled: bool = False
-    homes: Mapping[int, str] = field(default_factory=dict)
+    #: Who spilled each split, as a place in the list of workers. A replacement takes over the place, so that a
+    #: resumed run has the same shards, and samples the same rows.
+    homes: Mapping[int, int] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:

@@ -1,7 +1,7 @@
 """The plan as the user sees it."""
 
 import io
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from rich import box
@@ -57,6 +57,12 @@ class Plan:
 def plan_json(plan: Plan) -> dict[str, Any]:
     stored = asdict(plan)
     return stored | {"workers": list(stored["workers"]), "columns": list(stored["columns"])}
+
+
+def plan_from_json(stored: dict[str, Any]) -> Plan:
+    workers = tuple(WorkerPlan(**worker) for worker in stored["workers"])
+    columns = tuple(ColumnPlan(**column) for column in stored["columns"])
+    return replace(Plan(**stored), workers=workers, columns=columns)
 
 
 def render(plan: Plan, *, columns: bool = True) -> str:

@@ -4,10 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from daskgbm.errors import InputError, counted, size
 from daskgbm.planning import memory
-from daskgbm.planning.facts import Resources, Workload
+from daskgbm.planning.facts import Resources, TableShape, Workload
 from daskgbm.planning.memory import MIB, Tuning, Usage
 from daskgbm.planning.plan import Plan, WorkerPlan
 from daskgbm.planning.shards import share_out
@@ -37,8 +38,12 @@ class Schedule:
     tuning: Tuning
 
 
-def schedule(work: Workload, workers: Sequence[Resources], tier: str = "auto") -> Schedule:
-    """The fastest exact way to train within every worker's limits."""
+def schedule(work: Workload, workers: Sequence[Resources], tier: str = "auto", thrift: int = 0) -> Schedule:
+    """The fastest exact way to train within every worker's limits.
+
+    ``thrift`` is how often a worker has run out of memory all the same. The plan is then so many tiers lower, and
+    the leanest of its tier.
+    """
     shards = _shards(work, workers)
     tiers: tuple[str, ...]
     if tier == "auto":
@@ -48,21 +53,27 @@ def schedule(work: Workload, workers: Sequence[Resources], tier: str = "auto") -
     reason = "as asked." if tiers[0] == tier else "on the CPU, the host tier is the memory tier."
     if tier == "auto":
         reason = f"the binned matrix fits in {'VRAM' if work.gpu else 'RAM'}."
+    if thrift and tier == "auto":
+        tiers, reason = tiers[min(thrift, len(tiers) - 1) :], "a worker ran out of memory."
     for candidate in tiers:
-        for tuning in _tunings(work, shards, candidate):
-            shortfall = _shortfall(work, shards, tuning)
-            if shortfall is None:
+        tunings = list(_tunings(work, shards, candidate))
+        for tuning in sorted(tunings, key=partial(_footprint, work, shards)) if thrift else tunings:
+            if _shortfall(work, shards, tuning) is None:
                 return Schedule(_plan(work, workers, shards, tuning, reason), shards, tuning)
-        reason = f"in the {candidate} tier, {shortfall}."
+        least = min(tunings, key=partial(_footprint, work, shards))
+        reason = f"in the {candidate} tier, {_shortfall(work, shards, least)}."
     raise InputError(f"Cannot fit: {reason}\n{_remedies(work, shards, tiers)}")
 
 
 def _shards(work: Workload, workers: Sequence[Resources]) -> tuple[Shard, ...]:
-    train = share_out(work.train.split_rows, [worker.address for worker in workers], work.train.homes)
+    def homes(table: TableShape) -> dict[int, str]:
+        return {split: workers[place].address for split, place in table.homes.items() if place < len(workers)}
+
+    train = share_out(work.train.split_rows, [worker.address for worker in workers], homes(work.train))
     # XGBoost gives wrong answers if a rank has no training rows.
     ranks = [worker for worker in workers if train[worker.address]]
     addresses = [worker.address for worker in ranks]
-    shares = [train, *(share_out(table.split_rows, addresses, table.homes) for table in work.evals)]
+    shares = [train, *(share_out(table.split_rows, addresses, homes(table)) for table in work.evals)]
     shards = []
     for worker in ranks:
         splits = tuple(tuple(share[worker.address]) for share in shares)
@@ -72,21 +83,28 @@ def _shards(work: Workload, workers: Sequence[Resources]) -> tuple[Shard, ...]:
 
 
 def _tunings(work: Workload, shards: Sequence[Shard], tier: str) -> Iterator[Tuning]:
-    """A tier's settings from the fastest to the most frugal."""
+    """A tier's settings, the preferred ones first."""
     ram, vram = (min(getattr(shard.worker, name) for shard in shards) for name in ("ram", "vram"))
     rows = max(max(shard.rows) for shard in shards)
     # A GPU wants large batches, the more so as pages on disk are not merged.
-    batch = min(vram // 32, ram // 24, 1024 * MIB) if work.gpu else memory.batch_bytes(ram)
-    page = vram // 32 if tier == "host" else 0
+    usual = min(vram // 32, ram // 24, 1024 * MIB) if work.gpu else memory.batch_bytes(ram)
+    scales = [0.5**halvings for halvings in range(max(1, (usual // _SMALLEST_BATCH_BYTES).bit_length()))]
+    if tier == "disk" and not work.gpu:
+        scales += [2, 4, 8, 16]  # A batch is then a page, and each page has a cost of its own.
     row_bytes = memory.cache_row_bytes(work) if tier == "disk" else 0
-    while True:
-        batch_rows = min(rows, max(1, batch // (4 * len(work.train.features))))
+    for scale in scales:
+        batch_rows = min(rows, max(1, int(scale * usual) // (4 * len(work.train.features))))
         for nodes in _node_limits(work, rows, vram if work.gpu else ram):
-            tuning = Tuning(tier, batch_rows, nodes, page_bytes=page, cache_row_bytes=row_bytes)
-            yield (replace(tuning, cache_host_ratio=_host_ratio(work, shards, tuning)) if tier == "host" else tuning)
-        if batch <= _SMALLEST_BATCH_BYTES:
-            return
-        batch, page = max(batch // 2, _SMALLEST_BATCH_BYTES), page // 2
+            tuning = Tuning(tier, batch_rows, nodes, cache_row_bytes=row_bytes)
+            if tier == "host":
+                tuning = replace(tuning, page_bytes=int(scale * vram) // 32)
+                tuning = replace(tuning, cache_host_ratio=_host_ratio(work, shards, tuning))
+            yield tuning
+
+
+def _footprint(work: Workload, shards: Sequence[Shard], tuning: Tuning) -> int:
+    usages = (memory.usage(work, shard.worker, shard.rows, tuning) for shard in shards)
+    return max(used.ram + used.vram for used in usages)
 
 
 def _node_limits(work: Workload, rows: int, budget: int) -> list[int | None]:

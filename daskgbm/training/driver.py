@@ -1,22 +1,23 @@
-"""The driver: it has the data surveyed, plans, starts the ranks, and keeps the history and the model."""
+"""The driver: it has the data surveyed, plans, and makes attempts until the rounds are done."""
 
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from distributed import Client
 
-from daskgbm.cluster.crew import Crew
-from daskgbm.cluster.tracker import tracker
+from daskgbm.cluster.crew import Crew, Setback, roll_call
+from daskgbm.data.layout import Layout
+from daskgbm.data.source import Source
+from daskgbm.errors import DaskGBMError, counted
 from daskgbm.events import Listener, notice
 from daskgbm.model.export import export
-from daskgbm.model.run_folder import RunFolder
-from daskgbm.planning.plan import Plan, plan_json
+from daskgbm.model.run_folder import read_model
+from daskgbm.planning.plan import Plan
 from daskgbm.planning.planner import Schedule, schedule
-from daskgbm.streaming.matrix import passes
-from daskgbm.training import study, surveying
-from daskgbm.training.history import History
-from daskgbm.training.labels import with_classes
-from daskgbm.training.rank import Orders, RankJob, Round, run_rank
+from daskgbm.training import stored_study, study, surveying
+from daskgbm.training.attempt import Attempt
+from daskgbm.training.journal import Journal
+from daskgbm.training.recovery import REPLACEMENT_SECONDS, Recovery
 from daskgbm.training.request import Request
 from daskgbm.training.resources import choose_device, measure
 from daskgbm.training.result import Result
@@ -24,100 +25,104 @@ from daskgbm.training.study import Study
 
 
 class Driver:
-    def __init__(self, client: Client, request: Request, listener: Listener, folder: RunFolder | None = None) -> None:
-        self._client, self._request, self._listener, self._folder = client, request, listener, folder
-        self._history = History(request.patience)
-        self._model: bytes | None = None
-        self._peaks: dict[str, int] = {}
+    def __init__(self, client: Client, request: Request, listener: Listener, journal: Journal | None = None) -> None:
+        self._client, self._request, self._listener = client, request, listener
+        self._journal = journal or Journal(request)
+        self._recovery = Recovery(self._journal.progress.history.rounds)
+        # Each is settled by the first attempt that gets that far.
+        self._device = request.settings.device
+        self._sources: list[Source] | None = None
+        self._study: Study | None = None
 
     def plan(self) -> Plan:
-        with Crew(self._client, self._request.scratch) as crew:
-            return self._prepare(crew, spills=False)[1].plan
+        with Crew(self._client, roll_call(self._client), self._request.scratch, self._request.stall_seconds) as crew:
+            return self._schedule(crew, spills=False).plan
 
     def train(self) -> Result:
-        with Crew(self._client, self._request.scratch) as crew:
-            surveyed, scheduled = self._prepare(crew, spills=True)
-            plan = scheduled.plan
-            if self._folder is not None:
-                self._folder.begin()
-            self._record("running", plan)
+        journal = self._journal
+        try:
+            self._attempt_until_done()
+            assert self._study is not None
+            return self._result(self._study.layout)
+        except BaseException as error:
+            interrupted = isinstance(error, KeyboardInterrupt)
+            if self._study is not None:
+                with suppress(DaskGBMError, OSError):  # The first failure is the one to report.
+                    journal.save("interrupted" if interrupted else "failed")
+                    if journal.folder is not None and journal.progress.model is not None and not journal.was_finished:
+                        rounds = counted(journal.progress.history.rounds, "round")
+                        notice(f"{journal.folder.url} keeps {rounds}. Run the same command again to go on.")
+            raise
+
+    def _attempt_until_done(self) -> None:
+        request, journal = self._request, self._journal
+        members, shunned = roll_call(self._client), set()
+        while True:
+            crew = Crew(self._client, members, request.scratch, request.stall_seconds)
+            journal.attempts += not self._is_complete
             try:
-                self._attempt(crew, surveyed, scheduled)
-            except BaseException as error:
-                self._record("interrupted" if isinstance(error, KeyboardInterrupt) else "failed", plan)
-                raise
-        assert self._model is not None
-        history = self._history
-        booster = export(self._model, surveyed.layout, self._request.datasets[0].text, history.kept_rounds)
+                with crew:
+                    return self._attempt(crew)
+            except Setback as setback:
+                rounds = journal.progress.history.rounds
+                journal.recoveries.append({"rounds": rounds, "reason": str(setback)})
+                self._recovery.after(setback, rounds)
+                shunned |= crew.stalled
+                members = roll_call(self._client, shunned | crew.gone, len(members), REPLACEMENT_SECONDS)
+                notice(f"{setback} Going on after {counted(rounds, 'round')}, with {counted(len(members), 'worker')}.")
+
+    @property
+    def _is_complete(self) -> bool:
+        return self._journal.progress.history.ends(self._request.rounds)
+
+    def _attempt(self, crew: Crew) -> None:
+        if self._sources is None:
+            self._open(crew)
+        if not self._is_complete:
+            scheduled = self._schedule(crew, spills=True)
+            assert self._study is not None
+            self._journal.begin(self._study, scheduled.plan)
+            Attempt(crew, self._request, self._journal, self._listener).run(self._study, scheduled)
+
+    def _open(self, crew: Crew) -> list[Source]:
+        """Find the run's files, and take up the survey of them if the run folder has one."""
+        journal, datasets, files = self._journal, self._request.datasets, []
+        for key, spec in enumerate(datasets):
+            found = {file.relative: file for file in surveying.find_files(crew, spec)}
+            files.append([found[path] for path in journal.admit(key, list(found))])
+        if journal.folder is not None:
+            journal.vouch([surveying.stamp_files(crew, own) for own in files])
+        self._sources = [surveying.open_source(crew, *pair) for pair in zip(datasets, files, strict=True)]
+        if journal.survey is not None:
+            self._study = stored_study.load(journal.survey, self._sources)
+            if not self._is_complete:
+                notice(f"Resuming after {counted(journal.progress.history.rounds, 'round')}.")
+        return self._sources
+
+    def _schedule(self, crew: Crew, *, spills: bool) -> Schedule:
+        request, thrift = self._request, self._recovery.thrift
+        sources = self._sources or self._open(crew)
+        self._device = choose_device(crew, self._device)
+        workers = measure(crew, self._device, request.limits)
+        if self._study is None:
+            frugal = [replace(worker, ram=worker.ram >> 2 * thrift) for worker in workers]
+            self._study = study.conduct(crew, frugal, sources, request.settings, spills, self._listener)
+        scheduled = schedule(self._study.workload(request.settings, self._device), workers, request.tier, thrift)
+        unlabelled = self._study.tables[0].unlabelled_rows
+        return replace(
+            scheduled, plan=replace(scheduled.plan, unlabelled_rows=unlabelled, columns=self._study.columns())
+        )
+
+    def _result(self, layout: Layout) -> Result:
+        journal = self._journal
+        history, model = journal.progress.history, journal.progress.model
+        assert model is not None
+        assert journal.plan is not None
+        if journal.was_finished and journal.folder is not None:
+            notice(f"{journal.folder.url} is finished already.")
+            return Result(read_model(journal.folder.url), history.scores, journal.plan)
+        booster = export(model, layout, self._request.datasets[0].text, history.kept_rounds)
         if history.patience is not None and history.best_iteration is not None:
             booster.set_attr(best_iteration=str(history.best_iteration), best_score=str(history.best_score))
-        if self._folder is not None:
-            self._folder.write_model(booster)
-        self._record("finished", plan)
-        return Result(booster, history.scores, plan)
-
-    def _prepare(self, crew: Crew, *, spills: bool) -> tuple[Study, Schedule]:
-        request = self._request
-        sources = [surveying.open_source(crew, spec, surveying.find_files(crew, spec)) for spec in request.datasets]
-        device = choose_device(crew, request.settings.device)
-        workers = measure(crew, device, request.limits)
-        surveyed = study.conduct(crew, workers, sources, request.settings, spills, self._listener)
-        scheduled = schedule(surveyed.workload(request.settings, device), workers, request.tier)
-        plan = replace(scheduled.plan, unlabelled_rows=surveyed.tables[0].unlabelled_rows, columns=surveyed.columns())
-        return surveyed, replace(scheduled, plan=plan)
-
-    def _attempt(self, crew: Crew, surveyed: Study, scheduled: Schedule) -> None:
-        request, plan = self._request, scheduled.plan
-        self._listener.planned(plan)
-        rows = sum(table.rows for table in surveyed.tables)
-        self._listener.begin("Reading", rows * passes(plan.device, plan.tier))
-        rendezvous = crew.afterwards.enter_context(tracker(self._client, len(scheduled.shards)))
-        orders = Orders(
-            rendezvous=rendezvous,
-            settings=with_classes(request.settings, surveyed.layout.classes),
-            device=plan.device,
-            tuning=scheduled.tuning,
-            layout=surveyed.layout,
-            bins=surveyed.bins,
-            evals=request.evals,
-            rounds=request.rounds,
-            history=self._history,
-            model=self._model,
-        )
-        jobs = {}
-        for rank, shard in enumerate(scheduled.shards):
-            shares = (table.share.narrowed(own) for table, own in zip(surveyed.tables, shard.splits, strict=True))
-            jobs[shard.worker.address] = RankJob(rank, shard, tuple(shares), orders)
-        peaks = crew.run(run_rank, jobs, self._hear)
-        self._peaks = {shard.worker.name: peaks[shard.worker.address] for shard in scheduled.shards}
-
-    def _hear(self, news: int | str | Round) -> None:
-        if isinstance(news, int):
-            self._listener.advance(news)
-        elif isinstance(news, str):
-            notice(news)
-        else:
-            self._history.add(news.scores)
-            self._model = news.model or self._model
-            self._listener.boosted(self._history.rounds - 1, self._request.rounds, news.scores)
-
-    def _record(self, status: str, plan: Plan) -> None:
-        if self._folder is None:
-            return
-        history = self._history
-        record: dict[str, Any] = {
-            "status": status,
-            "rows": plan.rows,
-            "unlabelled_rows": plan.unlabelled_rows,
-            "rounds": history.rounds,
-            "tier": plan.tier,
-            "device": plan.device,
-            "workers": sum(worker.rows > 0 for worker in plan.workers),
-            "attempts": 1,
-            "best_iteration": history.best_iteration,
-            "best_score": history.best_score,
-            "history": history.scores,
-            "peak_ram_bytes": self._peaks,
-            "plan": plan_json(plan),
-        }
-        self._folder.write_record(record)
+        journal.finish(booster)
+        return Result(booster, history.scores, journal.plan)

@@ -3,41 +3,76 @@
 import ctypes
 import hashlib
 import logging
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xgboost import collective
-from xgboost.core import _LIB
+from xgboost import collective, config_context
+from xgboost.core import _LIB, XGBoostError
+from xgboost.tracker import RabitTracker
 
-from daskgbm.cluster.tracker import Rendezvous
 from daskgbm.errors import DaskGBMError
+from daskgbm.training.sockets import NativeSockets
 
-#: Ranks wait for each other at the end of ingest, however uneven it was. The driver watches for lost ones.
-_PATIENCE_SECONDS = 7 * 24 * 3600
+Rendezvous = dict[str, Any]
+#: The longest that a rank waits for its peers, as after an uneven ingest. The driver notices lost ones sooner.
+PATIENCE_SECONDS = 4 * 3600
+
+
+class Tracker:
+    """Where the ranks of one attempt meet. Used again, it would make workers on other hosts exit."""
+
+    def __init__(self, ranks: int, host: str) -> None:
+        self._tracker = RabitTracker(ranks, host, sortby="task", timeout=PATIENCE_SECONDS)
+        with config_context(verbosity=0):  # The driver reports what goes wrong.
+            self._tracker.start()
+        self.rendezvous: Rendezvous = dict(self._tracker.worker_args())
+
+    def close(self) -> None:
+        def free() -> None:
+            with suppress(XGBoostError):  # Not all ranks took their leave.
+                self._tracker.free()
+
+        # It blocks for as long as it is in the middle of talking to a frozen rank.
+        thread = threading.Thread(target=free, name="daskgbm-tracker", daemon=True)
+        thread.start()
+        thread.join(1)
 
 
 def _log(message: bytes) -> None:
-    """Takes this thread's messages from XGBoost, which prints each rank's number whatever the verbosity."""
-    level = logging.DEBUG if b" got rank " in message else logging.WARNING
-    logging.getLogger("daskgbm").log(level, "%s", message.decode(errors="replace").strip())
+    """Takes this thread's messages from XGBoost, which prints some whatever the verbosity."""
+    routine = b" got rank " in message or b"/collective/" in message
+    text = message.decode(errors="replace").strip()
+    logging.getLogger("daskgbm").log(logging.DEBUG if routine else logging.WARNING, "%s", text)
 
 
 _LOG_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_log)
 
 
 @contextmanager
-def joined(rendezvous: Rendezvous | None, rank: int) -> Iterator[None]:
+def joined(rendezvous: Rendezvous | None, rank: int, sockets: NativeSockets) -> Iterator[None]:
+    """Be a rank of the group in this thread. Severing ``sockets`` makes any wait for a peer fail."""
     if rendezvous is None:
         yield
         return
     # The tracker sorts the ids as strings.
-    options: Rendezvous = {"dmlc_task_id": f"{rank:08d}", "dmlc_timeout": _PATIENCE_SECONDS, "dmlc_retry": 1}
+    options: Rendezvous = {"dmlc_task_id": f"{rank:08d}", "dmlc_timeout": PATIENCE_SECONDS, "dmlc_retry": 1}
     _LIB.XGBRegisterLogCallback(_LOG_CALLBACK)
-    with collective.CommunicatorContext(**rendezvous, **options):
+    communicator = collective.CommunicatorContext(**rendezvous, **options)
+    try:
+        with sockets.opening():
+            communicator.__enter__()
         yield
+    except BaseException:
+        sockets.sever()  # The peers then fail at once, even if the tracker is gone.
+        raise
+    finally:
+        # By now the model is either agreed on or lost, so a failure to take leave changes nothing.
+        with sockets.opening(), suppress(XGBoostError):
+            communicator.__exit__()
 
 
 def total(values: NDArray[Any]) -> NDArray[Any]:

@@ -1,7 +1,6 @@
 """The metrics of the rounds so far, and early stopping, which follows from them alone."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from daskgbm.events import Scores
@@ -19,17 +18,10 @@ class History:
     best_iteration: int | None = None
     best_score: float | None = None
 
-    @classmethod
-    def replayed(cls, patience: int | None, rounds: int, scores: Mapping[str, Mapping[str, list[float]]]) -> "History":
-        """The history after the first ``rounds`` rounds of ``scores``."""
-        history = cls(patience)
-        for i in range(rounds):
-            history.add({name: {metric: values[i] for metric, values in own.items()} for name, own in scores.items()})
-        return history
-
-    @property
-    def stopped(self) -> bool:
-        return self.patience is not None and self.rounds - 1 - (self.best_iteration or 0) >= self.patience
+    def ends(self, rounds: int) -> bool:
+        """Whether a run of ``rounds`` rounds at most is complete."""
+        waited = self.rounds - 1 - (self.best_iteration or 0)
+        return self.rounds >= rounds or (self.patience is not None and waited >= self.patience)
 
     @property
     def kept_rounds(self) -> int:
@@ -46,3 +38,11 @@ class History:
             if not math.isnan(value) and (self.best_score is None or sign * value > sign * self.best_score):
                 self.best_iteration, self.best_score = self.rounds, value
         self.rounds += 1
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A point to go on from: a model that all ranks agreed on, with the history of exactly its rounds."""
+
+    history: History
+    model: bytes | None = None

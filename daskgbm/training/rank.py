@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 
 import xgboost
 
 from daskgbm.cluster.desk import Desk
-from daskgbm.cluster.tracker import Rendezvous
 from daskgbm.data.layout import Layout
 from daskgbm.events import Scores
 from daskgbm.planning.memory import Tuning
@@ -18,8 +18,9 @@ from daskgbm.streaming.feed import Feed, Share
 from daskgbm.streaming.matrix import build_matrix
 from daskgbm.training import group
 from daskgbm.training.booster import Boosting
-from daskgbm.training.history import History
+from daskgbm.training.history import Progress
 from daskgbm.training.params import Settings
+from daskgbm.training.sockets import NativeSockets
 from daskgbm.training.surveying import SPILL, spill_of, writing_scratch
 
 _SHORTEST_SEGMENT_SECONDS = 1.0
@@ -31,7 +32,7 @@ _SEGMENT_FACTOR = 100
 class Orders:
     """What is the same for all ranks."""
 
-    rendezvous: Rendezvous | None
+    rendezvous: group.Rendezvous | None
     settings: Settings
     device: str
     tuning: Tuning
@@ -41,8 +42,9 @@ class Orders:
     evals: Mapping[str, int]
     rounds: int
     #: Where to go on from.
-    history: History
-    model: bytes | None
+    progress: Progress
+    #: End a segment at each multiple of this many rounds.
+    checkpoint_every: int | None
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,8 @@ class RankJob:
 
 @dataclass(frozen=True)
 class Round:
+    iteration: int
     scores: Scores
-    #: At the end of a segment: the model so far, which all ranks agree on.
-    model: bytes | None
 
 
 class Matrices(list[xgboost.DMatrix]):
@@ -68,12 +69,19 @@ class Matrices(list[xgboost.DMatrix]):
         Device().trim()
 
 
+def start_tracker(desk: Desk, ranks: int) -> group.Rendezvous:
+    # The worker's own view of its address: the client may know it through a proxy.
+    return desk.hold("tracker", lambda: group.Tracker(ranks, desk.worker.ip)).rendezvous
+
+
 def run_rank(desk: Desk, job: RankJob) -> int:
     """Returns the worker's peak memory."""
     orders, device = job.orders, device_named(job.orders.device)
     with device.active(job.shard.worker.threads):
         reference = orders.bins.reference(orders.layout)
-        with group.joined(orders.rendezvous, job.rank):
+        sockets = NativeSockets()
+        desk.unblock = sockets.sever
+        with group.joined(orders.rendezvous, job.rank, sockets):
             matrices = desk.hold("matrices", Matrices)
             with writing_scratch(desk):
                 _build(desk, job, device, reference, matrices)
@@ -95,29 +103,27 @@ def _build(desk: Desk, job: RankJob, device: Device, reference: xgboost.DMatrix,
 
 
 def _boost(desk: Desk, job: RankJob, matrices: Matrices) -> None:
-    orders, history = job.orders, job.orders.history
+    orders, history = job.orders, deepcopy(job.orders.progress.history)
     params = orders.settings.booster_params(orders.device) | {"nthread": job.shard.worker.threads}
     if orders.tuning.cached_nodes is not None:
         params["max_cached_hist_node"] = orders.tuning.cached_nodes
     evals = {name: matrices[key] for name, key in orders.evals.items()}
-    boosting = Boosting(orders.settings, params, matrices[0], evals, orders.model)
+    boosting = Boosting(orders.settings, params, matrices[0], evals, orders.progress.model)
+    report = desk.post if job.rank == 0 else lambda news: desk.check()
     segment_end, last = time.monotonic() + _SHORTEST_SEGMENT_SECONDS, False
     while not last:
         scores = boosting.boost(history.rounds)
         # Every rank has the same scores, so all stop at the same round without waiting for the driver.
         history.add(scores)
         last, due = group.anyone(
-            history.rounds >= orders.rounds or history.stopped or desk.finishing.is_set(),
-            time.monotonic() >= segment_end,
+            history.ends(orders.rounds) or desk.finishing.is_set(),
+            time.monotonic() >= segment_end or history.rounds % (orders.checkpoint_every or orders.rounds) == 0,
         )
-        model = None
+        report(Round(history.rounds - 1, scores))
         if last or due:
             began = time.monotonic()
             model = boosting.model()
             group.require_same_model(model)
+            report(Progress(deepcopy(history), model))
             now = time.monotonic()
             segment_end = now + max(_SHORTEST_SEGMENT_SECONDS, _SEGMENT_FACTOR * (now - began))
-        if job.rank == 0:
-            desk.post(Round(scores, model))
-        else:
-            desk.check()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
+from daskgbm.cluster.crew import STALL_SECONDS
 from daskgbm.cluster.machine import parse_size
 from daskgbm.data.dataset import Dataset, Location, Spec, anchored, spec_of
 from daskgbm.errors import InputError
@@ -12,6 +13,7 @@ from daskgbm.planning.planner import TIERS
 from daskgbm.training.params import Params, Settings, settings_of
 from daskgbm.training.resources import Limits
 
+_SHORTEST_STALL_SECONDS = 2
 Evals = Iterable[tuple[Dataset, str]] | None
 
 
@@ -27,6 +29,8 @@ class Request:
     tier: str
     limits: Limits
     scratch: str | None
+    checkpoint_every: int | None
+    stall_seconds: float
 
     @classmethod
     def of(
@@ -41,6 +45,8 @@ class Request:
         memory_limit: str | int | None = None,
         device_memory_limit: str | int | None = None,
         scratch: Location | None = None,
+        checkpoint_every: int | None = None,
+        stall_timeout: float = STALL_SECONDS,
     ) -> "Request":
         datasets, named = _datasets(dtrain, evals)
         if tier not in TIERS:
@@ -59,16 +65,13 @@ class Request:
         )
         limits = Limits(ram, vram, settings.threads)
         scratch = None if scratch is None else anchored(scratch)
-        return cls(
-            settings,
-            datasets,
-            named,
-            positive(rounds, "The number of rounds"),
-            patience,
-            tier,
-            limits,
-            scratch,
-        )
+        every = None if checkpoint_every is None else positive(checkpoint_every, "checkpoint_every")
+        if not isinstance(stall_timeout, int | float) or not _SHORTEST_STALL_SECONDS <= stall_timeout <= 86_400:
+            raise InputError(
+                f"The stall timeout must be {_SHORTEST_STALL_SECONDS} to 86,400 seconds, not {stall_timeout!r}."
+            )
+        rounds = positive(rounds, "The number of rounds")
+        return cls(settings, datasets, named, rounds, patience, tier, limits, scratch, every, stall_timeout)
 
 
 def positive(number: Any, what: str) -> int:

@@ -33,11 +33,11 @@ class Table:
     unlabelled_rows: int
     #: For each feature, the labelled rows that lack it.
     nulls: tuple[int, ...]
-    #: The worker that holds a split's spilled rows.
-    homes: Mapping[int, str] = field(default_factory=dict)
+    #: As `TableShape.homes`.
+    homes: Mapping[int, int] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, share: Share, survey: Survey, layout: Layout, readers: Mapping[int, str]) -> "Table":
+    def of(cls, share: Share, survey: Survey, layout: Layout, readers: Mapping[int, int]) -> "Table":
         tallies = (survey.tallies.get(feature.name) for feature in layout.features)
         nulls = tuple(survey.rows if tally is None else tally.missing for tally in tallies)
         return cls(share, dict(survey.kept), survey.unlabelled_rows, nulls, readers if share.source.costly else {})
@@ -101,7 +101,7 @@ def conduct(
 ) -> Study:
     """Survey the training set and then each eval set, and apply the table rules."""
 
-    def survey(key: int, roles: Roles, blank: Survey) -> tuple[Share, Survey, dict[int, str]]:
+    def survey(key: int, roles: Roles, blank: Survey) -> tuple[Share, Survey, dict[int, int]]:
         share = Share(key, sources[key], roles)
         return share, *surveying.survey(crew, workers, share, blank, spills, listener)
 

@@ -21,6 +21,7 @@ from daskgbm.planning.shards import share_out
 from daskgbm.streaming.feed import Share
 from daskgbm.streaming.read_ahead import read_ahead
 from daskgbm.streaming.spill import Spill
+from daskgbm.training.fingerprint import Stamp, stamp
 
 SPILL = "spill"
 
@@ -39,15 +40,18 @@ def find_files(crew: Crew, spec: Spec) -> list[File]:
 
 
 def open_source(crew: Crew, spec: Spec, files: Sequence[File]) -> Source:
-    step = -(-len(files) // len(crew.members))
-    parts = {member.address: (spec, files[i * step : (i + 1) * step]) for i, member in enumerate(crew.members)}
+    parts = {address: (spec, part) for address, part in _dealt(crew, files).items()}
     return Source.of(spec, [table for tables in crew.run(_inspect, parts).values() for table in tables])
+
+
+def stamp_files(crew: Crew, files: Sequence[File]) -> list[Stamp]:
+    return [found for stamps in crew.run(_stamp, _dealt(crew, files)).values() for found in stamps]
 
 
 def survey(
     crew: Crew, workers: Sequence[Resources], share: Share, blank: Survey, spills: bool, listener: Listener
-) -> tuple[Survey, dict[int, str]]:
-    """The filled survey, and the worker that read each split."""
+) -> tuple[Survey, dict[int, int]]:
+    """The filled survey, and the place among ``workers`` of the one that read each split."""
     source = share.source
     shards = share_out({split.index: split.rows for split in source.splits}, [worker.address for worker in workers])
     jobs = {
@@ -56,10 +60,10 @@ def survey(
         if shards[worker.address]
     }
     listener.begin("Surveying", source.rows)
-    merged, *others = crew.run(_survey, jobs, listener.advance).values()
+    merged, *others = crew.run(_survey, jobs, lambda rows: listener.advance(sum(rows))).values()
     while others:
         merged.merge(others.pop())
-    return merged, {split: address for address, splits in shards.items() for split in splits}
+    return merged, {split: place for place, splits in enumerate(shards.values()) for split in splits}
 
 
 def spill_of(desk: Desk, worker: Resources) -> Spill:
@@ -78,6 +82,15 @@ def writing_scratch(desk: Desk) -> Iterator[None]:
             f"The scratch disk of worker {desk.worker.name} is full, at {desk.place}. "
             "Free some space, or point --scratch at a larger disk."
         ) from None
+
+
+def _dealt(crew: Crew, files: Sequence[File]) -> dict[str, Sequence[File]]:
+    step = -(-len(files) // len(crew.members))
+    return {member.address: files[i * step : (i + 1) * step] for i, member in enumerate(crew.members)}
+
+
+def _stamp(desk: Desk, files: Sequence[File]) -> list[Stamp]:
+    return [stamp(file) for file in files]
 
 
 def _list(desk: Desk, spec: Spec) -> list[File]:

@@ -97,6 +97,18 @@ def test_deep_trees_on_a_wide_table_get_a_bounded_histogram_cache():
     assert schedule(workload(10**6), workers(1)).tuning.cached_nodes is None
 
 
+def test_deep_trees_on_disk_get_larger_pages():
+    shallow, deep = (schedule(workload(10**7, 200, depth=depth), workers(1, 1700 * 2**20)) for depth in (4, 10))
+    assert deep.tuning.batch_rows > shallow.tuning.batch_rows
+
+
+def test_each_kill_for_memory_gives_a_leaner_plan():
+    plans = [schedule(workload(10**7, gpu=True), workers(1, vram=16 * GIB), thrift=n).plan for n in range(4)]
+    assert [plan.tier for plan in plans] == ["memory", "host", "disk", "disk"]
+    usual, lean = (schedule(workload(10**7), workers(1), "memory", n).plan.workers[0].ram_bytes for n in (0, 1))
+    assert lean <= usual
+
+
 def test_a_refusal_says_what_would_fit():
     with pytest.raises(InputError, match=r"Cannot fit: .*worker 0 needs .* per-row state.*\n.*at least 3 workers"):
         schedule(workload(4 * 10**8, 10), workers(1))

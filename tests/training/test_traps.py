@@ -1,6 +1,7 @@
 """Ways in which distributed XGBoost gives a wrong answer with no error. docs/design.md lists them."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,9 @@ from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
 import daskgbm
 from daskgbm import DaskGBMError, Dataset
-from daskgbm.cluster.tracker import tracker
 from daskgbm.training import group
 from daskgbm.training.auc import areas
+from daskgbm.training.sockets import NativeSockets
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
 
@@ -51,14 +52,14 @@ def test_ranks_sample_the_same_columns_and_a_seed_repeats(cluster_of, tmp_path):
     assert len({tree.partition("]")[0].partition("<")[0] for tree in first}) > 1
 
 
-def test_ranks_with_different_models_are_caught(client):
+def test_ranks_with_different_models_are_caught():
     def rank(number):
-        with group.joined(rendezvous, number):
+        with group.joined(tracker.rendezvous, number, NativeSockets()):
             group.require_same_model(b"the same")
             with pytest.raises(DaskGBMError, match="different trees"):
                 group.require_same_model(bytes([number]))
 
-    with tracker(client, 2) as rendezvous, ThreadPoolExecutor(2) as pool:
+    with closing(group.Tracker(2, "127.0.0.1")) as tracker, ThreadPoolExecutor(2) as pool:
         list(pool.map(rank, range(2)))
 
 

@@ -1,0 +1,65 @@
+"""What a worker tells the driver of a failed job, and what a nanny can tell of a dead worker."""
+
+import os
+import re
+import traceback
+from dataclasses import dataclass
+from typing import Any
+
+from daskgbm.cluster import machine
+from daskgbm.errors import DaskGBMError
+
+_OUT_OF_MEMORY = re.compile(
+    r"bad_alloc|bad_malloc|cudaErrorMemoryAllocation|out of memory|Memory allocation error", re.I
+)
+#: Where XGBoost's errors come from when a peer has gone.
+_NETWORK = re.compile(r"/collective/|\b(socket|comm|loop|allreduce|allgather|broadcast|coll)\.(cc|cu|h):\d")
+
+
+class Stopped(Exception):
+    """Ends a job that the driver no longer wants, or has not asked after for too long."""
+
+
+@dataclass(frozen=True)
+class Failed:
+    #: Set if the job could explain itself.
+    error: DaskGBMError | None
+    summary: str
+    trace: str
+    out_of_memory: bool
+    #: Whether it may only follow from a failure elsewhere.
+    is_echo: bool
+
+    @classmethod
+    def of(cls, error: Exception) -> "Failed":
+        """Judged by the first cause: leaving a broken communicator raises again, on top of what broke it."""
+        chain: list[BaseException] = [error]
+        while chain[-1].__context__ is not None:
+            chain.append(chain[-1].__context__)
+        # A fresh copy, without the frames and the matrices that they refer to.
+        explained = next((type(link)(str(link)) for link in chain if isinstance(link, DaskGBMError)), None)
+        cause = chain[-1]
+        message = str(cause).partition("Stack trace")[0].strip()
+        out_of_memory = isinstance(cause, MemoryError) or bool(_OUT_OF_MEMORY.search(message))
+        is_echo = isinstance(cause, Stopped) or bool(_NETWORK.search(message))
+        summary = f"{type(cause).__name__}: {' '.join(message.split())[:300]}"
+        trace = "".join(traceback.format_exception(error))
+        return cls(explained, summary, trace, out_of_memory, is_echo and not explained and not out_of_memory)
+
+
+@dataclass(frozen=True)
+class Vitals:
+    """A worker's state when it was claimed."""
+
+    pid: int
+    memory_kills: int
+
+    @classmethod
+    def now(cls) -> "Vitals":
+        return cls(os.getpid(), machine.memory_kills())
+
+
+def died_of_memory(vitals: Vitals, dask_worker: Any) -> bool:
+    """Runs on the nanny, which keeps the last process that it killed for memory but has no public way to ask."""
+    by_nanny = getattr(dask_worker.memory_manager, "_last_terminated_pid", None) == vitals.pid
+    return by_nanny or machine.memory_kills() > vitals.memory_kills

@@ -1,0 +1,72 @@
+"""One attempt at the remaining rounds: a new tracker, and one long task for each rank."""
+
+from contextlib import suppress
+
+from daskgbm.cluster.crew import Crew
+from daskgbm.errors import DaskGBMError
+from daskgbm.events import Listener, notice
+from daskgbm.planning.planner import Schedule
+from daskgbm.streaming.matrix import passes
+from daskgbm.training.history import Progress
+from daskgbm.training.journal import Journal
+from daskgbm.training.labels import with_classes
+from daskgbm.training.rank import Orders, RankJob, Round, run_rank, start_tracker
+from daskgbm.training.request import Request
+from daskgbm.training.study import Study
+
+#: After an interrupt, how long the round under way may take to complete.
+_FINISH_SECONDS = 10.0
+
+
+class Attempt:
+    def __init__(self, crew: Crew, request: Request, journal: Journal, listener: Listener) -> None:
+        self._crew, self._request, self._journal, self._listener = crew, request, journal, listener
+        self._boosting = False
+
+    def run(self, study: Study, schedule: Schedule) -> None:
+        """Each segment goes to the journal as it ends, so a failure loses only the one under way."""
+        plan, shards = schedule.plan, schedule.shards
+        self._listener.planned(plan)
+        self._listener.begin("Reading", sum(table.rows for table in study.tables) * passes(plan.device, plan.tier))
+        orders, jobs = self._orders(study, schedule), {}
+        for rank, shard in enumerate(shards):
+            shares = (table.share.narrowed(own) for table, own in zip(study.tables, shard.splits, strict=True))
+            jobs[shard.worker.address] = RankJob(rank, shard, tuple(shares), orders)
+        try:
+            peaks = self._crew.run(run_rank, jobs, self._hear)
+        except KeyboardInterrupt:
+            if self._boosting and self._journal.folder is not None:
+                with suppress(DaskGBMError):  # The signal may have reached the workers too.
+                    self._crew.finish(self._hear, _FINISH_SECONDS)
+            raise
+        self._journal.peaks = {shard.worker.name: peaks[shard.worker.address] for shard in shards}
+
+    def _orders(self, study: Study, schedule: Schedule) -> Orders:
+        request, rendezvous = self._request, None
+        if len(schedule.shards) > 1:
+            host = schedule.shards[0].worker.address
+            rendezvous = self._crew.run(start_tracker, {host: len(schedule.shards)})[host]
+        return Orders(
+            rendezvous=rendezvous,
+            settings=with_classes(request.settings, study.layout.classes),
+            device=schedule.plan.device,
+            tuning=schedule.tuning,
+            layout=study.layout,
+            bins=study.bins,
+            evals=request.evals,
+            rounds=request.rounds,
+            progress=self._journal.progress,
+            checkpoint_every=request.checkpoint_every if self._journal.folder else None,
+        )
+
+    def _hear(self, news: list[int | str | Round | Progress]) -> None:
+        if segments := [item for item in news if isinstance(item, Progress)]:
+            self._journal.advance(segments)
+        for item in news:
+            if isinstance(item, Round):
+                self._boosting = True
+                self._listener.boosted(item.iteration, self._request.rounds, item.scores)
+            elif isinstance(item, str):
+                notice(item)
+            elif isinstance(item, int) and not self._boosting:
+                self._listener.advance(item)

@@ -1,0 +1,95 @@
+"""What makes a run the same run: its parameters and its data, wherever these are mounted."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from daskgbm.data.dataset import NA_VALUES, Spec
+from daskgbm.data.files import File
+from daskgbm.errors import some
+from daskgbm.training.request import Request
+
+_WHOLE_BYTES = 2**20
+_BLOCK_BYTES, _BLOCKS = 2**16, 5
+#: They change how fast a model is trained, and not the model.
+_INCIDENTAL = ("max_cached_hist_node", "tree_method", "validate_parameters", "verbosity")
+
+
+class Stamp(NamedTuple):
+    """A file, without its mount path or its times, which differ from one cloud job to the next."""
+
+    path: str
+    size: int
+    digest: str
+
+
+def stamp(file: File) -> Stamp:
+    """Hashes a small file whole, and of a large one five blocks: the last holds a Parquet file's statistics."""
+    digest = hashlib.sha256()
+    with file.open() as stream:
+        if file.size <= _WHOLE_BYTES:
+            digest.update(stream.read())
+        else:
+            for block in range(_BLOCKS):
+                stream.seek((file.size - _BLOCK_BYTES) * block // (_BLOCKS - 1))
+                digest.update(stream.read(_BLOCK_BYTES))
+    return Stamp(file.relative, file.size, digest.hexdigest()[:32])
+
+
+def arguments(request: Request) -> dict[str, Any]:
+    """The arguments that decide the model or its history, by the names that the user knows. Unset ones are left out."""
+    settings = request.settings
+    found = {name: _number(value) for name, value in settings.params.items() if name not in _INCIDENTAL}
+    found |= {"eval_metric": settings.metrics, "early_stopping_rounds": request.patience}
+    found |= {"evals": list(request.evals.items())}
+    for key, spec in enumerate(request.datasets):
+        prefix = f"the {dataset_name(request, key)}'s " if key else ""
+        found |= {prefix + name: value for name, value in _options(spec, training=not key).items()}
+    stored: dict[str, Any] = json.loads(json.dumps(found, default=str))
+    return {name: value for name, value in stored.items() if value is not None and value != []}
+
+
+def dataset_name(request: Request, key: int) -> str:
+    return f"eval set {next(name for name in request.evals if request.evals[name] == key)!r}" if key else "training set"
+
+
+def changed_arguments(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    def shown(value: object) -> str:
+        return "not set" if value is None else json.dumps(value, ensure_ascii=False)
+
+    names = (name for name in {**then, **now} if then.get(name) != now.get(name))
+    return [f"{name} was {shown(then.get(name))} and is now {shown(now.get(name))}" for name in names]
+
+
+def changed_files(then: Sequence[Stamp], now: Sequence[Stamp]) -> str | None:
+    """What has become of the files of ``then``, if anything. New files are not this function's concern."""
+    present = {found.path: found for found in now}
+    if missing := [old.path for old in then if old.path not in present]:
+        return f"lacks {some(missing, 3)}"
+    if changed := [old.path for old in then if present[old.path] != old]:
+        return f"has other content in {some(changed, 3)}"
+    return None
+
+
+def _options(spec: Spec, *, training: bool) -> dict[str, Any]:
+    text = spec.text
+    columns = {"features": spec.features, "exclude": sorted(spec.exclude), "categorical": sorted(spec.categorical)}
+    return {
+        "label": spec.label,
+        "weight": spec.weight,
+        **(columns if training else {}),
+        "delimiter": text.delimiter,
+        "header": text.header,
+        "na_values": sorted(set(text.na_values) - set(NA_VALUES)),
+        "decimal": None if text.decimal == "." else text.decimal,
+        "date_format": text.date_format,
+    }
+
+
+def _number(value: Any) -> Any:
+    """XGBoost takes "0.1" and 0.1 alike."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        return value

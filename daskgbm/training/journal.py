@@ -1,0 +1,173 @@
+"""A run's state, kept in the driver's memory and, if there is a run folder, in its checkpoints."""
+
+import json
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+import xgboost
+
+from daskgbm.data.dataset import Location
+from daskgbm.errors import DaskGBMError, InputError, counted, some
+from daskgbm.events import notice
+from daskgbm.model.claim import ClaimLost
+from daskgbm.model.run_folder import FORMAT, RunFolder
+from daskgbm.planning.plan import Plan, plan_from_json, plan_json
+from daskgbm.training import fingerprint, stored_study
+from daskgbm.training.fingerprint import Stamp
+from daskgbm.training.history import History, Progress
+from daskgbm.training.request import Request
+from daskgbm.training.study import Study
+
+CHECKPOINT_SECONDS = 30.0
+#: A slow store gets fewer checkpoints, so that writing them stays a small share of the time.
+_CHECKPOINT_FACTOR = 50
+_STATE, _SURVEY, _BOOSTER = "state.json", "survey.json", "booster.ubj"
+
+
+@contextmanager
+def open_journal(request: Request, out: Location | None, *, overwrite: bool) -> Iterator["Journal"]:
+    if out is None:
+        yield Journal(request)
+        return
+    with RunFolder(out) as folder:
+        journal = Journal(request, folder)
+        if folder.holds_run and not overwrite:
+            journal.resume()
+        yield journal
+
+
+class Journal:
+    def __init__(self, request: Request, folder: RunFolder | None = None) -> None:
+        self._request, self.folder = request, folder
+        self.progress = Progress(History(request.patience))
+        self.plan: Plan | None = None
+        self.attempts = 0
+        self.recoveries: list[dict[str, Any]] = []
+        self.peaks: dict[str, int] = {}
+        #: Each dataset's files, and the stored survey of them once there is one.
+        self.stamps: list[list[Stamp]] = []
+        self.survey: dict[str, Any] | None = None
+        self.was_finished = False
+        self._survey_json, self._saved_rounds, self._due = b"", -1, 0.0
+
+    def resume(self) -> None:
+        """Go on from the newest sound checkpoint, if it is of this very run."""
+        assert self.folder is not None
+        members = self.folder.newest_checkpoint()
+        if members is None:
+            raise self._refusal("it has no sound checkpoint")
+        state, self._survey_json = json.loads(members[_STATE]), members[_SURVEY]
+        if state["format"] > FORMAT:
+            raise InputError(f"{self.folder.url} was written by a newer daskgbm. Upgrade to go on with it.")
+        if changes := fingerprint.changed_arguments(state["arguments"], fingerprint.arguments(self._request)):
+            raise self._refusal("; ".join(changes))
+        history = History(**state["history"])
+        if history.rounds > self._request.rounds:
+            raise self._refusal(f"it has {history.rounds} rounds, more than the {self._request.rounds} asked for")
+        self.progress, self._saved_rounds = Progress(history, members.get(_BOOSTER)), history.rounds
+        self.plan, self.attempts = plan_from_json(state["plan"]), state["attempts"]
+        self.recoveries, self.peaks = state["recoveries"], state["peak_ram_bytes"]
+        self.survey = json.loads(self._survey_json)
+        self.stamps = [[Stamp(*entry) for entry in stamps] for stamps in self.survey["stamps"]]
+        self.was_finished = self.folder.is_finished
+
+    def admit(self, key: int, paths: Sequence[str]) -> list[str]:
+        """Which of a dataset's files belong to the run, in the run's order."""
+        if self.survey is None:
+            return list(paths)
+        known, present = dict.fromkeys(stamp.path for stamp in self.stamps[key]), set(paths)
+        if (new := [path for path in paths if path not in known]) and present >= set(known):
+            name = fingerprint.dataset_name(self._request, key)
+            if self.was_finished:
+                raise self._refusal(f"the {name} has new files, {some(new, 3)}")
+            notice(
+                f"Leaving out {counted(len(new), 'file')} that joined the {name} after the run began: {some(new, 3)}."
+            )
+        return [path for path in known if path in present]
+
+    def vouch(self, stamps: list[list[Stamp]]) -> None:
+        """Refuse files that are not those which the run began with."""
+        for key, (then, now) in enumerate(zip(self.stamps, stamps, strict=False) if self.survey else ()):
+            if change := fingerprint.changed_files(then, now):
+                raise self._refusal(f"the {fingerprint.dataset_name(self._request, key)} {change}")
+        self.stamps = stamps
+
+    def begin(self, study: Study, plan: Plan) -> None:
+        """An attempt is about to train. Only now does a run that is being overwritten go."""
+        if self.folder is not None and self.survey is None:
+            self.survey = {**stored_study.dump(study), "stamps": self.stamps}
+            self._survey_json = json.dumps(self.survey).encode()
+            self.folder.clear()
+        self.plan, self.was_finished = plan, False
+        self.save("running")
+
+    def advance(self, segments: Sequence[Progress]) -> None:
+        """Take the ends of the latest segments, and write a checkpoint if one is due."""
+        self.progress, every = segments[-1], self._request.checkpoint_every
+        if every is None:
+            due = segments[-1:] if time.monotonic() >= self._due else []
+        else:
+            due = [progress for progress in segments if progress.history.rounds % every == 0]
+        try:
+            if due:
+                self._write("running", due[-1])
+        except ClaimLost:
+            raise
+        except (DaskGBMError, OSError) as error:
+            warnings.warn(f"Training goes on without this checkpoint. {error}", stacklevel=1)
+
+    def save(self, status: str) -> None:
+        self._write(status, self.progress)
+
+    def finish(self, booster: xgboost.Booster) -> None:
+        if self.folder is not None:
+            self._write("running", self.progress)
+            self.folder.write_model(booster)
+            self.folder.write_record(self._record("finished", self.progress.history))
+
+    def _write(self, status: str, progress: Progress) -> None:
+        if self.folder is None or self.plan is None or self.was_finished:
+            return
+        began, history = time.monotonic(), progress.history
+        self._due = began + CHECKPOINT_SECONDS
+        if history.rounds > self._saved_rounds:
+            state = {"format": FORMAT, "arguments": fingerprint.arguments(self._request), "history": asdict(history)}
+            members = {_STATE: json.dumps(state | self._course()).encode(), _SURVEY: self._survey_json}
+            self.folder.write_checkpoint(
+                history.rounds, members | ({_BOOSTER: progress.model} if progress.model else {})
+            )
+            self._saved_rounds = history.rounds
+        self.folder.write_record(self._record(status, history))
+        self._due = max(self._due, began + _CHECKPOINT_FACTOR * (time.monotonic() - began))
+
+    def _course(self) -> dict[str, Any]:
+        assert self.plan is not None
+        course = {"attempts": self.attempts, "recoveries": self.recoveries, "peak_ram_bytes": self.peaks}
+        return course | {"plan": plan_json(self.plan)}
+
+    def _record(self, status: str, history: History) -> dict[str, Any]:
+        assert self.plan is not None
+        return {
+            "status": status,
+            "rows": self.plan.rows,
+            "unlabelled_rows": self.plan.unlabelled_rows,
+            "rounds": history.rounds,
+            "tier": self.plan.tier,
+            "device": self.plan.device,
+            "workers": sum(worker.rows > 0 for worker in self.plan.workers),
+            "best_iteration": history.best_iteration,
+            "best_score": history.best_score,
+            "history": history.scores,
+            **self._course(),
+        }
+
+    def _refusal(self, reason: str) -> InputError:
+        assert self.folder is not None
+        return InputError(
+            f"{self.folder.url} already holds a run that cannot go on like this: {reason}. "
+            "Choose another folder, or use --overwrite to start again."
+        )

@@ -1,0 +1,58 @@
+"""Breaking XGBoost's connections from another thread: it has no call that ends a wait for a frozen peer."""
+
+import os
+import socket
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+#: A descriptor and its inode, which tells it from a later socket with the same number.
+_Handle = tuple[int, int]
+
+
+class NativeSockets:
+    """The sockets that native code opens inside `opening` blocks. Python's own, and so Dask's, are left alone."""
+
+    def __init__(self) -> None:
+        self._opened: set[_Handle] = set()
+        self._before: set[_Handle] | None = None
+
+    @contextmanager
+    def opening(self) -> Iterator[None]:
+        self._before = before = _native()
+        try:
+            yield
+        finally:
+            self._opened = self._opened | (_native() - before)
+            self._before = None
+
+    def sever(self) -> None:
+        before = self._before
+        for descriptor, inode in self._opened | (set() if before is None else _native() - before):
+            with suppress(OSError):
+                copy = os.dup(descriptor)
+                try:
+                    if os.fstat(copy).st_ino == inode:
+                        _shut_down(copy)
+                finally:
+                    os.close(copy)
+
+
+def _shut_down(descriptor: int) -> None:
+    connection = socket.socket(fileno=descriptor)
+    try:
+        if connection.family in (socket.AF_INET, socket.AF_INET6):
+            connection.shutdown(socket.SHUT_RDWR)
+    finally:
+        connection.detach()
+
+
+def _native() -> set[_Handle]:
+    """Python makes its descriptors close on exec, and XGBoost does not."""
+    found = set()
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError):
+            status = os.fstat(descriptor)
+            if stat.S_ISSOCK(status.st_mode) and os.get_inheritable(descriptor):
+                found.add((descriptor, status.st_ino))
+    return found

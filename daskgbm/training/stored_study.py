@@ -1,0 +1,65 @@
+"""A `Study` as JSON, so that a resumed run has the very same splits, codes and bins."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from daskgbm.data.kinds import Kind
+from daskgbm.data.layout import Layout
+from daskgbm.data.roles import Roles
+from daskgbm.data.source import Source
+from daskgbm.data.splits import Split
+from daskgbm.streaming.bins import Bins
+from daskgbm.streaming.feed import Share
+from daskgbm.training.study import Study, Table
+
+
+def dump(study: Study) -> dict[str, Any]:
+    return {
+        "layout": study.layout.to_json(),
+        "max_bin": study.bins.max_bin,
+        "knots": [knots.tolist() for knots in study.bins.knots],
+        "tables": [_dump_table(table) for table in study.tables],
+    }
+
+
+def load(stored: Mapping[str, Any], sources: Sequence[Source]) -> Study:
+    """``sources`` are the same files, opened where they are now."""
+    tables = tuple(_load_table(key, *pair) for key, pair in enumerate(zip(stored["tables"], sources, strict=True)))
+    bins = Bins(tuple(np.array(knots, np.float32) for knots in stored["knots"]), stored["max_bin"])
+    return Study(tables, Layout.from_json(stored["layout"]), bins)
+
+
+def _dump_table(table: Table) -> dict[str, Any]:
+    source, roles = table.share.source, table.share.roles
+    return {
+        "files": [file.file.relative for file in source.tables.values()],
+        "splits": [
+            [split.file, split.start, split.stop, table.split_rows.get(split.index, 0), table.homes.get(split.index)]
+            for split in source.splits
+        ],
+        "unlabelled_rows": table.unlabelled_rows,
+        "nulls": table.nulls,
+        "features": list(roles.features.items()),
+        "label": [roles.label, roles.label_kind],
+        "weight": roles.weight,
+        "unused": roles.unused,
+    }
+
+
+def _load_table(key: int, stored: Mapping[str, Any], source: Source) -> Table:
+    opened = {table.file.relative: table for table in source.tables.values()}
+    splits = tuple(Split(index, *fields[:4]) for index, fields in enumerate(stored["splits"]))
+    source = replace(source, tables=dict(enumerate(opened[path] for path in stored["files"])), splits=splits)
+    roles = Roles(
+        features={name: Kind(kind) for name, kind in stored["features"]},
+        label=stored["label"][0],
+        label_kind=Kind(stored["label"][1]),
+        weight=stored["weight"],
+        unused=tuple((name, reason) for name, reason in stored["unused"]),
+    )
+    rows = {split.index: split.rows for split in splits if split.rows}
+    homes = {index: fields[4] for index, fields in enumerate(stored["splits"]) if fields[4] is not None}
+    return Table(Share(key, source, roles), rows, stored["unlabelled_rows"], tuple(stored["nulls"]), homes)

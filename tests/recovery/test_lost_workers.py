@@ -1,0 +1,173 @@
+"""Real workers, killed and frozen with real signals."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import dask
+import numpy as np
+import psutil
+import pytest
+import xgboost
+from distributed import Client, LocalCluster
+
+import daskgbm
+from daskgbm import DaskGBMError, Dataset, InputError
+from daskgbm.cluster.crew import Setback
+from daskgbm.training import driver
+from daskgbm.training.recovery import Recovery
+from tests.faults import record, slow_cluster, train_with_faults, wait_for, worker_processes
+from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
+
+ROUNDS = 50
+
+
+@pytest.fixture(scope="module")
+def _three():
+    with slow_cluster(3) as client:
+        yield client
+
+
+@pytest.fixture
+def three(_three):
+    wait_for(lambda: len(_three.nthreads()) == 3)
+    return _three
+
+
+@pytest.fixture
+def data(tmp_path):
+    mixed().to_csv(tmp_path / "t.csv", index=False)
+    return Dataset(tmp_path / "t.csv", label="y")
+
+
+def assert_undisturbed(result, rounds=ROUNDS):
+    frame, history = mixed(), {}
+    matrix = xgboost.DMatrix(features(frame), frame.y, enable_categorical=True)
+    expected = plain({}, frame, rounds, evals=[(matrix, "train")], evals_result=history, verbose_eval=False)
+    assert (result.plan.rows, result.booster.num_boosted_rounds()) == (len(frame), rounds)
+    np.testing.assert_allclose(result.history["train"]["rmse"], history["train"]["rmse"], rtol=1e-5)
+    assert_same_predictions(result.booster, expected, features(frame))
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+@pytest.mark.parametrize("moment", ["Surveying", "Reading", 30])
+def test_a_killed_worker_costs_no_rows(three, data, tmp_path, moment, rank):
+    faults, run = {moment: worker_processes(three)[rank].kill}, tmp_path / "run"
+    options = {"evals": [(data, "train")], "tier": "disk", "scratch": tmp_path / "scratch"}
+    assert_undisturbed(train_with_faults(three, CPU, data, ROUNDS, faults, run, **options))
+    assert [record(run)[key] for key in ("status", "attempts", "rounds", "tier")] == ["finished", 2, ROUNDS, "disk"]
+    (recovery,) = record(run)["recoveries"]
+    assert f"Worker {rank} was lost" in recovery["reason"]
+    assert (recovery["rounds"] > 0) == (moment == 30)
+    assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_two_kills_with_no_run_folder(three, data, notices):
+    first, second, _ = worker_processes(three)
+    faults = {10: second.kill, 35: first.kill}
+    assert_undisturbed(train_with_faults(three, CPU, data, ROUNDS, faults, evals=[(data, "train")]))
+    assert notices.getvalue().count("was lost") == 2
+
+
+@pytest.mark.parametrize(("moment", "rank"), [("Surveying", 1), ("Reading", 0), (30, 1)])
+def test_a_frozen_worker_is_replaced(three, data, notices, moment, rank):
+    victim = worker_processes(three)[rank]
+    options = {"evals": [(data, "train")], "stall_timeout": 8}
+    assert_undisturbed(train_with_faults(three, CPU, data, ROUNDS, {moment: victim.suspend}, **options))
+    assert f"Worker {rank} was lost: it has not answered for 8 s" in notices.getvalue()
+    wait_for(lambda: not victim.is_running() or victim.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_a_frozen_worker_that_nobody_replaces_is_left_behind(data, tmp_path, monkeypatch):
+    """As when a host vanishes: its peers' sockets stay open, and the run goes on with fewer."""
+    monkeypatch.setattr("daskgbm.cluster.line.Line.restart", lambda line: None)
+    monkeypatch.setattr(driver, "REPLACEMENT_SECONDS", 1)
+    with slow_cluster(3) as client:
+        victim, *others = worker_processes(client)
+        try:
+            options = {"evals": [(data, "train")], "stall_timeout": 8}
+            result = train_with_faults(client, CPU, data, ROUNDS, {30: victim.suspend}, tmp_path / "run", **options)
+        finally:
+            victim.resume()
+        assert worker_processes(client)[1:] == others
+    assert_undisturbed(result)
+    assert record(tmp_path / "run")["workers"] == 2
+
+
+def test_a_slow_rank_is_not_taken_for_stalled(data, tmp_path):
+    def dawdle():
+        from daskgbm.training.booster import Boosting
+
+        boost = Boosting.boost
+        Boosting.boost = lambda self, iteration: time.sleep(18 * (iteration == 1)) or boost(self, iteration)
+
+    with slow_cluster(2) as client:
+        client.run(dawdle, workers=list(client.nthreads())[:1])
+        daskgbm.train(client, CPU, data, 3, out=tmp_path / "run", stall_timeout=8)
+    assert record(tmp_path / "run")["attempts"] == 1
+
+
+def test_a_worker_that_its_nanny_kills_for_memory_leads_to_a_leaner_plan(data, tmp_path):
+    def hog_once():
+        from daskgbm.training.booster import Boosting
+
+        Boosting.boost = lambda self, iteration: [np.ones(2**27), time.sleep(60)]
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": "900MiB"}
+    with (
+        dask.config.set({"distributed.worker.memory.terminate": 0.95}),
+        LocalCluster(n_workers=1, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        client.run(hog_once)
+        result = daskgbm.train(client, CPU, data, 5, evals=[(data, "train")], out=tmp_path / "run")
+    assert_undisturbed(result, 5)
+    assert (result.plan.tier, result.plan.reason) == ("disk", "a worker ran out of memory.")
+
+
+def test_a_fault_that_would_repeat_fails_at_once_with_its_cause(three, tmp_path):
+    path = write(mixed(), tmp_path / "t", 3) / "part-2.parquet"
+    with pytest.raises(InputError, match=r"Cannot read .*part-2\.parquet"):
+        train_with_faults(three, CPU, Dataset(path.parent, label="y"), 5, {"Reading": path.unlink}, tmp_path / "run")
+    assert [record(tmp_path / "run")[key] for key in ("status", "attempts")] == ["failed", 1]
+
+
+def test_attempts_are_bounded_unless_they_get_further():
+    recovery = Recovery()
+    for rounds in (*range(1, 20), 19, 19, 19, 19):
+        recovery.after(Setback("Lost."), rounds)
+    with pytest.raises(DaskGBMError, match=r"Giving up after 5 attempts.* Lost\."):
+        recovery.after(Setback("Lost."), 19)
+
+
+def test_two_trainings_on_one_cluster_both_finish(three, data):
+    with ThreadPoolExecutor(2) as pool:
+        for result in pool.map(lambda _: daskgbm.train(three, CPU, data, 10, evals=[(data, "train")]), range(2)):
+            assert_undisturbed(result, 10)
+
+
+def test_an_interrupt_leaves_the_cluster_usable_and_the_rounds_kept(three, data, tmp_path):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    run, workers = tmp_path / "run", worker_processes(three)
+    with pytest.raises(KeyboardInterrupt):
+        train_with_faults(three, CPU, data, 1000, {5: interrupt}, run, evals=[(data, "train")])
+    assert record(run)["status"] == "interrupted"
+    rounds = record(run)["rounds"]
+    assert 5 < rounds == len(record(run)["history"]["train"]["rmse"])
+    assert_undisturbed(daskgbm.train(three, CPU, data, rounds + 2, evals=[(data, "train")], out=run), rounds + 2)
+    assert worker_processes(three) == workers
+
+
+def test_trainings_leave_no_threads_or_open_files(client, data):
+    def held():
+        process = psutil.Process()
+        return process.num_threads(), process.num_fds()
+
+    def after(trainings):
+        for _ in range(trainings):
+            daskgbm.train(client, CPU, data, 2, tier="disk")
+        return np.array([held(), *client.run(held).values()])
+
+    warm = after(3)
+    assert (after(15) - warm).max() < 8

@@ -1,0 +1,173 @@
+"""Running the same call again on a run folder."""
+
+import json
+import shutil
+import threading
+from pathlib import Path
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+
+import daskgbm
+from daskgbm import DaskGBMError, Dataset, InputError
+from daskgbm.model import claim
+from daskgbm.model.run_folder import RunFolder
+from tests.faults import record
+from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
+
+STORED = Path(__file__).parent / "format-1"
+
+
+@pytest.fixture
+def train(client, tmp_path):
+    write(mixed(), tmp_path / "data", 3)
+
+    def train(rounds, params=CPU, data="data", columns=None, **options):
+        dataset = Dataset(tmp_path / data, **{"label": "y"} | (columns or {}))
+        return daskgbm.train(client, params, dataset, rounds, **{"out": tmp_path / "run"} | options)
+
+    return train
+
+
+def contents(folder):
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}
+
+
+def make_unfinished(run):
+    (run / "model.ubj").unlink()
+    (run / "run.json").write_text(json.dumps(record(run) | {"status": "running"}))
+
+
+def assert_plain(result, rounds):
+    assert_same_predictions(result.booster, plain({}, mixed(), rounds), features(mixed()))
+
+
+def test_a_finished_run_does_nothing_and_more_rounds_continue_it_from_another_mount(train, tmp_path, notices):
+    first = train(4)
+    before = contents(tmp_path / "run")
+    again = train(4)
+    assert contents(tmp_path / "run") == before
+    assert (again.booster.save_raw(), again.plan) == (first.booster.save_raw(), first.plan)
+
+    shutil.copytree(tmp_path / "data", tmp_path / "mount", copy_function=shutil.copy)
+    shutil.rmtree(tmp_path / "data")
+    assert_plain(train(7, CPU | {"nthread": 1}, "mount", tier="disk"), 7)
+    assert "Resuming after 4 rounds" in notices.getvalue()
+
+
+@pytest.mark.parametrize("params", [{"subsample": 0.5, "colsample_bynode": 0.5}, {"booster": "dart", "rate_drop": 0.3}])
+def test_random_draws_go_on_where_they_stopped(train, params):
+    train(3, params | CPU)
+    resumed, straight = train(8, params | CPU), train(8, params | CPU, out=None)
+    assert_same_predictions(resumed.booster, straight.booster, features(mixed()))
+
+
+def test_a_run_that_stopped_early_stays_stopped(train, tmp_path):
+    options = {"evals": [(Dataset(write(mixed(seed=1), tmp_path / "v")), "v")], "early_stopping_rounds": 2}
+    first = train(100, **options)
+    assert train(200, **options).history == first.history
+    assert record(tmp_path / "run")["attempts"] == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"params": CPU | {"learning_rate": 0.1}}, "eta was not set and is now 0.1"),
+        ({"columns": {"exclude": "a"}}, r'exclude was not set and is now \["a"\]'),
+        ({"columns": {"label": "a"}}, 'label was "y" and is now "a"'),
+        ({"rounds": 2}, "it has 3 rounds, more than the 2 asked for"),
+    ],
+)
+def test_changed_arguments_are_refused_by_name(train, tmp_path, change, message):
+    train(3)
+    before = contents(tmp_path / "run")
+    with pytest.raises(InputError, match=f"{message}.*--overwrite"):
+        train(**{"rounds": 5} | change)
+    assert contents(tmp_path / "run") == before
+    assert train(**{"rounds": 1, "overwrite": True} | change).booster.num_boosted_rounds() == change.get("rounds", 1)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda path: path.unlink(), "lacks 'part-1.parquet'"),
+        (lambda path: mixed(1000, seed=5).to_parquet(path), "has other content in 'part-1.parquet'"),
+        (lambda path: shutil.copy(path, path.with_name("new.parquet")), "has new files, 'new.parquet'"),
+    ],
+)
+def test_changed_data_is_refused_by_name(train, tmp_path, change, message):
+    train(3)
+    change(tmp_path / "data/part-1.parquet")
+    with pytest.raises(InputError, match=f"training set {message}.*--overwrite"):
+        train(3)
+
+
+def test_files_that_arrive_during_an_unfinished_run_are_left_out(train, tmp_path, notices):
+    train(3)
+    make_unfinished(tmp_path / "run")
+    (tmp_path / "data/part-0a.parquet").write_bytes(b"still being uploaded")
+    assert_plain(train(6), 6)
+    assert "Leaving out 1 file that joined the training set after the run began" in notices.getvalue()
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[: len(data) // 2], lambda data: data[:-999] + bytes([data[-999] ^ 1]) + data[-998:]]
+)
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(train, tmp_path, notices, damage):
+    for rounds in (1, 2, 3, 4):
+        train(rounds)
+    make_unfinished(tmp_path / "run")
+    kept = sorted((tmp_path / "run/checkpoints").iterdir())
+    assert [path.name for path in kept] == [f"round-0000000{rounds}.zip" for rounds in (2, 3, 4)]
+    kept[-1].write_bytes(damage(kept[-1].read_bytes()))
+    with pytest.warns(UserWarning, match="damaged checkpoint .*round-00000004"):
+        assert_plain(train(6), 6)
+    assert notices.getvalue().count("Resuming after 3 rounds") == 2
+
+    for path in (tmp_path / "run/checkpoints").iterdir():
+        path.write_bytes(b"")
+    with pytest.warns(UserWarning, match="damaged"), pytest.raises(InputError, match="no sound checkpoint"):
+        train(6)
+
+
+def test_a_run_folder_behind_an_fsspec_url(train, tmp_path):
+    url = f"memory://runs/{tmp_path.name}"
+    train(2, out=url)
+    assert_plain(train(4, out=url), 4)
+    assert json.loads(fsspec.filesystem("memory").cat(f"{url}/run.json"))["attempts"] == 2
+    assert len(daskgbm.predict(None, url, Dataset(tmp_path / "data")).compute()) == 3000
+
+
+def test_a_writer_on_another_machine_blocks_only_while_it_lives(tmp_path, monkeypatch):
+    monkeypatch.setattr(claim, "BEAT_SECONDS", 0.4)
+    monkeypatch.setattr(claim, "_pid_space", lambda: None)
+    with RunFolder(tmp_path) as first:
+        with pytest.raises(InputError, match="is being written by process"), RunFolder(tmp_path):
+            pass
+        # As if it were frozen: it beats no more, and wakes up to find a successor.
+        first._claim._released.set()
+        with RunFolder(tmp_path), pytest.raises(DaskGBMError, match="Another run has taken over"):
+            first.write_record({})
+    assert not list(tmp_path.iterdir())
+    assert "daskgbm-claim" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_a_stored_run_of_format_1_opens_and_resumes(client, tmp_path):
+    """The folder is what users have on their disks. Never write it again: add one for each new format."""
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    run, rows = tmp_path / "run", pd.read_csv(tmp_path / "train.csv")
+    before = record(run)
+    stock = xgboost.Booster(model_file=run / "model.ubj").inplace_predict(features(rows))
+    np.testing.assert_allclose(daskgbm.predict(None, run, Dataset(tmp_path / "train.csv")).compute().prediction, stock)
+
+    params = {"objective": "binary:logistic", "max_depth": 2, "eval_metric": "auc"} | CPU
+    options = {"evals": [(Dataset(tmp_path / "valid.parquet"), "valid")], "early_stopping_rounds": 10, "out": run}
+    result = daskgbm.train(client, params, Dataset(tmp_path / "train.csv", label="y"), 6, **options)
+    assert result.history["valid"]["auc"][:3] == before["history"]["valid"]["auc"]
+    assert (record(run)["rounds"], record(run)["attempts"]) == (6, 2)
+    kept = result.booster.num_boosted_rounds()
+    expected = plain(params, rows.assign(y=rows.y == "yes"), kept)
+    assert_same_predictions(result.booster, expected, features(rows))
