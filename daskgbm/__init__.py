@@ -7,11 +7,12 @@ if TYPE_CHECKING:
     from daskgbm.api import plan, predict, train
     from daskgbm.data.dataset import Dataset
     from daskgbm.errors import DaskGBMError, InputError
+    from daskgbm.launching.launch import launch
     from daskgbm.planning.plan import Plan
     from daskgbm.training.result import Result
 
 __version__ = "0.1.0"
-__all__ = ["DaskGBMError", "Dataset", "InputError", "Plan", "Result", "plan", "predict", "train"]
+__all__ = ["DaskGBMError", "Dataset", "InputError", "Plan", "Result", "launch", "plan", "predict", "train"]
 
 # Loaded on first use, because importing XGBoost and Dask takes seconds.
 _MODULES = {
@@ -20,6 +21,7 @@ _MODULES = {
     "InputError": "errors",
     "Plan": "planning.plan",
     "Result": "training.result",
+    "launch": "launching.launch",
     "plan": "api",
     "predict": "api",
     "train": "api",

@@ -12,12 +12,13 @@ from daskgbm.cluster.local import current_client, local_cluster
 from daskgbm.data.dataset import Dataset, Location, Name, column_names, spec_of
 from daskgbm.errors import InputError
 from daskgbm.model.run_folder import read_model
+from daskgbm.options import DEVICES
 from daskgbm.planning.plan import Plan
 from daskgbm.prediction import scoring
 from daskgbm.reporting.progress import Display
 from daskgbm.training.driver import Driver
 from daskgbm.training.journal import open_journal
-from daskgbm.training.params import DEVICES, Params
+from daskgbm.training.params import Params
 from daskgbm.training.recovery import sigterm_interrupts
 from daskgbm.training.request import Evals, Request
 from daskgbm.training.result import Result

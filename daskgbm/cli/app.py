@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 import daskgbm
+from daskgbm.cli import clusters
 from daskgbm.cli.options import Cluster, Reading, Training, with_groups
 from daskgbm.errors import DaskGBMError, InputError, counted
 
@@ -118,6 +119,10 @@ def demo(
     from daskgbm.cli.demo import run_demo
 
     run_demo(scratch)
+
+
+for _command in (clusters.launch, clusters.node, clusters.doctor):
+    app.command()(_command)
 
 
 def main() -> None:

@@ -14,10 +14,12 @@ import yaml
 
 from daskgbm.data.dataset import Dataset
 from daskgbm.errors import InputError
+from daskgbm.options import read_mapping
 
 if TYPE_CHECKING:
     from distributed import Client
 
+    from daskgbm.launching.workers import NodeOptions
     from daskgbm.training.request import Request
 
 
@@ -28,7 +30,7 @@ def _flags(panel: str) -> Callable[..., Any]:
     return flag
 
 
-_text, _column, _training, _cluster = map(_flags, ("Reading", "Columns", "Training", "Cluster"))
+_text, _column, _training, _cluster, _node = map(_flags, ("Reading", "Columns", "Training", "Cluster", "Each node"))
 
 
 @dataclass(frozen=True)
@@ -73,12 +75,26 @@ class Cluster:
     def connect(self, device: str) -> AbstractContextManager["Client"]:
         from daskgbm.cluster import local, machine
 
-        if self.scheduler is None:
+        address = self.scheduler or local.configured_scheduler()
+        if address is None:
             limit = machine.parse_size(self.memory_limit, "--memory-limit")
             return local.local_cluster(device, self.workers, limit, self.scratch)
         if self.workers is not None:
-            raise InputError("--workers starts local workers, so it cannot go with --scheduler.")
-        return local.connect(self.scheduler)
+            raise InputError(f"--workers starts local workers, but there is a cluster at {address}.")
+        return local.connect(address)
+
+
+@dataclass(frozen=True)
+class Nodes:
+    device: Annotated[Literal["auto", "cpu", "cuda"], _node("auto starts GPU workers where there are GPUs.")] = "auto"
+    workers: Annotated[int | None, _node("By default one for each GPU, or else one.", min=1, metavar="N")] = None
+    memory_limit: Annotated[str | None, _node("Host memory for each worker, as in 16GiB.", metavar="SIZE")] = None
+    scratch: Annotated[str | None, _node("A folder on its local disk for caches.", metavar="DIR")] = None
+
+    def options(self) -> "NodeOptions":
+        from daskgbm.launching.launch import node_options
+
+        return node_options(self.device, self.workers, self.memory_limit, self.scratch)
 
 
 @dataclass(frozen=True)
@@ -129,12 +145,7 @@ class Training:
     def _params(self) -> dict[str, Any]:
         from daskgbm.training.params import ALIASES
 
-        try:
-            stored = {} if self.config is None else yaml.safe_load(self.config.read_bytes()) or {}
-        except (OSError, yaml.YAMLError) as error:
-            raise InputError(f"Cannot read {self.config}: {error}") from error
-        if not isinstance(stored, dict):
-            raise InputError(f"{self.config} must map XGBoost's parameter names to their values.")
+        stored = {} if self.config is None else read_mapping(self.config)
         given: dict[str, Any] = {}
         for setting in self.param or ():
             key, equals, text = (part.strip() for part in setting.partition("="))
@@ -144,7 +155,7 @@ class Training:
                 given.setdefault(key, []).extend(metric.strip(" '\"") for metric in text.strip("[]").split(","))
             else:
                 given[ALIASES.get(key, key)] = _value(text)
-        return {str(key): value for key, value in stored.items() if ALIASES.get(key, key) not in given} | given
+        return {key: value for key, value in stored.items() if ALIASES.get(key, key) not in given} | given
 
 
 def _value(text: str) -> Any:

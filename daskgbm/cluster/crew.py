@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import cloudpickle
 from distributed import Client
 
+import daskgbm
 from daskgbm.cluster import desk
 from daskgbm.cluster.desk import Desk, Done
 from daskgbm.cluster.failure import Failed, Vitals
@@ -183,6 +184,8 @@ class Crew:
             self._lose(member, silence)
             raise self._explain(member, silence) from None
         self._claimed[member] = vitals
+        if vitals.version != daskgbm.__version__:
+            raise mixed_versions("daskgbm", member, vitals.version, daskgbm.__version__)
         line.listen(lambda member, news: self._inbox.put((member, news)))
 
     def _lose(self, member: Member, silence: Silence) -> None:
@@ -212,6 +215,12 @@ class Crew:
             error = DaskGBMError(f"Worker {member.name} failed: {failure.summary}")
         error.add_note(failure.trace)
         return error
+
+
+def mixed_versions(package: str, member: Member, theirs: str, ours: str) -> InputError:
+    return InputError(
+        f"Worker {member.name} has {package} {theirs}, and this process has {ours}. Install one version everywhere."
+    )
 
 
 def _is_echo(failure: Failed | Silence) -> bool:

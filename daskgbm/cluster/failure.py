@@ -6,6 +6,7 @@ import traceback
 from dataclasses import dataclass
 from typing import Any
 
+import daskgbm
 from daskgbm.cluster import machine
 from daskgbm.errors import DaskGBMError
 
@@ -53,10 +54,11 @@ class Vitals:
 
     pid: int
     memory_kills: int
+    version: str
 
     @classmethod
     def now(cls) -> "Vitals":
-        return cls(os.getpid(), machine.memory_kills())
+        return cls(os.getpid(), machine.memory_kills(), daskgbm.__version__)
 
 
 def died_of_memory(vitals: Vitals, dask_worker: Any) -> bool:

@@ -18,7 +18,7 @@ from daskgbm.cluster import machine
 from daskgbm.cluster.scratch import Scratch, reclaim
 from daskgbm.errors import DaskGBMError, InputError, size
 
-_CONFIG = {
+WORKER_CONFIG = {
     # Mapped cache pages count as resident, so Dask would pause or kill a healthy worker. The plan is the guard.
     **{f"distributed.worker.memory.{name}": False for name in ("target", "spill", "pause", "terminate")},
     "distributed.worker.profile.enabled": False,
@@ -29,11 +29,17 @@ _IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 _DRIVER_GROWTH = 96 * 2**20
 
 
+def configured_scheduler() -> str | None:
+    """The cluster that ``daskgbm launch`` or ``daskgbm node`` runs this process against."""
+    address: str | None = dask.config.get("scheduler-address", None)
+    return address
+
+
 def current_client() -> Client | None:
     try:
         client: Client = default_client()
     except ValueError:
-        return None
+        return None if configured_scheduler() is None else Client()
     return client
 
 
@@ -41,7 +47,7 @@ def current_client() -> Client | None:
 def connect(address: str) -> Iterator[Client]:
     try:
         client = Client(address, set_as_default=False)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
         raise DaskGBMError(f"Cannot reach a scheduler at {address}: {error}") from error
     with client:
         yield client
@@ -73,7 +79,7 @@ def local_cluster(
             raise InputError(f"Cannot use {parent} for scratch files: {error}") from error
         stack.callback(reclaim, parent)
         stack.callback(folder.remove)
-        stack.enter_context(dask.config.set({**_CONFIG, "temporary-directory": str(folder.path)}))
+        stack.enter_context(dask.config.set({**WORKER_CONFIG, "temporary-directory": str(folder.path)}))
         stack.enter_context(_main_not_imported())
         options: dict[str, Any] = {
             "n_workers": count,

@@ -51,6 +51,12 @@ def gpu_count() -> int:
         return 0
 
 
+def gpu_ids() -> list[str]:
+    """Each GPU as CUDA_VISIBLE_DEVICES would name it."""
+    count, visible = gpu_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+
+
 def parse_size(size: str | int | None, option: str) -> int | None:
     if size is None:
         return None

@@ -3,9 +3,13 @@
 import fcntl
 import os
 import shutil
+import subprocess
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from daskgbm.errors import InputError
 
 _PREFIX = "daskgbm-scratch-"
 
@@ -37,6 +41,22 @@ class Scratch:
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
         os.close(self._lock)
+
+
+@contextmanager
+def scratch_with_janitor(parent: Path) -> Iterator[Path]:
+    """A folder that goes at once even if this process is killed: a shell outlives it and removes the folder."""
+    try:
+        scratch = Scratch(parent.absolute())
+    except OSError as error:
+        raise InputError(f"Cannot use {parent} for scratch files: {error}") from error
+    janitor = ["sh", "-c", 'read -r line; rm -rf -- "$0" || { sleep 2; rm -rf -- "$0"; }', str(scratch.path)]
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(janitor, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True):
+        try:
+            yield scratch.path
+        finally:
+            scratch.remove()
 
 
 def reclaim(parent: Path) -> None:

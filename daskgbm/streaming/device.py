@@ -65,7 +65,7 @@ def gpu_problem() -> str | None:
 
         trial()
     except ModuleNotFoundError as error:
-        return f"{error.name} is not installed (it comes with the cuda12 and cuda13 extras)"
+        return f"{error.name}, of the cuda12 and cuda13 extras, is not installed"
     except Exception as error:  # CuPy, the CUDA driver and XGBoost each fail in their own way.
         return str(error).strip().partition("\n")[0] or type(error).__name__
     return None

@@ -19,7 +19,7 @@ from daskgbm.training.attempt import Attempt
 from daskgbm.training.journal import Journal
 from daskgbm.training.recovery import REPLACEMENT_SECONDS, Recovery
 from daskgbm.training.request import Request
-from daskgbm.training.resources import choose_device, measure
+from daskgbm.training.resources import choose_device, measure, require_one_xgboost
 from daskgbm.training.result import Result
 from daskgbm.training.study import Study
 
@@ -102,6 +102,7 @@ class Driver:
     def _schedule(self, crew: Crew, *, spills: bool) -> Schedule:
         request, thrift = self._request, self._recovery.thrift
         sources = self._sources or self._open(crew)
+        require_one_xgboost(crew)
         self._device = choose_device(crew, self._device)
         workers = measure(crew, self._device, request.limits)
         if self._study is None:

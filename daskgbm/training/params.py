@@ -11,10 +11,10 @@ import xgboost
 
 from daskgbm.errors import InputError, did_you_mean
 from daskgbm.events import notice
+from daskgbm.options import DEVICES
 from daskgbm.planning.facts import TreeShape
 
 Params = Mapping[str, Any] | Iterable[tuple[str, Any]]
-DEVICES = ("auto", "cpu", "cuda")
 #: XGBoost averages these over the ranks, which is not their value, so daskgbm computes them.
 GLOBAL_METRICS = ("auc", "aucpr")
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from numbers import Integral
-from typing import Any
 
 from daskgbm.cluster.crew import STALL_SECONDS
 from daskgbm.cluster.machine import parse_size
 from daskgbm.data.dataset import Dataset, Location, Spec, anchored, spec_of
 from daskgbm.errors import InputError
+from daskgbm.options import positive
 from daskgbm.planning.planner import TIERS
 from daskgbm.training.params import Params, Settings, settings_of
 from daskgbm.training.resources import Limits
@@ -72,12 +71,6 @@ class Request:
             )
         rounds = positive(rounds, "The number of rounds")
         return cls(settings, datasets, named, rounds, patience, tier, limits, scratch, every, stall_timeout)
-
-
-def positive(number: Any, what: str) -> int:
-    if not isinstance(number, Integral) or number < 1:
-        raise InputError(f"{what} must be a whole number of 1 or more, not {number!r}.")
-    return int(number)
 
 
 def _datasets(dtrain: Dataset, evals: Evals) -> tuple[tuple[Spec, ...], dict[str, int]]:

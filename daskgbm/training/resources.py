@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import dask
 import psutil
 import pyarrow as pa
+import xgboost
 from dask.system import cpu_count
 
 from daskgbm.cluster import machine
-from daskgbm.cluster.crew import Crew
+from daskgbm.cluster.crew import Crew, mixed_versions
 from daskgbm.cluster.desk import Desk
 from daskgbm.errors import InputError
 from daskgbm.events import notice
@@ -26,6 +27,13 @@ class Limits:
     ram: int | None = None
     vram: int | None = None
     threads: int | None = None
+
+
+def require_one_xgboost(crew: Crew) -> None:
+    """Versions cut bins and grow trees differently, and the driver does part of that."""
+    for member, version in zip(crew.members, crew.everyone(_xgboost_version, None), strict=True):
+        if version != xgboost.__version__:
+            raise mixed_versions("XGBoost", member, version, xgboost.__version__)
 
 
 def choose_device(crew: Crew, asked: str) -> str:
@@ -48,6 +56,10 @@ def measure(crew: Crew, device: str, limits: Limits) -> list[Resources]:
     neighbours = Counter(member.host for member in crew.members)
     questions = {member.address: (device, limits, neighbours[member.host]) for member in crew.members}
     return list(crew.run(_measure, questions).values())
+
+
+def _xgboost_version(desk: Desk, _: None) -> str:
+    return xgboost.__version__
 
 
 def _find_gpu(desk: Desk, _: None) -> tuple[str | None, str]:

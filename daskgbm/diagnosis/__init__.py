@@ -1,0 +1,1 @@
+"""``daskgbm doctor``: checks of a cluster, each failure with its remedy."""

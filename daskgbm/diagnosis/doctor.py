@@ -1,0 +1,124 @@
+"""The doctor's round."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from distributed import Client
+
+from daskgbm.cluster.crew import Crew, roll_call
+from daskgbm.cluster.line import Member
+from daskgbm.data.dataset import Spec
+from daskgbm.diagnosis import gpus, probes
+from daskgbm.diagnosis.finding import Finding
+from daskgbm.errors import DaskGBMError, counted, size, some
+from daskgbm.training.rank import start_tracker
+
+_ESSENTIAL = ("daskgbm", "xgboost")
+_REDUCE_SECONDS = 60
+_LITTLE_SPACE, _SLOW_DISK, _SLOW_NETWORK = 10 * 2**30, 50 * 2**20, 20 * 2**20
+
+
+def examine(client: Client, device: str, scratch: str | None, spec: Spec | None) -> Iterator[Finding]:
+    members = roll_call(client)
+    yield Finding(
+        "ok", "cluster", f"{counted(len(members), 'worker')} on {counted(len({m.host for m in members}), 'host')}"
+    )
+    versions = list(_versions(client, members))
+    yield from versions
+    if any(finding.verdict == "FAIL" for finding in versions):
+        return  # The other checks run daskgbm's own code on the workers.
+    with Crew(client, members, scratch) as crew:
+        on_gpus = device != "cpu"
+        if on_gpus:
+            facts = crew.everyone(probes.gpu, None)
+            for member, found in zip(members, facts, strict=True):
+                yield from gpus.judge_gpu(member.name, found, wanted=device == "cuda")
+            on_gpus = not any(found.problem for found in facts)
+        for member in {member.host: member for member in members}.values():
+            if on_gpus:
+                yield from gpus.judge_links(member.host, crew.run(probes.links, {member.address: None})[member.address])
+            yield _judge_disk(member.host, crew.run(probes.disk, {member.address: None})[member.address])
+        if spec is not None:
+            yield from _judge_data(members, crew.everyone(probes.data, spec))
+        if len(members) > 1:
+            yield _all_reduce(crew, on_gpus)
+
+
+def _versions(client: Client, members: list[Member]) -> Iterator[Finding]:
+    # Nested, so that it travels as code: a worker may not have daskgbm.
+    def installed() -> dict[str, str]:
+        import importlib
+        import sys
+
+        found = {"python": "{}.{}".format(*sys.version_info)}
+        for name in ("daskgbm", "xgboost", "dask", "distributed", "numpy", "pyarrow"):
+            try:
+                found[name] = importlib.import_module(name).__version__
+            except Exception:
+                found[name] = "none"
+        return found
+
+    here, answers = installed(), client.run(installed)
+    agreed = dict(here)
+    for name, version in here.items():
+        others = [
+            f"{answers[m.address][name]} on worker {m.name}" for m in members if answers[m.address][name] != version
+        ]
+        if others:
+            del agreed[name]
+            remedy = f"Install {name} {version} on every worker, or give all machines one environment or image."
+            detail = f"{name} is {version} here, but {', '.join(others)}"
+            yield Finding("FAIL" if name in (*_ESSENTIAL, "python") else "warn", "versions", detail, remedy)
+    yield Finding("ok", "versions", ", ".join(f"{name} {version}" for name, version in agreed.items()))
+
+
+def _judge_disk(host: str, disk: probes.Disk) -> Finding:
+    remedy = "Point --scratch at a large local SSD."
+    if isinstance(disk.speed, str):
+        return Finding("FAIL", "scratch", f"{host} cannot write to {disk.place}: {disk.speed}", remedy)
+    detail = f"{host}: {disk.place} ({disk.file_system}) has {size(disk.free)} free, and writes {size(disk.speed)}/s"
+    if disk.file_system in ("tmpfs", "ramfs"):
+        return Finding("warn", "scratch", detail, f"That is RAM, which the plan does not count. {remedy}")
+    if disk.free < _LITTLE_SPACE or disk.speed < _SLOW_DISK or disk.file_system.startswith(("nfs", "fuse", "cifs")):
+        return Finding("warn", "scratch", detail, f"That is little or slow for the disk tier. {remedy}")
+    return Finding("ok", "scratch", detail)
+
+
+def _judge_data(members: list[Member], answers: list[list[tuple[str, int]] | str]) -> Iterator[Finding]:
+    remedy = "Every worker needs the same files at the same path: use a shared mount, or copy them."
+    listings = [answer for answer in answers if not isinstance(answer, str)]
+    fullest = max(listings, key=len, default=[])
+    for member, answer in zip(members, answers, strict=True):
+        if isinstance(answer, str):
+            yield Finding(
+                "FAIL", "data", f"worker {member.name}: {answer}", remedy if listings else "Mend the path or the file."
+            )
+        elif odd := sorted({path for path, _ in set(answer) ^ set(fullest)}):
+            yield Finding("FAIL", "data", f"worker {member.name} differs from the others in {some(odd, 3)}", remedy)
+    if all(answer == fullest for answer in answers):
+        total = size(sum(length for _, length in fullest))
+        yield Finding("ok", "data", f"every worker reads the {counted(len(fullest), 'file')} ({total})")
+
+
+def _all_reduce(crew: Crew, on_gpus: bool) -> Finding:
+    members, deadline = crew.members, time.monotonic() + _REDUCE_SECONDS
+
+    def watch(news: list[Any]) -> None:
+        if time.monotonic() > deadline:
+            raise DaskGBMError(f"it has not finished within {_REDUCE_SECONDS} s")
+
+    try:
+        (rendezvous,) = crew.run(start_tracker, {members[0].address: len(members)}).values()
+        jobs = {member.address: (rendezvous, rank, len(members), on_gpus) for rank, member in enumerate(members)}
+        seconds = max(crew.run(probes.all_reduce, jobs, watch).values())
+    except DaskGBMError as error:
+        remedy = "Open all TCP ports between the workers." + " Check NCCL_SOCKET_IFNAME and --shm-size." * on_gpus
+        return Finding("FAIL", "all-reduce", str(error), remedy)
+    detail = f"{size(probes.REDUCED_BYTES)} over {len(members)} workers in {1000 * seconds:.0f} ms"
+    detail += ", and their GPUs grew the same trees through NCCL" * on_gpus
+    if probes.REDUCED_BYTES / seconds < _SLOW_NETWORK:
+        return Finding(
+            "warn", "all-reduce", detail, "Each tree level waits for this. Use fewer, larger machines in one zone."
+        )
+    return Finding("ok", "all-reduce", detail)

@@ -1,0 +1,88 @@
+"""The doctor's jobs on the workers."""
+
+import os
+import shutil
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+import xgboost
+
+from daskgbm.cluster.desk import Desk
+from daskgbm.data.dataset import Spec
+from daskgbm.data.files import list_files
+from daskgbm.data.source import Source, inspect_files
+from daskgbm.diagnosis import gpus
+from daskgbm.errors import InputError
+from daskgbm.training import group
+from daskgbm.training.sockets import NativeSockets
+
+REDUCED_BYTES = 16 * 2**20
+_WRITTEN_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Disk:
+    place: str
+    free: int
+    file_system: str
+    #: Bytes a second, or why nothing could be written.
+    speed: float | str
+
+
+def gpu(desk: Desk, _: None) -> gpus.GpuFacts:
+    return gpus.gpu_facts()
+
+
+def links(desk: Desk, _: None) -> list[gpus.Link] | str:
+    return gpus.peer_links()
+
+
+def disk(desk: Desk, _: None) -> Disk:
+    folder, block, free = desk.folder.resolve(), os.urandom(2**20), shutil.disk_usage(desk.folder).free
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]
+    file_system = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else "unknown"
+    began = time.perf_counter()
+    try:
+        with open(folder / "probe", "wb") as stream:
+            stream.writelines([block] * (_WRITTEN_BYTES // len(block)))
+            stream.flush()
+            os.fsync(stream.fileno())
+        return Disk(desk.place, free, file_system, _WRITTEN_BYTES / (time.perf_counter() - began))
+    except OSError as error:
+        return Disk(desk.place, free, file_system, error.strerror or str(error))
+    finally:
+        (folder / "probe").unlink(missing_ok=True)
+
+
+def data(desk: Desk, spec: Spec) -> list[tuple[str, int]] | str:
+    """Each file's path and size, once all have been opened and the first rows decoded. Or else what failed."""
+    try:
+        files = list_files(spec)
+        source = Source.of(spec, inspect_files(spec, files))
+        next(source.read({}, list(source.tables[0].columns)), None)
+    except InputError as error:
+        return str(error)
+    return [(file.relative, file.size) for file in files]
+
+
+def all_reduce(desk: Desk, job: tuple[group.Rendezvous, int, int, bool]) -> float:
+    """The seconds for one sum over all ranks. With GPUs they also grow a tree together, which takes NCCL."""
+    rendezvous, rank, ranks, on_gpus = job
+    sockets, ones = NativeSockets(), np.ones(REDUCED_BYTES // 8)
+    desk.unblock = sockets.sever
+    with group.joined(rendezvous, rank, sockets):
+        group.anyone(True)
+        began = time.perf_counter()
+        summed = group.total(ones)
+        seconds = time.perf_counter() - began
+        if (summed != ranks).any():
+            raise RuntimeError("the sum is wrong")
+        if on_gpus:
+            import cupy
+
+            rows = cupy.asarray(np.random.default_rng(rank).random((4096, 64), np.float32))
+            matrix = xgboost.QuantileDMatrix(rows, label=rows.sum(axis=1))
+            group.require_same_model(bytes(xgboost.train({"device": "cuda"}, matrix, 2).save_raw()))
+    return seconds

@@ -1,0 +1,166 @@
+"""Virtual machines on Azure, AWS and Google Cloud, through dask-cloudprovider."""
+
+import asyncio
+import base64
+import inspect
+import json
+import re
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import dask
+from distributed import Client
+from distributed.utils import LoopRunner, sync
+
+from daskgbm.errors import DaskGBMError, InputError, did_you_mean, some
+from daskgbm.events import notice
+from daskgbm.launching.endpoint import Endpoint
+from daskgbm.launching.keys import security_of
+from daskgbm.launching.workers import NodeOptions, worker_environment
+
+#: Each provider's class, and the settings without which it fails late or picks something unfit.
+PROVIDERS = {
+    "azure": ("AzureVMCluster", ("location", "resource_group", "vnet", "security_group", "vm_size")),
+    "aws": ("EC2Cluster", ("region", "instance_type", "security_groups")),
+    "gcp": ("GCPCluster", ("projectid", "zone", "machine_type")),
+}
+_VM_KEY = "/root/daskgbm-tls-key.pem"
+# dask-cloudprovider pastes these values, unquoted, into a shell command inside YAML.
+_PASTEABLE = re.compile(r"[\w/][\w./:@-]*", re.ASCII)
+_TEARDOWN_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Order:
+    """What to ask a provider for. Making one contacts nothing, whereas constructing a cluster looks for credentials."""
+
+    provider: str
+    arguments: dict[str, Any]
+    dask_config: dict[str, Any]
+    workers: int
+
+    def __str__(self) -> str:
+        arguments = "".join(f"    {name}={value!r},\n" for name, value in self.arguments.items())
+        settings = "".join(f"\nwith the Dask setting {name}={value}" for name, value in self.dask_config.items())
+        return f"dask_cloudprovider.{self.provider}.{PROVIDERS[self.provider][0]}(\n{arguments}){settings}"
+
+
+def order_of(provider: str, nodes: int, settings: Mapping[str, Any], options: NodeOptions) -> Order:
+    own = dict(settings)
+    if missing := [name for name in ("image", "gpus_per_node", *PROVIDERS[provider][1]) if own.get(name) in (None, "")]:
+        raise InputError(f"--on {provider} needs a --config file that sets {some(missing)}.")
+    image, gpus, public = own.pop("image"), own.pop("gpus_per_node"), own.pop("public", False)
+    if type(gpus) is not int or gpus < 0 or not isinstance(public, bool):
+        raise InputError("gpus_per_node must be a whole number, and public true or false.")
+    if options.workers is not None or (options.device == "cuda" and not gpus):
+        raise InputError("In a cloud, gpus_per_node decides the workers: one for each GPU, or one for the CPUs.")
+    if gpus and provider == "azure" and not re.search("_N[CD]", str(own["vm_size"]).upper()):
+        raise InputError("dask-cloudprovider sets up GPUs only for Azure's NC and ND sizes.")
+    on_gpus = gpus > 0 and options.device != "cpu"
+    worker_options = {"local_directory": "/scratch", "dashboard_address": "127.0.0.1:0", "death_timeout": 600}
+    arguments = {
+        "n_workers": nodes,
+        "docker_image": _pasteable(image),
+        "docker_args": f"--shm-size=4g -v {_pasteable(options.scratch or '/mnt/daskgbm')}:/scratch",
+        "worker_class": "dask_cuda.CUDAWorker" if on_gpus else "dask.distributed.Nanny",
+        "worker_options": worker_options | ({"memory_limit": options.memory_limit} if options.memory_limit else {}),
+        # If the launcher is killed outright, this is what stops the machines.
+        "scheduler_options": {"dashboard_address": "127.0.0.1:8787", "idle_timeout": "1h"},
+        "auto_shutdown": True,
+        "env_vars": worker_environment(),
+        **{"azure": {"public_ingress": public}, "aws": {"use_private_ip": not public}, "gcp": {}}[provider],
+        **({"worker_ngpus": gpus} if provider == "gcp" and gpus and "worker_gpu_type" in own else {}),
+    }
+    if gpus and provider == "gcp" and "worker_ngpus" not in arguments:
+        raise InputError("--on gcp needs worker_gpu_type in its --config file, such as nvidia-tesla-t4.")
+    if taken := set(own) & {*arguments, "security", "extra_bootstrap", "asynchronous", "debug"}:
+        raise InputError(f"daskgbm sets {some(sorted(taken))} itself. Take that out of the --config file.")
+    config = {"cloudprovider.gcp.public_ingress": public} if provider == "gcp" else {}
+    return Order(provider, own | arguments, config, nodes * (gpus if on_gpus else 1))
+
+
+def with_key(arguments: Mapping[str, Any], key: Path | None) -> dict[str, Any]:
+    """Given a key itself, dask-cloudprovider would put it on command lines. So it gets a path, valid everywhere."""
+    if key is None:
+        return {**arguments, "security": False}
+    encoded = base64.b64encode(key.read_bytes()).decode()
+    # printf is built into the shell, so the key is no process's argument.
+    write = f"(umask 077 && printf %s {encoded} | base64 -d > {shlex.quote(_VM_KEY)})"
+    docker_args = f"{arguments['docker_args']} -v {_VM_KEY}:{_pasteable(str(key))}:ro"
+    return {
+        **arguments,
+        "security": security_of(key),
+        "extra_bootstrap": [json.dumps(write)],
+        "docker_args": docker_args,
+    }
+
+
+def cluster_class(order: Order) -> Any:
+    """The provider's class, if it knows every argument: it would find a misspelt one only after signing in."""
+    try:
+        found = getattr(import_module(f"dask_cloudprovider.{order.provider}"), PROVIDERS[order.provider][0])
+    except ImportError as error:
+        raise InputError(f'--on {order.provider} needs an extra: pip install ".[{order.provider}]".') from error
+    known = {name for base in found.__mro__[:2] for name in inspect.signature(base.__init__).parameters} - {"kwargs"}
+    for name in order.arguments.keys() - known:
+        raise InputError(f"{found.__name__} has no setting {name!r}.{did_you_mean(name, known)}")
+    return found
+
+
+@contextmanager
+def machines(make: Callable[..., Any], order: Order, key: Path | None, timeout: float) -> Iterator[Endpoint]:
+    """A cluster with all its workers, within ``timeout``. Whatever happens, what was made is torn down."""
+    runner, made = LoopRunner(asynchronous=False), []
+
+    async def start() -> str:
+        made.append(cluster := make(asynchronous=True, **with_key(order.arguments, key)))
+        await cluster
+        address = cluster.scheduler.external_address or cluster.scheduler.address
+        async with Client(address, security=security_of(key), asynchronous=True, set_as_default=False) as client:
+            await client.wait_for_workers(order.workers)
+        return str(address)
+
+    async def bounded() -> str:
+        starting.append(asyncio.current_task())
+        return await asyncio.wait_for(start(), timeout)
+
+    starting: list[Any] = []
+    runner.start()
+    # dask-cloudprovider turns TLS on for the whole process, and does not turn it off again.
+    with dask.config.set({**order.dask_config, "distributed.comm": deepcopy(dask.config.get("distributed.comm"))}):
+        try:
+            try:
+                address = sync(runner.loop, bounded)
+            except TimeoutError:
+                raise DaskGBMError(f"The {order.workers} workers did not all join within {timeout:g} s.") from None
+            except Exception as error:  # Each provider's SDK has errors of its own.
+                raise DaskGBMError(f"Cannot start the machines: {type(error).__name__}: {error}") from error
+            yield Endpoint(address, key, "http://127.0.0.1:8787/status on the scheduler's machine")
+        finally:
+            for cluster in made:
+                sync(runner.loop, _tear_down, cluster, starting)
+            runner.stop()
+
+
+async def _tear_down(cluster: Any, starting: list[Any]) -> None:
+    """Machine by machine: closing a cluster that has not finished starting leaves its machines running."""
+    for task in starting:
+        task.cancel()
+    machines = [machine for machine in (*cluster._created, getattr(cluster, "scheduler", None)) if machine is not None]
+    closing = (asyncio.wait_for(machine.close(), _TEARDOWN_SECONDS) for machine in machines)
+    for machine, outcome in zip(machines, await asyncio.gather(*closing, return_exceptions=True), strict=True):
+        if isinstance(outcome, BaseException):
+            notice(f"Warning: {machine.name} may still be running, and billed. Delete it yourself. ({outcome!r})")
+    cluster.status = type(cluster.status).closed
+
+
+def _pasteable(value: object) -> str:
+    if not isinstance(value, str) or not _PASTEABLE.fullmatch(value):
+        raise InputError(f"{value!r} cannot be passed to a cloud machine: use only letters, digits and _ . / : @ -")
+    return value

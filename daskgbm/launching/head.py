@@ -1,0 +1,102 @@
+"""The scheduler on the head node, which also takes the roll of the nodes."""
+
+import ipaddress
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import dask
+from distributed import Scheduler, SpecCluster
+from distributed.comm import Comm, get_address_host
+
+from daskgbm.errors import DaskGBMError
+from daskgbm.launching.keys import security_of
+from daskgbm.launching.place import Place
+
+HANDLER = "daskgbm_node"
+
+
+def node_name(rank: int) -> str:
+    return f"node{rank}"
+
+
+@dataclass
+class Roll:
+    """Each node reports here every second, and is told the state of the cluster."""
+
+    nodes: int
+    #: ``starting``, ``ready``, and then ``done`` or ``failed``.
+    state: str = "starting"
+    #: How many workers each rank has started, and the ranks whose workers have GPUs.
+    workers: dict[int, int] = field(default_factory=dict)
+    on_gpus: set[int] = field(default_factory=set)
+    #: The head's address as another node reaches it. Its host name may resolve to loopback at home.
+    host: str | None = None
+    dismissed: set[int] = field(default_factory=set)
+
+    def report(self, comm: Comm, rank: int, nodes: int, workers: int, on_gpus: bool) -> str:
+        if nodes != self.nodes:
+            return f"it expects {self.nodes} nodes, and this node {nodes}"
+        self.host = self.host or get_address_host(comm.local_address)
+        self.enter(rank, workers, on_gpus)
+        if self.state in ("done", "failed"):
+            self.dismissed.add(rank)
+        return self.state
+
+    def enter(self, rank: int, workers: int, on_gpus: bool) -> None:
+        self.workers[rank] = workers
+        self.on_gpus |= {rank} if on_gpus else set()
+
+    def absent(self, scheduler: Scheduler) -> list[int]:
+        """The ranks that do not have all their workers in yet. One that never arrives exits with 0."""
+        names = [str(worker.name).partition("-")[0] for worker in list(scheduler.workers.values())]
+        return [rank for rank in range(self.nodes) if names.count(node_name(rank)) < self.workers.get(rank, 1)]
+
+
+class _Head(Scheduler):
+    def __init__(self, roll: Roll, **options: Any) -> None:
+        super().__init__(**options)
+        self.handlers[HANDLER] = roll.report
+
+
+@contextmanager
+def scheduler_on(place: Place, roll: Roll, folder: Path, key: Path | None) -> Iterator[Scheduler]:
+    security = security_of(key)
+    options = {
+        "roll": roll,
+        "host": _listening_host(place.head),
+        "port": place.port,
+        "protocol": "tcp" if key is None else "tls",
+        "security": security,
+        # It has no authentication, and shows task data and logs.
+        "dashboard_address": "127.0.0.1:0",
+        "dashboard": True,
+    }
+    with dask.config.set({"temporary-directory": str(folder)}):
+        try:
+            spec = {"cls": _Head, "options": options}
+            cluster = SpecCluster(scheduler=spec, workers={}, security=security, silence_logs=logging.CRITICAL)
+        except (OSError, RuntimeError) as error:
+            cause = error.__cause__ or error
+            raise DaskGBMError(f"Cannot start the scheduler at {place.head_address}: {cause}") from error
+        with cluster:
+            assert cluster.scheduler is not None
+            yield cluster.scheduler
+
+
+def dashboard_port(scheduler: Any) -> int:
+    return int(scheduler.http_server.port)
+
+
+def is_loopback(host: str) -> bool:
+    return host in ("localhost", "::1") or host.startswith("127.")
+
+
+def _listening_host(head: str) -> str:
+    try:
+        return str(ipaddress.ip_address("127.0.0.1" if head == "localhost" else head))
+    except ValueError:  # A name may mean another address here than on the other nodes.
+        return "0.0.0.0"

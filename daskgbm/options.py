@@ -1,0 +1,27 @@
+"""Checks of the arguments that several calls share."""
+
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from daskgbm.errors import InputError
+
+DEVICES = ("auto", "cpu", "cuda")
+
+
+def positive(number: Any, what: str) -> int:
+    if not isinstance(number, Integral) or number < 1:
+        raise InputError(f"{what} must be a whole number of 1 or more, not {number!r}.")
+    return int(number)
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    try:
+        stored = yaml.safe_load(path.read_bytes()) or {}
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read {path}: {error}") from error
+    if not isinstance(stored, dict):
+        raise InputError(f"{path} must map names to values, as YAML or JSON.")
+    return {str(name): value for name, value in stored.items()}
