@@ -34,8 +34,12 @@ def train(
     num_boost_round: int = 10,
     *,
     evals: Evals = None,
+    obj: None = None,
     early_stopping_rounds: int | None = None,
+    xgb_model: None = None,
     verbose_eval: bool | int = False,
+    callbacks: None = None,
+    custom_metric: None = None,
     out: Location | None = None,
     overwrite: bool = False,
     checkpoint_every: int | None = None,
@@ -60,6 +64,7 @@ def train(
         early_stopping_rounds: Stop once the last metric of the last eval set has not improved for this many
             rounds. The model then ends at the best round.
         verbose_eval: Print the metrics after each round, or after every so many.
+        obj, xgb_model, callbacks, custom_metric: As in ``xgboost.dask.train``, but not supported: leave them unset.
         out: The run folder: a path or an fsspec URL. If it holds this run already, training goes on from there.
         overwrite: Start again, and replace the run that ``out`` holds.
         checkpoint_every: Save a checkpoint every so many rounds, and not every 30 seconds.
@@ -73,6 +78,9 @@ def train(
         InputError: The data or an argument is wrong, no tier fits, or ``out`` holds another run or is in use.
         DaskGBMError: Training failed for another reason.
     """
+    unsupported = {"obj": obj, "xgb_model": xgb_model, "callbacks": callbacks, "custom_metric": custom_metric}
+    if given := [name for name, value in unsupported.items() if value not in (None, [])]:
+        raise InputError(f"daskgbm does not support {' or '.join(given)}.")
     request = Request.of(
         params,
         dtrain,

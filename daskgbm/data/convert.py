@@ -49,6 +49,10 @@ def convert(values: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
         values = values.cast(pa.float64(), safe=False)
     if kind is Kind.BOOLEAN:
         return values
+    if kind is not Kind.TIME and options.na_numbers and not types.is_boolean(values.type):
+        # In a float column's own width, where -999.9 is not what it is in float64.
+        exact = values if types.is_float32(values.type) else values.cast(pa.float64(), safe=False)
+        values = pc.if_else(pc.is_in(exact, pa.array(options.na_numbers, exact.type)), None, exact)
     return _finite(values, ARROW_TYPES[kind])
 
 
@@ -99,6 +103,7 @@ def _timestamps(text: pa.Array, options: TextOptions) -> pa.Array:
     iso = encoded.dictionary
     # Arrow parses one spelling at a time: microseconds at most, and a zone on all values or on none.
     for pattern, replacement in (
+        (r"^(\d\d:)", r"1970-01-01T\1"),
         (r"^(\d{4})/(\d\d)/(\d\d)", r"\1-\2-\3"),
         (r"^(\d{4}-\d\d-\d\d)$", r"\1T00:00"),
         (r"(\.\d{6})\d+", r"\1"),
@@ -127,7 +132,7 @@ def _finite(values: pa.Array, dtype: pa.DataType) -> pa.Array:
         if past.any():
             raise BadValue(
                 f"holds {values[int(past.argmax())].as_py()}, and XGBoost takes only finite float32 values. "
-                "Replace it with a number or a null (in CSV, --na-value does that), or use --exclude."
+                "Replace it with a number or a null, name it with --na-value, or use --exclude."
             )
     return numbers
 

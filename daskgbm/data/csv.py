@@ -20,7 +20,8 @@ from daskgbm.errors import InputError, excerpt, size
 
 _HEAD_BYTES = 2 * LOOKAHEAD
 _SNIFFED_BYTES = 2**17
-_TOTAL_ROW = re.compile(rb'[\r\n]\W*((?:grand )?totals?|sum)"?[:,;|\t][^\r\n]*[\s,;|]*\Z', re.IGNORECASE)
+#: Among the last three rows.
+_TOTAL_ROW = re.compile(rb'[\r\n]\W*((?:grand )?totals?|sum)"?[:,;|\t][^\r\n]*(?=(?:[\r\n]+[^\r\n]+){0,2}\s*\Z)', re.I)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """The user's description of a table."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from fsspec.core import split_protocol
@@ -29,6 +31,12 @@ class TextOptions:
     na_values: tuple[str, ...] = NA_VALUES
     decimal: str = "."
     date_format: str | None = None
+
+    @cached_property
+    def na_numbers(self) -> list[float]:
+        """The missing values that are numbers. They match by value: -999 is "-999.0" too, and in Parquet."""
+        pattern = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf)"
+        return [float(value) for value in self.na_values if re.fullmatch(pattern, value, re.IGNORECASE)]
 
     def __post_init__(self) -> None:
         if self.delimiter is not None and (len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n'):
@@ -72,7 +80,7 @@ class Dataset:
         storage_options: Passed to fsspec.
         delimiter: The CSV separator. By default it is detected.
         header: Whether CSV files name their columns. By default it is detected.
-        na_values: CSV cells that mean missing, besides those that pandas knows.
+        na_values: CSV cells that mean missing, besides those that pandas knows. Numbers apply to Parquet too.
         decimal: The decimal mark in CSV numbers.
         date_format: The ``strptime`` format of CSV dates that are not ISO 8601.
     """
@@ -90,7 +98,7 @@ class Dataset:
         storage_options: Mapping[str, Any] | None = None,
         delimiter: str | None = None,
         header: bool | None = None,
-        na_values: Name | Iterable[Name] = (),
+        na_values: str | float | Iterable[str | float] = (),
         decimal: str = ".",
         date_format: str | None = None,
     ) -> None:
@@ -144,6 +152,6 @@ def _name(name: object) -> str:
     return str(name)
 
 
-def column_names(names: Name | Iterable[Name]) -> tuple[str, ...]:
-    listed = [names] if isinstance(names, str | int) else names
+def column_names(names: str | float | Iterable[str | float]) -> tuple[str, ...]:
+    listed = [names] if isinstance(names, str | int | float) else names
     return tuple(dict.fromkeys(str(name) for name in listed))

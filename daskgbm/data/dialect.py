@@ -9,8 +9,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from daskgbm.data.dataset import TextOptions
-from daskgbm.data.kinds import Kind, kind_of_text
+from daskgbm.data.kinds import Kind, kind_of_text, marks_missing
 from daskgbm.errors import InputError
 
 _BOM = b"\xef\xbb\xbf"
@@ -134,7 +137,14 @@ def _rows(url: str, text: str, origin: int, delimiter: str, escape: str | None) 
 def _kinds(rows: Sequence[_Row], width: int, options: TextOptions) -> list[Kind]:
     whole = [row.cells for row in rows if len(row.cells) == width]
     missing = set(options.na_values)
-    return [kind_of_text(Counter(cells[i] for cells in whole if cells[i] not in missing)) for i in range(width)]
+    columns = (Counter(cells[i] for cells in whole if cells[i] not in missing) for i in range(width))
+    return [Kind.TIME if _are_dates(counts, options.date_format) else kind_of_text(counts) for counts in columns]
+
+
+def _are_dates(counts: Counter[str], date_format: str | None) -> bool:
+    if date_format is None or kind_of_text(counts) is not Kind.CATEGORY:
+        return False
+    return bool(pc.strptime(pa.array(list(counts)), date_format, "s", error_is_null=True).null_count <= len(counts) / 2)
 
 
 def _header_row(rows: Sequence[_Row], width: int, options: TextOptions) -> int | None:
@@ -155,14 +165,22 @@ def _header_row(rows: Sequence[_Row], width: int, options: TextOptions) -> int |
     cells = rows[at].cells
     if options.header or _counts_up(cells):
         return at
-    below = _kinds(rows[at + 1 : at + 200], width, options)
+    if cells[0].startswith("#") and at + 2 < len(rows) and _names_values(rows[at + 1 :], width, options):
+        return at + 1  # A comment that happens to have separators in it.
+    return None if _names_values(rows[at:], width, options) is False else at
+
+
+def _names_values(rows: Sequence[_Row], width: int, options: TextOptions) -> bool | None:
+    """Whether the first row has words where the others have values. ``None`` if all is text, and so cannot tell."""
+    cells = rows[0].cells
+    below = _kinds(rows[1:200] or rows, width, options)
     typed = [(cell, kind) for cell, kind in zip(cells, below, strict=False) if kind in _TYPED]
-    words = (
-        cell
-        for cell, kind in typed
-        if cell not in options.na_values and any(map(str.isalpha, cell)) and kind_of_text({cell: 1}) is not kind
-    )
-    return at if not typed or any(words) else None
+    if not typed:
+        return None
+    values = [cell for cell, kind in typed if kind_of_text({cell: 1}) is kind]
+    words = [cell for cell, _ in typed if cell not in (*values, *options.na_values) and not marks_missing(cell)]
+    # Years and counts can be names. A row of mostly fractions is data, with a stray word in it.
+    return any(map(str.isalpha, "".join(words))) and sum("." in value for value in values) <= len(words)
 
 
 def _counts_up(cells: list[str]) -> bool:

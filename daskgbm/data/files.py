@@ -2,6 +2,7 @@
 
 import glob
 import lzma
+import os
 import posixpath
 import re
 import zipfile
@@ -20,6 +21,7 @@ from daskgbm.data.dataset import Spec
 from daskgbm.errors import InputError, some
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_TABLE_LOGS = ("_delta_log", ".hoodie")
 _ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
 
@@ -88,7 +90,7 @@ def partition_values(path: str) -> dict[str, str | None]:
 
 def list_files(spec: Spec) -> list[File]:
     """Every file of a dataset: the inputs in the order given, each one's files in natural order."""
-    roots, found = [], {}
+    roots, found, targets = [], {}, set()
     for location in spec.paths:
         try:
             system, path = fsspec.url_to_fs(location, **spec.storage_options)
@@ -101,8 +103,9 @@ def list_files(spec: Spec) -> list[File]:
         local = isinstance(system, LocalFileSystem)
         for name in sorted(sizes, key=_natural):
             url = name if local else system.unstrip_protocol(name)
-            if url in found:
-                raise InputError(f"{url} is named twice among the inputs, so its rows would count twice.")
+            if (target := os.path.realpath(name) if local else url) in targets:
+                raise InputError(f"{target} is named twice among the inputs, so its rows would count twice.")
+            targets.add(target)
             found[url] = (name, sizes[name], local)
     shared = len(posixpath.commonprefix(roots))
     return [
@@ -122,6 +125,11 @@ def _expand(system: fsspec.AbstractFileSystem, path: str) -> tuple[str, dict[str
     sizes = {}
     while pending:
         name, info = pending.popitem()
+        if posixpath.basename(name) in _TABLE_LOGS:
+            raise InputError(
+                f"{posixpath.dirname(name)} is a Delta or Hudi table, whose folder also holds deleted rows. "
+                "Pass the list of its current files."
+            )
         if _hidden(name[len(root) :]):
             continue
         if info["type"] == "directory" or (info.get("islink") and system.isdir(name)):

@@ -24,18 +24,20 @@ class Kind(StrEnum):
 TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
 
 # Wider than what is parsed, on purpose: "1,5", "$3" and "01/02/2024" must end in a message, not in categories.
-_SIGNS = r"[\s(+\-\u2212$€£¥'<>]*"
+_SIGNS = r"[\W_]{0,3}?(?:[A-Z]{1,2}\$ ?-?)?"
 _NUMBER_LIKE = re.compile(
     rf"{_SIGNS}(?:(?:[.,]?\d+|\d{{1,3}}(?:[.,'\u2019\s]\d{{2,3}})*[.,'\u2019\s]\d{{3}})(?:[.,]\d*)?"
-    r"(?:e[+-]?\d+)?|inf(?:inity)?)[\s%$€£)'\-]*",
+    r"(?:e[+-]?\d+)?|inf(?:inity)?)\W{0,3}",
     re.IGNORECASE,
 )
 _AMOUNT = re.compile(r"([A-Z]{3}) -?\d[\d.,]*|-?\d[\d.,]* ?([^\d\s.,]{1,8})")
+_MARKER = re.compile(r"\W+|unk(nown)?|missing|n\W?[ad]\W?|nil|null|none|nan|undefined|not available", re.IGNORECASE)
 _FEW_LEVELS = 20
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE_LIKE = re.compile(
     r"(?:\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d{4}|\d\d?/\d\d?/\d\d"
-    rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[T ,]+\d\d?:.*)?",
+    rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}}|\d+ days)(?:[T ,]+\d\d?:.*)?"
+    r"|\d\d:\d\d(?::\d\d(?:\.\d+)?)?",
     re.IGNORECASE,
 )
 
@@ -58,16 +60,24 @@ def number_like(text: str) -> bool:
     return _NUMBER_LIKE.fullmatch(text) is not None
 
 
+def marks_missing(text: str) -> bool:
+    """Whether people write this for "no value". It is not taken for that unless the user says so."""
+    return _MARKER.fullmatch(text) is not None
+
+
 def kind_of_text(counts: Mapping[str, int]) -> Kind:
     """The kind of a text column, from how often each of its values occurs."""
     if not counts:
         return Kind.EMPTY
     if all(value in TRUE or value in FALSE for value in counts):
         return Kind.BOOLEAN
+    counts = {value: count for value, count in counts.items() if not marks_missing(value)}
+    if not counts:
+        return Kind.CATEGORY
     total = sum(counts.values())
     for kind, pattern in ((Kind.TIME, _DATE_LIKE), (Kind.NUMBER, _NUMBER_LIKE)):
         matched = [count for value, count in counts.items() if pattern.fullmatch(value)]
-        # By distinct values too: a number column can be mostly "?".
+        # By distinct values too: a number column can be mostly one word.
         if sum(matched) >= 0.9 * total or len(matched) >= 0.8 * len(counts):
             return kind
     return Kind.NUMBER if _are_amounts(counts) else Kind.CATEGORY
@@ -76,7 +86,7 @@ def kind_of_text(counts: Mapping[str, int]) -> Kind:
 def _are_amounts(values: Collection[str]) -> bool:
     """Whether these are many numbers with one unit, as "12 kg" or "USD 5". A few, as "36 months", are levels."""
     matches = (_AMOUNT.fullmatch(value) for value in values)
-    units = Counter(match[1] or match[2] for match in matches if match)
+    units = Counter(re.sub("^[kKMB]$", "K", match[1] or match[2]) for match in matches if match)
     return len(values) > _FEW_LEVELS and max(units.values(), default=0) >= 0.8 * len(values)
 
 

@@ -47,8 +47,14 @@ class Feature:
         """The name in the model: as in a URL, ``[`` is ``%5B``, ``]`` is ``%5D`` and ``<`` is ``%3C``."""
         return _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", self.name)
 
+    def codes(self, values: pa.DictionaryArray) -> pa.Array:
+        """Null for a level that is not among `levels`."""
+        seen = values.dictionary
+        seen = pc.replace_substring_regex(seen, r"\.0$", "") if self.integer_levels else seen
+        return pc.index_in(seen, self._level_array).take(values.indices)
+
     @cached_property
-    def level_array(self) -> pa.Array:
+    def _level_array(self) -> pa.Array:
         return pa.array(self.levels, pa.string())
 
 
@@ -130,10 +136,7 @@ def _fill(out: NDArray[Any], feature: Feature, table: pa.Table) -> None:
         return
     column, start = table[feature.name], 0
     if feature.kind is Kind.CATEGORY:
-        levels = column.combine_chunks()
-        seen = levels.dictionary
-        seen = pc.replace_substring_regex(seen, r"\.0$", "") if feature.integer_levels else seen
-        out[:] = pc.index_in(seen, feature.level_array).take(levels.indices).fill_null(ABSENT)
+        out[:] = feature.codes(column.combine_chunks()).fill_null(ABSENT)
         return
     if out.dtype == np.int8:
         column = column.cast(pa.int8()).fill_null(ABSENT)

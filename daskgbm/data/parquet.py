@@ -77,18 +77,21 @@ class ParquetFile:
         as_levels = [name for name, kind in columns.items() if kind is self.columns[name] is Kind.CATEGORY]
         row_bytes = sum(1 if self.columns[name] is Kind.BOOLEAN else 4 for name in columns)
         with self.file.open() as stream:
+            metadata = pq.read_metadata(stream)
+            if metadata.num_rows != self.rows:
+                raise InputError(f"{self.file.url} changed while it was being read.")
+            groups = range(bisect_right(self.edges, start) - 1, bisect_left(self.edges, stop))
             # Arrow's defaults would hold a whole row group's compressed bytes, however large it is.
             parquet = pq.ParquetFile(
                 stream,
+                metadata=metadata,
                 buffer_size=_BUFFER_BYTES,
                 pre_buffer=False,
-                read_dictionary=as_levels,
+                read_dictionary=_without_deltas(as_levels, metadata, groups),
                 page_checksum_verification=True,
                 coerce_int96_timestamp_unit="us",
             )
-            if parquet.metadata.num_rows != self.rows:
-                raise InputError(f"{self.file.url} changed while it was being read.")
-            for group in range(bisect_right(self.edges, start) - 1, bisect_left(self.edges, stop)):
+            for group in groups:
                 position = self.edges[group]
                 for batch in parquet.iter_batches(max(256, PIECE_BYTES // max(row_bytes, 8)), [group], list(columns)):
                     first, last = max(start, position), min(stop, position + batch.num_rows)
@@ -99,6 +102,16 @@ class ParquetFile:
                         return
                 if position != self.edges[group + 1]:
                     raise InputError(f"{self.file.url} is damaged: a row group lacks some of its rows.")
+
+
+def _without_deltas(names: list[str], metadata: pq.FileMetaData, groups: range) -> list[str]:
+    """Arrow cannot decode delta-encoded text straight into a dictionary."""
+    places = {metadata.schema.column(i).path: i for i in range(metadata.num_columns)} if names else {}
+    return [
+        name
+        for name in names
+        if not any("DELTA" in "".join(metadata.row_group(group).column(places[name]).encodings) for group in groups)
+    ]
 
 
 def _pandas_index(schema: pa.Schema) -> frozenset[str]:

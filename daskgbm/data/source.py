@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -133,7 +133,7 @@ class Source:
         except InputError:  # The files disagree.
             return False
 
-    def read(self, reading: Reading, verbatim: Sequence[str] = ()) -> Iterator[Piece]:
+    def read(self, reading: Reading, verbatim: Sequence[str] = ()) -> Generator[Piece, None, None]:
         """Every row of `splits`, once and in order: the converted columns, then the ``verbatim`` ones as stored."""
         wanted = [*reading.items(), *((name, None) for name in verbatim)]
         runs = itertools.groupby(enumerate(self.splits), lambda pair: (pair[1].file, pair[1].index - pair[0]))

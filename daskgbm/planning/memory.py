@@ -127,9 +127,9 @@ def usage(work: Workload, worker: Resources, rows: Sequence[int], tuning: Tuning
 def _binned_row_bytes(table: TableShape, gpu: bool) -> float:
     widest = max(feature.bins for feature in table.features)
     if gpu:
-        if all(feature.present > 0 for feature in table.features):
+        if sum(1 - feature.present for feature in table.features) < 1:
             symbols = widest + (not table.dense)
-        else:  # No row is complete, so bins are numbered across all features.
+        else:  # There may be no complete row, and bins are then numbered across all features.
             symbols = sum(feature.bins for feature in table.features) + 1
         return len(table.features) * max(1, math.ceil(math.log2(max(symbols, 1)))) / 8
     # The CPU keeps the bins twice, by row and by column.

@@ -12,14 +12,14 @@ from daskgbm.data.source import Source
 from daskgbm.errors import InputError
 
 _UTC = pa.timestamp("us", "UTC")
-#: What text may turn out to be, the narrowest first. Ids such as "007", or too long for int64, stay text.
+#: What text may turn out to be, the narrowest first. Ids such as "007", "+49" or "1E5" stay text.
 _SPELLINGS = {
     pa.int64(): r"0|-?[1-9]\d*",
-    pa.float64(): r"[+-]?((0|[1-9]\d{0,14})([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?|-?inf",
+    pa.float64(): r"-?((0|[1-9]\d{0,14})([.,]\d+([eE][+-]?\d+)?|e[+-]\d+)?|inf)",
     pa.bool_(): r"true|True|TRUE|false|False|FALSE",
     pa.date32(): r"\d{4}-\d\d-\d\d",
     pa.timestamp("us"): r"\d{4}-\d\d-\d\d([T ][\d:.]+)?",
-    _UTC: r".*\d.*",
+    _UTC: r"[^:]*\d[-/. ][^:]*\d.*",
     pa.string(): r"(?s).*",
 }
 

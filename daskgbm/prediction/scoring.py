@@ -17,6 +17,7 @@ from daskgbm.data.kinds import Kind
 from daskgbm.data.roles import feature_reading
 from daskgbm.data.source import Source, inspect_files
 from daskgbm.data.splits import Piece
+from daskgbm.data.strangers import unknown_levels, warn_of
 from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.model.export import schema_of
@@ -79,6 +80,9 @@ def prepare(client: Client | None, booster: xgboost.Booster, spec: Spec, keep: S
         source.require(name, "--keep column")
         if name in predictions.names:
             raise InputError(f"Cannot keep column {name!r}: the predictions have that name.")
+
+    (unknown,) = _each(client, partial(unknown_levels, layout=schema.layout), [source.share(source.splits[:1])])
+    warn_of(unknown, source, schema.layout)
 
     count = max(threads, source.rows * (4 * len(predictions) + 16 * len(keep)) // _PART_BYTES + 1)
     shards = share_out({split.index: split.rows for split in source.splits}, [str(i) for i in range(count)])

@@ -15,10 +15,13 @@ _TICKS_A_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
 def applies(source: Source, layout: Layout) -> bool:
-    """Whether cuDF is there, and every feature is a column of local Parquet files."""
+    """Whether cuDF is there, and every feature is stored as what it is in every one of some local Parquet files.
+
+    Only the first batch is compared with Arrow's, so files that need converting in other ways stay with Arrow.
+    """
     tables = source.tables.values()
-    stored = all(feature.name in table.columns for table in tables for feature in layout.features)
-    return bool(tables) and stored and not source.costly and find_spec("cudf") is not None
+    plain = all(table.columns.get(feature.name) is feature.kind for table in tables for feature in layout.features)
+    return bool(tables and plain and not source.costly and not source.spec.text.na_numbers and find_spec("cudf"))
 
 
 def decode(source: Source, layout: Layout, stretches: tuple[tuple[int, int, int], ...]) -> Any:

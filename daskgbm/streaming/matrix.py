@@ -40,7 +40,6 @@ def build_matrix(
         matrix = build(batches, ref=ref, max_bin=max_bin, enable_categorical=True, **device.matrix_options(tuning))
     finally:
         batches.reset()
-    matrix.feature_names = [feature.model_name for feature in feed.layout.features]
     matrix.feature_types = feed.layout.feature_types
     return matrix
 

@@ -7,6 +7,7 @@ from daskgbm.errors import DaskGBMError
 from daskgbm.events import Listener, notice
 from daskgbm.planning.planner import Schedule
 from daskgbm.streaming.matrix import passes
+from daskgbm.training.constraints import with_positions
 from daskgbm.training.history import Progress
 from daskgbm.training.journal import Journal
 from daskgbm.training.labels import with_classes
@@ -48,7 +49,7 @@ class Attempt:
             rendezvous = self._crew.run(start_tracker, {host: len(schedule.shards)})[host]
         return Orders(
             rendezvous=rendezvous,
-            settings=with_classes(request.settings, study.layout.classes),
+            settings=with_positions(with_classes(request.settings, study.layout.classes), list(study.layout.kinds)),
             device=schedule.plan.device,
             tuning=schedule.tuning,
             layout=study.layout,

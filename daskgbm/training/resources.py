@@ -73,8 +73,9 @@ def _find_gpu(desk: Desk, _: None) -> tuple[str | None, str]:
 def _measure(desk: Desk, question: tuple[str, Limits, int]) -> Resources:
     device, limits, neighbours = question
     worker = desk.worker
-    # dask-cuda gives a worker one thread for tasks, but decoding for a GPU needs its share of the cores.
-    threads = limits.threads or (worker.state.nthreads if device == "cpu" else max(1, cpu_count() // neighbours))
+    # dask-cuda gives a worker one thread for tasks, but decoding, or training on the CPU, needs its share of cores.
+    shared = device == "cuda" or any(preload.name.startswith("dask_cuda") for preload in worker.preloads)
+    threads = limits.threads or (max(1, cpu_count() // neighbours) if shared else worker.state.nthreads)
     pa.set_cpu_count(max(threads, pa.cpu_count()))  # A nanny's OMP_NUM_THREADS=1 caps Arrow too.
 
     ram = limits.ram or machine.memory_limit() // neighbours

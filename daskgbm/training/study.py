@@ -19,6 +19,7 @@ from daskgbm.planning.plan import ColumnPlan
 from daskgbm.streaming.bins import Bins
 from daskgbm.streaming.feed import Share
 from daskgbm.training import surveying
+from daskgbm.training.constraints import with_positions
 from daskgbm.training.labels import check_label, find_classes, with_classes
 from daskgbm.training.params import Settings
 
@@ -106,8 +107,10 @@ def conduct(
         return share, *surveying.survey(crew, workers, share, blank, spills, listener)
 
     source, roles = sources[0], training_roles(sources[0])
+    # A misspelt or missing column should not wait for the end of a long pass.
+    with_positions(settings, list(roles.features))
     for other in sources[1:]:
-        evaluation_roles(other, roles)  # A missing column should not wait for the end of a long pass.
+        evaluation_roles(other, roles)
     share, training, readers = survey(0, roles, Survey.for_training(source, roles, settings.max_bin))
     if late := training.late_kinds():
         roles = roles.retyped(late)
@@ -124,6 +127,7 @@ def conduct(
         own = evaluation_roles(sources[key], roles.retyped(layout.kinds))
         surveys.append(survey(key, own, Survey.for_evaluation(own)))
         surveys[-1][1].check(sources[key])
+        surveying.compare_levels(crew, sources[key], layout)
     for share, surveyed, _ in surveys:
         where = ", ".join(share.source.spec.paths)
         check_label(surveyed, where, settings, classes)

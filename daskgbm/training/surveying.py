@@ -10,8 +10,10 @@ from daskgbm.cluster.desk import Desk
 from daskgbm.data.batches import batches
 from daskgbm.data.dataset import Spec
 from daskgbm.data.files import File, list_files
+from daskgbm.data.layout import Layout
 from daskgbm.data.source import Source, inspect_files
 from daskgbm.data.splits import TableFile
+from daskgbm.data.strangers import unknown_levels, warn_of
 from daskgbm.data.survey import Survey
 from daskgbm.errors import DaskGBMError
 from daskgbm.events import Listener
@@ -46,6 +48,12 @@ def open_source(crew: Crew, spec: Spec, files: Sequence[File]) -> Source:
 
 def stamp_files(crew: Crew, files: Sequence[File]) -> list[Stamp]:
     return [found for stamps in crew.run(_stamp, _dealt(crew, files)).values() for found in stamps]
+
+
+def compare_levels(crew: Crew, source: Source, layout: Layout) -> None:
+    beginning = source.share(source.splits[:1])
+    (unknown,) = crew.run(_unknown_levels, {crew.members[0].address: (beginning, layout)}).values()
+    warn_of(unknown, source, layout)
 
 
 def survey(
@@ -87,6 +95,10 @@ def writing_scratch(desk: Desk) -> Iterator[None]:
 def _dealt(crew: Crew, files: Sequence[File]) -> dict[str, Sequence[File]]:
     step = -(-len(files) // len(crew.members))
     return {member.address: files[i * step : (i + 1) * step] for i, member in enumerate(crew.members)}
+
+
+def _unknown_levels(desk: Desk, question: tuple[Source, Layout]) -> dict[str, list[str]]:
+    return unknown_levels(*question)
 
 
 def _stamp(desk: Desk, files: Sequence[File]) -> list[Stamp]:

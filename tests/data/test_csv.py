@@ -58,6 +58,7 @@ VARIANTS = {
     "no last line end": CLEAN.rstrip(),
     "title": "Sales of 2024\n\n" + CLEAN,
     "padded title": "Sales of 2024,,,,\nExported,2024-01-31,,,\n,,,,\n" + CLEAN,
+    "comment": "# exported by a, b, c, d, e\n" + CLEAN,
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "blank rows": "\n" + HEADER + "\n" + "\n \n".join(ROWS) + "\n\n",
     "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
@@ -155,6 +156,25 @@ def test_the_header_that_pandas_writes_for_an_array_is_no_row(tmp_path, index):
     assert table["2"].to_pylist() == [0.5] * 30
 
 
+def test_a_headerless_file_of_one_row_is_not_all_header(tmp_path):
+    (tmp_path / "0.csv").write_text("1,a,3\n" * 5)
+    (tmp_path / "1.csv").write_text("4,b,6\n")
+    assert read(source_of(tmp_path))["0"].to_pylist() == [1] * 5 + [4]
+
+
+def test_a_number_that_means_missing_matches_by_value(tmp_path):
+    frame = pd.DataFrame({"x": np.float32([1, -999, -0.1, np.inf]), "y": [-999, 2, 3, 4]})
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    table = read(source_of(tmp_path, na_values=[-999, -0.1, "inf"]))
+    assert table.to_pydict() == {"x": [1, None, None, None] * 2, "y": [None, 2, 3, 4] * 2}
+
+
+def test_times_of_day_and_dates_in_words(tmp_path):
+    source = saved(tmp_path, "t,d\n06:00,Fri 02 Jan 1970\n18:00:00,Sat 03 Jan 1970\n", date_format="%a %d %b %Y")
+    assert read(source).to_pydict() == {"t": [0.25, 0.75], "d": [1, 2]}
+
+
 def test_text_options(tmp_path):
     text = "2020 2021\n1,5 02.01.1970\n2,5 03.01.1970\n"
     source = saved(tmp_path, text, delimiter=" ", header=True, decimal=",", date_format="%d.%m.%Y")
@@ -170,6 +190,12 @@ def test_iso_times_in_any_spelling_are_days_since_1970(tmp_path):
 REFUSALS = {
     "text deep in numbers": (DEEP + "oops,2\n", r"'x' of .*t\.csv holds 'oops'.*--na-value"),
     "mostly question marks": ("x,y\n" + "".join(f"{i},0\n?,0\n" for i in range(50)), r"holds '\?'"),
+    "few numbers and a marker": ("x,y\n" + "0,0\n1,0\n?,0\nunknown,0\n" * 20, r"holds '\?'"),
+    "quoted after a space": ("y,x\n" + '0, "0.5"\n' * 20, """holds '"0.5"'"""),
+    "other currencies": ("x,y\n₹12.5,0\nR$ 3,1\n", "'₹12.5'"),
+    "thousands and millions": ("x,y\n" + "".join(f"{i}.5{'KM'[i % 2]},0\n" for i in range(50)), "'0.5K'"),
+    "a word in a first row of data": ("0,oops,0.1,0.3\n" + "1,0.5,0.5,0.5\n" * 50, "holds 'oops'"),
+    "totals and an average": (CLEAN + "TOTAL:,1,1,,\nAverage,1,1,,\n", "row of totals"),
     "decimal commas": ("x;y\n1,5;0\n2,5;1\n", r"'1,5'.*--decimal"),
     "thousands": ('x,y\n"1,500",0\n"2,500,000",1\n', "'1,500'"),
     "currency": ("x,y\n$1.50,0\n$2.50,1\n", r"'\$1.50'"),

@@ -126,6 +126,23 @@ def test_a_file_named_twice_is_refused(tmp_path):
     path = save(tmp_path / "1.parquet", x=[1])
     with pytest.raises(InputError, match="named twice"):
         source_of([tmp_path, path])
+    (tmp_path / "latest.parquet").symlink_to(path)
+    with pytest.raises(InputError, match="named twice"):
+        source_of(tmp_path)
+
+
+def test_a_delta_table_is_refused(tmp_path):
+    save(tmp_path / "1.parquet", x=[1])
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(InputError, match="also holds deleted rows"):
+        source_of(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_delta_encoded_text(tmp_path, encoding):
+    columns = {"k": ["ab", "ac", None]}
+    pq.write_table(pa.table(columns), tmp_path / "t.parquet", use_dictionary=False, column_encoding={"k": encoding})
+    assert read(source_of(tmp_path)).to_pydict() == columns
 
 
 def test_a_dataset_is_lazy_and_takes_only_paths():

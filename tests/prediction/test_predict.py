@@ -80,6 +80,13 @@ def test_kept_parquet_columns_keep_their_types(client, tmp_path):
     assert table.select(keep).to_pydict() == expected.to_pydict()
 
 
+@pytest.mark.parametrize("code", ["+4912", "1E5", "12:30", "12345678901234567890123"])
+def test_kept_codes_that_resemble_numbers_stay_text(client, tmp_path, code):
+    booster = trained(client, tmp_path, mixed(), features="a").booster
+    (path := tmp_path / "t.csv").write_text(f"a,id\n0.5,{code}\n")
+    assert daskgbm.predict(None, booster, Dataset(path), keep="id").compute().id.tolist() == [code]
+
+
 def test_kept_csv_columns_get_the_type_that_all_their_rows_allow(client, tmp_path):
     booster = trained(client, tmp_path, mixed(), features="a").booster
     rows = [f"0.5,{2**60 + i},007,{i},2024-01-02\n" for i in range(20_000)]
@@ -87,6 +94,15 @@ def test_kept_csv_columns_get_the_type_that_all_their_rows_allow(client, tmp_pat
     table = written(client, booster, path, tmp_path / "out", ["id", "zip", "late", "day"])
     assert table.schema.types == [pa.int64(), pa.string(), pa.float64(), pa.date32(), pa.float32()]
     assert list(table.to_pylist()[1].values())[:4] == [2**60 + 1, "007", 1.0, datetime.date(2024, 1, 2)]
+
+
+def test_levels_in_another_spelling_get_a_warning(client, tmp_path):
+    result = trained(client, tmp_path, mixed())
+    shouted = Dataset(write(mixed().assign(city=lambda frame: frame.city.str.upper()), tmp_path / "new"))
+    with pytest.warns(UserWarning, match="first values of 'city' .* count as missing.*'Accra'"):
+        daskgbm.predict(client, result, shouted)
+    with pytest.warns(UserWarning, match="first values of 'city'"):
+        daskgbm.plan(client, CPU, Dataset(tmp_path / "train", label="y"), evals=[(shouted, "valid")])
 
 
 def test_a_failure_leaves_no_predictions(client, tmp_path):

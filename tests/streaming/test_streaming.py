@@ -82,7 +82,7 @@ def test_the_logic_of_the_cudf_decoder_with_pandas_in_its_place(tmp_path):
     """Says nothing of cuDF itself: tests/gpu does."""
     frame = mixed(500).assign(at=pd.date_range("2020-01-01", periods=500, freq="7h"))
     frame.loc[3, ["city", "at"]] = None
-    share, layout = surveyed(write(frame, tmp_path, 2), categorical="count")
+    share, layout = surveyed(write(frame, tmp_path, 2))
     for batch in batches(share.read(None), 300):
         ranges = list(cudf_parquet.row_ranges(share.source, batch.stretches))
         rows = pd.concat(pd.read_parquet(url).iloc[start : start + count] for url, start, count in ranges)

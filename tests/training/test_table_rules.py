@@ -111,6 +111,8 @@ REFUSALS = {
     "three classes for two": ({"y": np.arange(ROWS) % 3}, {}, BINARY, r"'y' has 3 distinct values \(0, 1, 2\)"),
     "too many classes": ({"y": np.arange(ROWS) % 4}, {}, MULTI | {"num_class": 3}, "needs num_class=3"),
     "numbers for classes": ({}, {}, MULTI, "more than 10,000 distinct values"),
+    "misspelt constraint": ({}, {}, {"monotone_constraints": {"cuont": 1}}, "Did you mean 'count'"),
+    "too many constraints": ({}, {}, {"monotone_constraints": [1] * 6}, "only 5 features"),
     "negative counts": ({}, {}, {"objective": "count:poisson"}, "'y' .* count:poisson needs values of 0 or more"),
 }
 
