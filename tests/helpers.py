@@ -1,8 +1,11 @@
 """Tables, independent answers and ways to call the product, shared by the tests."""
 
+import secrets
+import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -84,9 +87,16 @@ def run(*arguments, **options):
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
 
 
-def survivors(temporary):
+def free_port():
+    """One below the range that the system hands out, so that nothing takes it in the meantime."""
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", 10_000 + secrets.randbelow(20_000))) as probe:
+            return probe.getsockname()[1]
+
+
+def survivors(temporary, seconds=10):
     """The processes that were started with this TMPDIR and are still there after a moment."""
-    deadline = time.monotonic() + 10
+    deadline = time.monotonic() + seconds
     while True:
         processes = psutil.process_iter(["environ"])
         found = [process for process in processes if (process.info["environ"] or {}).get("TMPDIR") == str(temporary)]

@@ -13,7 +13,7 @@ from distributed import Client
 
 import daskgbm
 from daskgbm.cluster import desk
-from daskgbm.cluster.desk import Desk, Done
+from daskgbm.cluster.desk import Desk, Done, Paused
 from daskgbm.cluster.failure import Failed, Vitals
 from daskgbm.cluster.line import Line, Member, Silence
 from daskgbm.errors import DaskGBMError, InputError
@@ -30,6 +30,8 @@ EMPTY_SECONDS = 120.0
 #: After an error that may only echo another worker's, how long to wait for the first cause.
 _ECHO_SECONDS = 5.0
 _LEAVE_SECONDS = 10.0
+#: A job that has not stopped after so many stall timeouts, as inside NCCL, never will.
+_STUCK_FACTOR = 10
 
 
 class Setback(DaskGBMError):
@@ -40,9 +42,13 @@ class Setback(DaskGBMError):
         self.memory = memory
 
 
-def roll_call(client: Client, shunned: Collection[str] = (), wanted: int = 1, seconds: float = 0) -> list[Member]:
-    """The cluster's workers, once ``wanted`` are there or ``seconds`` have passed."""
+def roll_call(client: Client, doubted: Collection[str] = (), wanted: int = 1, seconds: float = 0) -> list[Member]:
+    """The cluster's workers, once ``wanted`` are there or ``seconds`` have passed.
+
+    One at a ``doubted`` address counts only after a new heartbeat: it may be the lost worker, or its replacement.
+    """
     scheduler: Any = client.scheduler
+    beats: dict[str, float] = {}
     began = time.monotonic()
     while True:
         try:
@@ -53,7 +59,7 @@ def roll_call(client: Client, shunned: Collection[str] = (), wanted: int = 1, se
         members = [
             Member(address, str(info["name"]), info["host"], info["nanny"])
             for address, info in workers.items()
-            if address not in shunned
+            if address not in doubted or beats.setdefault(address, info["last_seen"]) != info["last_seen"]
         ]
         waited = time.monotonic() - began
         if len(members) >= wanted or (members and waited >= seconds):
@@ -70,10 +76,8 @@ class Crew:
         self, client: Client, members: list[Member], scratch: str | None = None, stall_seconds: float = STALL_SECONDS
     ) -> None:
         self._client, self.members, self._scratch, self._stall_seconds = client, members, scratch, stall_seconds
-        #: The workers that stalled. They may still be listed, but should get no more work.
-        self.stalled: set[str] = set()
-        #: The workers whose connection closed. The scheduler can take a moment to drop them.
-        self.gone: set[str] = set()
+        #: The addresses of the workers that died or stalled. The scheduler may still list them.
+        self.lost: set[str] = set()
         self._run = uuid.uuid4().hex
         self._lines = {member: Line(client, member, self._run, stall_seconds) for member in members}
         self._claimed: dict[Member, Vitals] = {}
@@ -94,14 +98,18 @@ class Crew:
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
         for line in self._lines.values():
             line.hang_up()
-        farewells = {self._lines[member].send("leave"): member for member in self._claimed}
-        # A desk that is not reached clears itself when its lease runs out.
-        _, late = wait(farewells, _LEAVE_SECONDS if not isinstance(error, Setback) else self._stall_seconds + 5)
+        farewells = {self._lines[member].leave(): member for member in self._claimed}
+        # The next attempt needs these workers, and a slow round cannot be cut short. Otherwise there is no need to
+        # wait long: a desk clears itself once its job has stopped.
+        retrying = isinstance(error, Setback)
+        _, late = wait(farewells, _STUCK_FACTOR * self._stall_seconds if retrying else _LEAVE_SECONDS)
         for farewell, member in farewells.items():
-            stuck = farewell in late or getattr(farewell.exception(), "stalled", False)
+            if retrying and farewell in late:
+                notice(f"Giving up worker {member.name}, whose task does not stop.")
+                self._lose(member, Silence("it is stuck", stalled=True))
+            elif retrying and isinstance(silence := farewell.exception(), Silence):
+                self._lose(member, silence)
             farewell.cancel()
-            if stuck and isinstance(error, Setback):
-                self._give_up_on(member)
         self._tasks.clear()
 
     def everyone(self, job: Callable[[Desk, A], R], argument: A) -> list[R]:
@@ -138,7 +146,13 @@ class Crew:
         while self._pending and (deadline is None or time.monotonic() < deadline):
             news = []
             for member, item in self._receive():
-                if not isinstance(item, Done | Failed | Silence):
+                if isinstance(item, Paused):
+                    if member.address in self._pending and item.seconds > self._stall_seconds:
+                        raise DaskGBMError(
+                            f"Dask has paused worker {member.name}, whose memory is nearly full, so it runs no task. "
+                            "Release what the cluster holds, or restart it."
+                        )
+                elif not isinstance(item, Done | Failed | Silence):
                     news.append(item)
                 elif member.address in self._pending:
                     self._pending.remove(member.address)
@@ -190,15 +204,11 @@ class Crew:
 
     def _lose(self, member: Member, silence: Silence) -> None:
         vitals = self._claimed.pop(member, None)
+        self.lost.add(member.address)
         if silence.stalled:
-            self._give_up_on(member)
-        elif vitals is not None and silence.closed:
-            self.gone.add(member.address)
+            self._lines[member].restart()
+        elif vitals is not None:
             silence.memory = self._lines[member].killed_for_memory(vitals, seconds=2)
-
-    def _give_up_on(self, member: Member) -> None:
-        self.stalled.add(member.address)
-        self._lines[member].restart()
 
     def _explain(self, member: Member, failure: Failed | Silence) -> DaskGBMError:
         if isinstance(failure, Silence):

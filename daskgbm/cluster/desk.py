@@ -12,17 +12,17 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import psutil
-from distributed import Worker, get_worker
+from distributed import Status, Worker, get_worker
 
 from daskgbm.cluster.failure import Failed, Stopped, Vitals
-from daskgbm.cluster.scratch import Scratch
+from daskgbm.cluster.scratch import Scratch, outside
 from daskgbm.errors import InputError
 
 #: A desk that hears nothing from its driver for this long stops its job and clears itself.
 LEASE_SECONDS = 15.0
 #: News waits this long at most, so that it travels in few messages. The end of a job does not wait.
 POLL_SECONDS = 0.25
-HANDLER = "daskgbm"
+HANDLER, CLEARED = "daskgbm", "cleared"
 _WATCH_SECONDS = 0.05
 
 
@@ -38,6 +38,13 @@ class Done:
     value: Any
 
 
+@dataclass(frozen=True)
+class Paused:
+    """Dask has started no task on this worker for so long."""
+
+    seconds: float
+
+
 class Desk:
     """One attempt's claim on a worker. A worker has one desk at a time, so two runs never share its memory."""
 
@@ -48,7 +55,7 @@ class Desk:
             self._scratch = Scratch(parent)
         except OSError as error:
             raise InputError(f"Worker {worker.name} cannot use {parent} for scratch files: {error}") from error
-        self.folder, self.place = self._scratch.path, self._scratch.place
+        self.folder, self.place = self._scratch.path, str(outside(self._scratch.path))
         self.peak_rss = 0
         #: The driver's wish that the job end at its next good moment, or at once.
         self.finishing, self._stopping = threading.Event(), threading.Event()
@@ -58,7 +65,7 @@ class Desk:
         self._news: deque[object] = deque()
         self._job_ended = asyncio.Event()
         self._loop = asyncio.get_running_loop()
-        self._heard = time.monotonic()
+        self._heard = self._unpaused = time.monotonic()
         self._busy = threading.Lock()
         self._leaving, self.cleared = threading.Event(), threading.Event()
         threading.Thread(target=self._watch, name="daskgbm-desk", daemon=True).start()
@@ -101,13 +108,18 @@ class Desk:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._job_ended.wait(), POLL_SECONDS)
             self._job_ended.clear()
+            if self.worker.status is Status.paused and not self._busy.locked():
+                self._news.append(Paused(self._heard - self._unpaused))
+            else:
+                self._unpaused = self._heard
             return [self._news.popleft() for _ in range(len(self._news))]
         if request == "finish":
             self.finishing.set()
         elif request == "leave":
             self._stopping.set()
             self._leaving.set()
-            while not self.cleared.is_set():
+            deadline = time.monotonic() + POLL_SECONDS
+            while not self.cleared.is_set() and time.monotonic() < deadline:
                 await asyncio.sleep(0.01)
         return []
 
@@ -152,7 +164,9 @@ def claim(run: str, scratch: str | None, dask_worker: Worker) -> Vitals | None:
     # A handler of its own, because Client.run would log a line for every poll.
     async def handle(run: str, request: str) -> bytes | None:
         desk = _desk_of(run, dask_worker)
-        return None if desk is None else pickle.dumps(await desk.answer(request), pickle.HIGHEST_PROTOCOL)
+        if desk is None:
+            return pickle.dumps([CLEARED]) if request == "leave" else None
+        return pickle.dumps(await desk.answer(request), pickle.HIGHEST_PROTOCOL)
 
     dask_worker.handlers[HANDLER] = handle
     _desks[dask_worker.address] = Desk(run, dask_worker, scratch)

@@ -29,9 +29,9 @@ class Member:
 class Silence(Exception):
     """The worker is of no more use. The message says how that showed."""
 
-    def __init__(self, reason: str, *, stalled: bool = False, closed: bool = True) -> None:
+    def __init__(self, reason: str, *, stalled: bool = False) -> None:
         super().__init__(reason)
-        self.stalled, self.closed = stalled, closed
+        self.stalled = stalled
         #: Whether it proved to have been killed for memory.
         self.memory = False
 
@@ -67,6 +67,15 @@ class Line:
 
     def send(self, request: str) -> Future[list[object]]:
         return self._spawn(self._ask(request))
+
+    def leave(self) -> Future[None]:
+        """Stop the worker's job and clear its desk, however long that takes, as long as the worker answers."""
+
+        async def leave() -> None:
+            while await self._ask("leave") != [desk.CLEARED]:
+                pass
+
+        return self._spawn(leave())
 
     def hang_up(self) -> None:
         if self._polling is not None:
@@ -110,7 +119,7 @@ class Line:
         if address not in answers:
             raise Silence("its connection closed")
         if answers[address] is None:
-            raise Silence("it was restarted, or gave the run up", closed=False)
+            raise Silence("it was restarted, or gave the run up")
         news: list[object] = pickle.loads(answers[address])
         return news
 

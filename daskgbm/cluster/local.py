@@ -1,11 +1,14 @@
 """Finding the cluster to use, or starting one on this machine for the length of a call."""
 
 import logging
+import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,7 @@ from dask.system import cpu_count
 from distributed import Client, LocalCluster, default_client
 
 from daskgbm.cluster import machine
-from daskgbm.cluster.scratch import Scratch, reclaim
+from daskgbm.cluster.scratch import Scratch, outside, reclaim
 from daskgbm.errors import DaskGBMError, InputError, size
 
 WORKER_CONFIG = {
@@ -71,7 +74,7 @@ def local_cluster(
             f"--memory-limit {size(memory_limit)} for each worker is {size(memory_limit * count)} in all, "
             f"and this machine has {size(total)}."
         )
-    parent = Path(scratch or dask.config.get("temporary-directory", None) or tempfile.gettempdir())
+    parent = outside(Path(scratch or dask.config.get("temporary-directory", None) or tempfile.gettempdir()))
     with ExitStack() as stack:
         try:
             folder = Scratch(parent)
@@ -93,14 +96,36 @@ def local_cluster(
             "preload": [_IGNORE_CTRL_C, *dask.config.get("distributed.worker.preload")],
             "silence_logs": logging.CRITICAL,
         }
-        if gpus:
-            from dask_cuda import LocalCUDACluster
+        with _interrupts_deferred():
+            if gpus:
+                from dask_cuda import LocalCUDACluster
 
-            cluster = LocalCUDACluster(**options)
-        else:
-            cluster = LocalCluster(threads_per_worker=max(1, cpu_count() // count), processes=True, **options)
-        stack.enter_context(cluster)
-        yield stack.enter_context(Client(cluster, set_as_default=False))
+                cluster = LocalCUDACluster(**options)
+            else:
+                cluster = LocalCluster(threads_per_worker=max(1, cpu_count() // count), processes=True, **options)
+            client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+        yield client
+
+
+@contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    """Dask cannot close a cluster that is half started, and a worker that is starting would print a traceback."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    before = {number: signal.signal(number, lambda number, frame: received.append(number)) for number in numbers}
+    resource_tracker.ensure_running()  # Starting it would lift the mask, which the workers are to inherit.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])
 
 
 @contextmanager

@@ -33,14 +33,14 @@ class Scratch:
                     return
                 os.close(self._lock)
 
-    @property
-    def place(self) -> str:
-        """The folder that the user knows: a local cluster keeps its workers' folders inside one of these."""
-        return str(self.path).partition(f"/{_PREFIX}")[0] or "/"
-
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
         os.close(self._lock)
+
+
+def outside(folder: Path) -> Path:
+    """The folder that the user knows: a local cluster keeps its workers' folders inside a `Scratch`."""
+    return Path(str(folder).partition(f"/{_PREFIX}")[0] or "/")
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import posixpath
 import re
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -108,10 +109,13 @@ def list_files(spec: Spec) -> list[File]:
             targets.add(target)
             found[url] = (name, sizes[name], local)
     shared = len(posixpath.commonprefix(roots))
-    return [
-        File(url, size, "/".join(name.split("/")[shared:]), local, spec.storage_options)
-        for url, (name, size, local) in found.items()
-    ]
+    files, taken = [], Counter[str]()
+    for url, (name, size, local) in found.items():
+        relative = "/".join(name.split("/")[shared:])
+        taken[relative] += 1  # Two stores can have the same path.
+        relative += f"#{taken[relative]}" * (taken[relative] > 1)
+        files.append(File(url, size, relative, local, spec.storage_options))
+    return files
 
 
 def _expand(system: fsspec.AbstractFileSystem, path: str) -> tuple[str, dict[str, int]]:

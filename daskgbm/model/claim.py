@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -41,26 +42,29 @@ class Claim:
 
     def take(self) -> None:
         while not self._store.create(NAME, self._content(0)):
-            seen = self._read()
+            seen = self._store.read(NAME)
             if seen is not None and self._is_alive(seen):
                 owner = _parsed(seen)
                 raise InputError(
                     f"{self._store.url} is being written by process {owner.get('pid')} on {owner.get('host')}. "
                     "Wait for that run to end, or choose another folder."
                 )
-            if seen is not None and self._read() == seen:
+            if seen is not None and self._store.read(NAME) == seen:
                 self._store.remove(NAME)
         self._heart.start()
 
-    def check(self) -> None:
-        """Call before each write: a writer that was taken for dead must not write over its successor."""
-        if self._is_anothers():
+    def check(self, untouched: Callable[[], bool]) -> None:
+        """Call before each write: a writer that was taken for dead must not write over its successor.
+
+        A claim that has merely been deleted is made again, if the folder is ``untouched`` otherwise.
+        """
+        if self._is_anothers() and not (untouched() and self._store.create(NAME, self._content(0))):
             raise ClaimLost(f"Another run has taken over {self._store.url}.")
 
     def release(self) -> None:
         self._released.set()
         self._heart.join()
-        with suppress(DaskGBMError, OSError):  # It is then a dead writer's claim, which blocks nobody.
+        with suppress(DaskGBMError):  # It is then a dead writer's claim, which blocks nobody.
             if not self._is_anothers():
                 self._store.remove(NAME)
 
@@ -68,14 +72,13 @@ class Claim:
         beats = 0
         while not self._released.wait(BEAT_SECONDS):
             beats += 1
-            with suppress(DaskGBMError, OSError):
-                if self._is_anothers():
-                    return
-                self._store.write(NAME, self._content(beats))
+            with suppress(DaskGBMError):
+                if not self._is_anothers():
+                    self._store.write(NAME, self._content(beats))
 
     def _is_anothers(self) -> bool:
         """A successor that has come and gone leaves no claim at all."""
-        content = self._read()
+        content = self._store.read(NAME)
         return content is None or _parsed(content).get("id") != self._owner["id"]
 
     def _is_alive(self, content: bytes) -> bool:
@@ -88,18 +91,12 @@ class Claim:
                 return False
         notice(f"Checking whether another machine is still writing to {self._store.url}.")
         deadline = time.monotonic() + _SILENT_BEATS * BEAT_SECONDS
-        while (now := self._read()) == content and time.monotonic() < deadline:
+        while (now := self._store.read(NAME)) == content and time.monotonic() < deadline:
             time.sleep(BEAT_SECONDS / 4)
         return now not in (content, None)
 
     def _content(self, beats: int) -> bytes:
         return json.dumps({**self._owner, "beats": beats}).encode()
-
-    def _read(self) -> bytes | None:
-        try:
-            return self._store.read(NAME)
-        except FileNotFoundError:
-            return None
 
 
 def _parsed(content: bytes) -> dict[str, Any]:

@@ -38,6 +38,7 @@ class RunFolder:
     def __enter__(self) -> "RunFolder":
         self._existed = self._store.system.exists(self._store.root)
         self._claim.take()
+        self._found_record = self._last_record = self._store.read(RECORD)
         for folder in ("", f"{CHECKPOINTS}/"):
             for name in filter(_LEFTOVER.fullmatch, self._store.names(folder)):
                 self._store.remove(folder + name)
@@ -54,24 +55,32 @@ class RunFolder:
         return bool({MODEL, RECORD} & set(self._store.names()) or self._checkpoints())
 
     @property
-    def is_finished(self) -> bool:
+    def record(self) -> dict[str, Any]:
+        """What run.json held when this writer came. Nothing, if it is absent or damaged."""
         try:
-            return MODEL in self._store.names() and json.loads(self._store.read(RECORD))["status"] == "finished"
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return dict(json.loads(self._found_record or b"{}"))
+        except (ValueError, TypeError):
+            return {}
+
+    @property
+    def has_sound_model(self) -> bool:
+        try:
+            return read_model(self.url) is not None
+        except InputError:
             return False
 
     def clear(self) -> None:
         """Remove the run, and nothing else that the folder holds."""
-        self._claim.check()
+        self._claim.check(lambda: self._store.read(RECORD) == self._last_record)
         for name in (RECORD, MODEL, *self._checkpoints()):
             self._store.remove(name)
+        self._last_record = None
 
     def newest_checkpoint(self) -> dict[str, bytes] | None:
         """The members of the newest checkpoint that passes its checksums."""
         for name in reversed(self._checkpoints()):
-            content = self._store.read(name)
             try:
-                with zipfile.ZipFile(io.BytesIO(content)) as archive:
+                with zipfile.ZipFile(io.BytesIO(self._store.read(name) or b"")) as archive:
                     return {member: archive.read(member) for member in json.loads(archive.comment)}
             except Exception as error:  # Damage can show as nearly any error.
                 warnings.warn(f"Passing over the damaged checkpoint {self.url}/{name} ({error}).", stacklevel=1)
@@ -95,10 +104,12 @@ class RunFolder:
         self._write(MODEL, booster.save_raw("ubj"))
 
     def write_record(self, record: Mapping[str, Any]) -> None:
-        self._write(RECORD, json.dumps(_strict({"format": FORMAT, **record}), indent=1).encode())
+        content = json.dumps(_strict({"format": FORMAT, **record}), indent=1).encode()
+        self._write(RECORD, content)
+        self._last_record = content
 
     def _write(self, name: str, content: bytes | bytearray) -> None:
-        self._claim.check()
+        self._claim.check(lambda: self._store.read(RECORD) == self._last_record)
         self._store.write(name, content)
 
     def _checkpoints(self) -> list[str]:

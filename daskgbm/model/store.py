@@ -4,7 +4,7 @@ import os
 import posixpath
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import fsspec
@@ -30,10 +30,9 @@ class Store:
 
     def names(self, folder: str = "") -> list[str]:
         self.system.invalidate_cache()
-        try:
+        with self._failing_to("list"), suppress(FileNotFoundError, NotADirectoryError):
             return sorted(posixpath.basename(path) for path in self.system.ls(self.path(folder), detail=False))
-        except (FileNotFoundError, NotADirectoryError):
-            return []
+        return []
 
     def require_writable(self) -> None:
         """Refuse now, and without creating anything, what would fail after the work is done."""
@@ -45,10 +44,12 @@ class Store:
         if self.local and not os.access(existing, os.W_OK):
             raise InputError(f"Cannot write to {self.url}: no permission to write in {existing}.")
 
-    def read(self, name: str) -> bytes:
+    def read(self, name: str) -> bytes | None:
+        """``None`` if there is no such file."""
         self.system.invalidate_cache()
-        content: bytes = self.system.cat_file(self.path(name))
-        return content
+        with self._failing_to("read from"), suppress(FileNotFoundError):
+            return bytes(self.system.cat_file(self.path(name)))
+        return None
 
     def write(self, name: str, content: bytes | bytearray) -> None:
         path = self.path(name)
@@ -73,7 +74,11 @@ class Store:
         with self.writing():
             self.system.makedirs(self.root, exist_ok=True)
             try:
-                self.system.pipe_file(self.path(name), content, mode="create")
+                if self.local:  # fsspec looks first and writes then, which lets two writers in.
+                    with open(self.path(name), "xb") as stream:
+                        stream.write(content)
+                else:
+                    self.system.pipe_file(self.path(name), content, mode="create")
             except FileExistsError:
                 return False
         return True
@@ -82,9 +87,12 @@ class Store:
         with self.writing(), suppress(FileNotFoundError):
             self.system.rm_file(self.path(name))
 
+    def writing(self) -> AbstractContextManager[None]:
+        return self._failing_to("write to")
+
     @contextmanager
-    def writing(self) -> Iterator[None]:
+    def _failing_to(self, act: str) -> Iterator[None]:
         try:
             yield
-        except OSError as error:
-            raise DaskGBMError(f"Cannot write to {self.url}: {error}") from error
+        except Exception as error:  # The errors of the cloud SDKs are no OSErrors.
+            raise DaskGBMError(f"Cannot {act} {self.url}: {error}") from error

@@ -27,6 +27,8 @@ class Boosting:
             dict(params), [train, *evals.values()], None if model is None else bytearray(model)
         )
 
+        self._booster.feature_names = None  # The matrices have none: the names are added on export.
+
     def boost(self, iteration: int) -> Scores:
         if self._settings.is_random and iteration:
             # A round's draws must depend on the seed and the round alone, or a resumed run would repeat the

@@ -6,6 +6,7 @@ from dataclasses import replace
 from distributed import Client
 
 from daskgbm.cluster.crew import Crew, Setback, roll_call
+from daskgbm.data.files import File
 from daskgbm.data.layout import Layout
 from daskgbm.data.source import Source
 from daskgbm.errors import DaskGBMError, counted
@@ -31,6 +32,7 @@ class Driver:
         self._recovery = Recovery(self._journal.progress.history.rounds)
         # Each is settled by the first attempt that gets that far.
         self._device = request.settings.device
+        self._files: list[list[File]] = []
         self._sources: list[Source] | None = None
         self._study: Study | None = None
 
@@ -56,7 +58,7 @@ class Driver:
 
     def _attempt_until_done(self) -> None:
         request, journal = self._request, self._journal
-        members, shunned = roll_call(self._client), set()
+        members, doubted = roll_call(self._client), set()
         while True:
             crew = Crew(self._client, members, request.scratch, request.stall_seconds)
             journal.attempts += not self._is_complete
@@ -67,8 +69,8 @@ class Driver:
                 rounds = journal.progress.history.rounds
                 journal.recoveries.append({"rounds": rounds, "reason": str(setback)})
                 self._recovery.after(setback, rounds)
-                shunned |= crew.stalled
-                members = roll_call(self._client, shunned | crew.gone, len(members), REPLACEMENT_SECONDS)
+                doubted |= crew.lost
+                members = roll_call(self._client, doubted, len(members), REPLACEMENT_SECONDS)
                 notice(f"{setback} Going on after {counted(rounds, 'round')}, with {counted(len(members), 'worker')}.")
 
     @property
@@ -78,6 +80,8 @@ class Driver:
     def _attempt(self, crew: Crew) -> None:
         if self._sources is None:
             self._open(crew)
+        else:  # The rows are about to be read again.
+            self._journal.vouch([surveying.stamp_files(crew, files) for files in self._files])
         if not self._is_complete:
             scheduled = self._schedule(crew, spills=True)
             assert self._study is not None
@@ -86,12 +90,11 @@ class Driver:
 
     def _open(self, crew: Crew) -> list[Source]:
         """Find the run's files, and take up the survey of them if the run folder has one."""
-        journal, datasets, files = self._journal, self._request.datasets, []
-        for key, spec in enumerate(datasets):
-            found = {file.relative: file for file in surveying.find_files(crew, spec)}
-            files.append([found[path] for path in journal.admit(key, list(found))])
-        if journal.folder is not None:
-            journal.vouch([surveying.stamp_files(crew, own) for own in files])
+        journal, datasets = self._journal, self._request.datasets
+        self._files = files = [
+            journal.admit(key, surveying.find_files(crew, spec)) for key, spec in enumerate(datasets)
+        ]
+        journal.vouch([surveying.stamp_files(crew, own) for own in files])
         self._sources = [surveying.open_source(crew, *pair) for pair in zip(datasets, files, strict=True)]
         if journal.survey is not None:
             self._study = stored_study.load(journal.survey, self._sources)

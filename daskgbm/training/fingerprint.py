@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from daskgbm.data.dataset import NA_VALUES, Spec
@@ -60,6 +61,18 @@ def changed_arguments(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[s
 
     names = (name for name in {**then, **now} if then.get(name) != now.get(name))
     return [f"{name} was {shown(then.get(name))} and is now {shown(now.get(name))}" for name in names]
+
+
+def recognised(stamps: Sequence[Stamp], files: Sequence[File]) -> tuple[list[File], list[str]]:
+    """The files that have stamps, in their order and under their paths, and the paths of the others.
+
+    A new file in a new folder can move the inputs' common folder up, which lengthens every path alike.
+    """
+    found, first = {file.relative: file for file in files}, stamps[0].path
+    prefixes = ["", *(path.removesuffix(first) for path in found if path.endswith(f"/{first}"))]
+    prefix = next((prefix for prefix in prefixes if all(prefix + old.path in found for old in stamps)), "")
+    own = [replace(found.pop(prefix + old.path), relative=old.path) for old in stamps if prefix + old.path in found]
+    return own, list(found)
 
 
 def changed_files(then: Sequence[Stamp], now: Sequence[Stamp]) -> str | None:

@@ -11,6 +11,7 @@ from typing import Any
 import xgboost
 
 from daskgbm.data.dataset import Location
+from daskgbm.data.files import File
 from daskgbm.errors import DaskGBMError, InputError, counted, some
 from daskgbm.events import notice
 from daskgbm.model.claim import ClaimLost
@@ -24,7 +25,7 @@ from daskgbm.training.study import Study
 
 CHECKPOINT_SECONDS = 30.0
 #: A slow store gets fewer checkpoints, so that writing them stays a small share of the time.
-_CHECKPOINT_FACTOR = 50
+_CHECKPOINT_FACTOR, _MOST_SECONDS = 50, 600
 _STATE, _SURVEY, _BOOSTER = "state.json", "survey.json", "booster.ubj"
 
 
@@ -66,43 +67,49 @@ class Journal:
         if changes := fingerprint.changed_arguments(state["arguments"], fingerprint.arguments(self._request)):
             raise self._refusal("; ".join(changes))
         history = History(**state["history"])
-        if history.rounds > self._request.rounds:
-            raise self._refusal(f"it has {history.rounds} rounds, more than the {self._request.rounds} asked for")
+        record = self.folder.record
+        rounds = max(history.rounds, record["rounds"] if record.get("status") == "finished" else 0)
+        if rounds > self._request.rounds:
+            raise self._refusal(f"it has {rounds} rounds, more than the {self._request.rounds} asked for")
         self.progress, self._saved_rounds = Progress(history, members.get(_BOOSTER)), history.rounds
         self.plan, self.attempts = plan_from_json(state["plan"]), state["attempts"]
         self.recoveries, self.peaks = state["recoveries"], state["peak_ram_bytes"]
         self.survey = json.loads(self._survey_json)
         self.stamps = [[Stamp(*entry) for entry in stamps] for stamps in self.survey["stamps"]]
-        self.was_finished = self.folder.is_finished
+        self.was_finished = record.get("status") == "finished" and self.folder.has_sound_model
+        if record.get("attempts", 0) > self.attempts:  # Some got no further than the checkpoint.
+            self.attempts, self.recoveries = record["attempts"], record["recoveries"]
 
-    def admit(self, key: int, paths: Sequence[str]) -> list[str]:
-        """Which of a dataset's files belong to the run, in the run's order."""
+    def admit(self, key: int, files: Sequence[File]) -> list[File]:
+        """Those of a dataset's files that belong to the run, in the run's order."""
         if self.survey is None:
-            return list(paths)
-        known, present = dict.fromkeys(stamp.path for stamp in self.stamps[key]), set(paths)
-        if (new := [path for path in paths if path not in known]) and present >= set(known):
+            return list(files)
+        own, new = fingerprint.recognised(self.stamps[key], files)
+        if new and len(own) == len(self.stamps[key]):
             name = fingerprint.dataset_name(self._request, key)
             if self.was_finished:
                 raise self._refusal(f"the {name} has new files, {some(new, 3)}")
             notice(
                 f"Leaving out {counted(len(new), 'file')} that joined the {name} after the run began: {some(new, 3)}."
             )
-        return [path for path in known if path in present]
+        return own
 
     def vouch(self, stamps: list[list[Stamp]]) -> None:
         """Refuse files that are not those which the run began with."""
-        for key, (then, now) in enumerate(zip(self.stamps, stamps, strict=False) if self.survey else ()):
+        for key, (then, now) in enumerate(zip(self.stamps, stamps, strict=False)):
             if change := fingerprint.changed_files(then, now):
                 raise self._refusal(f"the {fingerprint.dataset_name(self._request, key)} {change}")
         self.stamps = stamps
 
     def begin(self, study: Study, plan: Plan) -> None:
         """An attempt is about to train. Only now does a run that is being overwritten go."""
-        if self.folder is not None and self.survey is None:
-            self.survey = {**stored_study.dump(study), "stamps": self.stamps}
-            self._survey_json = json.dumps(self.survey).encode()
-            self.folder.clear()
         self.plan, self.was_finished = plan, False
+        if self.folder is None or self.survey is not None:
+            self._try_to_write(self.progress)
+            return
+        self.survey = {**stored_study.dump(study), "stamps": self.stamps}
+        self._survey_json = json.dumps(self.survey).encode()
+        self.folder.clear()
         self.save("running")
 
     def advance(self, segments: Sequence[Progress]) -> None:
@@ -112,25 +119,28 @@ class Journal:
             due = segments[-1:] if time.monotonic() >= self._due else []
         else:
             due = [progress for progress in segments if progress.history.rounds % every == 0]
+        if due:
+            self._try_to_write(due[-1])
+
+    def _try_to_write(self, progress: Progress) -> None:
         try:
-            if due:
-                self._write("running", due[-1])
+            self._write("running", progress)
         except ClaimLost:
             raise
-        except (DaskGBMError, OSError) as error:
-            warnings.warn(f"Training goes on without this checkpoint. {error}", stacklevel=1)
+        except DaskGBMError as error:
+            warnings.warn(f"Going on without this checkpoint. {error}", stacklevel=1)
 
     def save(self, status: str) -> None:
         self._write(status, self.progress)
 
     def finish(self, booster: xgboost.Booster) -> None:
         if self.folder is not None:
-            self._write("running", self.progress)
+            self._try_to_write(self.progress)
             self.folder.write_model(booster)
             self.folder.write_record(self._record("finished", self.progress.history))
 
     def _write(self, status: str, progress: Progress) -> None:
-        if self.folder is None or self.plan is None or self.was_finished:
+        if self.folder is None or self.plan is None or self.survey is None or self.was_finished:
             return
         began, history = time.monotonic(), progress.history
         self._due = began + CHECKPOINT_SECONDS
@@ -142,7 +152,7 @@ class Journal:
             )
             self._saved_rounds = history.rounds
         self.folder.write_record(self._record(status, history))
-        self._due = max(self._due, began + _CHECKPOINT_FACTOR * (time.monotonic() - began))
+        self._due = max(self._due, began + min(_CHECKPOINT_FACTOR * (time.monotonic() - began), _MOST_SECONDS))
 
     def _course(self) -> dict[str, Any]:
         assert self.plan is not None
@@ -166,7 +176,8 @@ class Journal:
         }
 
     def _refusal(self, reason: str) -> InputError:
-        assert self.folder is not None
+        if self.folder is None:
+            return InputError(f"The data changed during the run: {reason}.")
         return InputError(
             f"{self.folder.url} already holds a run that cannot go on like this: {reason}. "
             "Choose another folder, or use --overwrite to start again."

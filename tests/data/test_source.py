@@ -1,6 +1,7 @@
 import datetime
 import decimal
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -129,6 +130,13 @@ def test_a_file_named_twice_is_refused(tmp_path):
     (tmp_path / "latest.parquet").symlink_to(path)
     with pytest.raises(InputError, match="named twice"):
         source_of(tmp_path)
+
+
+def test_the_same_path_in_two_stores_is_two_files(tmp_path):
+    path = save(tmp_path / "1.parquet", x=[1])
+    fsspec.filesystem("memory").pipe(str(path), path.read_bytes())
+    source = source_of([path, f"memory://{path}"])
+    assert len({table.file.relative for table in source.tables.values()}) == read(source).num_rows == 2
 
 
 def test_a_delta_table_is_refused(tmp_path):

@@ -11,7 +11,7 @@ import daskgbm
 from daskgbm import Dataset
 from daskgbm.cluster import machine
 from daskgbm.cluster.local import local_cluster
-from tests.helpers import CPU, features, mixed, write
+from tests.helpers import CPU, features, mixed, run, write
 
 pytestmark = [
     pytest.mark.gpu,
@@ -77,3 +77,8 @@ def test_cudf_decodes_as_arrow_does(gpus, tmp_path, notices):
     result = daskgbm.train(gpus, CUDA, Dataset(write(frame, tmp_path, 3), label="y"), 2)
     assert result.plan.rows == 3000
     assert "not cuDF" not in notices.getvalue()
+
+
+def test_the_doctor_finds_the_gpus_healthy(gpus):
+    done = run("doctor", "--device", "cuda", "--scheduler", gpus.scheduler.address)
+    assert (done.returncode, "boosted a round" in done.stdout) == (0, True), done.stdout

@@ -1,5 +1,7 @@
 """Real workers, killed and frozen with real signals."""
 
+import shutil
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,7 +17,7 @@ from daskgbm import DaskGBMError, Dataset, InputError
 from daskgbm.cluster.crew import Setback
 from daskgbm.training import driver
 from daskgbm.training.recovery import Recovery
-from tests.faults import record, slow_cluster, train_with_faults, wait_for, worker_processes
+from tests.faults import SLOW, record, slow_cluster, train_with_faults, wait_for, worker_processes
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
 ROUNDS = 50
@@ -94,16 +96,21 @@ def test_a_frozen_worker_that_nobody_replaces_is_left_behind(data, tmp_path, mon
 
 
 def test_a_slow_rank_is_not_taken_for_stalled(data, tmp_path):
-    def dawdle():
+    def dawdle(pid):
         from daskgbm.training.booster import Boosting
 
-        boost = Boosting.boost
-        Boosting.boost = lambda self, iteration: time.sleep(18 * (iteration == 1)) or boost(self, iteration)
+        boost, naps = Boosting.boost, {1: 18} if psutil.Process().pid == pid else {}
+        Boosting.boost = lambda self, iteration: time.sleep(naps.pop(iteration, 0)) or boost(self, iteration)
 
     with slow_cluster(2) as client:
-        client.run(dawdle, workers=list(client.nthreads())[:1])
+        slow, other = worker_processes(client)
+        client.run(dawdle, slow.pid)
         daskgbm.train(client, CPU, data, 3, out=tmp_path / "run", stall_timeout=8)
-    assert record(tmp_path / "run")["attempts"] == 1
+        assert record(tmp_path / "run")["attempts"] == 1
+        # Nor is it when the run has to wait for it, because its peer has died meanwhile.
+        client.run(dawdle, slow.pid)
+        train_with_faults(client, CPU, data, 3, {0: other.kill}, stall_timeout=8)
+        assert worker_processes(client)[0] == slow
 
 
 def test_a_worker_that_its_nanny_kills_for_memory_leads_to_a_leaner_plan(data, tmp_path):
@@ -171,3 +178,54 @@ def test_trainings_leave_no_threads_or_open_files(client, data):
 
     warm = after(3)
     assert (after(15) - warm).max() < 8
+
+
+def test_a_replacement_at_the_same_address_is_used(data):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with (
+        dask.config.set({"distributed.worker.preload": [SLOW]}),
+        LocalCluster(n_workers=1, worker_port=port, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        faults = {30: worker_processes(client)[0].kill}
+        assert_undisturbed(train_with_faults(client, CPU, data, ROUNDS, faults, evals=[(data, "train")]))
+
+
+def test_a_file_rewritten_during_the_run_is_not_trained_on(three, tmp_path):
+    folder, options = tmp_path / "t", {"compression": None, "use_dictionary": False}
+    write(mixed(), folder, **options)
+
+    def rewrite_and_kill():
+        write(mixed().assign(y=lambda frame: frame.y + 100), folder, **options)
+        worker_processes(three)[1].kill()
+
+    with pytest.raises(InputError, match=r"changed during the run.*part-0\.parquet"):
+        train_with_faults(three, CPU, Dataset(folder, label="y"), ROUNDS, {20: rewrite_and_kill})
+
+
+def test_checkpoints_that_cannot_be_written_cost_no_rounds(three, data, tmp_path):
+    def spoil_and_kill():
+        shutil.rmtree(tmp_path / "run/checkpoints")
+        (tmp_path / "run/checkpoints").touch()
+        (tmp_path / "run/writer.json").unlink()
+        worker_processes(three)[1].kill()
+
+    faults = {30: spoil_and_kill}
+    with pytest.warns(UserWarning, match="without this checkpoint"):
+        assert_undisturbed(
+            train_with_faults(three, CPU, data, ROUNDS, faults, tmp_path / "run", evals=[(data, "train")])
+        )
+    assert (tmp_path / "run/model.ubj").exists()
+
+
+def test_a_paused_worker_is_named(three, data):
+    def set_status(name, dask_worker):
+        dask_worker.status = type(dask_worker.status)[name]
+
+    three.run(set_status, "paused")
+    try:
+        with pytest.raises(DaskGBMError, match="Dask has paused worker 0"):
+            daskgbm.train(three, CPU, data, stall_timeout=5)
+    finally:
+        three.run(set_status, "running")

@@ -133,6 +133,24 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(train, tmp_path, noti
         train(6)
 
 
+def test_a_finished_model_is_neither_shortened_nor_left_damaged(train, tmp_path):
+    train(6)
+    (tmp_path / "run/model.ubj").write_bytes(b"oops")
+    assert_plain(train(6), 6)
+    (tmp_path / "run/checkpoints/round-00000006.zip").write_bytes(b"oops")
+    with pytest.warns(UserWarning, match="damaged"), pytest.raises(InputError, match="it has 6 rounds"):
+        train(2)
+
+
+def test_a_new_folder_among_listed_files_is_left_out(client, tmp_path, notices):
+    files = list(write(mixed(), tmp_path / "day-1", 2).iterdir())
+    daskgbm.train(client, CPU, Dataset(sorted(files), label="y"), 2, out=tmp_path / "run")
+    make_unfinished(tmp_path / "run")
+    files += write(mixed(seed=1), tmp_path / "day-2").iterdir()
+    assert_plain(daskgbm.train(client, CPU, Dataset(sorted(files), label="y"), 4, out=tmp_path / "run"), 4)
+    assert "day-2/part-0.parquet" in notices.getvalue()
+
+
 def test_a_run_folder_behind_an_fsspec_url(train, tmp_path):
     url = f"memory://runs/{tmp_path.name}"
     train(2, out=url)

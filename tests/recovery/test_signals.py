@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import contextmanager, suppress
 
+import psutil
 import pytest
 import xgboost
 
@@ -68,6 +69,13 @@ def test_a_signal_keeps_the_rounds_and_leaves_nothing(tmp_path, number, send):
     assert (process.returncode, record(out)["status"]) == (130, "interrupted")
     assert said == f"{out} keeps {record(out)['rounds']} rounds. Run the same command again to go on.\n"
     assert sorted(path.name for path in out.iterdir()) == ["checkpoints", "run.json"]
+
+
+def test_ctrl_c_while_the_workers_start_is_quiet(tmp_path):
+    with started([*COMMAND, *arguments(tmp_path, "--out", tmp_path / "run", "--workers", 2)], tmp_path) as process:
+        wait_for(lambda: len(psutil.Process(process.pid).children()) > 1)
+        os.killpg(process.pid, signal.SIGINT)
+        assert (process.communicate()[1], process.returncode) == ("", 130)
 
 
 def test_sigterm_saves_a_script_and_then_ends_it(tmp_path):

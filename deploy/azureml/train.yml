@@ -1,0 +1,32 @@
+$schema: https://azuremlschemas.azureedge.net/latest/commandComponent.schema.json
+type: command
+name: daskgbm_train
+display_name: Train XGBoost with daskgbm
+description: Trains on all nodes of the step. Run again with the same output path, it resumes.
+# The run folder is state, so an earlier result must not stand in for this step.
+is_deterministic: false
+
+inputs:
+  data: {type: uri_folder, description: Parquet or CSV files.}
+  label: {type: string, description: The column to predict. It cannot contain an apostrophe.}
+  valid: {type: uri_folder, optional: true}
+  params: {type: uri_file, optional: true, description: XGBoost's parameters as YAML or JSON.}
+  rounds: {type: integer, default: 100}
+  early_stopping_rounds: {type: integer, optional: true}
+  options: {type: string, optional: true, description: "More flags of daskgbm train, in shell syntax."}
+  tls_key: {type: uri_file, optional: true, description: A PEM certificate and key. Without it there is no TLS.}
+outputs:
+  run: {type: uri_folder}
+
+environment: azureml:daskgbm@latest
+# There is no Dask type. This one starts a process on each node and names the head; it needs no PyTorch.
+distribution:
+  type: pytorch
+  process_count_per_instance: 1
+command: >-
+  daskgbm node $[[--tls-key '${{inputs.tls_key}}']] --
+  daskgbm train '${{inputs.data}}' --label='${{inputs.label}}' --out '${{outputs.run}}' --rounds ${{inputs.rounds}}
+  $[[--valid '${{inputs.valid}}']]
+  $[[--config '${{inputs.params}}']]
+  $[[--early-stopping-rounds ${{inputs.early_stopping_rounds}}]]
+  $[[${{inputs.options}}]]

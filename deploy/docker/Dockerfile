@@ -1,0 +1,15 @@
+# From the repository's root:
+#   docker build -f deploy/docker/Dockerfile -t daskgbm .
+# Pass --build-arg EXTRAS=cuda12 for a CUDA 12 driver, or EXTRAS= for CPUs alone.
+# CUDA's libraries come as wheels, and the driver from the host.
+FROM python:3.12-slim
+ARG EXTRAS=cuda13
+
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
+COPY pyproject.toml README.md LICENSE /opt/daskgbm/
+COPY daskgbm /opt/daskgbm/daskgbm
+RUN pip install --no-cache-dir "/opt/daskgbm${EXTRAS:+[$EXTRAS]}"
+
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility PYTHONUNBUFFERED=1
+# No ENTRYPOINT: Azure ML and dask-cloudprovider bring their own command lines.
+CMD ["daskgbm", "--help"]
