@@ -51,7 +51,7 @@ class Network:
         return f"10.213.0.{1 if name == 'home' else 11 + self.HOSTS.index(name)}"
 
     def on(self, name, *command):
-        return ["ip", "netns", "exec", self._prefix + name, *map(str, command)]
+        return ["nsenter", f"--net=/run/netns/{self._prefix}{name}", *map(str, command)]
 
     def environment(self):
         """For the launcher: its ssh reads this network's config, as it would the user's."""
@@ -112,7 +112,9 @@ class Network:
         ip("-n", home, "link", "set", f"to-{name}", "master", "lan", "up")
         ip("-n", own, "address", "add", f"{self.address(name)}/24", "dev", "eth0")
         ip("-n", own, "link", "set", "eth0", "up")
-        variables = f"TMPDIR={self.folder / name} DASK_DISTRIBUTED__WORKER__PRELOAD=['{self.folder}/slow.py']"
+        # Three hosts' threads share this machine's cores, so OpenMP's must not spin.
+        variables = f"OMP_WAIT_POLICY=passive TMPDIR={self.folder / name} "
+        variables += f"DASK_DISTRIBUTED__WORKER__PRELOAD=['{self.folder}/slow.py']"
         (self.folder / f"{name}.config").write_text(
             f"HostKey {self.folder}/host-key\nAuthorizedKeysFile {self.folder}/user-key.pub\nStrictModes no\n"
             f"PidFile none\nUsePAM yes\nPermitUserRC no\nSetEnv {variables.replace(chr(39), chr(92) + chr(39))}\n"

@@ -107,7 +107,7 @@ class Crew:
             if retrying and farewell in late:
                 notice(f"Giving up worker {member.name}, whose task does not stop.")
                 self._lose(member, Silence("it is stuck", stalled=True))
-            elif retrying and isinstance(silence := farewell.exception(), Silence):
+            elif farewell not in late and isinstance(silence := farewell.exception(), Silence):
                 self._lose(member, silence)
             farewell.cancel()
         self._tasks.clear()

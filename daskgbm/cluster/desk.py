@@ -22,8 +22,9 @@ from daskgbm.errors import InputError
 LEASE_SECONDS = 15.0
 #: News waits this long at most, so that it travels in few messages. The end of a job does not wait.
 POLL_SECONDS = 0.25
-HANDLER, CLEARED = "daskgbm", "cleared"
+HANDLER, CLEARED, SPOILT = "daskgbm", "cleared", "spoilt"
 _WATCH_SECONDS = 0.05
+_HOPELESS_CHECKS = 10
 
 
 class Closeable(Protocol):
@@ -59,8 +60,11 @@ class Desk:
         self.peak_rss = 0
         #: The driver's wish that the job end at its next good moment, or at once.
         self.finishing, self._stopping = threading.Event(), threading.Event()
-        #: Set by a job that can block outside Python. It is called again and again until the job has stopped.
-        self.unblock: Callable[[], None] = lambda: None
+        #: Set by a job that can block outside Python. It is called again and again until the job has stopped,
+        #: and returns whether the job never will. Such a job is abandoned, with whatever memory it holds.
+        self.unblock: Callable[[], bool] = lambda: False
+        #: Whether that would be too much to go on with, and whether it has come to that.
+        self.holds_much = self.spoilt = False
         self._held: dict[str, Closeable] = {}
         self._news: deque[object] = deque()
         self._job_ended = asyncio.Event()
@@ -91,6 +95,13 @@ class Desk:
         self._news.append(news)
 
     def work(self, job: Callable[["Desk", Any], Any], argument: Any) -> None:
+        """Run a job in a thread of its own, so that one which never ends does not take Dask's thread with it."""
+        thread = threading.Thread(target=self._work, args=(job, argument), name="job-of-daskgbm", daemon=True)
+        thread.start()
+        while thread.is_alive() and not self.cleared.is_set():
+            thread.join(1)
+
+    def _work(self, job: Callable[["Desk", Any], Any], argument: Any) -> None:
         with self._busy:
             outcome: Done | Failed
             try:
@@ -134,17 +145,19 @@ class Desk:
             if now - self._heard > LEASE_SECONDS:
                 break
         self._stopping.set()
-        while not self._busy.acquire(timeout=0.2):
-            self.unblock()
+        hopeless = 0
+        while hopeless < _HOPELESS_CHECKS and not self._busy.acquire(timeout=0.2):
+            hopeless = hopeless + 1 if self.unblock() else 0
+        self.spoilt = hopeless == _HOPELESS_CHECKS and self.holds_much
         try:
             for name in reversed(list(self._held)):
                 self.drop(name)
         finally:
             self._scratch.remove()
             self._news.clear()
-            self.unblock = lambda: None
             self.cleared.set()
-            self._busy.release()
+            if hopeless < _HOPELESS_CHECKS:
+                self._busy.release()
 
 
 _desks: dict[str, Desk] = {}
@@ -165,7 +178,10 @@ def claim(run: str, scratch: str | None, dask_worker: Worker) -> Vitals | None:
     async def handle(run: str, request: str) -> bytes | None:
         desk = _desk_of(run, dask_worker)
         if desk is None:
-            return pickle.dumps([CLEARED]) if request == "leave" else None
+            last = _desks[dask_worker.address]
+            return (
+                pickle.dumps([SPOILT if last.run == run and last.spoilt else CLEARED]) if request == "leave" else None
+            )
         return pickle.dumps(await desk.answer(request), pickle.HIGHEST_PROTOCOL)
 
     dask_worker.handlers[HANDLER] = handle

@@ -72,8 +72,10 @@ class Line:
         """Stop the worker's job and clear its desk, however long that takes, as long as the worker answers."""
 
         async def leave() -> None:
-            while await self._ask("leave") != [desk.CLEARED]:
+            while not (answer := await self._ask("leave")):
                 pass
+            if answer == [desk.SPOILT]:
+                raise Silence("its task hangs, and holds its memory", stalled=True)
 
         return self._spawn(leave())
 

@@ -13,6 +13,7 @@ from typing import Any
 from distributed import Client, Scheduler
 from distributed.comm import connect, get_address_host
 from distributed.core import Status, send_recv
+from distributed.utils import get_ip
 
 import daskgbm
 from daskgbm.cluster.scratch import scratch_with_janitor
@@ -21,7 +22,7 @@ from daskgbm.events import notice
 from daskgbm.launching.endpoint import Endpoint
 from daskgbm.launching.head import HANDLER, Roll, dashboard_port, is_loopback, node_name, scheduler_on
 from daskgbm.launching.keys import check_key, security_of, store_key
-from daskgbm.launching.place import Place, find_place, first_slurm_host
+from daskgbm.launching.place import Place, find_place
 from daskgbm.launching.processes import Process
 from daskgbm.launching.tether import Tether
 from daskgbm.launching.workers import NodeOptions, Workers
@@ -193,6 +194,6 @@ def _stay_up(scheduler: Scheduler) -> int:
 def _own_address() -> str:
     """How the other nodes can reach a launched head. The launcher's name for it may be an alias in an ssh config."""
     reached_at = [*os.environ.get("SSH_CONNECTION", "").split()[2:3], "localhost"][0]
-    if nodelist := os.environ.get("SLURM_STEP_NODELIST"):
-        return first_slurm_host(nodelist)
+    if launcher := os.environ.get("SLURM_LAUNCH_NODE_IPADDR"):  # Slurm's node names need not be host names.
+        reached_at = get_ip(launcher)
     return socket.gethostname() if is_loopback(reached_at) else reached_at

@@ -51,7 +51,7 @@ def find_place(rank: int | None, nodes: int | None, head: str | None, environ: M
     return Place(rank, nodes, address[1] or address[2], int(address[3] or DEFAULT_PORT))
 
 
-def first_slurm_host(nodelist: str) -> str:
+def _first_slurm_host(nodelist: str) -> str:
     """``gpu[07-09,12],big1`` starts with ``gpu07``."""
     return re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodelist).partition(",")[0]
 
@@ -63,7 +63,7 @@ def _platform_head(environ: Mapping[str, str]) -> str:
         return address.partition(":")[0]
     if nodelist := environ.get("SLURM_STEP_NODELIST") or environ.get("SLURM_JOB_NODELIST"):
         # Jobs can share a machine, so each takes a port of its own.
-        return f"{first_slurm_host(nodelist)}:{20_000 + _number(environ, 'SLURM_JOB_ID') % 10_000}"
+        return f"{_first_slurm_host(nodelist)}:{20_000 + _number(environ, 'SLURM_JOB_ID') % 10_000}"
     raise InputError("The head's address is not known. Pass --head HOST:PORT, or set MASTER_ADDR.")
 
 

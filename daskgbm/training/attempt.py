@@ -36,7 +36,7 @@ class Attempt:
         try:
             peaks = self._crew.run(run_rank, jobs, self._hear)
         except KeyboardInterrupt:
-            if self._boosting and self._journal.folder is not None:
+            if self._boosting:
                 with suppress(DaskGBMError):  # The signal may have reached the workers too.
                     self._crew.finish(self._hear, _FINISH_SECONDS)
             raise

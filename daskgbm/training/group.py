@@ -15,7 +15,7 @@ from xgboost.core import _LIB, XGBoostError
 from xgboost.tracker import RabitTracker
 
 from daskgbm.errors import DaskGBMError
-from daskgbm.training.sockets import NativeSockets
+from daskgbm.training.ties import Ties
 
 Rendezvous = dict[str, Any]
 #: The longest that a rank waits for its peers, as after an uneven ingest. The driver notices lost ones sooner.
@@ -53,8 +53,8 @@ _LOG_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_log)
 
 
 @contextmanager
-def joined(rendezvous: Rendezvous | None, rank: int, sockets: NativeSockets) -> Iterator[None]:
-    """Be a rank of the group in this thread. Severing ``sockets`` makes any wait for a peer fail."""
+def joined(rendezvous: Rendezvous | None, rank: int, ties: Ties) -> Iterator[None]:
+    """Be a rank of the group in this thread. Severing ``ties`` makes any wait for a peer fail."""
     if rendezvous is None:
         yield
         return
@@ -63,15 +63,15 @@ def joined(rendezvous: Rendezvous | None, rank: int, sockets: NativeSockets) -> 
     _LIB.XGBRegisterLogCallback(_LOG_CALLBACK)
     communicator = collective.CommunicatorContext(**rendezvous, **options)
     try:
-        with sockets.opening():
+        with ties.opening():
             communicator.__enter__()
         yield
     except BaseException:
-        sockets.sever()  # The peers then fail at once, even if the tracker is gone.
+        ties.sever()  # The peers then fail at once, even if the tracker is gone.
         raise
     finally:
         # By now the model is either agreed on or lost, so a failure to take leave changes nothing.
-        with sockets.opening(), suppress(XGBoostError):
+        with ties.opening(), suppress(XGBoostError):
             communicator.__exit__()
 
 

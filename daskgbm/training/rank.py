@@ -20,8 +20,8 @@ from daskgbm.training import group
 from daskgbm.training.booster import Boosting
 from daskgbm.training.history import Progress
 from daskgbm.training.params import Settings
-from daskgbm.training.sockets import NativeSockets
 from daskgbm.training.surveying import SPILL, spill_of, writing_scratch
+from daskgbm.training.ties import Ties
 
 _SHORTEST_SEGMENT_SECONDS = 1.0
 #: A segment lasts this many times as long as saving the model took, so that saving stays a small share.
@@ -79,9 +79,10 @@ def run_rank(desk: Desk, job: RankJob) -> int:
     orders, device = job.orders, device_named(job.orders.device)
     with device.active(job.shard.worker.threads):
         reference = orders.bins.reference(orders.layout)
-        sockets = NativeSockets()
-        desk.unblock = sockets.sever
-        with group.joined(orders.rendezvous, job.rank, sockets):
+        ties = Ties()
+        desk.unblock = ties.cut
+        desk.holds_much = orders.device == "cuda" or sum(job.shard.rows) * (len(orders.layout.features) + 20) > 2**26
+        with group.joined(orders.rendezvous, job.rank, ties):
             matrices = desk.hold("matrices", Matrices)
             with writing_scratch(desk):
                 _build(desk, job, device, reference, matrices)

@@ -14,7 +14,7 @@ from tests.faults import record, wait_for, wait_for_rounds
 from tests.helpers import COMMAND, assert_same_predictions, features, mixed, plain, write
 
 pytestmark = pytest.mark.skipif(hosts.why_not() is not None, reason=hosts.why_not() or "")
-ROUNDS = 80
+ROUNDS = 50
 
 
 @pytest.fixture

@@ -229,3 +229,21 @@ def test_a_paused_worker_is_named(three, data):
             daskgbm.train(three, CPU, data, stall_timeout=5)
     finally:
         three.run(set_status, "running")
+
+
+def test_a_rank_that_hangs_for_good_inside_xgboost_is_abandoned(data):
+    """The race itself cannot be brought about at will, so this stages what it leaves behind."""
+
+    def wedge(pid):
+        from daskgbm.training.booster import Boosting
+        from daskgbm.training.ties import Ties
+
+        boost, cut, naps = Boosting.boost, Ties.cut, {25: 3600} if psutil.Process().pid == pid else {}
+        Boosting.boost = lambda self, iteration: time.sleep(naps.pop(iteration, 0)) or boost(self, iteration)
+        Ties.cut = lambda self: cut(self) or bool(self._threads)
+
+    with slow_cluster(2) as client:
+        stuck, other = worker_processes(client)
+        client.run(wedge, stuck.pid)
+        assert_undisturbed(train_with_faults(client, CPU, data, ROUNDS, {24: other.kill}, evals=[(data, "train")]))
+        assert worker_processes(client)[0] == stuck

@@ -3,28 +3,42 @@
 import os
 import socket
 import stat
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 #: A descriptor and its inode, which tells it from a later socket with the same number.
 _Handle = tuple[int, int]
 
 
-class NativeSockets:
+class Ties:
     """The sockets that native code opens inside `opening` blocks. Python's own, and so Dask's, are left alone."""
 
     def __init__(self) -> None:
         self._opened: set[_Handle] = set()
         self._before: set[_Handle] | None = None
+        self._threads: set[Path] = set()
 
     @contextmanager
     def opening(self) -> Iterator[None]:
         self._before = before = _native()
+        threads, self._threads = _native_threads(), set()
         try:
             yield
         finally:
             self._opened = self._opened | (_native() - before)
-            self._before = None
+            self._before, self._threads = None, _native_threads() - threads
+
+    def cut(self) -> bool:
+        """`sever`, and tell whether the rank is beyond help.
+
+        If a connection breaks between two of XGBoost's requests to its event loop, the loop can end with the second
+        one unanswered. The rank then waits for ever, with no timeout, and none of the threads that
+        XGBoost started for it is left.
+        """
+        self.sever()
+        return bool(self._threads) and not any(thread.exists() for thread in self._threads)
 
     def sever(self) -> None:
         before = self._before
@@ -45,6 +59,12 @@ def _shut_down(descriptor: int) -> None:
             connection.shutdown(socket.SHUT_RDWR)
     finally:
         connection.detach()
+
+
+def _native_threads() -> set[Path]:
+    """Those that Python did not start. Only Linux shows them."""
+    threads, pythons = set(Path("/proc/self/task").glob("*")), {thread.native_id for thread in threading.enumerate()}
+    return {thread for thread in threads if int(thread.name) not in pythons}
 
 
 def _native() -> set[_Handle]:
