@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 from multiprocessing import resource_tracker
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import dask
 import psutil
@@ -30,6 +30,7 @@ WORKER_CONFIG = {
 _IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 #: What the calling process grows by, mostly for the sample and the model.
 _DRIVER_GROWTH = 96 * 2**20
+_STARTS = 3
 
 
 def configured_scheduler() -> str | None:
@@ -97,14 +98,24 @@ def local_cluster(
             "silence_logs": logging.CRITICAL,
         }
         with _interrupts_deferred():
-            if gpus:
-                from dask_cuda import LocalCUDACluster
-
-                cluster = LocalCUDACluster(**options)
-            else:
-                cluster = LocalCluster(threads_per_worker=max(1, cpu_count() // count), processes=True, **options)
-            client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+            cluster = stack.enter_context(_start(options, on_gpus=gpus > 0))
+            client = stack.enter_context(Client(cluster, set_as_default=False))
         yield client
+
+
+def _start(options: dict[str, Any], *, on_gpus: bool) -> LocalCluster:
+    """Dask gives a whole cluster up if one worker dies while it starts, so this tries again."""
+    for _ in range(_STARTS):
+        try:
+            if not on_gpus:
+                threads = max(1, cpu_count() // options["n_workers"])
+                return LocalCluster(threads_per_worker=threads, processes=True, **options)
+            from dask_cuda import LocalCUDACluster
+
+            return cast(LocalCluster, LocalCUDACluster(**options))
+        except RuntimeError as error:
+            failure = error
+    raise DaskGBMError(f"Cannot start the workers: {failure.__cause__ or failure}") from failure
 
 
 @contextmanager

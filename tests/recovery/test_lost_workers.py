@@ -15,6 +15,7 @@ from distributed import Client, LocalCluster
 import daskgbm
 from daskgbm import DaskGBMError, Dataset, InputError
 from daskgbm.cluster.crew import Setback
+from daskgbm.cluster.local import local_cluster
 from daskgbm.training import driver
 from daskgbm.training.recovery import Recovery
 from tests.faults import SLOW, record, slow_cluster, train_with_faults, wait_for, worker_processes
@@ -247,3 +248,10 @@ def test_a_rank_that_hangs_for_good_inside_xgboost_is_abandoned(data):
         client.run(wedge, stuck.pid)
         assert_undisturbed(train_with_faults(client, CPU, data, ROUNDS, {24: other.kill}, evals=[(data, "train")]))
         assert worker_processes(client)[0] == stuck
+
+
+def test_a_worker_that_dies_while_the_cluster_starts(tmp_path):
+    (fuse := tmp_path / "fuse").touch()
+    die_once = f"import os; os.path.exists({str(fuse)!r}) and [os.remove({str(fuse)!r}), os._exit(1)]"
+    with dask.config.set({"distributed.worker.preload": [die_once]}), local_cluster("cpu") as client:
+        assert (len(client.nthreads()), fuse.exists()) == (1, False)
