@@ -46,7 +46,7 @@ def launch(
         if command:
             raise typer.Exit(endpoint.run(command))
         print(endpoint.instructions(), flush=True)
-        while (status := None if fleet is None else fleet.head_status) is None:
+        while (status := fleet.head_status) is None:
             time.sleep(0.5)
         if status:
             raise DaskGBMError("The head has ended, and the cluster with it.")

@@ -97,7 +97,7 @@ def local_cluster(
             "preload": [_IGNORE_CTRL_C, *dask.config.get("distributed.worker.preload")],
             "silence_logs": logging.CRITICAL,
         }
-        with _interrupts_deferred():
+        with interrupts_deferred():
             cluster = stack.enter_context(_start(options, on_gpus=gpus > 0))
             client = stack.enter_context(Client(cluster, set_as_default=False))
         yield client
@@ -119,13 +119,13 @@ def _start(options: dict[str, Any], *, on_gpus: bool) -> LocalCluster:
 
 
 @contextmanager
-def _interrupts_deferred() -> Iterator[None]:
-    """Dask cannot close a cluster that is half started, and a worker that is starting would print a traceback."""
+def interrupts_deferred() -> Iterator[None]:
+    """For what must not be left half done, as starting a cluster. Processes started meanwhile never see Ctrl-C."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM)
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     before = {number: signal.signal(number, lambda number, frame: received.append(number)) for number in numbers}
     resource_tracker.ensure_running()  # Starting it would lift the mask, which the workers are to inherit.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any
 
 from distributed import Client
@@ -11,7 +12,7 @@ from daskgbm.cluster.line import Member
 from daskgbm.data.dataset import Spec
 from daskgbm.diagnosis import gpus, probes
 from daskgbm.diagnosis.finding import Finding
-from daskgbm.errors import DaskGBMError, counted, size, some
+from daskgbm.errors import DaskGBMError, InputError, counted, size, some
 from daskgbm.training.rank import start_tracker
 
 _ESSENTIAL = ("daskgbm", "xgboost")
@@ -28,7 +29,12 @@ def examine(client: Client, device: str, scratch: str | None, spec: Spec | None)
     yield from versions
     if any(finding.verdict == "FAIL" for finding in versions):
         return  # The other checks run daskgbm's own code on the workers.
-    with Crew(client, members, scratch) as crew:
+    with ExitStack() as stack:
+        try:
+            crew = stack.enter_context(Crew(client, members, scratch))
+        except InputError as error:
+            yield Finding("FAIL", "scratch", str(error), "Point --scratch at a folder that every worker can write to.")
+            crew = stack.enter_context(Crew(client, members))
         on_gpus = device != "cpu"
         if on_gpus:
             facts = crew.everyone(probes.gpu, None)

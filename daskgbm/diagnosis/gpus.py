@@ -12,6 +12,7 @@ from typing import Any
 
 import xgboost
 
+from daskgbm.cluster import machine
 from daskgbm.diagnosis.finding import Finding
 from daskgbm.streaming.device import gpu_problem
 
@@ -33,7 +34,8 @@ class GpuFacts:
 
 @dataclass(frozen=True)
 class Link:
-    cards: tuple[int, int]
+    #: As nvidia-smi names them.
+    cards: tuple[str, str]
     reported: bool
     works: bool
 
@@ -87,7 +89,8 @@ def peer_links() -> list[Link] | str:
     done = subprocess.run([sys.executable, "-m", __name__], capture_output=True, text=True, timeout=300)
     if done.returncode:
         return done.stderr.strip().rpartition("\n")[2]
-    return [Link((first, second), reported, works) for first, second, reported, works in json.loads(done.stdout)]
+    ids = machine.gpu_ids()  # dask-cuda rotates them, to put each worker's own card first.
+    return [Link((ids[a], ids[b]) if ids else (str(a), str(b)), *found) for a, b, *found in json.loads(done.stdout)]
 
 
 def judge_links(host: str, links: Sequence[Link] | str) -> Iterator[Finding]:

@@ -1,26 +1,17 @@
-"""Virtual machines on Azure, AWS and Google Cloud, through dask-cloudprovider."""
+"""What to ask dask-cloudprovider for, on Azure, AWS and Google Cloud."""
 
-import asyncio
 import base64
 import inspect
 import json
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from copy import deepcopy
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import dask
-from distributed import Client
-from distributed.utils import LoopRunner, sync
-
-from daskgbm.errors import DaskGBMError, InputError, did_you_mean, some
-from daskgbm.events import notice
-from daskgbm.launching.endpoint import Endpoint
+from daskgbm.errors import InputError, did_you_mean, some
 from daskgbm.launching.keys import security_of
 from daskgbm.launching.workers import NodeOptions, worker_environment
 
@@ -33,7 +24,7 @@ PROVIDERS = {
 _VM_KEY = "/root/daskgbm-tls-key.pem"
 # dask-cloudprovider pastes these values, unquoted, into a shell command inside YAML.
 _PASTEABLE = re.compile(r"[\w/][\w./:@-]*", re.ASCII)
-_TEARDOWN_SECONDS = 600
+_SECRET = re.compile("credential|password|secret|token|extra_vm_options")
 
 
 @dataclass(frozen=True)
@@ -44,9 +35,12 @@ class Order:
     arguments: dict[str, Any]
     dask_config: dict[str, Any]
     workers: int
+    on_gpus: bool
 
     def __str__(self) -> str:
-        arguments = "".join(f"    {name}={value!r},\n" for name, value in self.arguments.items())
+        arguments = "".join(
+            f"    {name}={'...' if _SECRET.search(name) else value!r},\n" for name, value in self.arguments.items()
+        )
         settings = "".join(f"\nwith the Dask setting {name}={value}" for name, value in self.dask_config.items())
         return f"dask_cloudprovider.{self.provider}.{PROVIDERS[self.provider][0]}(\n{arguments}){settings}"
 
@@ -82,7 +76,7 @@ def order_of(provider: str, nodes: int, settings: Mapping[str, Any], options: No
     if taken := set(own) & {*arguments, "security", "extra_bootstrap", "asynchronous", "debug"}:
         raise InputError(f"daskgbm sets {some(sorted(taken))} itself. Take that out of the --config file.")
     config = {"cloudprovider.gcp.public_ingress": public} if provider == "gcp" else {}
-    return Order(provider, own | arguments, config, nodes * (gpus if on_gpus else 1))
+    return Order(provider, own | arguments, config, nodes * (gpus if on_gpus else 1), on_gpus)
 
 
 def with_key(arguments: Mapping[str, Any], key: Path | None) -> dict[str, Any]:
@@ -111,53 +105,6 @@ def cluster_class(order: Order) -> Any:
     for name in order.arguments.keys() - known:
         raise InputError(f"{found.__name__} has no setting {name!r}.{did_you_mean(name, known)}")
     return found
-
-
-@contextmanager
-def machines(make: Callable[..., Any], order: Order, key: Path | None, timeout: float) -> Iterator[Endpoint]:
-    """A cluster with all its workers, within ``timeout``. Whatever happens, what was made is torn down."""
-    runner, made = LoopRunner(asynchronous=False), []
-
-    async def start() -> str:
-        made.append(cluster := make(asynchronous=True, **with_key(order.arguments, key)))
-        await cluster
-        address = cluster.scheduler.external_address or cluster.scheduler.address
-        async with Client(address, security=security_of(key), asynchronous=True, set_as_default=False) as client:
-            await client.wait_for_workers(order.workers)
-        return str(address)
-
-    async def bounded() -> str:
-        starting.append(asyncio.current_task())
-        return await asyncio.wait_for(start(), timeout)
-
-    starting: list[Any] = []
-    runner.start()
-    # dask-cloudprovider turns TLS on for the whole process, and does not turn it off again.
-    with dask.config.set({**order.dask_config, "distributed.comm": deepcopy(dask.config.get("distributed.comm"))}):
-        try:
-            try:
-                address = sync(runner.loop, bounded)
-            except TimeoutError:
-                raise DaskGBMError(f"The {order.workers} workers did not all join within {timeout:g} s.") from None
-            except Exception as error:  # Each provider's SDK has errors of its own.
-                raise DaskGBMError(f"Cannot start the machines: {type(error).__name__}: {error}") from error
-            yield Endpoint(address, key, "http://127.0.0.1:8787/status on the scheduler's machine")
-        finally:
-            for cluster in made:
-                sync(runner.loop, _tear_down, cluster, starting)
-            runner.stop()
-
-
-async def _tear_down(cluster: Any, starting: list[Any]) -> None:
-    """Machine by machine: closing a cluster that has not finished starting leaves its machines running."""
-    for task in starting:
-        task.cancel()
-    machines = [machine for machine in (*cluster._created, getattr(cluster, "scheduler", None)) if machine is not None]
-    closing = (asyncio.wait_for(machine.close(), _TEARDOWN_SECONDS) for machine in machines)
-    for machine, outcome in zip(machines, await asyncio.gather(*closing, return_exceptions=True), strict=True):
-        if isinstance(outcome, BaseException):
-            notice(f"Warning: {machine.name} may still be running, and billed. Delete it yourself. ({outcome!r})")
-    cluster.status = type(cluster.status).closed
 
 
 def _pasteable(value: object) -> str:

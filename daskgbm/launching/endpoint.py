@@ -6,11 +6,13 @@ import signal
 import subprocess
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from daskgbm.errors import InputError
+from daskgbm.events import notice
 from daskgbm.launching import processes
 
 #: How long a command that has been told to stop may take to save its work.
@@ -51,28 +53,32 @@ class Endpoint:
         """The command's exit status. Signals are passed on, and the cluster stays up while it saves its work."""
         # A terminal sends Ctrl-C to the command itself, and a second one would cut its saving short.
         shares_terminal = _in_foreground()
+        environment = processes.unattached_environment() | self.environment
         try:
-            child = processes.start(
-                command, signal.SIGTERM, env=os.environ | self.environment, process_group=None if shares_terminal else 0
-            )
+            if shares_terminal:
+                child = processes.start(command, signal.SIGTERM, env=environment)
+            else:
+                child = subprocess.Popen(command, env=environment, process_group=0)
         except OSError as error:
             raise InputError(f"Cannot run {command[0]}: {error.strerror}.") from None
+        send = child.send_signal if shares_terminal else partial(processes.signal_group, child)
         signalled: list[float] = []
 
         def pass_on(number: int, frame: object) -> None:
             signalled.append(time.monotonic())
-            if not shares_terminal:
-                processes.signal_group(child, number)
-            elif number != signal.SIGINT:
-                child.send_signal(number)
+            if not shares_terminal or number != signal.SIGINT:
+                send(number)
 
-        before = {number: signal.signal(number, pass_on) for number in processes.STOP_SIGNALS}
+        heeded = [number for number in processes.STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+        before = {number: signal.signal(number, pass_on) for number in heeded}
         try:
-            while child.poll() is None:
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(0.5)
-                if signalled and time.monotonic() - signalled[0] > _GRACE_SECONDS:
-                    child.kill()
+            with nullcontext() if shares_terminal else processes.group_tied(child):
+                while child.poll() is None:
+                    with suppress(subprocess.TimeoutExpired):
+                        child.wait(0.5)
+                    if child.poll() is None and signalled and time.monotonic() - signalled[0] > _GRACE_SECONDS:
+                        notice(f"Killing {command[0]}, which has not ended within {_GRACE_SECONDS} s.")
+                        send(signal.SIGKILL)
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)

@@ -1,7 +1,6 @@
 """The launcher's side of the tether: starting the nodes, waiting for them, and letting them go."""
 
 import json
-import os
 import queue
 import subprocess
 import threading
@@ -102,7 +101,7 @@ class Fleet:
             # A session of its own keeps Ctrl-C away, so that the cluster is there while a run saves its rounds.
             process = subprocess.Popen(
                 start.command,
-                env={**os.environ, **start.environment},
+                env={**processes.unattached_environment(), **start.environment},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -1,7 +1,9 @@
 """The scheduler on the head node, which also takes the roll of the nodes."""
 
+import asyncio
 import ipaddress
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +19,7 @@ from daskgbm.launching.keys import security_of
 from daskgbm.launching.place import Place
 
 HANDLER = "daskgbm_node"
+REPORT_SECONDS = 0.5
 
 
 def node_name(rank: int) -> str:
@@ -25,11 +28,11 @@ def node_name(rank: int) -> str:
 
 @dataclass
 class Roll:
-    """Each node reports here every second, and is told the state of the cluster."""
+    """Each node keeps reporting here, and is told the state of the cluster."""
 
     nodes: int
-    #: ``starting``, ``ready``, and then ``done`` or ``failed``.
-    state: str = "starting"
+    #: ``starting``, ``ready``, and at last the status that the nodes are to exit with.
+    state: str | int = "starting"
     #: How many workers each rank has started, and the ranks whose workers have GPUs.
     workers: dict[int, int] = field(default_factory=dict)
     on_gpus: set[int] = field(default_factory=set)
@@ -37,14 +40,21 @@ class Roll:
     host: str | None = None
     dismissed: set[int] = field(default_factory=set)
 
-    def report(self, comm: Comm, rank: int, nodes: int, workers: int, on_gpus: bool) -> str:
+    def report(self, comm: Comm, rank: int, nodes: int, workers: int, on_gpus: bool) -> str | int:
         if nodes != self.nodes:
             return f"it expects {self.nodes} nodes, and this node {nodes}"
         self.host = self.host or get_address_host(comm.local_address)
         self.enter(rank, workers, on_gpus)
-        if self.state in ("done", "failed"):
+        if isinstance(self.state, int):
             self.dismissed.add(rank)
         return self.state
+
+    async def dismiss(self, status: int) -> None:
+        """Unless they have been dismissed already, tell the nodes to end, and give them a moment to hear it."""
+        if isinstance(self.state, str):
+            self.state, deadline = status, time.monotonic() + 4 * REPORT_SECONDS
+            while len(self.dismissed) < len(self.workers) - 1 and time.monotonic() < deadline:
+                await asyncio.sleep(0.05)
 
     def enter(self, rank: int, workers: int, on_gpus: bool) -> None:
         self.workers[rank] = workers
@@ -59,7 +69,11 @@ class Roll:
 class _Head(Scheduler):
     def __init__(self, roll: Roll, **options: Any) -> None:
         super().__init__(**options)
-        self.handlers[HANDLER] = roll.report
+        self._roll, self.handlers[HANDLER] = roll, roll.report
+
+    async def close(self, *arguments: Any, **options: Any) -> None:
+        await self._roll.dismiss(0)  # If nothing has said otherwise, a client has shut the cluster down.
+        await super().close(*arguments, **options)
 
 
 @contextmanager

@@ -30,7 +30,6 @@ def check_key(path: Path) -> None:
 
 
 def security_of(key: Path | None) -> Security:
-    if key is None:
-        return Security(require_encryption=False)
-    roles = {f"tls_{role}_{part}": str(key) for role in ("client", "scheduler", "worker") for part in ("cert", "key")}
-    return Security(require_encryption=True, tls_ca_file=str(key), **roles)
+    path = None if key is None else str(key)
+    roles = {f"tls_{role}_{part}": path for role in ("client", "scheduler", "worker") for part in ("cert", "key")}
+    return Security(require_encryption=key is not None, tls_ca_file=path, **roles)

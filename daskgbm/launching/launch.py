@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,9 @@ from daskgbm.launching import cloud, starts
 from daskgbm.launching.endpoint import Endpoint
 from daskgbm.launching.fleet import Fleet, Head
 from daskgbm.launching.keys import fresh_key, security_of, store_key
+from daskgbm.launching.machines import Machines
 from daskgbm.launching.place import Place
-from daskgbm.launching.workers import NodeOptions
+from daskgbm.launching.workers import NodeOptions, try_gpus
 from daskgbm.options import DEVICES, positive, read_mapping
 
 PLATFORMS = ("local", "ssh", "slurm", *cloud.PROVIDERS)
@@ -150,6 +152,8 @@ class Launch:
         else:
             settings = config if isinstance(config, Mapping) else {} if config is None else read_mapping(Path(config))
             order = cloud.order_of(on, count, settings, options)
+            if find_spec("dask_cloudprovider"):  # A dry run needs no extra, but can then check the settings' names.
+                cloud.cluster_class(order)
         timeout = timeout or (_CLOUD_TIMEOUT_SECONDS if in_cloud else _TIMEOUT_SECONDS)
         return cls(on, count, names, options, tuple(commands), order, tls and on != "local", timeout)
 
@@ -160,15 +164,20 @@ class Launch:
         return "\n".join([*lines, f"Each node: {given}. Network: {network}. Deadline: {self.timeout:g} s."])
 
     @contextmanager
-    def running(self) -> Iterator[tuple[Endpoint, Fleet | None]]:
+    def running(self) -> Iterator[tuple[Endpoint, Fleet | Machines]]:
         with ExitStack() as stack:
             pem = fresh_key() if self.tls else None
             key = pem and store_key(pem, stack.enter_context(scratch_with_janitor(Path(tempfile.gettempdir()))))
             if not self.tls and self.on != "local":
                 notice("Warning: this cluster has no TLS, so anyone who can reach its ports can run code on it.")
             if self.order is not None:
-                machines = cloud.machines(cloud.cluster_class(self.order), self.order, key or None, self.timeout)
-                yield stack.enter_context(machines), None
+                machines = stack.enter_context(Machines(cloud.cluster_class(self.order), self.order, key or None))
+                address = machines.start(self.timeout)
+                try_gpus(address, key or None, self.options.device, None if self.order.on_gpus else ())
+                yield (
+                    Endpoint(address, key or None, "http://127.0.0.1:8787/status on the scheduler's machine"),
+                    machines,
+                )
                 return
             orders = {"version": daskgbm.__version__, "nodes": self.nodes, "options": asdict(self.options), "key": pem}
             orders["head"] = "127.0.0.1" if self.on == "local" else None

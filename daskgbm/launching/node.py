@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, Scheduler
+from distributed import Scheduler
 from distributed.comm import connect, get_address_host
 from distributed.core import Status, send_recv
 from distributed.utils import get_ip
@@ -20,21 +20,20 @@ from daskgbm.cluster.scratch import scratch_with_janitor
 from daskgbm.errors import DaskGBMError, InputError, some
 from daskgbm.events import notice
 from daskgbm.launching.endpoint import Endpoint
-from daskgbm.launching.head import HANDLER, Roll, dashboard_port, is_loopback, node_name, scheduler_on
+from daskgbm.launching.head import HANDLER, REPORT_SECONDS, Roll, dashboard_port, is_loopback, node_name, scheduler_on
 from daskgbm.launching.keys import check_key, security_of, store_key
 from daskgbm.launching.place import Place, find_place
 from daskgbm.launching.processes import Process
 from daskgbm.launching.tether import Tether
-from daskgbm.launching.workers import NodeOptions, Workers
+from daskgbm.launching.workers import NodeOptions, Workers, try_gpus
 
 #: A node that cannot reach its head for this long ends.
 HEAD_LOST_SECONDS = 30
-_REPORT_SECONDS = 0.5
 _CALL_SECONDS = 5
 
 
 def run_node(place: Place, options: NodeOptions, key: Path | None, timeout: float, command: Sequence[str]) -> int:
-    """Returns the exit status: on the head, the command's."""
+    """Returns the exit status, which on every node is that of the head's command."""
     if key is not None:
         check_key(key)
     elif not is_loopback(place.head):
@@ -46,11 +45,14 @@ def run_node(place: Place, options: NodeOptions, key: Path | None, timeout: floa
         node = Node(place, options, Workers.here(options), folder, key, timeout)
         if place.rank:
             return node.follow()
-        with node.lead() as (endpoint, scheduler):
+
+        def serve(endpoint: Endpoint, scheduler: Scheduler) -> int:
             if command:
                 return endpoint.run(command)
             print(endpoint.instructions(), flush=True)
             return _stay_up(scheduler)
+
+        return node.lead(serve)
 
 
 def run_launched_node(rank: int | None) -> int:
@@ -67,9 +69,12 @@ def run_launched_node(rank: int | None) -> int:
         node = Node(place, options, Workers.here(options), folder, key, float("inf"))
         if place.rank:
             return replace(node, place=replace(place, **tether.receive())).follow()
-        with node.lead(tether.send) as (_, scheduler):
+
+        def serve(endpoint: Endpoint, scheduler: Scheduler) -> int:
             tether.send(ready=True, dashboard_port=dashboard_port(scheduler))
             return _stay_up(scheduler)
+
+        return node.lead(serve, tether.send)
 
 
 @dataclass(frozen=True)
@@ -81,64 +86,67 @@ class Node:
     key: Path | None
     timeout: float
 
-    @contextmanager
-    def lead(self, tell: Callable[..., None] = lambda **news: None) -> Iterator[tuple[Endpoint, Scheduler]]:
-        """Run the scheduler and this node's workers. The block begins once every node's workers have joined."""
-        roll, deadline = Roll(self.place.nodes), time.monotonic() + self.timeout
+    def lead(self, serve: Callable[[Endpoint, Scheduler], int], tell: Callable[..., None] = lambda **news: None) -> int:
+        """Run the scheduler and this node's workers, and ``serve`` once all have joined. All end with its status."""
+        roll, status = Roll(self.place.nodes), 1
         roll.enter(0, self.workers.count, self.workers.on_gpus)
         with scheduler_on(self.place, roll, self.folder, self.key) as scheduler, ExitStack() as stack:
             tell(head=self.place.head, port=scheduler.port)
-            own, told, ending = None, None, "failed"
             try:
-                while absent := roll.absent(scheduler):
-                    host = roll.host if self.place.nodes > 1 else scheduler.ip
-                    if own is None and host is not None:
-                        me = replace(self, place=replace(self.place, head=host, port=scheduler.port))
-                        own = stack.enter_context(me._start_workers(host))
-                    if own is not None and own.poll() is not None:
-                        raise DaskGBMError(f"The head's workers ended at once, with status {own.returncode}.")
-                    if time.monotonic() > deadline:
-                        late = [rank for rank in absent if rank or own]
-                        raise DaskGBMError(f"The nodes of rank {some(late)} did not join within {self.timeout:g} s.")
-                    if absent != told:
-                        tell(absent=(told := absent))
-                    time.sleep(0.1)
-                me._try_gpus(roll)
+                address = self._assemble(roll, scheduler, stack, tell)
+                try_gpus(address, self.key, self.options.device, set(map(node_name, roll.on_gpus)))
                 roll.state = "ready"
                 dashboard = f"http://127.0.0.1:{dashboard_port(scheduler)}/status on {socket.gethostname()}"
-                ending = "done"
-                yield Endpoint(me._scheduler, self.key, dashboard), scheduler
+                status = serve(Endpoint(address, self.key, dashboard), scheduler)
             finally:
-                roll.state, deadline = ending, time.monotonic() + 4 * _REPORT_SECONDS
-                while len(roll.dismissed) < len(roll.workers) - 1 and time.monotonic() < deadline:
-                    time.sleep(0.05)
+                asyncio.run(roll.dismiss(status))
+        return status
+
+    def _assemble(self, roll: Roll, scheduler: Scheduler, stack: ExitStack, tell: Callable[..., None]) -> str:
+        """Start the head's own workers and wait for everyone's. Returns the scheduler's address."""
+        own, told, deadline = None, None, time.monotonic() + self.timeout
+        while absent := roll.absent(scheduler):
+            host = roll.host if self.place.nodes > 1 else scheduler.ip
+            if own is None and host is not None:
+                me = replace(self, place=replace(self.place, head=host, port=scheduler.port))
+                own = stack.enter_context(me._start_workers(host))
+            if own is not None and own.poll() is not None:
+                raise DaskGBMError(f"The head's workers ended at once, with status {own.returncode}.")
+            if time.monotonic() > deadline:
+                late = [rank for rank in absent if rank or own]
+                raise DaskGBMError(f"The nodes of rank {some(late)} did not join within {self.timeout:g} s.")
+            if absent != told:
+                tell(absent=(told := absent))
+            time.sleep(0.1)
+        return me._scheduler
 
     def follow(self) -> int:
         """Run this node's workers for as long as the head wants them. The head may start later than this node."""
-        deadline, workers, state = time.monotonic() + self.timeout, None, None
+        deadline, workers, before = time.monotonic() + self.timeout, None, None
         with ExitStack() as stack:
-            while state not in ("done", "failed"):
+            while True:
                 try:
                     state, host = asyncio.run(asyncio.wait_for(self._report(), _CALL_SECONDS))
-                    deadline = time.monotonic() + HEAD_LOST_SECONDS
-                    if state not in ("starting", "ready", "done", "failed"):
-                        raise InputError(f"The head at {self.place.head_address} refuses this node: {state}.")
-                    if workers is None and state in ("starting", "ready"):
-                        workers = stack.enter_context(self._start_workers(host))
                 except OSError as error:
                     if time.monotonic() > deadline:
                         raise DaskGBMError(
                             f"Cannot reach the head at {self._scheduler} ({error.__cause__ or error!r}). "
                             "It has to be running, with the same --tls-key as this node."
                         ) from error
-                if workers is not None and workers.poll() is not None and state != "done":
-                    if state == "ready" and workers.returncode == 0:  # As after Client.shutdown.
-                        return 0
-                    raise DaskGBMError(f"This node's workers ended with status {workers.returncode}.")
-                time.sleep(_REPORT_SECONDS * (state != "done"))
-        if state == "failed":
-            raise DaskGBMError("The head gave the cluster up before it was complete. Its output says why.")
-        return 0
+                else:
+                    if isinstance(state, int):
+                        if state:
+                            notice(f"The head ends with status {state}. Its output says why.")
+                        return state
+                    if state not in ("starting", "ready"):
+                        raise InputError(f"The head at {self.place.head_address} refuses this node: {state}.")
+                    if workers is None or (before, state) == ("ready", "starting"):  # The first head, or a new one.
+                        stack.close()
+                        workers = stack.enter_context(self._start_workers(host))
+                    elif workers.poll() is not None:
+                        raise DaskGBMError(f"This node's workers ended with status {workers.returncode}.")
+                    deadline, before = time.monotonic() + HEAD_LOST_SECONDS, state
+                time.sleep(REPORT_SECONDS)
 
     @property
     def _scheduler(self) -> str:
@@ -151,7 +159,7 @@ class Node:
         with self.workers.running(self._scheduler, name, host, self.folder, self.key) as process:
             yield process
 
-    async def _report(self) -> tuple[str, str]:
+    async def _report(self) -> tuple[str | int, str]:
         """The cluster's state, and this machine's address on the route to the head."""
         arguments = security_of(self.key).get_connection_args("worker")
         comm = await connect(self._scheduler, timeout=_CALL_SECONDS - 1, **arguments)
@@ -166,23 +174,6 @@ class Node:
             )
         finally:
             comm.abort()
-
-    def _try_gpus(self, roll: Roll) -> None:
-        """A worker that could not create a CUDA context joins all the same."""
-        if not roll.on_gpus:
-            return
-        from daskgbm.streaming.device import gpu_problem
-
-        with Client(self._scheduler, security=security_of(self.key), set_as_default=False) as client:
-            nodes = set(map(node_name, roll.on_gpus))
-            everyone = client.scheduler_info(n_workers=-1)["workers"]
-            names = {at: info["name"] for at, info in everyone.items() if info["name"].partition("-")[0] in nodes}
-            for address, problem in client.run(gpu_problem, workers=list(names)).items():
-                message = f"Worker {names[address]} has no usable GPU: {problem}."
-                if problem and self.options.device == "cuda":
-                    raise DaskGBMError(message)
-                if problem:
-                    notice(f"Warning: {message}")
 
 
 def _stay_up(scheduler: Scheduler) -> int:

@@ -6,18 +6,21 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 from dask.system import cpu_count
+from distributed import Client, Worker
 
 from daskgbm.cluster import machine
 from daskgbm.cluster.local import WORKER_CONFIG
-from daskgbm.errors import InputError, counted, size
+from daskgbm.errors import DaskGBMError, InputError, counted, size
+from daskgbm.events import notice
 from daskgbm.launching import processes
+from daskgbm.launching.keys import security_of
 
 #: For the node itself, the nannies, and on the head the scheduler and the command.
 _RESERVE_BYTES = 512 * 2**20
@@ -86,11 +89,7 @@ class Workers:
         self, scheduler: str, name: str, host: str, folder: Path, key: Path | None
     ) -> Iterator[processes.Process]:
         """``host`` is this machine's address on the route between it and the other nodes."""
-        defaults = {**worker_environment(), "DASK_LOGGING__DISTRIBUTED": "error"}
-        # NCCL may else pick a bridge that leads nowhere.
-        interfaces = (name for name, own in psutil.net_if_addrs().items() if any(a.address == host for a in own))
-        if (interface := next(interfaces, None)) is not None:
-            defaults["NCCL_SOCKET_IFNAME"] = interface
+        defaults = {**worker_environment(), "DASK_LOGGING__DISTRIBUTED": "error", **nccl_environment(host)}
         chosen = {"CUDA_VISIBLE_DEVICES": ",".join(machine.gpu_ids()[: self.count])} if self.on_gpus else {}
         command = self.command(scheduler, name, host, folder, key)
         environment = defaults | dict(os.environ) | chosen | {"DASK_TEMPORARY_DIRECTORY": str(folder)}
@@ -102,6 +101,36 @@ class Workers:
         finally:
             process.terminate()
             processes.end(process, 10)
+
+
+def nccl_environment(host: str) -> dict[str, str]:
+    """Names the interface that has this address. NCCL may else pick a bridge that leads nowhere."""
+    interfaces = psutil.net_if_addrs().items()
+    names = [name for name, addresses in interfaces if host in (entry.address for entry in addresses)]
+    return {"NCCL_SOCKET_IFNAME": names[0]} if names else {}
+
+
+def try_gpus(scheduler: str, key: Path | None, device: str, nodes: Collection[str] | None) -> None:
+    """Boost a round on the workers of these nodes, or of all: one with no CUDA context joins all the same."""
+    if nodes is not None and not nodes:
+        return
+    with Client(scheduler, security=security_of(key), set_as_default=False) as client:
+        everyone = client.scheduler_info(n_workers=-1)["workers"]
+        names = {at: str(info["name"]) for at, info in everyone.items()}
+        chosen = [at for at, name in names.items() if nodes is None or name.partition("-")[0] in nodes]
+        for address, problem in client.run(_ready_gpu, workers=chosen).items():
+            message = f"Worker {names[address]} has no usable GPU: {problem}."
+            if problem and device == "cuda":
+                raise DaskGBMError(message)
+            if problem:
+                notice(f"Warning: {message}")
+
+
+def _ready_gpu(dask_worker: Worker) -> str | None:
+    from daskgbm.streaming.device import gpu_problem
+
+    os.environ.update(nccl_environment(dask_worker.ip) | dict(os.environ))  # No node has set it on a cloud machine.
+    return gpu_problem()
 
 
 def worker_environment() -> dict[str, str]:

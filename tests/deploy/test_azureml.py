@@ -95,7 +95,7 @@ def test_the_components_own_command_lines(tmp_path, monkeypatch):
     assert (record(run)["workers"], record(run)["rounds"]) == (3, 3)
 
     (status, output), *others = on_nodes(rendered("train.yml", **inputs, rounds=6, options="--exclude nothing"))
-    assert ([status, *(status for status, _ in others)], "--overwrite" in output) == ([2, 0, 0], True)
+    assert ([status, *(status for status, _ in others)], "--overwrite" in output) == ([2, 2, 2], True)
 
     (status, output), *_ = on_nodes(rendered("train.yml", **inputs, rounds=6))
     assert (status, "Resuming after 3 rounds" in output) == (0, True)

@@ -14,6 +14,7 @@ from distributed.deploy.spec import ProcessInterface
 from daskgbm import DaskGBMError, InputError
 from daskgbm.launching import cloud
 from daskgbm.launching.keys import fresh_key, store_key
+from daskgbm.launching.machines import Machines
 from daskgbm.launching.workers import NodeOptions
 from tests.helpers import run
 
@@ -90,6 +91,10 @@ def test_wrong_settings(changes, message):
         order_of("azure", **changes)
 
 
+def test_a_dry_run_shows_no_secret():
+    assert "hunter2" not in str(order_of("gcp", service_account_credentials={"private_key": "hunter2"}))
+
+
 def test_a_dry_run(tmp_path):
     (tmp_path / "aws.yml").write_text(yaml.safe_dump(COMMON | SETTINGS["aws"]))
     done = run("launch", "--on", "aws", "--nodes", 3, "--config", tmp_path / "aws.yml", "--dry-run")
@@ -98,19 +103,20 @@ def test_a_dry_run(tmp_path):
 
 
 class Machine(ProcessInterface):
-    """Stands in for a virtual machine that is billed from its start, and never comes up."""
+    """Stands in for a virtual machine that takes a while to be created, and then never comes up."""
 
-    name, billed = "vm", set()
+    name, billed = "vm", {}
 
     def __init__(self, *arguments, **options):
         super().__init__()
 
     async def start(self):
-        self.billed.add(self)
+        await asyncio.sleep(4)
+        self.billed[self], self.address = True, "tcp://127.0.0.1:1"
         await asyncio.sleep(3600)
 
     async def close(self):
-        self.billed.discard(self)
+        self.billed[self] = not self.billed.get(self)
         await super().close()
 
 
@@ -126,20 +132,21 @@ def stand_in(scheduler, worker, asynchronous, n_workers, **arguments):
 
 
 @pytest.mark.parametrize("scheduler", [Machine, LoopbackScheduler])
-def test_the_deadline_tears_down_what_was_made(scheduler, notices):
-    machines = cloud.machines(partial(stand_in, scheduler, Machine), order_of("aws"), None, timeout=3)
+def test_the_deadline_tears_down_what_was_made_or_is_being_made(scheduler, notices):
+    machines = Machines(partial(stand_in, scheduler, Machine), order_of("aws"), None)
     with pytest.raises(DaskGBMError, match="6 workers did not all join within 3 s"), machines:
-        pass
-    assert (Machine.billed, notices.getvalue()) == (set(), "")
+        machines.start(timeout=3)
+    assert Machine.billed
+    assert (any(Machine.billed.values()), notices.getvalue()) == (False, "")
 
 
 def test_a_cluster_that_comes_up_is_torn_down_and_leaves_dasks_settings_alone():
     before, order = dask.config.get("distributed.comm.require-encryption"), order_of("aws", gpus_per_node=0)
     with (
-        cloud.machines(partial(stand_in, LoopbackScheduler, Worker), order, None, timeout=60) as endpoint,
-        Client(endpoint.address, set_as_default=False) as client,
+        Machines(partial(stand_in, LoopbackScheduler, Worker), order, None) as machines,
+        Client(address := machines.start(timeout=60), set_as_default=False) as client,
     ):
         assert len(client.nthreads()) == 3
     with pytest.raises(OSError, match="Timed out"):
-        Client(endpoint.address, timeout=1)
+        Client(address, timeout=1)
     assert dask.config.get("distributed.comm.require-encryption") == before

@@ -87,6 +87,22 @@ def test_a_node_with_another_key_is_kept_out_and_missed(tmp_path):
     assert "same --tls-key" in said[1]
 
 
+def test_a_node_outlasts_a_killed_head_and_joins_the_next():
+    common = [*COMMAND, "node", "--nodes=2", f"--head=127.0.0.1:{free_port()}", "--device=cpu"]
+    with subprocess.Popen([*common, "--rank=1"]) as follower:
+        assert subprocess.call([*common, "--rank=0", "--", "sh", "-c", "sleep 2; kill -9 $PPID"]) == -9
+        shut_down = [sys.executable, "-c", "from distributed import Client; Client().shutdown()"]
+        assert (subprocess.call([*common, "--rank=0", "--timeout=60", "--", *shut_down]), follower.wait()) == (0, 0)
+
+
+def test_the_commands_children_end_with_a_killed_launcher(tmp_path):
+    stale = {"DASK_DISTRIBUTED__COMM__TLS__CA_FILE": "/gone.pem", "DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION": "True"}
+    options = {"env": os.environ | stale | {"TMPDIR": str(tmp_path)}, "start_new_session": True}
+    script = "sleep 600 & sleep 1; kill -9 $PPID; wait"
+    assert run("launch", "--nodes", 1, "--device", "cpu", "--", "sh", "-c", script, **options).returncode == -9
+    assert not [*survivors(tmp_path, 60), *tmp_path.iterdir()]
+
+
 def test_a_dry_run_starts_nothing_and_quotes_everything():
     python, command = "/opt/my env/$(python)", ["echo", "a b"]
     done = run(
