@@ -76,7 +76,12 @@ class Network:
         ip("-n", self._prefix + "home", "link", "set", f"to-{name}", state)
 
     def leftovers(self, *names):
-        return [thing for name in names for thing in (*self.processes(name), *(self.folder / name).iterdir())]
+        """But for sshd's own: it keeps a session whose link is cut until TCP gives up."""
+        found = [path for name in names for path in (self.folder / name).iterdir()]
+        for process in (process for name in names for process in self.processes(name)):
+            with suppress(psutil.NoSuchProcess):
+                found += [] if process.name().startswith("sshd") else [process]
+        return found
 
     def _build(self):
         home = self._prefix + "home"
