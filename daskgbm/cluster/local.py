@@ -21,7 +21,7 @@ from daskgbm.cluster import machine
 from daskgbm.cluster.scratch import Scratch, outside, reclaim
 from daskgbm.errors import DaskGBMError, InputError, size
 
-WORKER_CONFIG = {
+WORKER_CONFIG: dict[str, Any] = {
     # Mapped cache pages count as resident, so Dask would pause or kill a healthy worker. The plan is the guard.
     **{f"distributed.worker.memory.{name}": False for name in ("target", "spill", "pause", "terminate")},
     "distributed.worker.profile.enabled": False,
@@ -83,7 +83,9 @@ def local_cluster(
             raise InputError(f"Cannot use {parent} for scratch files: {error}") from error
         stack.callback(reclaim, parent)
         stack.callback(folder.remove)
-        stack.enter_context(dask.config.set({**WORKER_CONFIG, "temporary-directory": str(folder.path)}))
+        # By default a cluster closes the nanny of a worker that is missing 15 s after any of its deaths.
+        own = {"temporary-directory": str(folder.path), "distributed.deploy.lost-worker-timeout": "1d"}
+        stack.enter_context(dask.config.set(WORKER_CONFIG | own))
         stack.enter_context(_main_not_imported())
         options: dict[str, Any] = {
             "n_workers": count,
