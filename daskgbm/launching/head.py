@@ -5,7 +5,7 @@ import ipaddress
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import dask
 from distributed import Scheduler, SpecCluster
 from distributed.comm import Comm, get_address_host
 
+from daskgbm.cluster.local import interrupts_deferred
 from daskgbm.errors import DaskGBMError
 from daskgbm.launching.keys import security_of
 from daskgbm.launching.place import Place
@@ -89,16 +90,17 @@ def scheduler_on(place: Place, roll: Roll, folder: Path, key: Path | None) -> It
         "dashboard_address": "127.0.0.1:0",
         "dashboard": True,
     }
-    with dask.config.set({"temporary-directory": str(folder)}):
+    with dask.config.set({"temporary-directory": str(folder)}), ExitStack() as stack:
         try:
             spec = {"cls": _Head, "options": options}
-            cluster = SpecCluster(scheduler=spec, workers={}, security=security, silence_logs=logging.CRITICAL)
+            with interrupts_deferred():  # It would else go on starting in its own thread, and leave files.
+                cluster = SpecCluster(scheduler=spec, workers={}, security=security, silence_logs=logging.CRITICAL)
+                stack.enter_context(cluster)
         except (OSError, RuntimeError) as error:
             cause = error.__cause__ or error
             raise DaskGBMError(f"Cannot start the scheduler at {place.head_address}: {cause}") from error
-        with cluster:
-            assert cluster.scheduler is not None
-            yield cluster.scheduler
+        assert cluster.scheduler is not None
+        yield cluster.scheduler
 
 
 def dashboard_port(scheduler: Any) -> int:
