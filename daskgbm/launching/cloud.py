@@ -21,7 +21,8 @@ PROVIDERS = {
     "aws": ("EC2Cluster", ("region", "instance_type", "security_groups")),
     "gcp": ("GCPCluster", ("projectid", "zone", "machine_type")),
 }
-_VM_KEY = "/root/daskgbm-tls-key.pem"
+#: On the cloud machine, outside its container.
+_VM_KEY = "/etc/daskgbm-tls-key.pem"
 # dask-cloudprovider pastes these values, unquoted, into a shell command inside YAML.
 _PASTEABLE = re.compile(r"[\w/][\w./:@-]*", re.ASCII)
 _SECRET = re.compile("credential|password|secret|token|extra_vm_options")
