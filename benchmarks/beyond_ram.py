@@ -38,7 +38,7 @@ def main() -> int:
     print("|---|---|---|---|---|---|---|")
     met, runs = True, []
     for rows in (options.rows // 10, options.rows):
-        data = tables.numbers(options.folder, rows, 200)
+        data = tables.written_numbers(options.folder, rows, 200)
         outcome, predicted = train(data, options)
         peak = outcome.largest_process
         figures = f"{outcome.seconds:.0f} | {peak // MIB} | {predicted // MIB} | {outcome.kills}"
@@ -47,7 +47,8 @@ def main() -> int:
         runs.append(outcome)
     if options.peer_seconds:
         tables.evict(data)
-        peer = [sys.executable, Path(__file__).with_name("xgboost_dask.py"), data, options.folder / "peer.ubj", ROUNDS]
+        peer = [sys.executable, Path(__file__).parent / "peers/xgboost_dask.py", data, options.folder / "peer.ubj"]
+        peer += ["--rounds", ROUNDS, "--depth", 6]
         outcome = measure(peer, options.folder / "log", cap=options.cap * MIB or None, timeout=options.peer_seconds)
         verdict = {0: "trained", None: "stopped unfinished"}.get(outcome.status, "failed")
         figures = f"{outcome.seconds:.0f} | {outcome.largest_process // MIB} | | {outcome.kills}"

@@ -110,7 +110,7 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    data = tables.numbers(options.folder, ROWS, WIDTH)
+    data = tables.written_numbers(options.folder, ROWS, WIDTH)
     root = options.folder.resolve() / f"chaos-{os.getpid()}"
     (scratch := root / "scratch").mkdir(parents=True)
     if Job(data, root / "undisturbed", scratch, "memory").process.wait():

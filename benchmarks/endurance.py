@@ -25,7 +25,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder.resolve()
-    data, scratch = daskgbm.Dataset(tables.numbers(folder, 20_000, 20), label="label"), folder / "endurance-scratch"
+    data = daskgbm.Dataset(tables.written_numbers(folder, 20_000, 20), label="label")
+    scratch = folder / "endurance-scratch"
     params = {"objective": "binary:logistic", "eval_metric": "auc", "device": "cpu"}
     options = {"evals": [(data, "train")], "out": folder / "endurance-run", "overwrite": True, "scratch": scratch}
     readings = []

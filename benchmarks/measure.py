@@ -18,6 +18,8 @@ class Outcome:
     seconds: float
     #: The highest resident size of any one process.
     largest_process: int
+    #: The highest sum of the resident sizes of all processes, sampled ten times a second.
+    whole_tree: int
     #: How many processes the kernel killed for memory, and the cap's own peak, page cache included.
     kills: int
     capped_peak: int
@@ -27,26 +29,28 @@ class Outcome:
 def measure(command: Sequence[object], log: Path, *, cap: int | None = None, timeout: float = 3600) -> Outcome:
     with _memory_cap(cap) as group, log.open("w") as output:
         enter = [] if group is None else ["sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', group]
-        began, largest = time.monotonic(), 0
+        began, largest, whole = time.monotonic(), 0, 0
         root = psutil.Popen([*map(str, [*enter, *command])], stdout=output, stderr=subprocess.STDOUT)
         tree = {root}
         while root.poll() is None and time.monotonic() - began < timeout:
             with suppress(psutil.Error):
                 tree.update(root.children(recursive=True))
-                largest = max(largest, *(_high_water(process) for process in tree))
-            time.sleep(0.2)
+                largest = max(largest, *(_status(process, "VmHWM") for process in tree))
+                whole = max(whole, sum(_status(process, "VmRSS") for process in tree))
+            with suppress(psutil.TimeoutExpired):
+                root.wait(0.1)
         status, seconds = root.poll(), time.monotonic() - began
         for process in tree:
             with suppress(psutil.Error):
                 process.kill()
         psutil.wait_procs(list(tree), timeout=10)
         kills, peak = (0, 0) if group is None else _cap_figures(group)
-    return Outcome(status, seconds, largest, kills, peak, log.read_text())
+    return Outcome(status, seconds, largest, whole, kills, peak, log.read_text())
 
 
-def _high_water(process: psutil.Process) -> int:
+def _status(process: psutil.Process, size: str) -> int:
     with suppress(OSError, IndexError):
-        return int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+        return int(Path(f"/proc/{process.pid}/status").read_text().partition(f"{size}:")[2].split()[0]) * 1024
     return 0
 
 

@@ -50,7 +50,7 @@ def _drain(held: list[Piece]) -> Batch:
     return Batch(table, stretches)
 
 
-def labelled(table: pa.Table, label: str) -> NDArray[np.bool_] | None:
+def labelled(table: pa.Table | pa.RecordBatch, label: str) -> NDArray[np.bool_] | None:
     """Which rows have a label. ``None`` if all do."""
-    present: NDArray[np.bool_] = pc.invert(pc.is_null(table[label], nan_is_null=True)).to_numpy()
+    present: NDArray[np.bool_] = pc.invert(pc.is_null(table[label], nan_is_null=True)).to_numpy(False)
     return None if present.all() else present

@@ -56,6 +56,11 @@ def kind_of_type(dtype: pa.DataType) -> Kind:
     return Kind.NESTED if types.is_nested(dtype) else Kind.CATEGORY
 
 
+def row_bytes(kinds: Iterable[Kind]) -> float:
+    """The size of a converted row."""
+    return sum({Kind.BOOLEAN: 0.25, Kind.PRECISE: 8}.get(kind, 4) for kind in kinds)
+
+
 def number_like(text: str) -> bool:
     return _NUMBER_LIKE.fullmatch(text) is not None
 

@@ -1,36 +1,27 @@
-"""How the user's columns become XGBoost's. Training and prediction share one stored `Layout`."""
+"""The model's features and classes, which training and prediction share as one stored `Layout`."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
+from daskgbm.data.blocks import ABSENT, Allocate, Block, blank_blocks, code_type
 from daskgbm.data.kinds import Kind
 from daskgbm.data.survey import Survey
 from daskgbm.errors import InputError
 
 Class = str | int | float | bool
-Allocate = Callable[[tuple[int, int], DTypeLike], NDArray[Any]]
-#: Stands for missing in the integer blocks.
-ABSENT = -1
 
 # pandas writes the integers of a column with gaps as "3.0", and they are the level 3 all the same.
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0)?")
 # XGBoost refuses the brackets in a name, and writes control characters into JSON that it cannot read back.
 _UNSAFE = re.compile(r"[\[\]<\x00-\x1f]")
-
-
-class Block(NamedTuple):
-    """Some features of a batch in their smallest type, a feature to a row of `values`."""
-
-    positions: list[int]
-    values: NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -52,6 +43,26 @@ class Feature:
         seen = values.dictionary
         seen = pc.replace_substring_regex(seen, r"\.0$", "") if self.integer_levels else seen
         return pc.index_in(seen, self._level_array).take(values.indices)
+
+    def block_type(self, table: pa.Table) -> type:
+        if self.kind is Kind.CATEGORY:
+            return code_type(len(self.levels))
+        if self.kind is Kind.EMPTY or pa.types.is_boolean(table.schema.field(self.name).type):
+            return np.int8
+        return np.float32
+
+    def fill(self, out: NDArray[Any], table: pa.Table) -> None:
+        if self.kind is Kind.EMPTY:
+            out[:] = ABSENT
+            return
+        start = 0
+        for chunk in table[self.name].chunks:
+            if self.kind is Kind.CATEGORY:
+                chunk = self.codes(chunk).fill_null(ABSENT)
+            elif out.dtype == np.int8:
+                chunk = chunk.cast(pa.int8()).fill_null(ABSENT)
+            out[start : start + len(chunk)] = chunk.to_numpy(zero_copy_only=False)
+            start += len(chunk)
 
     @cached_property
     def _level_array(self) -> pa.Array:
@@ -103,15 +114,9 @@ class Layout:
 
     def encode(self, table: pa.Table, allocate: Allocate = np.empty) -> list[Block]:
         """The features of converted rows. Nulls, and levels that training never saw, are missing."""
-        groups: dict[type, list[int]] = {}
-        for position, feature in enumerate(self.features):
-            groups.setdefault(_block_type(feature, table), []).append(position)
-        blocks = []
-        for dtype, positions in groups.items():
-            values = allocate((len(positions), table.num_rows), dtype)
-            for position, out in zip(positions, values, strict=True):
-                _fill(out, self.features[position], table)
-            blocks.append(Block(positions, values))
+        blocks, outs = blank_blocks([feature.block_type(table) for feature in self.features], table.num_rows, allocate)
+        for feature, out in zip(self.features, outs, strict=True):
+            feature.fill(out, table)
         return blocks
 
     def encode_label(self, column: pa.ChunkedArray) -> NDArray[np.float32]:
@@ -120,43 +125,3 @@ class Layout:
             common = pa.string() if text else pa.float64()
             column = pc.index_in(column.cast(common), pa.array(self.classes).cast(common, safe=False))
         return np.asarray(column.to_numpy(), np.float32)
-
-
-def _block_type(feature: Feature, table: pa.Table) -> type:
-    if feature.kind is Kind.CATEGORY:
-        return np.int16 if len(feature.levels) < 2**15 else np.int32
-    if feature.kind is Kind.EMPTY or pa.types.is_boolean(table.schema.field(feature.name).type):
-        return np.int8
-    return np.float32
-
-
-def _fill(out: NDArray[Any], feature: Feature, table: pa.Table) -> None:
-    if feature.kind is Kind.EMPTY:
-        out[:] = ABSENT
-        return
-    column, start = table[feature.name], 0
-    if feature.kind is Kind.CATEGORY:
-        out[:] = feature.codes(column.combine_chunks()).fill_null(ABSENT)
-        return
-    if out.dtype == np.int8:
-        column = column.cast(pa.int8()).fill_null(ABSENT)
-    for chunk in column.chunks:
-        out[start : start + len(chunk)] = chunk.to_numpy(zero_copy_only=False)
-        start += len(chunk)
-
-
-def widen(blocks: list[Block], arrays: Any = np) -> Any:
-    """A float32 matrix of rows by features, with NaN for missing. ``arrays`` is NumPy or CuPy."""
-    first = blocks[0].values
-    if len(blocks) == 1 and first.dtype == np.float32:
-        return first.T
-    matrix = arrays.empty((sum(len(block.positions) for block in blocks), first.shape[1]), np.float32)
-    for positions, values in blocks:
-        # Neighbouring features are copied as one slice.
-        starts = [i for i, position in enumerate(positions) if i == 0 or position != positions[i - 1] + 1]
-        for start, stop in zip(starts, [*starts[1:], len(positions)], strict=True):
-            source, target = values[start:stop], matrix[positions[start] : positions[start] + stop - start]
-            target[...] = source
-            if values.dtype != np.float32:
-                arrays.copyto(target, np.float32(np.nan), where=source == ABSENT)
-    return matrix.T

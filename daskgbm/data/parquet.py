@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskgbm.data.files import File
-from daskgbm.data.kinds import Kind, kind_of_type
+from daskgbm.data.kinds import Kind, kind_of_type, row_bytes
 from daskgbm.data.splits import PIECE_BYTES, Finish, Piece, Split
 from daskgbm.errors import InputError
 
@@ -75,7 +75,7 @@ class ParquetFile:
     def _batches(self, start: int, stop: int, columns: Mapping[str, Kind]) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Rows ``start`` to ``stop``, each batch with the number of its first row."""
         as_levels = [name for name, kind in columns.items() if kind is self.columns[name] is Kind.CATEGORY]
-        row_bytes = sum(1 if self.columns[name] is Kind.BOOLEAN else 4 for name in columns)
+        rows = max(256, int(PIECE_BYTES / max(row_bytes(self.columns[name] for name in columns), 8)))
         with self.file.open() as stream:
             metadata = pq.read_metadata(stream)
             if metadata.num_rows != self.rows:
@@ -93,7 +93,7 @@ class ParquetFile:
             )
             for group in groups:
                 position = self.edges[group]
-                for batch in parquet.iter_batches(max(256, PIECE_BYTES // max(row_bytes, 8)), [group], list(columns)):
+                for batch in parquet.iter_batches(rows, [group], list(columns)):
                     first, last = max(start, position), min(stop, position + batch.num_rows)
                     if first < last:
                         yield first, batch.slice(first - position, last - first)

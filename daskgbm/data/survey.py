@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskgbm.data.batches import OFFSET_BITS, Batch, labelled
+from daskgbm.data.flags import Bits, Flags, bits_of, count_of
 from daskgbm.data.kinds import Kind, kind_of_text, number_like
 from daskgbm.data.roles import Roles
 from daskgbm.data.sample import Sample
@@ -31,6 +32,7 @@ class Survey:
     roles: Roles
     tallies: dict[str, Tally]
     sample: Sample
+    flags: Flags
     #: For each split that has any, the rows read and the rows with a label.
     read: Counter[int] = field(default_factory=Counter)
     kept: Counter[int] = field(default_factory=Counter)
@@ -47,18 +49,20 @@ class Survey:
         sampled = [name for name, kind in roles.features.items() if kind in (Kind.NUMBER, Kind.TIME)]
         if roles.weight is not None:
             sampled.append(roles.weight)
-        return cls._blank(roles, tallies, Sample.sized(sampled, source.rows, estimated=source.has_text))
+        flags = Flags.among([name for name, kind in roles.features.items() if kind in (Kind.NUMBER, Kind.BOOLEAN)])
+        return cls._blank(roles, tallies, Sample.sized(sampled, source.rows, estimated=source.has_text), flags)
 
     @classmethod
-    def for_evaluation(cls, roles: Roles) -> "Survey":
-        return cls._blank(roles, {name: Tally() for name in roles.features}, Sample((), 0, 0.0))
+    def for_evaluation(cls, roles: Roles, training: Flags) -> "Survey":
+        flags = Flags.among(list(training.trues), training.compared)
+        return cls._blank(roles, {name: Tally() for name in roles.features}, Sample((), 0, 0.0), flags)
 
     @classmethod
-    def _blank(cls, roles: Roles, tallies: dict[str, Tally], sample: Sample) -> "Survey":
+    def _blank(cls, roles: Roles, tallies: dict[str, Tally], sample: Sample, flags: Flags) -> "Survey":
         tallies[roles.label] = Tally(most_counted=MOST_CLASSES)
         if roles.weight is not None:
             tallies[roles.weight] = Tally()
-        return cls(roles, tallies, sample)
+        return cls(roles, tallies, sample, flags)
 
     @property
     def rows(self) -> int:
@@ -78,9 +82,11 @@ class Survey:
                     table, ids = table.filter(present), ids[present]
                 splits, counts = np.unique(ids >> np.uint64(OFFSET_BITS), return_counts=True)
                 self.kept.update(dict(zip(splits.tolist(), counts.tolist(), strict=True)))
-                names = list(self.tallies)
-                list(pool.map(self._tally, [table] * threads, [names[i::threads] for i in range(threads)]))
-                self.sample.add(table, ids)
+                if table.num_rows:
+                    self.flags.add(bits := self._tally_flags(table))
+                    names = [name for name in self.tallies if name not in bits]
+                    list(pool.map(self._tally, [table] * threads, [names[i::threads] for i in range(threads)]))
+                    self.sample.add(table, ids)
                 self._refuse_ids()
                 progress(batch.table.num_rows)
 
@@ -88,6 +94,7 @@ class Survey:
         for name, tally in self.tallies.items():
             tally.merge(other.tallies[name])
         self.sample.merge(other.sample)
+        self.flags.merge(other.flags)
         self.read.update(other.read)
         self.kept.update(other.kept)
 
@@ -122,6 +129,12 @@ class Survey:
     def _tally(self, table: pa.Table, names: list[str]) -> None:
         for name in names:
             self.tallies[name].add(table[name])
+
+    def _tally_flags(self, table: pa.Table) -> dict[str, Bits]:
+        found = {name: bits for name in self.flags.trues if (bits := bits_of(table[name])) is not None}
+        for name, bits in found.items():
+            self.tallies[name].add_flags(count_of(bits), table.num_rows)
+        return found
 
     def _refuse_ids(self) -> None:
         for name, kind in self.roles.features.items():

@@ -47,6 +47,11 @@ class Tally:
             seen = np.array([pc.all(column).as_py(), pc.any(column).as_py()], np.float32)
             self._add_numbers(seen)
 
+    def add_flags(self, trues: int, rows: int) -> None:
+        """A quick `add`, for a column of nothing but 0 and 1."""
+        if self.low > 0 or self.high < 1 or (self.most_numbers and len(self.scrambled) < 2):
+            self._add_numbers(np.array([trues == rows, trues > 0], np.float32))
+
     def merge(self, other: "Tally") -> None:
         self.missing += other.missing
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)

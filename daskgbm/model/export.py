@@ -10,7 +10,9 @@ import xgboost
 from daskgbm.data.dataset import NA_VALUES, TextOptions
 from daskgbm.data.kinds import Kind
 from daskgbm.data.layout import Feature, Layout
+from daskgbm.data.packing import Packing
 from daskgbm.errors import InputError
+from daskgbm.model.unpack import unpack
 
 #: The booster attribute that holds the schema, and the version of its content.
 ATTRIBUTE = "daskgbm"
@@ -25,13 +27,18 @@ class Schema:
     text: TextOptions
 
 
-def export(model: bytes, layout: Layout, text: TextOptions, rounds: int) -> xgboost.Booster:
-    booster = xgboost.Booster(model_file=bytearray(model))
+def export(model: bytes, packing: Packing, text: TextOptions, rounds: int) -> xgboost.Booster:
+    booster, layout = xgboost.Booster(model_file=bytearray(model)), packing.layout
     if rounds < booster.num_boosted_rounds():
         booster = booster[:rounds]
-    if Kind.CATEGORY in layout.kinds.values():
+    categorical = Kind.CATEGORY in layout.kinds.values()
+    if categorical or not packing.is_plain:
         document = json.loads(booster.save_raw("json"))
-        _trees(document)["cats"] = _categories(layout)
+        if not packing.is_plain:
+            unpack(document["learner"], _trees(document)["trees"], packing)
+        if categorical:
+            _trees(document)["cats"] = _categories(layout)
+        document["learner"]["feature_types"] = layout.feature_types
         booster = xgboost.Booster(model_file=bytearray(json.dumps(document, ensure_ascii=False).encode()))
     booster.feature_names = [feature.model_name for feature in layout.features]
     booster.feature_types = layout.feature_types

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import xgboost
 
-from daskgbm.data.layout import Block
+from daskgbm.data.blocks import Block
 from daskgbm.model.export import schema_of
 from daskgbm.streaming.device import Device
 

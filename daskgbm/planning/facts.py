@@ -24,9 +24,13 @@ class Resources:
 
 @dataclass(frozen=True)
 class FeatureShape:
+    """A column as XGBoost gets it."""
+
     bins: int
     #: The share of rows that have a value.
     present: float
+    #: Whether it is a flag of which only the true values are stored.
+    sparse: bool = False
 
 
 @dataclass(frozen=True)

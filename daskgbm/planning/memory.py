@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from daskgbm.planning.facts import Resources, TableShape, TreeShape, Workload
+from daskgbm.planning.facts import FeatureShape, Resources, TreeShape, Workload
 
 MIB = 2**20
 #: Code, thread stacks and allocator slack that appear only once a worker reads and trains.
@@ -14,6 +14,8 @@ _CUDA_RESERVE_BYTES = 64 * MIB
 _PAGES_IN_FLIGHT = 4
 #: What each page on the CPU keeps, for each node that is split at once. Small pages make deep trees costly.
 _PARTITION_BYTES = 10 * 2**10
+#: XGBoost lists the rows of a column that fewer than this share of them have.
+_SPARSE_COLUMN = 0.2
 #: XGBoost expands 256 nodes at a time, so this many histograms exist whatever the cache's limit.
 FEWEST_CACHED_NODES = 512
 
@@ -64,11 +66,12 @@ def row_state_bytes(work: Workload, rows: Sequence[int]) -> int:
 
 def matrix_bytes(work: Workload, rows: Sequence[int]) -> int:
     tables = (work.train, *work.evals)
-    return int(sum(count * _binned_row_bytes(table, work.gpu) for count, table in zip(rows, tables, strict=True)))
+    each = (binned_row_bytes(table.features, work.gpu) for table in tables)
+    return int(sum(count * size for count, size in zip(rows, each, strict=True)))
 
 
 def cache_row_bytes(work: Workload) -> float:
-    return max(_binned_row_bytes(table, work.gpu) for table in (work.train, *work.evals))
+    return max(binned_row_bytes(table.features, work.gpu) for table in (work.train, *work.evals))
 
 
 def histogram_bytes(work: Workload, rows: int, cached_nodes: int | None) -> int:
@@ -124,17 +127,20 @@ def usage(work: Workload, worker: Resources, rows: Sequence[int], tuning: Tuning
     return Usage(base + resident + max(building, boosting), 0, disk)
 
 
-def _binned_row_bytes(table: TableShape, gpu: bool) -> float:
-    widest = max(feature.bins for feature in table.features)
+def binned_row_bytes(features: Sequence[FeatureShape], gpu: bool) -> float:
+    widest, lacking = max(feature.bins for feature in features), sum(1 - feature.present for feature in features)
     if gpu:
-        if sum(1 - feature.present for feature in table.features) < 1:
-            symbols = widest + (not table.dense)
-        else:  # There may be no complete row, and bins are then numbered across all features.
-            symbols = sum(feature.bins for feature in table.features) + 1
-        return len(table.features) * max(1, math.ceil(math.log2(max(symbols, 1)))) / 8
+        # There may be no complete row, and bins are then numbered across all features.
+        symbols = widest + (lacking > 0) if lacking < 1 else sum(feature.bins for feature in features) + 1
+        # Each row has room for as many values as the fullest. Flags that are stored only if set are seldom all set.
+        flags = [feature.present for feature in features if feature.sparse]
+        values = len(features) - len(flags) + min(len(flags), 3 * sum(flags) + 8)
+        return values * max(1, math.ceil(math.log2(max(symbols, 1)))) / 8
     # The CPU keeps the bins twice, by row and by column.
     width = 1 if widest <= 2**8 else 2 if widest <= 2**16 else 4
-    if table.dense:
-        return 8 + len(table.features) * (2 * width + 1 / 8)
-    by_column = sum(width + 1 / 8 if f.present >= 0.2 else (width + 8) * f.present for f in table.features)
-    return 8 + 4 * sum(feature.present for feature in table.features) + by_column
+    if not lacking:
+        return 8 + len(features) * (2 * width + 1 / 8)
+    slots = sum(1 if feature.present >= _SPARSE_COLUMN else feature.present for feature in features)
+    # One sparse column gives every slot of every column a row number.
+    numbered = any(feature.present < _SPARSE_COLUMN for feature in features)
+    return 8 + 4 * (len(features) - lacking) + slots * (width + 1 / 8 + 8 * numbered)

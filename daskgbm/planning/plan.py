@@ -49,6 +49,8 @@ class Plan:
     batch_rows: int
     workers: tuple[WorkerPlan, ...]
     columns: tuple[ColumnPlan, ...] = ()
+    #: Sentences on how the columns are trained.
+    notes: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return render(self)
@@ -56,13 +58,13 @@ class Plan:
 
 def plan_json(plan: Plan) -> dict[str, Any]:
     stored = asdict(plan)
-    return stored | {"workers": list(stored["workers"]), "columns": list(stored["columns"])}
+    return stored | {name: list(stored[name]) for name in ("workers", "columns", "notes")}
 
 
 def plan_from_json(stored: dict[str, Any]) -> Plan:
     workers = tuple(WorkerPlan(**worker) for worker in stored["workers"])
     columns = tuple(ColumnPlan(**column) for column in stored["columns"])
-    return replace(Plan(**stored), workers=workers, columns=columns)
+    return replace(Plan(**stored), workers=workers, columns=columns, notes=tuple(stored.get("notes", ())))
 
 
 def render(plan: Plan, *, columns: bool = True) -> str:
@@ -82,7 +84,8 @@ def render(plan: Plan, *, columns: bool = True) -> str:
     text = io.StringIO()
     console = Console(file=text, width=200, color_system=None, force_jupyter=False)
     console.print(Text(f"{counted(plan.rows, 'row')} x {counted(features, 'feature')} on {plan.device}"))
-    console.print(Text(f"Tier {plan.tier}: {plan.reason}"), soft_wrap=True)
+    for line in (f"Tier {plan.tier}: {plan.reason}", *plan.notes):
+        console.print(Text(line), soft_wrap=True)
     for table in (workers, listing) if columns else (workers,):
         console.print("", table)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())

@@ -200,4 +200,6 @@ def _plan(work: Workload, workers: Sequence[Resources], shards: Sequence[Shard],
             WorkerPlan(worker.name, count, used.ram, used.vram, used.disk, worker.ram, worker.vram, worker.scratch)
         )
     device = "cuda" if work.gpu else "cpu"
-    return Plan(tuning.tier, reason, device, work.train.rows, 0, tuning.batch_rows, tuple(rows))
+    share = tuning.cache_host_ratio
+    notes = () if share is None else (f"{share:.0%} of the matrix stays in host memory.",)
+    return Plan(tuning.tier, reason, device, work.train.rows, 0, tuning.batch_rows, tuple(rows), notes=notes)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from daskgbm.data.kinds import Kind
 from daskgbm.data.layout import Layout
+from daskgbm.data.packing import Column, Packing, Way, mirrored
 from daskgbm.data.survey import Survey
 from daskgbm.errors import DaskGBMError
 
@@ -50,32 +51,40 @@ class Bins:
                 knots[name] = np.unique(np.array([tally.low, *cuts[1:-1], tally.high], np.float32))
         return cls(tuple(knots[feature.name] for feature in layout.features), max_bin)
 
-    def counts(self, layout: Layout) -> list[int]:
-        """How many bins each feature has."""
-        return [
-            len(knots) if feature.kind is Kind.CATEGORY else max(1, min(len(knots), self.max_bin))
-            for feature, knots in zip(layout.features, self.knots, strict=True)
-        ]
+    def counts(self, packing: Packing) -> list[int]:
+        """How many bins each column has."""
+        lengths = ((packing.is_categorical(column), len(self._knots(column))) for column in packing.columns)
+        return [length if categorical else max(1, min(length, self.max_bin)) for categorical, length in lengths]
 
-    def reference(self, layout: Layout) -> xgboost.QuantileDMatrix:
+    def reference(self, packing: Packing) -> xgboost.QuantileDMatrix:
         """A tiny matrix to pass as ``ref=``. Call it outside the communicator: constructors are collective."""
-        lengths = [len(knots) for knots in self.knots]
+        wanted = [self._knots(column) for column in packing.columns]
+        lengths = [len(knots) for knots in wanted]
         rows = np.concatenate([np.arange(length) for length in lengths])
         columns = np.repeat(np.arange(len(lengths)), lengths)
-        values = scipy.sparse.csr_matrix(
-            (np.concatenate(self.knots), (rows, columns)), (max(1, *lengths), len(lengths))
-        )
+        values = scipy.sparse.csr_matrix((np.concatenate(wanted), (rows, columns)), (max(1, *lengths), len(lengths)))
         matrix = xgboost.QuantileDMatrix(
-            values, max_bin=self.max_bin, feature_types=layout.feature_types, enable_categorical=True
+            values, max_bin=self.max_bin, feature_types=packing.feature_types, enable_categorical=True
         )
-        for feature, knots, cuts in zip(layout.features, self.knots, _cuts(matrix), strict=True):
-            if feature.kind is Kind.CATEGORY:
+        for column, knots, cuts in zip(packing.columns, wanted, _cuts(matrix), strict=True):
+            if packing.is_categorical(column):
                 same = np.array_equal(cuts[-len(knots) :], knots)
             else:
                 same = np.array_equal(cuts[1:-1], knots[1 : self.max_bin]) and (cuts[-1] > knots[-1:]).all()
             if not same:
-                raise DaskGBMError(f"XGBoost {xgboost.__version__} did not reproduce the bins of {feature.name!r}.")
+                name = packing.layout.features[column.features[0]].name
+                raise DaskGBMError(f"XGBoost {xgboost.__version__} did not reproduce the bins of {name!r}.")
         return matrix
+
+    def _knots(self, column: Column) -> Values:
+        knots = self.knots[column.features[0]]
+        if column.way in (Way.BUNDLE, Way.GAPS):
+            return np.arange(len(column.features) + 1, dtype=np.float32)
+        if column.way is Way.SPARSE:
+            return np.ones(1, np.float32)
+        if column.way is Way.MIRRORED:
+            return np.append(-knots[-1], mirrored(knots[1 : self.max_bin])[::-1])
+        return knots
 
 
 def _sampled(survey: Survey, names: list[str]) -> tuple[Values, Values | None]:

@@ -11,7 +11,7 @@ import cupyx
 import xgboost
 from numpy.typing import DTypeLike, NDArray
 
-from daskgbm.data.layout import Block, widen
+from daskgbm.data.blocks import Block, widen
 from daskgbm.errors import DaskGBMError
 from daskgbm.planning.memory import Tuning
 from daskgbm.streaming.device import Device

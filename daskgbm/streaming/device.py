@@ -10,7 +10,7 @@ import pyarrow as pa
 import xgboost
 from numpy.typing import DTypeLike, NDArray
 
-from daskgbm.data.layout import Block, widen
+from daskgbm.data.blocks import Block, widen
 from daskgbm.planning.memory import Tuning
 
 

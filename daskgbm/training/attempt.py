@@ -7,7 +7,7 @@ from daskgbm.errors import DaskGBMError
 from daskgbm.events import Listener, notice
 from daskgbm.planning.planner import Schedule
 from daskgbm.streaming.matrix import passes
-from daskgbm.training.constraints import with_positions
+from daskgbm.training.constraints import for_columns
 from daskgbm.training.history import Progress
 from daskgbm.training.journal import Journal
 from daskgbm.training.labels import with_classes
@@ -49,10 +49,11 @@ class Attempt:
             rendezvous = self._crew.run(start_tracker, {host: len(schedule.shards)})[host]
         return Orders(
             rendezvous=rendezvous,
-            settings=with_positions(with_classes(request.settings, study.layout.classes), list(study.layout.kinds)),
+            settings=for_columns(with_classes(request.settings, study.layout.classes), study.packing),
             device=schedule.plan.device,
             tuning=schedule.tuning,
-            layout=study.layout,
+            packing=study.packing,
+            dense=tuple(study.shape(table).dense for table in study.tables),
             bins=study.bins,
             evals=request.evals,
             rounds=request.rounds,

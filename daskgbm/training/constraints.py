@@ -1,10 +1,11 @@
-"""Monotone and interaction constraints: from the user's column names to positions."""
+"""Parameters that speak of columns: from the user's names to the positions that XGBoost trains on."""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from daskgbm.data.packing import Packing, Way
 from daskgbm.errors import InputError, did_you_mean
 from daskgbm.training.params import Settings
 
@@ -18,6 +19,23 @@ def with_positions(settings: Settings, features: Sequence[str]) -> Settings:
                 params[name] = resolve(_parsed(params[name]), features)
             except (TypeError, ValueError) as error:
                 raise InputError(f"{name}={params[name]!r} is not valid: {error}") from None
+    return replace(settings, params=params)
+
+
+def monotone_features(settings: Settings, features: Sequence[str]) -> set[str]:
+    signs = _parsed(with_positions(settings, features).params.get("monotone_constraints", []))
+    return {name for name, sign in zip(features, signs, strict=False) if sign}
+
+
+def for_columns(settings: Settings, packing: Packing) -> Settings:
+    """The settings for the booster that trains on a packing's columns."""
+    settings = with_positions(settings, list(packing.layout.kinds))
+    params = dict(settings.params)
+    if "monotone_constraints" in params:
+        signs = _parsed(params["monotone_constraints"])
+        params["monotone_constraints"] = f"({','.join(str(signs[column.features[0]]) for column in packing.columns)})"
+    if codes := [len(column.features) + 1 for column in packing.columns if column.way is Way.BUNDLE]:
+        params["max_cat_to_onehot"] = max(settings.max_cat_to_onehot, max(codes) + 1)
     return replace(settings, params=params)
 
 

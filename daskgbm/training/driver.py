@@ -7,7 +7,7 @@ from distributed import Client
 
 from daskgbm.cluster.crew import Crew, Setback, roll_call
 from daskgbm.data.files import File
-from daskgbm.data.layout import Layout
+from daskgbm.data.packing import Packing
 from daskgbm.data.source import Source
 from daskgbm.errors import DaskGBMError, counted
 from daskgbm.events import Listener, notice
@@ -45,7 +45,7 @@ class Driver:
         try:
             self._attempt_until_done()
             assert self._study is not None
-            return self._result(self._study.layout)
+            return self._result(self._study.packing)
         except BaseException as error:
             interrupted = isinstance(error, KeyboardInterrupt)
             if self._study is not None:
@@ -110,14 +110,12 @@ class Driver:
         workers = measure(crew, self._device, request.limits)
         if self._study is None:
             frugal = [replace(worker, ram=worker.ram >> 2 * thrift) for worker in workers]
-            self._study = study.conduct(crew, frugal, sources, request.settings, spills, self._listener)
+            gpu = self._device == "cuda"
+            self._study = study.conduct(crew, frugal, sources, request.settings, spills, gpu, self._listener)
         scheduled = schedule(self._study.workload(request.settings, self._device), workers, request.tier, thrift)
-        unlabelled = self._study.tables[0].unlabelled_rows
-        return replace(
-            scheduled, plan=replace(scheduled.plan, unlabelled_rows=unlabelled, columns=self._study.columns())
-        )
+        return replace(scheduled, plan=self._study.described(scheduled.plan))
 
-    def _result(self, layout: Layout) -> Result:
+    def _result(self, packing: Packing) -> Result:
         journal = self._journal
         history, model = journal.progress.history, journal.progress.model
         assert model is not None
@@ -125,7 +123,7 @@ class Driver:
         if journal.was_finished and journal.folder is not None:
             notice(f"{journal.folder.url} is finished already.")
             return Result(read_model(journal.folder.url), history.scores, journal.plan)
-        booster = export(model, layout, self._request.datasets[0].text, history.kept_rounds)
+        booster = export(model, packing, self._request.datasets[0].text, history.kept_rounds)
         if history.patience is not None and history.best_iteration is not None:
             booster.set_attr(best_iteration=str(history.best_iteration), best_score=str(history.best_score))
         journal.finish(booster)

@@ -47,6 +47,7 @@ _OBSOLETE = (
     "single_precision_histogram",
     "use_label_encoder",
 )
+_COLUMN_SHARES = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 _BY_FEATURE = ("monotone_constraints", "interaction_constraints")
 
 
@@ -67,6 +68,16 @@ class Settings:
         return int(self.params.get("max_bin", 256))
 
     @property
+    def max_cat_to_onehot(self) -> int:
+        return int(self.params.get("max_cat_to_onehot", 4))
+
+    @property
+    def counts_columns(self) -> str | None:
+        """A parameter whose meaning depends on which columns there are, if one is set."""
+        sampling = [name for name in _COLUMN_SHARES if float(self.params.get(name, 1)) < 1]
+        return next(iter(sampling), "interaction_constraints" if "interaction_constraints" in self.params else None)
+
+    @property
     def seed(self) -> int:
         return int(self.params.get("seed", 0))
 
@@ -78,8 +89,7 @@ class Settings:
 
     @property
     def is_random(self) -> bool:
-        shares = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
-        return self.drops_trees or any(float(self.params.get(name, 1)) < 1 for name in shares)
+        return self.drops_trees or any(float(self.params.get(name, 1)) < 1 for name in ("subsample", *_COLUMN_SHARES))
 
     @property
     def trees(self) -> TreeShape:

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import xgboost
 
 from daskgbm.cluster.desk import Desk
-from daskgbm.data.layout import Layout
+from daskgbm.data.packing import Packing
 from daskgbm.events import Scores
 from daskgbm.planning.memory import Tuning
 from daskgbm.planning.planner import Shard
 from daskgbm.streaming.bins import Bins
 from daskgbm.streaming.device import Device, device_named
 from daskgbm.streaming.feed import Feed, Share
-from daskgbm.streaming.matrix import build_matrix
+from daskgbm.streaming.matrix import blanks_are_safe, build_matrix
 from daskgbm.training import group
 from daskgbm.training.booster import Boosting
 from daskgbm.training.history import Progress
@@ -36,7 +36,9 @@ class Orders:
     settings: Settings
     device: str
     tuning: Tuning
-    layout: Layout
+    packing: Packing
+    #: For each dataset, whether its columns have no missing value.
+    dense: tuple[bool, ...]
     bins: Bins
     #: Each eval set's name, and the key of its dataset.
     evals: Mapping[str, int]
@@ -78,27 +80,32 @@ def run_rank(desk: Desk, job: RankJob) -> int:
     """Returns the worker's peak memory."""
     orders, device = job.orders, device_named(job.orders.device)
     with device.active(job.shard.worker.threads):
-        reference = orders.bins.reference(orders.layout)
+        reference = orders.bins.reference(orders.packing)
+        with writing_scratch(desk):
+            blanks = orders.device == "cpu" and blanks_are_safe(orders.tuning.tier, desk.folder)
         ties = Ties()
         desk.unblock = ties.cut
-        desk.holds_much = orders.device == "cuda" or sum(job.shard.rows) * (len(orders.layout.features) + 20) > 2**26
+        desk.holds_much = orders.device == "cuda" or sum(job.shard.rows) * (len(orders.packing.columns) + 20) > 2**26
         with group.joined(orders.rendezvous, job.rank, ties):
             matrices = desk.hold("matrices", Matrices)
             with writing_scratch(desk):
-                _build(desk, job, device, reference, matrices)
+                _build(desk, job, device, reference, matrices, blanks)
             _boost(desk, job, matrices)
     return desk.peak_rss
 
 
-def _build(desk: Desk, job: RankJob, device: Device, reference: xgboost.DMatrix, matrices: Matrices) -> None:
+def _build(
+    desk: Desk, job: RankJob, device: Device, reference: xgboost.DMatrix, matrices: Matrices, blanks: bool
+) -> None:
     orders, spill = job.orders, spill_of(desk, job.shard.worker)
     for share, rows in zip(job.shares, job.shard.rows, strict=True):
-        feed = Feed(share, rows, orders.layout, orders.tuning.batch_rows, device, spill)
+        feed = Feed(share, rows, orders.packing, orders.tuning.batch_rows, device, spill)
         feed.prefer_cudf(desk.post)
         # XGBoost wants an eval matrix to refer to the training matrix itself.
         ref = matrices[0] if matrices else reference
         cache = desk.folder / f"cache-{share.key}"
-        matrices.append(build_matrix(feed, ref, orders.bins.max_bin, orders.tuning, cache, desk.post))
+        once = blanks and orders.dense[share.key]
+        matrices.append(build_matrix(feed, ref, orders.bins.max_bin, orders.tuning, cache, desk.post, read_once=once))
     desk.drop(SPILL)
     device.trim()
 

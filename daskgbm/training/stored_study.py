@@ -8,6 +8,7 @@ import numpy as np
 
 from daskgbm.data.kinds import Kind
 from daskgbm.data.layout import Layout
+from daskgbm.data.packing import Packing
 from daskgbm.data.roles import Roles
 from daskgbm.data.source import Source
 from daskgbm.data.splits import Split
@@ -19,6 +20,7 @@ from daskgbm.training.study import Study, Table
 def dump(study: Study) -> dict[str, Any]:
     return {
         "layout": study.layout.to_json(),
+        "packing": study.packing.to_json(),
         "max_bin": study.bins.max_bin,
         "knots": [knots.tolist() for knots in study.bins.knots],
         "tables": [_dump_table(table) for table in study.tables],
@@ -29,7 +31,7 @@ def load(stored: Mapping[str, Any], sources: Sequence[Source]) -> Study:
     """``sources`` are the same files, opened where they are now."""
     tables = tuple(_load_table(key, *pair) for key, pair in enumerate(zip(stored["tables"], sources, strict=True)))
     bins = Bins(tuple(np.array(knots, np.float32) for knots in stored["knots"]), stored["max_bin"])
-    return Study(tables, Layout.from_json(stored["layout"]), bins)
+    return Study(tables, Packing.from_json(stored.get("packing"), Layout.from_json(stored["layout"])), bins)
 
 
 def _dump_table(table: Table) -> dict[str, Any]:
@@ -42,6 +44,7 @@ def _dump_table(table: Table) -> dict[str, Any]:
         ],
         "unlabelled_rows": table.unlabelled_rows,
         "nulls": table.nulls,
+        "trues": table.trues,
         "features": list(roles.features.items()),
         "label": [roles.label, roles.label_kind],
         "weight": roles.weight,
@@ -62,4 +65,6 @@ def _load_table(key: int, stored: Mapping[str, Any], source: Source) -> Table:
     )
     rows = {split.index: split.rows for split in splits if split.rows}
     homes = {index: fields[4] for index, fields in enumerate(stored["splits"]) if fields[4] is not None}
-    return Table(Share(key, source, roles), rows, stored["unlabelled_rows"], tuple(stored["nulls"]), homes)
+    nulls = tuple(stored["nulls"])
+    trues = tuple(stored.get("trues", [0] * len(nulls)))
+    return Table(Share(key, source, roles), rows, stored["unlabelled_rows"], nulls, trues, homes)

@@ -2,23 +2,25 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import xgboost
 
 from daskgbm.cluster.crew import Crew
-from daskgbm.data.kinds import Kind
+from daskgbm.data.kinds import Kind, row_bytes
 from daskgbm.data.layout import Layout
+from daskgbm.data.packing import Packing
 from daskgbm.data.roles import Roles, evaluation_roles, training_roles
 from daskgbm.data.source import Source
 from daskgbm.data.survey import Survey
 from daskgbm.errors import counted, some
 from daskgbm.events import Listener, notice
-from daskgbm.planning.facts import FeatureShape, Resources, TableShape, Workload
-from daskgbm.planning.plan import ColumnPlan
+from daskgbm.planning.facts import Resources, TableShape, Workload
+from daskgbm.planning.plan import ColumnPlan, Plan
 from daskgbm.streaming.bins import Bins
 from daskgbm.streaming.feed import Share
 from daskgbm.training import surveying
+from daskgbm.training.arranging import arrange, shapes
 from daskgbm.training.constraints import with_positions
 from daskgbm.training.labels import check_label, find_classes, with_classes
 from daskgbm.training.params import Settings
@@ -34,6 +36,8 @@ class Table:
     unlabelled_rows: int
     #: For each feature, the labelled rows that lack it.
     nulls: tuple[int, ...]
+    #: For each feature that is a flag, the labelled rows in which it is set.
+    trues: tuple[int, ...]
     #: As `TableShape.homes`.
     homes: Mapping[int, int] = field(default_factory=dict)
 
@@ -41,7 +45,9 @@ class Table:
     def of(cls, share: Share, survey: Survey, layout: Layout, readers: Mapping[int, int]) -> "Table":
         tallies = (survey.tallies.get(feature.name) for feature in layout.features)
         nulls = tuple(survey.rows if tally is None else tally.missing for tally in tallies)
-        return cls(share, dict(survey.kept), survey.unlabelled_rows, nulls, readers if share.source.costly else {})
+        trues = tuple(survey.flags.trues.get(feature.name, 0) for feature in layout.features)
+        homes = readers if share.source.costly else {}
+        return cls(share, dict(survey.kept), survey.unlabelled_rows, nulls, trues, homes)
 
     @property
     def rows(self) -> int:
@@ -52,14 +58,22 @@ class Table:
 class Study:
     #: The training set, then each distinct eval set.
     tables: tuple[Table, ...]
-    layout: Layout
+    packing: Packing
     bins: Bins
 
+    @property
+    def layout(self) -> Layout:
+        return self.packing.layout
+
     def workload(self, settings: Settings, device: str) -> Workload:
-        train, *evals = map(self._shape, self.tables)
+        train, *evals = map(self.shape, self.tables)
         return Workload(train, tuple(evals), with_classes(settings, self.layout.classes).trees, device == "cuda")
 
-    def columns(self) -> tuple[ColumnPlan, ...]:
+    def described(self, plan: Plan) -> Plan:
+        unlabelled, notes = self.tables[0].unlabelled_rows, plan.notes + self.packing.notes
+        return replace(plan, unlabelled_rows=unlabelled, columns=self._columns(), notes=notes)
+
+    def _columns(self) -> tuple[ColumnPlan, ...]:
         train = self.tables[0]
         roles, classes = train.share.roles, self.layout.classes
         columns = [
@@ -72,20 +86,18 @@ class Study:
             columns.append(ColumnPlan(roles.weight, "weight", Kind.NUMBER.value, None, 0))
         return (*columns, *(ColumnPlan(name, "unused", reason) for name, reason in roles.unused))
 
-    def _shape(self, table: Table) -> TableShape:
+    def shape(self, table: Table) -> TableShape:
         source, roles, rows = table.share.source, table.share.roles, table.rows
-        features = []
-        for feature, bins, nulls in zip(self.layout.features, self.bins.counts(self.layout), table.nulls, strict=True):
-            # An eval set may hold a level that training lacks, which is then missing.
-            unseen = table.share.key > 0 and feature.kind is Kind.CATEGORY
-            features.append(FeatureShape(bins, 1 - max(nulls, unseen) / rows))
-        widths = ({Kind.BOOLEAN: 0.25, Kind.PRECISE: 8}.get(kind, 4) for kind in roles.reading.values())
+        # An eval set may hold a level that training lacks, which is then missing.
+        unseen = (table.share.key > 0 and kind is Kind.CATEGORY for kind in self.layout.kinds.values())
+        present = [1 - max(pair) / rows for pair in zip(table.nulls, unseen, strict=True)]
+        features = shapes(self.packing, self.bins, present, [trues / rows for trues in table.trues])
         return TableShape(
             split_rows=table.split_rows,
             features=tuple(features),
-            row_bytes=sum(widths) * (1 + table.unlabelled_rows / rows),
+            row_bytes=row_bytes(roles.reading.values()) * (1 + table.unlabelled_rows / rows),
             decoder_bytes=len(roles.reading) * max(file.decoder_bytes for file in source.tables.values()),
-            all_float=set(self.layout.kinds.values()) <= {Kind.NUMBER, Kind.TIME},
+            all_float=self.packing.is_plain and set(self.layout.kinds.values()) <= {Kind.NUMBER, Kind.TIME},
             weighted=roles.weight is not None,
             spilled=source.costly,
             homes=table.homes,
@@ -98,6 +110,7 @@ def conduct(
     sources: Sequence[Source],
     settings: Settings,
     spills: bool,
+    gpu: bool,
     listener: Listener,
 ) -> Study:
     """Survey the training set and then each eval set, and apply the table rules."""
@@ -125,7 +138,7 @@ def conduct(
     surveys = [(share, training, readers)]
     for key in range(1, len(sources)):
         own = evaluation_roles(sources[key], roles.retyped(layout.kinds))
-        surveys.append(survey(key, own, Survey.for_evaluation(own)))
+        surveys.append(survey(key, own, Survey.for_evaluation(own, training.flags)))
         surveys[-1][1].check(sources[key])
         surveying.compare_levels(crew, sources[key], layout)
     for share, surveyed, _ in surveys:
@@ -135,7 +148,8 @@ def conduct(
             left_out = counted(surveyed.unlabelled_rows, "row")
             warnings.warn(f"Leaving out {left_out} of {where} with no {share.roles.label!r}.", stacklevel=1)
     tables = tuple(Table.of(share, surveyed, layout, readers) for share, surveyed, readers in surveys)
-    return Study(tables, layout, Bins.sketch(training, layout, settings.max_bin))
+    bins = Bins.sketch(training, layout, settings.max_bin)
+    return Study(tables, arrange(layout, bins, [surveyed for _, surveyed, _ in surveys], settings, gpu), bins)
 
 
 def _remark(layout: Layout, roles: Roles) -> None:

@@ -10,6 +10,7 @@ from daskgbm.cluster.desk import Desk
 from daskgbm.data.batches import batches
 from daskgbm.data.dataset import Spec
 from daskgbm.data.files import File, list_files
+from daskgbm.data.kinds import row_bytes
 from daskgbm.data.layout import Layout
 from daskgbm.data.source import Source, inspect_files
 from daskgbm.data.splits import TableFile
@@ -116,7 +117,7 @@ def _inspect(desk: Desk, part: tuple[Spec, Sequence[File]]) -> list[TableFile]:
 def _survey(desk: Desk, job: _Job) -> Survey:
     budget = batch_bytes(job.worker.ram) // 2
     pieces = job.share.read(spill_of(desk, job.worker) if job.spills else None)
-    rows = max(1, budget // (4 * len(job.share.roles.reading) + 32))
+    rows = max(1, int(budget / (row_bytes(job.share.roles.reading.values()) + 32)))
     ready = read_ahead(batches(pieces, rows), lambda batch: batch.table.nbytes, budget // 4)
     with writing_scratch(desk), closing(ready):
         job.blank.fill(ready, job.worker.threads, desk.post)

@@ -8,7 +8,9 @@ import pytest
 
 from daskgbm import InputError
 from daskgbm.data.batches import batches
-from daskgbm.data.layout import Layout, widen
+from daskgbm.data.blocks import widen
+from daskgbm.data.layout import Layout
+from daskgbm.data.packing import Packing
 from daskgbm.data.roles import training_roles
 from daskgbm.data.survey import Survey
 from daskgbm.streaming import cudf_parquet
@@ -62,12 +64,12 @@ def test_a_feed_replays_even_batches_of_the_labelled_rows(tmp_path):
     frame = mixed(1000)
     frame.loc[::10, "y"] = np.nan
     share, layout = surveyed(write(frame, tmp_path, 7))
-    feed = Feed(share, 900, layout, 400, Device(), None)
+    feed = Feed(share, 900, Packing.plain(layout), 400, Device(), None)
     kept = frame.dropna(subset="y")
     expected = kept.assign(city=kept.city.astype("category").cat.codes).drop(columns="y").to_numpy(np.float32)
     for _ in range(2):
         np.testing.assert_array_equal(np.concatenate([rows.features for rows in feed]), expected)
-        assert [len(rows.label) for rows in feed] == [270, 270, 270, 90]
+        assert [len(rows.label) for rows in feed] == [300, 300, 300]
 
 
 def test_a_file_that_changes_after_the_survey_is_noticed(tmp_path):
@@ -75,7 +77,7 @@ def test_a_file_that_changes_after_the_survey_is_noticed(tmp_path):
     for changed in (mixed(1001), mixed(1000).assign(y=lambda frame: frame.y.where(frame.flag))):
         write(changed, tmp_path)
         with pytest.raises(InputError, match="changed while it was being read"):
-            list(Feed(share, 1000, layout, 400, Device(), None))
+            list(Feed(share, 1000, Packing.plain(layout), 400, Device(), None))
 
 
 def test_the_logic_of_the_cudf_decoder_with_pandas_in_its_place(tmp_path):
@@ -94,4 +96,4 @@ def test_the_logic_of_the_cudf_decoder_with_pandas_in_its_place(tmp_path):
 def test_blocks_are_compact(tmp_path):
     share, layout = surveyed(write(mixed(100), tmp_path))
     blocks = layout.encode(pa.Table.from_batches(piece.rows for piece in share.read(None)))
-    assert sum(block.values.nbytes for block in blocks) == 100 * (3 * 4 + 1 + 2)
+    assert sum(block.values.nbytes for block in blocks) == 100 * (3 * 4 + 1 + 1)

@@ -1,0 +1,67 @@
+"""What the peers' programs share: their arguments, their cluster and their Dask DataFrame."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("data", type=Path)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--rounds", type=int, default=50)
+    parser.add_argument("--depth", type=int, default=8)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--host-share", type=float, help="of the cache, on a GPU")
+    return parser.parse_args()
+
+
+def xgboost_params(options: argparse.Namespace) -> dict[str, Any]:
+    return {"objective": "binary:logistic", "max_depth": options.depth, "device": options.device}
+
+
+def files(folder: Path) -> list[Path]:
+    return sorted(folder.iterdir(), key=lambda path: int(path.stem.rpartition("-")[2]))
+
+
+def categories(folder: Path) -> dict[str, Any]:
+    """The dtype of each text column. The peers are spared a pass: the first file has every level."""
+    import pandas
+    import pyarrow.parquet as pq
+
+    first = files(folder)[0]
+    text = [field.name for field in pq.read_schema(first) if field.type == "string"]
+    levels = pandas.read_parquet(first, columns=text)
+    return {name: pandas.CategoricalDtype(sorted(levels[name].unique())) for name in text}
+
+
+def read(path: Path, dtypes: dict[str, Any]) -> Any:
+    import pandas
+
+    frame = pandas.read_parquet(path)
+    return frame.astype(dtypes) if dtypes else frame
+
+
+def lazy_frame(folder: Path) -> Any:
+    import dask.dataframe
+
+    # With read_parquet, Dask fuses the reads of X and of y differently, and xgboost.dask refuses them.
+    dtypes = categories(folder)
+    meta = read(files(folder)[0], dtypes).iloc[:0].copy()
+    return dask.dataframe.from_map(read, files(folder), dtypes=dtypes, meta=meta)
+
+
+def client(options: argparse.Namespace) -> Any:
+    """A cluster whose workers may use their cores: by default Dask holds OpenMP to one thread."""
+    import dask
+    from distributed import Client
+
+    threads = max(1, dask.system.cpu_count() // options.workers)
+    dask.config.set({"distributed.nanny.pre-spawn-environ.OMP_NUM_THREADS": threads})
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    if options.device == "cpu":
+        return Client(n_workers=options.workers, threads_per_worker=threads, **local)
+    from dask_cuda import LocalCUDACluster
+
+    return Client(LocalCUDACluster(**local))
