@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test lint gpu-check benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/daskgbm demo
@@ -21,6 +21,13 @@ CUDA ?= 13
 gpu-check: $(VENV)/.installed-dev
 	$(BIN)/python -m pip install --quiet --editable '.[cuda$(CUDA)]'
 	$(BIN)/python -m pytest -m gpu
+
+# Beside the peers. DEVICE is cpu, or cuda after gpu-check.
+DEVICE ?= cpu
+BENCH_DIR ?= .benchmark
+benchmark: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	$(BIN)/python benchmarks/compare.py $(BENCH_DIR) --device $(DEVICE)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -44,14 +44,6 @@ def messy(random: np.random.Generator, rows: int) -> pa.Table:
     return _labelled(random, columns, margin)
 
 
-def one_gap(random: np.random.Generator, rows: int) -> pa.Table:
-    """50 numbers, of which one lacks a tenth of its values."""
-    x = random.standard_normal((50, rows), np.float32)
-    margin = _signal(x)
-    x[2, random.random(rows) < 0.1] = np.nan
-    return _labelled(random, _named(x), margin)
-
-
 def written(root: Path, name: str, make: Maker, rows: int) -> Path:
     """A folder of Parquet files."""
     folder = root / f"{name}-{rows}"

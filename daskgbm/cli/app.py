@@ -13,6 +13,7 @@ import daskgbm
 from daskgbm.cli import clusters
 from daskgbm.cli.options import Cluster, Reading, Training, with_groups
 from daskgbm.errors import DaskGBMError, InputError, counted
+from daskgbm.startup import import_lean
 
 app = typer.Typer(
     help="Train XGBoost on tables too big for GPU memory and for RAM.",
@@ -48,6 +49,7 @@ def train(
     overwrite: Overwrite = False,
 ) -> None:
     """Train a model into a run folder. The same command again resumes it."""
+    import_lean()
     from daskgbm.model.run_folder import MODEL
     from daskgbm.reporting.progress import Display, summary
     from daskgbm.training.driver import Driver
@@ -76,6 +78,7 @@ def plan(
     overwrite: Annotated[bool, typer.Option("--overwrite", hidden=True)] = False,
 ) -> None:
     """Survey the data, and show its columns and what training would take. Takes the options of train."""
+    import_lean()
     from daskgbm.planning.plan import plan_json
     from daskgbm.reporting.progress import Display
     from daskgbm.training.driver import Driver
@@ -98,6 +101,7 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Score every row on the workers. The sorted names of the files give the input's order."""
+    import_lean()
     from daskgbm.data.dataset import column_names, spec_of
     from daskgbm.model.run_folder import read_model
     from daskgbm.prediction import scoring

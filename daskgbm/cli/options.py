@@ -10,15 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
-import yaml
 
-from daskgbm.data.dataset import Dataset
 from daskgbm.errors import InputError
-from daskgbm.options import read_mapping
 
 if TYPE_CHECKING:
     from distributed import Client
 
+    from daskgbm.data.dataset import Dataset
     from daskgbm.launching.workers import NodeOptions
     from daskgbm.training.request import Request
 
@@ -46,7 +44,9 @@ class Reading:
         None
     )
 
-    def dataset(self, paths: Sequence[str], **columns: Any) -> Dataset:
+    def dataset(self, paths: Sequence[str], **columns: Any) -> "Dataset":
+        from daskgbm.data.dataset import Dataset
+
         return Dataset(
             paths,
             format=self.format,
@@ -78,7 +78,7 @@ class Cluster:
         address = self.scheduler or local.configured_scheduler()
         if address is None:
             limit = machine.parse_size(self.memory_limit, "--memory-limit")
-            return local.local_cluster(device, self.workers, limit, self.scratch)
+            return local.local_cluster(device, self.workers, limit, self.scratch, lean=True)
         if self.workers is not None:
             raise InputError(f"--workers starts local workers, but there is a cluster at {address}.")
         return local.connect(address)
@@ -143,6 +143,7 @@ class Training:
         )
 
     def _params(self) -> dict[str, Any]:
+        from daskgbm.options import read_mapping
         from daskgbm.training.params import ALIASES
 
         stored = {} if self.config is None else read_mapping(self.config)
@@ -159,6 +160,8 @@ class Training:
 
 
 def _value(text: str) -> Any:
+    import yaml
+
     try:
         return yaml.safe_load(text)
     except yaml.YAMLError:

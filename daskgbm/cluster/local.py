@@ -26,8 +26,11 @@ WORKER_CONFIG: dict[str, Any] = {
     **{f"distributed.worker.memory.{name}": False for name in ("target", "spill", "pause", "terminate")},
     "distributed.worker.profile.enabled": False,
 }
+#: With the 64 KiB that a nanny sets, every batch and every round faults its buffers in anew.
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 #: It reaches the whole process group, and the driver needs its workers to save the last rounds.
 _IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
+_IMPORT_LEAN = "import daskgbm.startup; daskgbm.startup.import_lean()"
 #: What the calling process grows by, mostly for the sample and the model.
 _DRIVER_GROWTH = 96 * 2**20
 _STARTS = 3
@@ -59,9 +62,17 @@ def connect(address: str) -> Iterator[Client]:
 
 @contextmanager
 def local_cluster(
-    device: str, workers: int | None = None, memory_limit: int | None = None, scratch: str | None = None
+    device: str,
+    workers: int | None = None,
+    memory_limit: int | None = None,
+    scratch: str | None = None,
+    *,
+    lean: bool = False,
 ) -> Iterator[Client]:
-    """A dask-cuda worker for each GPU, or else one CPU worker with every core. It listens on loopback only."""
+    """A dask-cuda worker for each GPU, or else one CPU worker with every core. It listens on loopback only.
+
+    ``lean`` is for workers that run no code of the user's.
+    """
     gpus = 0 if device == "cpu" else machine.gpu_count()
     if gpus and workers and workers > gpus:
         raise InputError(
@@ -85,6 +96,7 @@ def local_cluster(
         stack.callback(folder.remove)
         # By default a cluster closes the nanny of a worker that is missing 15 s after any of its deaths.
         own = {"temporary-directory": str(folder.path), "distributed.deploy.lost-worker-timeout": "1d"}
+        own |= {f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in ALLOCATOR.items()}
         stack.enter_context(dask.config.set(WORKER_CONFIG | own))
         stack.enter_context(_main_not_imported())
         options: dict[str, Any] = {
@@ -96,7 +108,7 @@ def local_cluster(
             "dashboard_address": None,
             "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             "worker_dashboard_address": None,
-            "preload": [_IGNORE_CTRL_C, *dask.config.get("distributed.worker.preload")],
+            "preload": [_IGNORE_CTRL_C, *[_IMPORT_LEAN] * lean, *dask.config.get("distributed.worker.preload")],
             "silence_logs": logging.CRITICAL,
         }
         with interrupts_deferred():

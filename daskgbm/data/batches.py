@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -54,3 +55,11 @@ def labelled(table: pa.Table | pa.RecordBatch, label: str) -> NDArray[np.bool_] 
     """Which rows have a label. ``None`` if all do."""
     present: NDArray[np.bool_] = pc.invert(pc.is_null(table[label], nan_is_null=True)).to_numpy(False)
     return None if present.all() else present
+
+
+def numbers_of(column: pa.ChunkedArray) -> NDArray[Any]:
+    """A float column with NaN for null. One chunk with no null is not copied."""
+    values: NDArray[Any] = (column.chunk(0) if column.num_chunks == 1 else pa.concat_arrays(column.chunks)).to_numpy(
+        False
+    )
+    return values

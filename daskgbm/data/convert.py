@@ -29,6 +29,8 @@ class BadValue(Exception):
 
 def convert(values: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
     """``values`` as ``ARROW_TYPES[kind]``. Times become days since 1970."""
+    if kind is Kind.BOOLEAN and isinstance(values, pa.BooleanArray):  # One-hot tables have thousands.
+        return values
     if isinstance(values, pa.ExtensionArray):
         values = values.storage
     if values.null_count == len(values):
@@ -128,7 +130,8 @@ def _days(values: pa.Array) -> pa.Array:
 def _finite(values: pa.Array, dtype: pa.DataType) -> pa.Array:
     numbers = values if values.type == dtype else values.cast(dtype, safe=False)
     if types.is_floating(values.type):
-        past = np.abs(numbers.to_numpy(zero_copy_only=False)) > np.finfo(np.float32).max
+        plain = numbers.to_numpy(zero_copy_only=False)
+        past = np.isinf(plain) if dtype == pa.float32() else np.abs(plain) > np.finfo(np.float32).max
         if past.any():
             raise BadValue(
                 f"holds {values[int(past.argmax())].as_py()}, and XGBoost takes only finite float32 values. "

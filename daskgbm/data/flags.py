@@ -7,12 +7,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from daskgbm.data.batches import numbers_of
+
 #: A bit for each row of a batch, or such a row of words for each of several columns.
 Bits = NDArray[np.uint64]
 Pairs = NDArray[np.bool_]
 #: Exclusive columns are looked for among so many, the first that could be flags. It takes a byte for each pair.
 MOST_COMPARED = 4096
-_FIRST_WORDS = 16
+#: A few rows settle most pairs, and more rows most of the rest.
+_FIRST_WORDS = (4, 32, 256)
 
 
 def bits_of(column: pa.ChunkedArray) -> Bits | None:
@@ -26,7 +29,7 @@ def bits_of(column: pa.ChunkedArray) -> Bits | None:
         used[:] = np.frombuffer(pa.concat_arrays(column.chunks).buffers()[1], np.uint8, len(used))
         used[-1:] &= 0xFF >> (-rows % 8)
     else:
-        values = column.to_numpy()
+        values = numbers_of(column)
         ones = values == 1
         if np.count_nonzero(ones) != np.count_nonzero(values != 0):
             return None
@@ -66,7 +69,8 @@ class Flags:
         bits = np.stack([found[name] for name in self.compared])
         if self._apart is None:
             self._apart = ~np.eye(len(bits), dtype=bool)
-            self._compare(bits[:, :_FIRST_WORDS], self._apart)  # A few rows settle most pairs.
+            for words in _FIRST_WORDS:
+                self._compare(bits[:, :words], self._apart)
         self._compare(bits, self._apart)
 
     def merge(self, other: "Flags") -> None:

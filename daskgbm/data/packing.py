@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from daskgbm.data.batches import numbers_of
 from daskgbm.data.blocks import Allocate, Block, blank_blocks, code_type
 from daskgbm.data.flags import Bits, bits_of, count_of, unpacked
 from daskgbm.data.kinds import Kind
@@ -21,8 +22,9 @@ class Way(StrEnum):
     BUNDLE = "bundle"
     #: A flag that is missing where it is false. XGBoost spends nothing on a missing value.
     SPARSE = "sparse"
-    #: A number with gaps takes these three, so that the matrix has none. Between them they offer its splits in
-    #: XGBoost's own order: with the gaps on the right, the gaps alone, and with the gaps on the left.
+    #: A number with gaps takes these, so that the matrix has none. Between them they offer its splits in XGBoost's
+    #: own order: with the gaps on the right, the gaps alone, and with the gaps on the left. `GAPS` is needed only if
+    #: `FILLED` has no bin to spare for them.
     FILLED = "filled"
     GAPS = "gaps"
     MIRRORED = "mirrored"
@@ -93,7 +95,7 @@ class Packing:
         elif column.way is Way.SPARSE:
             np.subtract(unpacked(_flag(table, features[0].name), len(out)).view(np.int8), 1, out=out)
         else:
-            values = table[features[0].name].cast(pa.float32()).to_numpy()
+            values = numbers_of(table[features[0].name].cast(pa.float32()))
             if column.way is Way.GAPS:
                 out[:] = np.isnan(values)
             else:

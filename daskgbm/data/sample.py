@@ -7,8 +7,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from daskgbm.data.batches import numbers_of
+
 SAMPLE_BYTES = 32 * 2**20
 _ID_BYTES = 8
+#: Enough to place the edges of a table that does not fit. Sketching more would only take longer.
+_ROWS_A_BIN = 256
 
 
 def draw(ids: NDArray[np.uint64]) -> NDArray[np.float64]:
@@ -30,10 +34,13 @@ class Sample:
     parts: list[tuple[NDArray[np.uint64], NDArray[np.float32]]] = field(default_factory=list)
 
     @classmethod
-    def sized(cls, columns: Sequence[str], rows: int, *, estimated: bool) -> "Sample":
+    def sized(cls, columns: Sequence[str], rows: int, max_bin: int, *, estimated: bool) -> "Sample":
         capacity = max(1, SAMPLE_BYTES // (4 * len(columns) + _ID_BYTES))
         # Allow for a high estimate, so that a table that fits is taken whole.
-        return cls(tuple(columns), capacity, (2 if estimated else 1) * capacity / rows if columns else 0.0)
+        slack = 2 if estimated else 1
+        if rows > slack * capacity:
+            capacity = min(capacity, _ROWS_A_BIN * max(max_bin, 256))
+        return cls(tuple(columns), capacity, slack * capacity / rows if columns else 0.0)
 
     @property
     def rows(self) -> int:
@@ -44,7 +51,7 @@ class Sample:
         if len(chosen):
             values = np.empty((len(self.columns), len(chosen)), np.float32)
             for name, out in zip(self.columns, values, strict=True):
-                out[:] = table[name].to_numpy()[chosen]
+                out[:] = numbers_of(table[name])[chosen]
             self._append(ids[chosen], values)
 
     def merge(self, other: "Sample") -> None:

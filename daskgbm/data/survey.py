@@ -50,7 +50,7 @@ class Survey:
         if roles.weight is not None:
             sampled.append(roles.weight)
         flags = Flags.among([name for name, kind in roles.features.items() if kind in (Kind.NUMBER, Kind.BOOLEAN)])
-        return cls._blank(roles, tallies, Sample.sized(sampled, source.rows, estimated=source.has_text), flags)
+        return cls._blank(roles, tallies, Sample.sized(sampled, source.rows, max_bin, estimated=source.has_text), flags)
 
     @classmethod
     def for_evaluation(cls, roles: Roles, training: Flags) -> "Survey":
@@ -75,7 +75,7 @@ class Survey:
     def fill(self, batches: Iterable[Batch], threads: int, progress: Callable[[int], None]) -> None:
         with ThreadPoolExecutor(threads) as pool:
             for batch in batches:
-                table, ids = batch.table, batch.row_ids()
+                table, ids = batch.table.combine_chunks(), batch.row_ids()
                 for split, _, rows in batch.stretches:
                     self.read[split] += rows
                 if (present := labelled(table, self.roles.label)) is not None:

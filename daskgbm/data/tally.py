@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from daskgbm.data.batches import numbers_of
+
 # Multiplying by an odd number scrambles 32 bits, and can be undone.
 _SCRAMBLE = np.uint32(0x9E3779B1)
 _UNSCRAMBLE = np.uint32(pow(int(_SCRAMBLE), -1, 2**32))
@@ -40,7 +42,7 @@ class Tally:
         if self.most_counted and not self.overflowed:
             self._count(column)
         if pa.types.is_floating(column.type):
-            self._add_numbers(column.to_numpy())
+            self._add_numbers(numbers_of(column))
             return
         self.missing += column.null_count
         if pa.types.is_boolean(column.type) and column.null_count < len(column):

@@ -16,7 +16,7 @@ from dask.system import cpu_count
 from distributed import Client, Worker
 
 from daskgbm.cluster import machine
-from daskgbm.cluster.local import WORKER_CONFIG
+from daskgbm.cluster.local import ALLOCATOR, WORKER_CONFIG
 from daskgbm.errors import DaskGBMError, InputError, counted, size
 from daskgbm.events import notice
 from daskgbm.launching import processes
@@ -134,4 +134,5 @@ def _ready_gpu(dask_worker: Worker) -> str | None:
 
 
 def worker_environment() -> dict[str, str]:
-    return {f"DASK_{name.upper().replace('.', '__')}": str(value) for name, value in WORKER_CONFIG.items()}
+    config = {f"DASK_{name.upper().replace('.', '__')}": str(value) for name, value in WORKER_CONFIG.items()}
+    return config | ALLOCATOR

@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
 import xgboost
 
 from daskgbm.data.dataset import NA_VALUES, TextOptions
@@ -61,16 +60,16 @@ def schema_of(booster: xgboost.Booster) -> Schema:
 
 def _categories(layout: Layout) -> Any:
     """The category table as this XGBoost writes it. It has no setter, so a stand-in is trained to get one."""
-    frame = pd.DataFrame({str(i): _one_value(feature) for i, feature in enumerate(layout.features)})
+    import pandas as pd
+
+    columns = (pd.Categorical.from_codes([0], _levels(one)) if one.levels else [0.0] for one in layout.features)
+    frame = pd.DataFrame({str(i): column for i, column in enumerate(columns)})
     stand_in = xgboost.train({"nthread": 1}, xgboost.DMatrix(frame, label=[0], enable_categorical=True, nthread=1), 1)
     return _trees(json.loads(stand_in.save_raw("json")))["cats"]
 
 
-def _one_value(feature: Feature) -> Any:
-    if feature.kind is not Kind.CATEGORY:
-        return [0.0]
-    levels = list(map(int, feature.levels)) if feature.integer_levels else list(feature.levels)
-    return pd.Categorical.from_codes([0], levels)
+def _levels(feature: Feature) -> list[Any]:
+    return list(map(int, feature.levels)) if feature.integer_levels else list(feature.levels)
 
 
 def _trees(document: Any) -> Any:

@@ -9,6 +9,7 @@ from daskgbm.planning.facts import FeatureShape, Resources, TreeShape, Workload
 MIB = 2**20
 #: Code, thread stacks and allocator slack that appear only once a worker reads and trains.
 _WARM_UP_BYTES = 64 * MIB
+_BRISK_BYTES, _BRISK_ROWS = 8 * MIB, 2**16
 _CUDA_RESERVE_BYTES = 64 * MIB
 #: XGBoost holds the page in use and reads three ahead.
 _PAGES_IN_FLIGHT = 4
@@ -49,6 +50,11 @@ def spill_budget(ram: int) -> int:
 def batch_bytes(ram: int) -> int:
     """The float32 size of a batch that a worker can afford."""
     return min(max(ram // 48, 2 * MIB), 64 * MIB)
+
+
+def brisk_rows(row_bytes: float, ram: int) -> int:
+    """The rows of a batch on the CPU: few enough to stay in its cache, yet enough to pay for each column's calls."""
+    return max(1, int(min(batch_bytes(ram), max(_BRISK_BYTES, _BRISK_ROWS * row_bytes)) / row_bytes))
 
 
 def read_ahead_bytes(batch: int) -> int:

@@ -88,12 +88,15 @@ def _tunings(work: Workload, shards: Sequence[Shard], tier: str) -> Iterator[Tun
     rows = max(max(shard.rows) for shard in shards)
     # A GPU wants large batches, the more so as pages on disk are not merged.
     usual = min(vram // 32, ram // 24, 1024 * MIB) if work.gpu else memory.batch_bytes(ram)
+    widest = max(4 * len(work.train.features), *(table.row_bytes for table in (work.train, *work.evals)))
+    if tier == "memory" and not work.gpu:
+        usual = math.ceil(memory.brisk_rows(widest, ram) * widest)
     scales = [0.5**halvings for halvings in range(max(1, (usual // _SMALLEST_BATCH_BYTES).bit_length()))]
     if tier == "disk" and not work.gpu:
         scales += [2, 4, 8, 16]  # A batch is then a page, and each page has a cost of its own.
     row_bytes = memory.cache_row_bytes(work) if tier == "disk" else 0
     for scale in scales:
-        batch_rows = min(rows, max(1, int(scale * usual) // (4 * len(work.train.features))))
+        batch_rows = min(rows, max(1, int(scale * usual / widest)))
         for nodes in _node_limits(work, rows, vram if work.gpu else ram):
             tuning = Tuning(tier, batch_rows, nodes, cache_row_bytes=row_bytes)
             if tier == "host":

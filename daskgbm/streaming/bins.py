@@ -16,6 +16,7 @@ from daskgbm.errors import DaskGBMError
 Values = NDArray[np.float32]
 #: XGBoost's sketch takes several times the memory of its input, so it gets a few columns at a time.
 _SKETCHED_VALUES = 2**20
+_FINE_BINS = 256
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,11 @@ class Bins:
     @classmethod
     def sketch(cls, survey: Survey, layout: Layout, max_bin: int) -> "Bins":
         """If the sample is the whole table, these are the bins of a plain ``xgboost.train``."""
-        knots, crowded = {}, []
+        knots: dict[str, Values] = {}
+        crowded: dict[int, list[str]] = {}
+        survey.sample.settle()
+        # Where the cuts are estimates anyway, a column with gaps leaves room for them. Its maximum then takes a bin.
+        room = 2 * (survey.sample.rows < survey.rows and max_bin >= _FINE_BINS)
         for feature in layout.features:
             tally = survey.tallies[feature.name]
             if feature.kind is Kind.CATEGORY:
@@ -39,16 +44,15 @@ class Bins:
             elif len(tally.scrambled) <= max_bin:
                 knots[feature.name] = tally.numbers
             else:
-                crowded.append(feature.name)
-        survey.sample.settle()
+                crowded.setdefault(max_bin - room * (tally.missing > 0), []).append(feature.name)
         step = max(1, _SKETCHED_VALUES // max(1, survey.sample.rows))
-        for start in range(0, len(crowded), step):
-            names = crowded[start : start + step]
-            values, weights = _sampled(survey, names)
-            matrix = xgboost.QuantileDMatrix(values, weight=weights, max_bin=max_bin)
-            for name, cuts in zip(names, _cuts(matrix), strict=True):
-                tally = survey.tallies[name]
-                knots[name] = np.unique(np.array([tally.low, *cuts[1:-1], tally.high], np.float32))
+        for count, alike in crowded.items():
+            for names in (alike[start : start + step] for start in range(0, len(alike), step)):
+                values, weights = _sampled(survey, names)
+                matrix = xgboost.QuantileDMatrix(values, weight=weights, max_bin=count)
+                for name, cuts in zip(names, _cuts(matrix), strict=True):
+                    tally = survey.tallies[name]
+                    knots[name] = np.unique(np.array([tally.low, *cuts[1:-1], tally.high], np.float32))
         return cls(tuple(knots[feature.name] for feature in layout.features), max_bin)
 
     def counts(self, packing: Packing) -> list[int]:
@@ -82,6 +86,8 @@ class Bins:
             return np.arange(len(column.features) + 1, dtype=np.float32)
         if column.way is Way.SPARSE:
             return np.ones(1, np.float32)
+        if column.way is Way.FILLED:
+            return np.union1d(knots, np.float32(column.top))
         if column.way is Way.MIRRORED:
             return np.append(-knots[-1], mirrored(knots[1 : self.max_bin])[::-1])
         return knots

@@ -16,8 +16,11 @@ from daskgbm.streaming.bins import Bins
 from daskgbm.training.constraints import monotone_features
 from daskgbm.training.params import Settings
 
-#: On the CPU a value takes about so much longer in a matrix that has gaps.
-_GAPS_SLOWDOWN = 1.5
+#: On the CPU a value takes about so much longer in a matrix that has gaps; far longer if it also has categories,
+#: which XGBoost then searches each row for.
+_GAPS_SLOWDOWN, _WITH_CATEGORIES = 1.5, 2.5
+#: Gaps are filled with twice the maximum, and XGBoost doubles that again.
+_LARGEST_FILLED = 1e37
 
 
 def arrange(layout: Layout, bins: Bins, surveys: Sequence[Survey], settings: Settings, gpu: bool) -> Packing:
@@ -63,8 +66,9 @@ class _Choice:
             columns = self._without_constants(self._bundled(columns, self._allowed(groups)))
         dense = None if counting or self.gpu else self._without_gaps(columns)
         sparse = self._sparse(columns, {name for name in flags if all(name in s.flags.trues for s in self.surveys)})
-        # The first of equals is the simplest.
-        chosen = min((dense or columns, sparse), key=self._row_bytes)
+        chosen = dense or columns
+        if sparse != columns and self._row_bytes(sparse) < self._row_bytes(chosen):
+            chosen = sparse
         return Packing(self.layout, tuple(chosen), (*self._describe(chosen), *self.notes))
 
     def _allowed(self, groups: list[list[str]]) -> list[list[str]]:
@@ -114,15 +118,17 @@ class _Choice:
                 continue
             if feature.kind in (Kind.CATEGORY, Kind.EMPTY) or feature.name in self.monotone:
                 return None
-            top = knots[-1]
-            with np.errstate(over="ignore"):
-                beyond = min(top + (abs(top) + np.float32(1e-5)), np.finfo(np.float32).max)  # XGBoost's last cut.
-            if beyond == top:
+            if abs(top := knots[-1]) > _LARGEST_FILLED:
                 return None
-            filled += [Column(Way.FILLED, (place,), float(top)), Column(Way.GAPS, (place,), float(beyond))]
+            beyond = top + (abs(top) + np.float32(1e-5))  # XGBoost's last cut.
+            if len(knots) < self.bins.max_bin:
+                filled.append(Column(Way.FILLED, (place,), float(beyond)))
+            else:
+                filled += [Column(Way.FILLED, (place,), float(top)), Column(Way.GAPS, (place,), float(beyond))]
             filled += [Column(Way.MIRRORED, (place,), float(mirrored(cut))) for cut in knots[1:2]]
         values = sum(1 - self.gaps[column.features[0]] / self.train.rows for column in columns)
-        return filled if len(filled) <= _GAPS_SLOWDOWN * values else None
+        categorical = "c" in Packing(self.layout, tuple(columns)).feature_types
+        return filled if len(filled) <= (_WITH_CATEGORIES if categorical else _GAPS_SLOWDOWN) * values else None
 
     def _sparse(self, columns: Sequence[Column], flags: set[str]) -> list[Column]:
         return [
@@ -133,9 +139,12 @@ class _Choice:
         ]
 
     def _row_bytes(self, columns: Sequence[Column]) -> float:
+        return binned_row_bytes(self._shapes(columns), self.gpu)
+
+    def _shapes(self, columns: Sequence[Column]) -> list[FeatureShape]:
         rows, trues = self.train.rows, self.train.flags.trues
         present, set_in = [1 - gaps / rows for gaps in self.gaps], [trues.get(name, 0) / rows for name in self.names]
-        return binned_row_bytes(shapes(Packing(self.layout, tuple(columns)), self.bins, present, set_in), self.gpu)
+        return shapes(Packing(self.layout, tuple(columns)), self.bins, present, set_in)
 
     def _describe(self, columns: Sequence[Column]) -> list[str]:
         def of(way: Way) -> list[str]:
@@ -146,6 +155,6 @@ class _Choice:
             notes.append(f"{len(of(Way.BUNDLE)):,} one-hot columns train as {counted(bundles, 'bundle')}.")
         if sparse := of(Way.SPARSE):
             notes.append(f"Only the true values of {counted(len(sparse), 'column')} are stored.")
-        if gappy := of(Way.GAPS):
+        if gappy := of(Way.FILLED):
             notes.append(f"The gaps in {some(gappy, 3)} get columns of their own, which keeps the matrix dense.")
         return notes

@@ -19,7 +19,7 @@ from daskgbm.data.survey import Survey
 from daskgbm.errors import DaskGBMError
 from daskgbm.events import Listener
 from daskgbm.planning.facts import Resources
-from daskgbm.planning.memory import batch_bytes, spill_budget
+from daskgbm.planning.memory import brisk_rows, spill_budget
 from daskgbm.planning.shards import share_out
 from daskgbm.streaming.feed import Share
 from daskgbm.streaming.read_ahead import read_ahead
@@ -115,10 +115,9 @@ def _inspect(desk: Desk, part: tuple[Spec, Sequence[File]]) -> list[TableFile]:
 
 
 def _survey(desk: Desk, job: _Job) -> Survey:
-    budget = batch_bytes(job.worker.ram) // 2
     pieces = job.share.read(spill_of(desk, job.worker) if job.spills else None)
-    rows = max(1, int(budget / (row_bytes(job.share.roles.reading.values()) + 32)))
-    ready = read_ahead(batches(pieces, rows), lambda batch: batch.table.nbytes, budget // 4)
+    rows = brisk_rows(row_bytes(job.share.roles.reading.values()) + 32, job.worker.ram // 2)
+    ready = read_ahead(batches(pieces, rows), lambda batch: batch.table.nbytes, 1)
     with writing_scratch(desk), closing(ready):
         job.blank.fill(ready, job.worker.threads, desk.post)
     return job.blank

@@ -59,6 +59,17 @@ def test_a_matrix_larger_than_the_vram_budget(gpus, tmp_path):
     assert result.history["train"]["rmse"][-1] == pytest.approx(true, rel=1e-4)
 
 
+@pytest.mark.parametrize("more", [{}, {"colsample_bytree": 0.8}])
+def test_packed_one_hot_columns_export_the_model_that_was_trained(gpus, tmp_path, more):
+    frame = mixed(20_000).drop(columns="city")
+    frame = pd.get_dummies(frame, columns=["count"])
+    data = Dataset(write(frame, tmp_path), label="y")
+    result = daskgbm.train(gpus, CUDA | more, data, 10, evals=[(data, "train")])
+    assert ("Only the true values" if more else "1 bundle") in " ".join(result.plan.notes)
+    true = root_mean_squared_error(frame.y, result.booster.inplace_predict(features(frame)))
+    assert result.history["train"]["rmse"][-1] == pytest.approx(true, rel=1e-4)
+
+
 def test_auto_takes_the_gpu_for_training_auc_and_prediction(gpus, tmp_path, notices):
     frame = mixed(20_000).assign(y=lambda frame: frame.y > 2).sort_values("y")
     frame.to_csv(tmp_path / "t.csv", index=False)

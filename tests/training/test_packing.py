@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import zipfile
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -176,6 +178,19 @@ def test_a_few_columns_with_gaps_leave_the_matrix_dense(client, tmp_path, more):
     valid = gappy(1)
     valid.loc[::5, "x9"] = np.nan
     assert "keeps the matrix dense" in check(client, tmp_path, gappy(0), PARAMS | more, valid)
+
+
+def test_gaps_in_a_table_larger_than_the_sample_take_two_columns_each(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("daskgbm.data.sample.SAMPLE_BYTES", 100_000)
+    frame = gappy(0).assign(shop=list("abcde") * 800)
+    frame.iloc[:, 4:20] = frame.iloc[:, 4:20].mask(np.random.default_rng(3).random((4000, 16)) < 0.1)
+    data = Dataset(write(frame, tmp_path / "t"), label="y")
+    result = daskgbm.train(client, CPU, data, 6, evals=[(data, "train")], out=tmp_path / "run")
+    with zipfile.ZipFile(min((tmp_path / "run/checkpoints").iterdir())) as checkpoint:
+        ways = Counter(column["way"] for column in json.loads(checkpoint.read("survey.json"))["packing"]["columns"])
+    assert ways == {"filled": 20, "mirrored": 19, "plain": 1}
+    true = root_mean_squared_error(frame.y, result.booster.inplace_predict(features(frame)))
+    assert result.history["train"]["rmse"][-1] == pytest.approx(true, rel=1e-5)
 
 
 def test_a_constrained_column_keeps_its_gaps(client, tmp_path):
