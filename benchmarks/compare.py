@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 import time
+from importlib.metadata import version
 from pathlib import Path
 
 import contest
@@ -120,6 +121,7 @@ def main() -> int:
     options.repeats = options.repeats or (2 if gpu else 3)
     options.folder.mkdir(parents=True, exist_ok=True)
 
+    print(f"XGBoost {version('xgboost')}, Dask {version('dask')}, {cpu_count()} cores")
     deadline, met, everything = time.monotonic() + (_GPU_SECONDS if gpu else 86_400), True, []
     for workload in contest.WORKLOADS[options.device]:
         if not options.table or workload.name in options.table:

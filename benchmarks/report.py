@@ -48,10 +48,10 @@ def print_table(results: Results, targets: Sequence[Target]) -> bool:
     if results.floor_seconds is not None:
         print(f"- The floor of the host tier, from the measured bandwidth: {results.floor_seconds:.1f} s")
     verdicts = [_judge(results, target) for target in targets]
-    if {OURS, XGBOOST} <= set(results.runs):
-        gap = results.median(OURS, "auc") - results.median(XGBOOST, "auc")
+    for program in (name for name in results.runs if name.startswith(OURS) and XGBOOST in results.runs):
+        gap = results.median(program, "auc") - results.median(XGBOOST, "auc")
         verdicts.append(abs(gap) <= AUC_TOLERANCE)
-        print(f"- AUC less that of {XGBOOST}: {gap:+.4f}, {'met' if verdicts[-1] else 'MISSED'}", flush=True)
+        print(f"- AUC, {program} less {XGBOOST}: {gap:+.4f}, {'met' if verdicts[-1] else 'MISSED'}", flush=True)
     return all(verdicts)
 
 

@@ -97,7 +97,7 @@ class Packing:
         else:
             values = numbers_of(table[features[0].name].cast(pa.float32()))
             if column.way is Way.GAPS:
-                out[:] = np.isnan(values)
+                out[:] = ~(values < column.top)  # The exported split sends higher values of an eval set with the gaps.
             else:
                 np.fmin(values if column.way is Way.FILLED else -values, np.float32(column.top), out=out)
 

@@ -54,7 +54,7 @@ class _Choice:
     def packing(self) -> Packing:
         trues = self.train.flags.trues
         flags = [name for name in trues if name not in self.monotone]
-        groups = self.train.flags.groups(self.train.rows, flags)
+        groups = self.train.flags.groups(self.train.rows, list(trues))
         groups = [group for group in groups if len(group) > 2]  # Two columns are as cheap as a category.
         if self.settings.trees.vector_leaves:
             self._decline(groups, "multi_output_tree has no such splits")
@@ -73,6 +73,8 @@ class _Choice:
 
     def _allowed(self, groups: list[list[str]]) -> list[list[str]]:
         evals = self.surveys[1:]
+        self._decline([group for group in groups if self.monotone & set(group)], "one has a monotone constraint")
+        groups = [group for group in groups if not self.monotone & set(group)]
         broken = [group for group in groups if not all(self._holds(group, survey) for survey in evals)]
         self._decline(broken, "they are not one-hot in an eval set")
         # A bundle has to be split one against the rest, which XGBoost does to every category with as few levels.
@@ -157,4 +159,14 @@ class _Choice:
             notes.append(f"Only the true values of {counted(len(sparse), 'column')} are stored.")
         if gappy := of(Way.FILLED):
             notes.append(f"The gaps in {some(gappy, 3)} get columns of their own, which keeps the matrix dense.")
+        if past := [name for name in of(Way.PLAIN) if self._overshoots(name)]:
+            notes.append(
+                f"An eval set has values far above the training range in {some(past, 3)}. Its metrics take them for "
+                "the maximum, whereas the saved model may send them with the missing values."
+            )
         return notes
+
+    def _overshoots(self, name: str) -> bool:
+        own = self.train.tallies[name]
+        highs = (survey.tallies[name].high for survey in self.surveys[1:] if name in survey.tallies)
+        return bool(own.missing) and any(high >= own.high + abs(own.high) + 1e-5 for high in highs)

@@ -34,8 +34,9 @@ def for_columns(settings: Settings, packing: Packing) -> Settings:
     if "monotone_constraints" in params:
         signs = _parsed(params["monotone_constraints"])
         params["monotone_constraints"] = f"({','.join(str(signs[column.features[0]]) for column in packing.columns)})"
-    if codes := [len(column.features) + 1 for column in packing.columns if column.way is Way.BUNDLE]:
-        params["max_cat_to_onehot"] = max(settings.max_cat_to_onehot, max(codes) + 1)
+    codes = [len(column.features) + 1 for column in packing.columns if column.way is Way.BUNDLE]
+    if codes and max(codes) >= settings.max_cat_to_onehot:
+        params["max_cat_to_onehot"] = max(codes) + 1
     return replace(settings, params=params)
 
 

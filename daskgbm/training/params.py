@@ -1,5 +1,7 @@
 """XGBoost's parameters: translated, checked before any data is read, and told to the planner."""
 
+import functools
+import json
 import re
 import warnings
 from collections.abc import Iterable, Mapping
@@ -69,13 +71,14 @@ class Settings:
 
     @property
     def max_cat_to_onehot(self) -> int:
-        return int(self.params.get("max_cat_to_onehot", 4))
+        return int(self.params.get("max_cat_to_onehot") or _tree_defaults()["max_cat_to_onehot"])
 
     @property
     def counts_columns(self) -> str | None:
         """A parameter whose meaning depends on which columns there are, if one is set."""
         sampling = [name for name in _COLUMN_SHARES if float(self.params.get(name, 1)) < 1]
-        return next(iter(sampling), "interaction_constraints" if "interaction_constraints" in self.params else None)
+        constrained = str(self.params.get("interaction_constraints", "")) not in ("", "[]", "()")
+        return next(iter(sampling), "interaction_constraints" if constrained else None)
 
     @property
     def seed(self) -> int:
@@ -124,6 +127,13 @@ def settings_of(given: Params) -> Settings:
             raise InputError(f"Unknown parameter {name!r}.{did_you_mean(name, _KNOWN)}")
         notice(f"The parameter {name} has no effect with these settings.")
     return settings
+
+
+@functools.cache
+def _tree_defaults() -> dict[str, str]:
+    """Asked of XGBoost, because they change: 3.5 splits every category one against the rest."""
+    booster = xgboost.train({"nthread": 1}, xgboost.DMatrix(np.zeros((1, 1)), label=[0], nthread=1), 1)
+    return dict(json.loads(booster.save_config())["learner"]["gradient_booster"]["tree_train_param"])
 
 
 def _one_spelling(given: Params) -> tuple[dict[str, Any], list[str]]:

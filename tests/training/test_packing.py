@@ -97,6 +97,7 @@ def test_parameters_that_keep_their_meaning_under_bundles(client, tmp_path, more
 def test_a_constrained_flag_keeps_its_column(client, tmp_path):
     notes = check(client, tmp_path, one_hot(), PARAMS | {"monotone_constraints": {"c1": -1, "b": 1}})
     assert "40 one-hot columns train as 2 bundles" in notes
+    assert "not bundled: one has a monotone constraint" in notes
 
 
 def test_interaction_constraints_prevent_bundles(client, tmp_path):
@@ -119,11 +120,15 @@ def test_column_sampling_draws_among_the_users_columns(client, tmp_path):
     np.testing.assert_allclose(packed.booster.inplace_predict(features(frame)), expected, atol=1e-5)
 
 
-def test_a_real_category_is_still_split_by_partition(client, tmp_path):
+@pytest.mark.parametrize("more", [{"max_cat_to_onehot": 4}, {}])
+def test_a_real_category_is_split_as_without_bundles(client, tmp_path, more):
+    """The default differs between XGBoost's versions."""
     frame = one_hot()
     codes = np.random.default_rng(2).integers(0, 12, len(frame))
     frame = frame.assign(shop=[f"s{code}" for code in codes], y=frame.y + 3 * np.cos(codes))
-    assert "a categorical feature with 12 levels" in check(client, tmp_path, frame)
+    notes = check(client, tmp_path, frame, PARAMS | more)
+    assert "train as" in notes
+    assert "a categorical feature with 12 levels" in notes or not more
 
 
 def test_rare_flags_that_are_not_one_hot_are_stored_sparsely(client, tmp_path):
@@ -191,6 +196,15 @@ def test_gaps_in_a_table_larger_than_the_sample_take_two_columns_each(client, tm
     assert ways == {"filled": 20, "mirrored": 19, "plain": 1}
     true = root_mean_squared_error(frame.y, result.booster.inplace_predict(features(frame)))
     assert result.history["train"]["rmse"][-1] == pytest.approx(true, rel=1e-5)
+
+
+def test_eval_values_far_above_the_range_of_a_column_with_gaps(client, tmp_path):
+    frame, valid = (rows.assign(y=rows.y + 10 * rows.x0.isna()) for rows in (gappy(0), gappy(1)))
+    valid["x0"] *= 5
+    assert "keeps the matrix dense" in check(client, tmp_path, frame, valid=valid)
+    evals, unpacked = [(Dataset(tmp_path / "v"), "valid")], CPU | {"colsample_bytree": 0.5}
+    plan = daskgbm.plan(client, unpacked, Dataset(tmp_path / "t", label="y"), evals=evals)
+    assert "far above the training range in 'x0'" in str(plan)
 
 
 def test_a_constrained_column_keeps_its_gaps(client, tmp_path):
