@@ -75,7 +75,8 @@ def evict(folder: Path) -> None:
 
 
 def _signal(x: NDArray[np.float32]) -> NDArray[np.float64]:
-    return x[0] * x[1] + np.sin(2 * x[2]) + (x[3] > 0.5) * x[4] + x[5:].sum(axis=0) / np.sqrt(len(x))
+    # Trees find a product with no main effect only by luck: one bin more or less then moves XGBoost's AUC by 0.01.
+    return (x[0] + 0.5) * (x[1] + 0.5) + np.sin(2 * x[2]) + (x[3] > 0.5) * x[4] + x[5:].sum(axis=0) / np.sqrt(len(x))
 
 
 def _levels(random: np.random.Generator, rows: int, levels: int, group: int) -> tuple[NDArray, NDArray]:
