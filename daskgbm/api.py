@@ -1,6 +1,6 @@
 """`train`, `plan` and `predict`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -9,14 +9,18 @@ from distributed import Client
 
 from daskgbm.cluster.crew import STALL_SECONDS
 from daskgbm.cluster.local import current_client, local_cluster
+from daskgbm.data.collection import is_collection
 from daskgbm.data.dataset import Dataset, Location, Name, column_names, spec_of
 from daskgbm.errors import InputError
-from daskgbm.model.run_folder import read_model
+from daskgbm.model.run_folder import booster_of
+from daskgbm.model.scorer import Wanted
 from daskgbm.options import DEVICES
 from daskgbm.planning.plan import Plan
 from daskgbm.prediction import scoring
+from daskgbm.prediction.recipe import Asked
 from daskgbm.reporting.progress import Display
 from daskgbm.training.driver import Driver
+from daskgbm.training.hooks import printing_period
 from daskgbm.training.journal import open_journal
 from daskgbm.training.params import Params
 from daskgbm.training.recovery import sigterm_interrupts
@@ -34,13 +38,14 @@ def train(
     num_boost_round: int = 10,
     *,
     evals: Evals = None,
-    obj: None = None,
+    obj: Callable[[Any, xgboost.DMatrix], tuple[Any, Any]] | None = None,
     early_stopping_rounds: int | None = None,
-    xgb_model: None = None,
+    xgb_model: Result | xgboost.Booster | Location | None = None,
     verbose_eval: bool | int = False,
-    callbacks: None = None,
-    custom_metric: None = None,
+    callbacks: Sequence[xgboost.callback.TrainingCallback] | None = None,
+    custom_metric: Callable[[Any, xgboost.DMatrix], Any] | None = None,
     out: Location | None = None,
+    storage_options: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     checkpoint_every: int | None = None,
     stall_timeout: float = STALL_SECONDS,
@@ -64,8 +69,13 @@ def train(
         early_stopping_rounds: Stop once the last metric of the last eval set has not improved for this many
             rounds. The model then ends at the best round.
         verbose_eval: Print the metrics after each round, or after every so many.
-        obj, xgb_model, callbacks, custom_metric: As in ``xgboost.dask.train``, but not supported: leave them unset.
+        obj: A function of a worker's margins and matrix that gives its rows' gradients and hessians.
+        custom_metric: A function of a worker's predictions and matrix that gives a name and a value, or a list of
+            such pairs. The workers' values are averaged, weighted by rows.
+        callbacks: XGBoost's callbacks. Each worker runs its own copies, made anew after a lost worker.
+        xgb_model: A model to add ``num_boost_round`` rounds to. It need not come from daskgbm.
         out: The run folder: a path or an fsspec URL. If it holds this run already, training goes on from there.
+        storage_options: For ``out``. By default those of ``dtrain``, if that is in the same kind of store.
         overwrite: Start again, and replace the run that ``out`` holds.
         checkpoint_every: Save a checkpoint every so many rounds, and not every 30 seconds.
         stall_timeout: The seconds after which a worker that does not answer is given up.
@@ -78,15 +88,17 @@ def train(
         InputError: The data or an argument is wrong, no tier fits, or ``out`` holds another run or is in use.
         DaskGBMError: Training failed for another reason.
     """
-    unsupported = {"obj": obj, "xgb_model": xgb_model, "callbacks": callbacks, "custom_metric": custom_metric}
-    if given := [name for name, value in unsupported.items() if value not in (None, [])]:
-        raise InputError(f"daskgbm does not support {' or '.join(given)}.")
+    callbacks = list(callbacks or ())
     request = Request.of(
         params,
         dtrain,
         num_boost_round,
         evals=evals,
         early_stopping_rounds=early_stopping_rounds,
+        obj=obj,
+        custom_metric=custom_metric,
+        callbacks=callbacks,
+        xgb_model=xgb_model,
         tier=tier,
         memory_limit=memory_limit,
         device_memory_limit=device_memory_limit,
@@ -96,9 +108,9 @@ def train(
     )
     with (
         sigterm_interrupts(),
-        open_journal(request, out, overwrite=overwrite) as journal,
+        open_journal(request, out, overwrite=overwrite, storage_options=storage_options) as journal,
         _cluster(client, request) as connected,
-        Display(every=int(verbose_eval or 0)) as display,
+        Display(every=printing_period(verbose_eval, callbacks)) as display,
     ):
         return Driver(connected, request, display, journal).train()
 
@@ -135,32 +147,45 @@ def plan(
 def predict(
     client: Client | None,
     model: Result | xgboost.Booster | Location,
-    data: Dataset,
+    data: Any,
     *,
     keep: Name | Iterable[Name] = (),
+    output_margin: bool = False,
+    pred_leaf: bool = False,
+    pred_contribs: bool = False,
+    pred_interactions: bool = False,
     device: str = "cpu",
+    storage_options: Mapping[str, Any] | None = None,
 ) -> "dask.dataframe.DataFrame":
     """A lazy Dask DataFrame with a row for each row of ``data``, in the same order.
 
     Features are matched by name, and a category that training never saw is missing. The columns are those in
-    ``keep``, then ``prediction``, or ``prediction_<class>`` for each of several classes.
+    ``keep``, then ``prediction``, or ``prediction_<class>`` for each of several classes, then those asked for.
 
     Args:
         client: With ``None``, the current client, or else Dask's threads in this process.
-        model: What `train` returned, its booster, its run folder or its model file.
-        data: The rows to score. They need no label.
+        model: What `train` returned, a run folder, or any XGBoost booster or model file.
+        data: The rows to score, as a `Dataset`, a frame or an array. They need no label.
         keep: Input columns to copy to the result.
+        output_margin: Give margins as the predictions.
+        pred_leaf: Add ``leaf_<tree>``.
+        pred_contribs: Add the SHAP values ``contrib_<feature>`` and ``contrib_bias``, which sum to the margin.
+        pred_interactions: Add ``interaction_<feature>:<feature>``.
+        storage_options: For ``model``. By default those of ``data``, if that is in the same kind of store.
         device: ``"cpu"``, ``"cuda"``, or ``"auto"`` for the GPUs if every worker has one.
     """
-    from daskgbm.prediction.frame import lazy_frame
+    from daskgbm.prediction import frame, partitions
 
     if device not in DEVICES:
         raise InputError(f"Unknown device {device!r}: use auto, cpu or cuda.")
-    booster: Any = model["booster"] if isinstance(model, dict) else model
-    if not isinstance(booster, xgboost.Booster):
-        booster = read_model(booster)
-    spec = spec_of(data, "data")
-    return lazy_frame(scoring.prepare(_given(client), booster, spec, column_names(keep), device))
+    spec = spec_of(Dataset(data) if is_collection(data) else data, "data")
+    booster = booster_of(model, storage_options or spec.options_for(model))
+    asked = Asked(
+        booster, column_names(keep), Wanted(output_margin, pred_leaf, pred_contribs, pred_interactions), device
+    )
+    if spec.collection is not None:
+        return partitions.lazy_frame(_given(client), spec, asked)
+    return frame.lazy_frame(scoring.prepare(_given(client), spec, asked))
 
 
 def _given(client: Client | None) -> Client | None:

@@ -1,6 +1,7 @@
 """The two exceptions that daskgbm raises, and the phrases that its messages share."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -10,6 +11,17 @@ class DaskGBMError(Exception):
 
 class InputError(DaskGBMError):
     """The data, a parameter or an option is wrong, or the job cannot fit. Trying again will not help."""
+
+
+def is_full_disk(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def scratch_is_full(worker: object, place: str) -> DaskGBMError:
+    return DaskGBMError(
+        f"The scratch disk of worker {worker} is full, at {place}. "
+        "Free some space, or point --scratch at a larger disk."
+    )
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -5,23 +5,33 @@ import json
 import signal
 import sys
 import warnings
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import daskgbm
 from daskgbm.cli import clusters
-from daskgbm.cli.options import Cluster, Reading, Training, with_groups
+from daskgbm.cli.options import Cluster, Predicting, Reading, Training, with_groups
 from daskgbm.errors import DaskGBMError, InputError, counted
 from daskgbm.startup import import_lean
 
+
+class _Commands(TyperGroup):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        """As plain text: importing Typer's panels would take as long as all the rest."""
+        self.rich_markup_mode = None
+        super().format_help(ctx, formatter)
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Train XGBoost on tables too big for GPU memory and for RAM.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-Data = Annotated[list[str], typer.Argument(help="Parquet or CSV files, folders or globs.", metavar="DATA...")]
+Data = Annotated[list[str], typer.Argument(help="Parquet, CSV or LIBSVM files, folders or globs.", metavar="DATA...")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out holds.")]
 
 
@@ -50,6 +60,7 @@ def train(
 ) -> None:
     """Train a model into a run folder. The same command again resumes it."""
     import_lean()
+    from daskgbm.data.remote import shown
     from daskgbm.model.run_folder import MODEL
     from daskgbm.reporting.progress import Display, summary
     from daskgbm.training.driver import Driver
@@ -57,16 +68,16 @@ def train(
 
     request = training.request(data, reading, cluster)
     with (
-        open_journal(request, out, overwrite=overwrite) as journal,
+        open_journal(request, out, overwrite=overwrite, storage_options=reading.storage_options) as journal,
         cluster.connect(request.settings.device) as client,
         Display(show_plan=True) as display,
     ):
         result = Driver(client, request, display, journal).train()
     print(summary(result.booster.num_boosted_rounds(), result.plan.rows, result.history))
-    print(f"Model: {out.rstrip('/')}/{MODEL}")
+    print(f"Model: {shown(out).rstrip('/')}/{MODEL}")
 
 
-@app.command()
+@app.command(short_help="Show what training would take.")
 @with_groups
 def plan(
     data: Data,
@@ -95,27 +106,35 @@ def predict(
     model: Annotated[str, typer.Argument(help="A run folder or a model file.", metavar="RUN_OR_MODEL")],
     data: Data,
     out: Annotated[str, typer.Option(help="The folder to write Parquet files to.", metavar="DIR")],
+    columns: Predicting,
     reading: Reading,
     cluster: Cluster,
-    keep: Annotated[list[str] | None, typer.Option(help="An input column to copy.", metavar="COL")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Score every row on the workers. The sorted names of the files give the input's order."""
     import_lean()
     from daskgbm.data.dataset import column_names, spec_of
-    from daskgbm.model.run_folder import read_model
+    from daskgbm.data.remote import shown
+    from daskgbm.model.run_folder import booster_of
+    from daskgbm.model.scorer import Wanted
     from daskgbm.prediction import scoring
     from daskgbm.prediction.output import Output
+    from daskgbm.prediction.recipe import Asked
     from daskgbm.reporting.progress import Display
 
-    booster, output, device = read_model(model), Output(out, overwrite=overwrite), cluster.device or "auto"
-    spec = spec_of(reading.dataset(data), "DATA")
-    with cluster.connect(device) as client, Display() as display:
-        rows = output.write(client, scoring.prepare(client, booster, spec, column_names(keep or ()), device), display)
-    print(f"Wrote predictions for {counted(rows, 'row')} to {out}")
+    booster, output = (
+        booster_of(model, reading.storage_options),
+        Output(out, reading.storage_options, overwrite=overwrite),
+    )
+    wanted = Wanted(columns.margin, columns.leaves, columns.contribs, columns.interactions)
+    asked = Asked(booster, column_names(columns.keep or ()), wanted, cluster.device or "auto")
+    dataset = reading.dataset(data, exclude=columns.exclude or (), base_margin=columns.base_margin or None)
+    with cluster.connect(asked.device) as client, Display() as display:
+        rows = output.write(client, scoring.prepare(client, spec_of(dataset, "DATA"), asked), display)
+    print(f"Wrote predictions for {counted(rows, 'row')} to {shown(out)}")
 
 
-@app.command()
+@app.command(short_help="Train on a table larger than the workers' memory.")
 def demo(
     scratch: Annotated[str | None, typer.Option(help="Where to put the table and the caches.", metavar="DIR")] = None,
 ) -> None:
@@ -125,8 +144,9 @@ def demo(
     run_demo(scratch)
 
 
-for _command in (clusters.launch, clusters.node, clusters.doctor):
-    app.command()(_command)
+app.command()(clusters.launch)
+app.command()(clusters.node)
+app.command(short_help="Check this machine, or a cluster.")(clusters.doctor)
 
 
 def main() -> None:

@@ -33,7 +33,9 @@ _text, _column, _training, _cluster, _node = map(_flags, ("Reading", "Columns", 
 
 @dataclass(frozen=True)
 class Reading:
-    format: Annotated[Literal["parquet", "csv"] | None, _text("By default each file's first bytes decide.")] = None
+    format: Annotated[
+        Literal["parquet", "csv", "libsvm"] | None, _text("By default each file's first bytes decide.")
+    ] = None
     na_value: Annotated[list[str] | None, _text("A CSV cell that means missing.", metavar="TEXT")] = None
     delimiter: Annotated[str | None, _text(r"The CSV separator, if detection fails; \t is a tab.", metavar="CHAR")] = (
         None
@@ -43,6 +45,21 @@ class Reading:
     date_format: Annotated[str | None, _text("For CSV dates that are not ISO, as in %d/%m/%Y.", metavar="FORMAT")] = (
         None
     )
+    missing: Annotated[float | None, _text("A feature value that means missing.", metavar="NUMBER")] = None
+    storage_option: Annotated[
+        list[str] | None, _text("For fsspec, at every URL. Keep keys in the environment.", metavar="KEY=VALUE")
+    ] = None
+
+    @property
+    def storage_options(self) -> dict[str, Any]:
+        pairs = [setting.partition("=") for setting in self.storage_option or ()]
+        if not all(key and equals for key, equals, _ in pairs):
+            raise InputError("--storage-option takes KEY=VALUE.")
+        # A key that happens to look like a number stays text.
+        return {
+            key: _value(text) if text[:1] == "{" or text.lower() in ("true", "false") else text
+            for key, _, text in pairs
+        }
 
     def dataset(self, paths: Sequence[str], **columns: Any) -> "Dataset":
         from daskgbm.data.dataset import Dataset
@@ -50,6 +67,8 @@ class Reading:
         return Dataset(
             paths,
             format=self.format,
+            missing=self.missing,
+            storage_options=self.storage_options,
             na_values=self.na_value or (),
             delimiter="\t" if self.delimiter == r"\t" else self.delimiter,
             header=self.header,
@@ -85,6 +104,17 @@ class Cluster:
 
 
 @dataclass(frozen=True)
+class Predicting:
+    keep: Annotated[list[str] | None, _column("An input column to copy.", metavar="COL")] = None
+    exclude: Annotated[list[str] | None, _column("No feature, for a model without names.", metavar="COL")] = None
+    base_margin: Annotated[list[str] | None, _column("By default, the one that training had.", metavar="COL")] = None
+    margin: Annotated[bool, _column("Give margins as the predictions.", "--margin")] = False
+    leaves: Annotated[bool, _column("Add each tree's leaf.", "--leaves")] = False
+    contribs: Annotated[bool, _column("Add SHAP values.", "--contribs")] = False
+    interactions: Annotated[bool, _column("Add SHAP interaction values.", "--interactions")] = False
+
+
+@dataclass(frozen=True)
 class Nodes:
     device: Annotated[Literal["auto", "cpu", "cuda"], _node("auto starts GPU workers where there are GPUs.")] = "auto"
     workers: Annotated[int | None, _node("By default one for each GPU, or else one.", min=1, metavar="N")] = None
@@ -99,11 +129,15 @@ class Nodes:
 
 @dataclass(frozen=True)
 class Training:
-    label: Annotated[str, _column("The column to predict.", metavar="COL")]
+    label: Annotated[list[str] | None, _column("A column to predict. LIBSVM has its own.", metavar="COL")] = None
     feature: Annotated[list[str] | None, _column("A column to learn from. By default, all.", metavar="COL")] = None
     exclude: Annotated[list[str] | None, _column("A column not to learn from.", metavar="COL")] = None
     categorical: Annotated[list[str] | None, _column("A column to take as categories.", metavar="COL")] = None
     weight: Annotated[str | None, _column("The column of row weights, in --valid too.", metavar="COL")] = None
+    qid: Annotated[str | None, _column("The column of each row's query, for ranking.", metavar="COL")] = None
+    base_margin: Annotated[list[str] | None, _column("A column of starting margins.", metavar="COL")] = None
+    label_lower_bound: Annotated[str | None, _column("For survival:aft, in place of a label.", metavar="COL")] = None
+    label_upper_bound: Annotated[str | None, _column("Likewise. It may hold inf.", metavar="COL")] = None
     valid: Annotated[list[str] | None, _training("Data to score after each round.", metavar="DATA")] = None
     rounds: Annotated[int, _training("The most rounds to boost.", min=1, metavar="N")] = 100
     early_stopping_rounds: Annotated[
@@ -121,7 +155,11 @@ class Training:
         from daskgbm.training.request import Request
 
         columns = {
-            "label": self.label,
+            "label": self.label or None,
+            "qid": self.qid,
+            "base_margin": self.base_margin or None,
+            "label_lower_bound": self.label_lower_bound,
+            "label_upper_bound": self.label_upper_bound,
             "weight": self.weight,
             "features": self.feature or None,
             "exclude": self.exclude or (),

@@ -3,13 +3,14 @@
 import queue
 import time
 import uuid
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import wait
+from contextlib import suppress
 from types import TracebackType
 from typing import Any, TypeVar
 
 import cloudpickle
-from distributed import Client
+from distributed import Client, Future
 
 import daskgbm
 from daskgbm.cluster import desk
@@ -98,10 +99,10 @@ class Crew:
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
         for line in self._lines.values():
             line.hang_up()
-        farewells = {self._lines[member].leave(): member for member in self._claimed}
+        retrying = isinstance(error, Setback)
+        farewells = {self._lines[member].leave(returning=retrying): member for member in self._claimed}
         # The next attempt needs these workers, and a slow round cannot be cut short. Otherwise there is no need to
         # wait long: a desk clears itself once its job has stopped.
-        retrying = isinstance(error, Setback)
         _, late = wait(farewells, _STUCK_FACTOR * self._stall_seconds if retrying else _LEAVE_SECONDS)
         for farewell, member in farewells.items():
             if retrying and farewell in late:
@@ -134,6 +135,20 @@ class Crew:
         results = self._collect(ear, deadline=None)
         return {address: results[address] for address in arguments}
 
+    def completed(self, tasks: Sequence[Future[Any]]) -> Iterator[list[Future[Any]]]:
+        """Dask tasks that are no jobs, some at a time as they end. Meanwhile the workers are watched as in `run`."""
+        while tasks:
+            with suppress(Exception):  # A timeout, or what the caller is about to see in the task.
+                tasks[-1].exception(timeout=desk.POLL_SECONDS)
+            for member, item in self._receive(0):
+                if isinstance(item, Silence):
+                    raise self._explain(member, item)
+                if isinstance(item, Paused):
+                    self._refuse_long_pause(member, item)
+            states = [task.done() for task in tasks]
+            yield [task for task, done in zip(tasks, states, strict=True) if done]
+            tasks = [task for task, done in zip(tasks, states, strict=True) if not done]
+
     def finish(self, ear: Ear, seconds: float) -> None:
         """Ask the jobs of an interrupted `run` to end at their next good moment, and hear them out."""
         for member in self._claimed:
@@ -147,11 +162,8 @@ class Crew:
             news = []
             for member, item in self._receive():
                 if isinstance(item, Paused):
-                    if member.address in self._pending and item.seconds > self._stall_seconds:
-                        raise DaskGBMError(
-                            f"Dask has paused worker {member.name}, whose memory is nearly full, so it runs no task. "
-                            "Release what the cluster holds, or restart it."
-                        )
+                    if member.address in self._pending:
+                        self._refuse_long_pause(member, item)
                 elif not isinstance(item, Done | Failed | Silence):
                     news.append(item)
                 elif member.address in self._pending:
@@ -173,9 +185,16 @@ class Crew:
             raise self._explain(*min(failures, key=lambda pair: (_is_echo(pair[1]), isinstance(pair[1], Silence))))
         return results
 
-    def _receive(self) -> list[tuple[Member, object]]:
+    def _refuse_long_pause(self, member: Member, pause: Paused) -> None:
+        if pause.seconds > self._stall_seconds:
+            raise DaskGBMError(
+                f"Dask has paused worker {member.name}, whose memory is nearly full, so it runs no task. "
+                "Release what the cluster holds, or restart it."
+            )
+
+    def _receive(self, seconds: float = desk.POLL_SECONDS) -> list[tuple[Member, object]]:
         try:
-            items = [self._inbox.get(timeout=desk.POLL_SECONDS)]
+            items = [self._inbox.get(timeout=seconds)]
         except queue.Empty:
             return []
         items += [self._inbox.get() for _ in range(self._inbox.qsize())]

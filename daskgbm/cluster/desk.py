@@ -16,6 +16,7 @@ from distributed import Status, Worker, get_worker
 
 from daskgbm.cluster.failure import Failed, Stopped, Vitals
 from daskgbm.cluster.scratch import Scratch, outside
+from daskgbm.data import peers
 from daskgbm.errors import InputError
 
 #: A desk that hears nothing from its driver for this long stops its job and clears itself.
@@ -23,6 +24,7 @@ LEASE_SECONDS = 15.0
 #: News waits this long at most, so that it travels in few messages. The end of a job does not wait.
 POLL_SECONDS = 0.25
 HANDLER, CLEARED, SPOILT = "daskgbm", "cleared", "spoilt"
+LEAVE, LEAVE_FOR_NOW = "leave", "leave for now"
 _WATCH_SECONDS = 0.05
 _HOPELESS_CHECKS = 10
 
@@ -65,6 +67,8 @@ class Desk:
         self.unblock: Callable[[], bool] = lambda: False
         #: Whether that would be too much to go on with, and whether it has come to that.
         self.holds_much = self.spoilt = False
+        #: Whether the driver has left for another attempt, and not for good.
+        self.returning = False
         self._held: dict[str, Closeable] = {}
         self._news: deque[object] = deque()
         self._job_ended = asyncio.Event()
@@ -126,7 +130,8 @@ class Desk:
             return [self._news.popleft() for _ in range(len(self._news))]
         if request == "finish":
             self.finishing.set()
-        elif request == "leave":
+        elif request in (LEAVE, LEAVE_FOR_NOW):
+            self.returning = request == LEAVE_FOR_NOW
             self._stopping.set()
             self._leaving.set()
             deadline = time.monotonic() + POLL_SECONDS
@@ -179,12 +184,12 @@ def claim(run: str, scratch: str | None, dask_worker: Worker) -> Vitals | None:
         desk = _desk_of(run, dask_worker)
         if desk is None:
             last = _desks[dask_worker.address]
-            return (
-                pickle.dumps([SPOILT if last.run == run and last.spoilt else CLEARED]) if request == "leave" else None
-            )
+            state = SPOILT if last.run == run and last.spoilt else CLEARED
+            return pickle.dumps([state]) if request in (LEAVE, LEAVE_FOR_NOW) else None
         return pickle.dumps(await desk.answer(request), pickle.HIGHEST_PROTOCOL)
 
     dask_worker.handlers[HANDLER] = handle
+    peers.join(dask_worker)
     _desks[dask_worker.address] = Desk(run, dask_worker, scratch)
     return Vitals.now()
 

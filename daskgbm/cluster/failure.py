@@ -8,6 +8,7 @@ from typing import Any
 
 import daskgbm
 from daskgbm.cluster import machine
+from daskgbm.data.peers import PeerLost
 from daskgbm.errors import DaskGBMError
 
 _OUT_OF_MEMORY = re.compile(
@@ -42,7 +43,7 @@ class Failed:
         cause = chain[-1]
         message = str(cause).partition("Stack trace")[0].strip()
         out_of_memory = isinstance(cause, MemoryError) or bool(_OUT_OF_MEMORY.search(message))
-        is_echo = isinstance(cause, Stopped) or bool(_NETWORK.search(message))
+        is_echo = isinstance(cause, Stopped | PeerLost) or bool(_NETWORK.search(message))
         summary = f"{type(cause).__name__}: {' '.join(message.split())[:300]}"
         trace = "".join(traceback.format_exception(error))
         return cls(explained, summary, trace, out_of_memory, is_echo and not explained and not out_of_memory)

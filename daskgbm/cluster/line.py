@@ -68,11 +68,11 @@ class Line:
     def send(self, request: str) -> Future[list[object]]:
         return self._spawn(self._ask(request))
 
-    def leave(self) -> Future[None]:
+    def leave(self, *, returning: bool) -> Future[None]:
         """Stop the worker's job and clear its desk, however long that takes, as long as the worker answers."""
 
         async def leave() -> None:
-            while not (answer := await self._ask("leave")):
+            while not (answer := await self._ask(desk.LEAVE_FOR_NOW if returning else desk.LEAVE)):
                 pass
             if answer == [desk.SPOILT]:
                 raise Silence("its task hangs, and holds its memory", stalled=True)

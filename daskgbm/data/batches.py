@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from daskgbm.data.roles import Roles
 from daskgbm.data.splits import Piece
 
 OFFSET_BITS = 40
@@ -51,9 +52,10 @@ def _drain(held: list[Piece]) -> Batch:
     return Batch(table, stretches)
 
 
-def labelled(table: pa.Table | pa.RecordBatch, label: str) -> NDArray[np.bool_] | None:
-    """Which rows have a label. ``None`` if all do."""
-    present: NDArray[np.bool_] = pc.invert(pc.is_null(table[label], nan_is_null=True)).to_numpy(False)
+def labelled(table: pa.Table | pa.RecordBatch, roles: Roles) -> NDArray[np.bool_] | None:
+    """Which rows have all their targets, or either bound. ``None`` if all do."""
+    absent = np.stack([pc.is_null(table[name], nan_is_null=True).to_numpy(False) for name in roles.labels])
+    present: NDArray[np.bool_] = ~(absent.all(axis=0) if roles.bounded else absent.any(axis=0))
     return None if present.all() else present
 
 

@@ -18,6 +18,17 @@ class Block(NamedTuple):
     values: NDArray[Any]
 
 
+#: Blocks, or a SciPy CSR matrix.
+Encoded = list[Block] | Any
+
+
+def densified(matrix: Any) -> list[Block]:
+    """A sparse matrix with NaN for its absent entries."""
+    values, entries = np.full(matrix.shape[::-1], np.nan, np.float32), matrix.tocoo()
+    values[entries.col, entries.row] = entries.data
+    return [Block(list(range(len(values))), values)]
+
+
 def blank_blocks(dtypes: Sequence[type], rows: int, allocate: Allocate) -> tuple[list[Block], list[NDArray[Any]]]:
     """A block for each distinct type, and each column's place in them, to be filled."""
     groups: dict[type, list[int]] = {}

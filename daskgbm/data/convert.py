@@ -7,14 +7,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.types as types
 
-from daskgbm.data.dataset import TextOptions
+from daskgbm.data.entries import flattened, kept, listed
 from daskgbm.data.kinds import FALSE, TRUE, Kind, kind_of_type
-from daskgbm.errors import excerpt
+from daskgbm.data.spec import TextOptions
+from daskgbm.errors import InputError, excerpt
 
 LEVELS = pa.dictionary(pa.int32(), pa.string())
 ARROW_TYPES = {
     Kind.NUMBER: pa.float32(),
     Kind.PRECISE: pa.float64(),
+    Kind.BOUND: pa.float32(),
     Kind.BOOLEAN: pa.bool_(),
     Kind.TIME: pa.float32(),
     Kind.CATEGORY: LEVELS,
@@ -27,10 +29,21 @@ class BadValue(Exception):
     """Says what is wrong with a column, in words that follow its name."""
 
 
-def convert(values: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
-    """``values`` as ``ARROW_TYPES[kind]``. Times become days since 1970."""
+def converted(values: pa.Array, kind: Kind, options: TextOptions, name: str, where: str) -> pa.Array:
+    """The column ``name`` as ``ARROW_TYPES[kind]``. Times become days since 1970."""
+    try:
+        return _convert(values, kind, options)
+    except BadValue as problem:
+        raise InputError(f"Column {name!r} of {where} {problem}") from None
+
+
+def _convert(values: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
     if kind is Kind.BOOLEAN and isinstance(values, pa.BooleanArray):  # One-hot tables have thousands.
-        return values
+        return (
+            pc.if_else(pc.equal(values, bool(options.missing)), None, values) if options.missing in (0, 1) else values
+        )
+    if kind is Kind.SPARSE:
+        return _entries(values, options)
     if isinstance(values, pa.ExtensionArray):
         values = values.storage
     if values.null_count == len(values):
@@ -50,12 +63,24 @@ def convert(values: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
     elif types.is_decimal(values.type):
         values = values.cast(pa.float64(), safe=False)
     if kind is Kind.BOOLEAN:
-        return values
+        return _convert(values.cast(pa.bool_()), kind, options)
+    if kind is Kind.NUMBER and options.missing is not None:
+        marked = pc.equal(values.cast(pa.float32(), safe=False), pa.scalar(options.missing, pa.float32()))
+        values = pc.if_else(marked, None, values.cast(pa.float32()) if types.is_float16(values.type) else values)
     if kind is not Kind.TIME and options.na_numbers and not types.is_boolean(values.type):
         # In a float column's own width, where -999.9 is not what it is in float64.
         exact = values if types.is_float32(values.type) else values.cast(pa.float64(), safe=False)
         values = pc.if_else(pc.is_in(exact, pa.array(options.na_numbers, exact.type)), None, exact)
-    return _finite(values, ARROW_TYPES[kind])
+    return values.cast(pa.float32(), safe=False) if kind is Kind.BOUND else _finite(values, ARROW_TYPES[kind])
+
+
+def _entries(rows: pa.Array, options: TextOptions) -> pa.Array:
+    """Without those that stand for missing."""
+    flat = flattened(rows)
+    marks = np.array([*options.na_numbers, *[options.missing] * (options.missing is not None)], np.float32)
+    starts, indices, values = kept(flat, ~(np.isnan(flat[2]) | np.isin(flat[2], marks)))
+    _finite(pa.array(values), pa.float32())
+    return listed(starts, indices, values)
 
 
 def parse(text: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from daskgbm.data.dataset import TextOptions
 from daskgbm.data.dialect import Dialect, not_utf8, sniff
 from daskgbm.data.files import File
 from daskgbm.data.kinds import Kind
 from daskgbm.data.records import LOOKAHEAD, QUOTE_REACH, Records, RecordTooLong, UnclearQuotes
+from daskgbm.data.spec import TextOptions
 from daskgbm.data.splits import PIECE_BYTES, Finish, Piece, Split
 from daskgbm.errors import InputError, excerpt, size
 
@@ -34,6 +34,7 @@ class CsvFile:
     rows: int
     is_text = True
     declared_categories = frozenset[str]()
+    holder = None
 
     @classmethod
     def inspect(cls, file: File, options: TextOptions, like: Dialect | None = None) -> "CsvFile | None":
@@ -77,6 +78,9 @@ class CsvFile:
         for start, stop in itertools.pairwise([*marks, sys.maxsize]):
             yield start, stop, max(1, self.rows // parts)
 
+    def unit(self, split: Split) -> int:
+        return 0 if self.file.compressed else split.start
+
     def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: Finish) -> Iterator[Piece]:
         try:
             with self.file.open() as stream:
@@ -104,7 +108,9 @@ class CsvFile:
         marker = self.dialect.delimiter * len(self.columns) + "end"
         text += f"\n{marker}\n".encode()
         as_text = dict.fromkeys(columns or [next(iter(self.columns))], pa.string())
-        numbers = {name: pa.float64() for name, kind in columns.items() if kind in (Kind.NUMBER, Kind.PRECISE)}
+        numbers = {
+            name: pa.float64() for name, kind in columns.items() if kind in (Kind.NUMBER, Kind.PRECISE, Kind.BOUND)
+        }
         try:
             table = self._parse(text, as_text | numbers, marker)
         except pa.ArrowInvalid:

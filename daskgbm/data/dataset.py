@@ -1,99 +1,68 @@
 """The user's description of a table."""
 
+import math
 import os
-import re
+import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from numbers import Integral, Real
 from typing import Any
 
 from fsspec.core import split_protocol
 
+from daskgbm.data.collection import Collection, is_collection, is_lazy
+from daskgbm.data.spec import NA_VALUES, Spec, TextOptions
 from daskgbm.errors import InputError
 
-FORMATS = ("parquet", "csv")
+FORMATS = ("parquet", "csv", "libsvm")
 Name = str | int
 Location = str | os.PathLike[str]
-
-#: What pandas reads as missing, so that a model sees the same table through either reader.
-NA_VALUES = (
-    *("", "NA", "N/A", "n/a", "#N/A", "#N/A N/A", "#NA", "<NA>", "NULL", "null", "None"),
-    *("NaN", "nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
-)
-
-
-@dataclass(frozen=True)
-class TextOptions:
-    """How to read CSV. ``None`` leaves a choice to detection."""
-
-    delimiter: str | None = None
-    header: bool | None = None
-    na_values: tuple[str, ...] = NA_VALUES
-    decimal: str = "."
-    date_format: str | None = None
-
-    @cached_property
-    def na_numbers(self) -> list[float]:
-        """The missing values that are numbers. They match by value: -999 is "-999.0" too, and in Parquet."""
-        pattern = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf)"
-        return [float(value) for value in self.na_values if re.fullmatch(pattern, value, re.IGNORECASE)]
-
-    def __post_init__(self) -> None:
-        if self.delimiter is not None and (len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n'):
-            raise InputError(f"The delimiter must be one ASCII character, not {self.delimiter!r}.")
-        if self.decimal not in (".", ","):
-            raise InputError(f"The decimal mark must be '.' or ',', not {self.decimal!r}.")
-
-
-@dataclass(frozen=True)
-class Spec:
-    """A `Dataset`'s arguments, checked and in one spelling."""
-
-    paths: tuple[str, ...]
-    label: str | None = None
-    weight: str | None = None
-    features: tuple[str, ...] | None = None
-    exclude: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    format: str | None = None
-    text: TextOptions = TextOptions()
-    storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
-
-    def read_like(self, training: TextOptions) -> "Spec":
-        """With the training set's missing values and date format too: without them -999 would be a number."""
-        na_values = tuple(dict.fromkeys(self.text.na_values + training.na_values))
-        date_format = self.text.date_format or training.date_format
-        return replace(self, text=replace(self.text, na_values=na_values, date_format=date_format))
+#: A column's name or, beside a frame or an array, its values.
+Column = Any
 
 
 class Dataset:
-    """A table in Parquet or CSV files. Creating one reads nothing; only the workers need to reach the files.
+    """A table in files, in a Dask collection or in memory. Creating one reads and computes nothing.
 
     Args:
-        data: A file, folder or glob, or a list of them, read in the order given.
-        label: The column to predict. Rows where it is missing are left out of training.
-        weight: A column of row weights.
-        features: The columns to learn from. By default, all but the label and the weight.
+        data: A Parquet, CSV or LIBSVM file, folder or glob, or a list of them, which only the workers need to reach.
+            Or a Dask DataFrame or Array, dask-cudf, or a pandas, Polars, Arrow, NumPy or SciPy table.
+        label: The column to predict, or several. Rows where it is missing are left out of training. Beside a frame
+            or an array, this and the next five may be the values themselves, which correspond to rows by position.
+        weight: Row weights. For ranking, the rows of a query have the same.
+        base_margin: Each row's starting margin: a column for each of the model's outputs.
+        qid: Each row's query. A query's rows must be next to each other.
+        label_lower_bound, label_upper_bound: The label of ``survival:aft``.
+        features: The columns to learn from. By default, all that have no other role.
         exclude: Columns to leave out of the features.
         categorical: Columns to take as categories, whatever their type.
-        format: ``"parquet"`` or ``"csv"``. By default each file's first bytes decide.
+        feature_names: Names for the columns of an array.
+        feature_weights: Each feature's chance in column sampling: in their order, or by name with 1 for the rest.
+        missing: A feature value that means missing, besides NaN.
+        format: ``"parquet"``, ``"csv"`` or ``"libsvm"``. By default each file's first bytes decide.
         storage_options: Passed to fsspec.
         delimiter: The CSV separator. By default it is detected.
         header: Whether CSV files name their columns. By default it is detected.
-        na_values: CSV cells that mean missing, besides those that pandas knows. Numbers apply to Parquet too.
+        na_values: CSV cells that mean missing, besides those that pandas knows. Numbers apply to any table.
         decimal: The decimal mark in CSV numbers.
         date_format: The ``strptime`` format of CSV dates that are not ISO 8601.
     """
 
     def __init__(
         self,
-        data: Location | Iterable[Location],
-        label: Name | None = None,
+        data: Any,
+        label: Column = None,
         *,
-        weight: Name | None = None,
+        weight: Column = None,
+        base_margin: Column = None,
+        qid: Column = None,
+        label_lower_bound: Column = None,
+        label_upper_bound: Column = None,
         features: Name | Iterable[Name] | None = None,
         exclude: Name | Iterable[Name] = (),
         categorical: Name | Iterable[Name] = (),
+        feature_names: Iterable[str] | None = None,
+        feature_weights: Mapping[str, float] | Iterable[float] | None = None,
+        missing: float | None = None,
         format: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
         delimiter: str | None = None,
@@ -103,24 +72,73 @@ class Dataset:
         date_format: str | None = None,
     ) -> None:
         if format not in (None, *FORMATS):
-            raise InputError(f"Unknown format {format!r}: use {' or '.join(FORMATS)}.")
+            raise InputError(f"Unknown format {format!r}: use {', '.join(FORMATS)}.")
+        if (label_lower_bound is None) != (label_upper_bound is None):
+            raise InputError("label_lower_bound and label_upper_bound go together.")
+        if (bounded := label_lower_bound is not None) and label is not None:
+            raise InputError("Give either a label or its two bounds.")
+        names = _Names(data, feature_names)
+        bounds = {"label_lower_bound": label_lower_bound, "label_upper_bound": label_upper_bound}
+        labels = tuple(filter(None, map(names.one, bounds.values(), bounds))) or names.several(label, "label")
+        weight, margins, qid = (
+            names.one(weight, "weight"),
+            names.several(base_margin, "base_margin"),
+            names.one(qid, "qid"),
+        )
+        na_values, collection = column_names((*NA_VALUES, *column_names(na_values))), names.collection
         self._spec = Spec(
-            paths=_paths(data),
-            label=None if label is None else _name(label),
-            weight=None if weight is None else _name(weight),
+            paths=_paths(data) if collection is None else (collection.title,),
+            labels=labels,
+            bounded=bounded,
+            weight=weight,
+            margins=margins,
+            qid=qid,
             features=None if features is None else column_names(features),
             exclude=column_names(exclude),
             categorical=column_names(categorical),
+            feature_weights=_feature_weights(feature_weights),
             format=format,
-            text=TextOptions(
-                delimiter, header, column_names((*NA_VALUES, *column_names(na_values))), decimal, date_format
-            ),
+            text=TextOptions(delimiter, header, na_values, decimal, date_format, _missing(missing)),
             storage_options=dict(storage_options or {}),
+            collection=collection,
+            named=collection is None or collection.named,
+            width=0 if collection is None else collection.sparse_width,
         )
 
     def __repr__(self) -> str:
-        paths = self._spec.paths
-        return f"Dataset({paths[0] if len(paths) == 1 else list(paths)!r}, label={self._spec.label!r})"
+        labels = self._spec.labels
+        return f"Dataset({self._spec.where!r}, label={labels[0] if len(labels) == 1 else list(labels) or None!r})"
+
+
+class _Names:
+    """Names the columns that have a role. Those given as values join the collection."""
+
+    def __init__(self, data: Any, feature_names: Iterable[str] | None) -> None:
+        self.collection: Collection | None = None
+        if is_collection(data) and not _is_array_of_paths(data):
+            self.collection = Collection.of(data, None if feature_names is None else list(feature_names))
+        elif feature_names is not None:
+            raise InputError("feature_names is for arrays. To choose among a file's columns, use features.")
+
+    def several(self, given: Column, role: str) -> tuple[str, ...]:
+        if given is None:
+            return ()
+        if self.collection is not None and self.collection.takes_as_values(given):
+            own = self.collection.table.names
+            self.collection, names = self.collection.beside(given, role)
+            if self.collection.named and (leaked := [name for name in own if f"{name} (label)" in names]):
+                warnings.warn(f"The label {leaked[0]!r} is also among the features.", stacklevel=3)
+            return names
+        listed = given if isinstance(given, list | tuple) else [given]
+        if not all(isinstance(name, str | Integral) for name in listed):
+            beside = "" if self.collection is None else f" or by a value for each row of {self.collection.title}"
+            raise InputError(f"The {role} is given by a column's name{beside}, not as this {type(given).__name__}.")
+        return column_names(listed)
+
+    def one(self, given: Column, role: str) -> str | None:
+        if len(names := self.several(given, role)) > 1:
+            raise InputError(f"The {role} must be one column, not {len(names)}.")
+        return names[0] if names else None
 
 
 def spec_of(dataset: object, argument: str) -> Spec:
@@ -129,27 +147,42 @@ def spec_of(dataset: object, argument: str) -> Spec:
     return dataset._spec
 
 
+def _is_array_of_paths(data: Any) -> bool:
+    return getattr(data, "ndim", 0) == 1 and not is_lazy(data) and data.dtype.kind in "OU"
+
+
 def _paths(data: Location | Iterable[Location]) -> tuple[str, ...]:
-    # A DataFrame iterates over its column names, which would pass for paths.
-    listed = isinstance(data, Iterable) and not isinstance(data, str) and not hasattr(data, "columns")
+    listed = isinstance(data, Iterable) and not isinstance(data, str | Mapping)
     entries: list[Any] = list(data) if listed else [data]  # type: ignore[arg-type]
     if not all(isinstance(entry, str | os.PathLike) for entry in entries):
-        raise InputError(f"A Dataset takes a file, folder, glob or a list of them, not {type(data).__name__}.")
+        hint = " It needs no client." * (type(data).__name__ == "Client")
+        raise InputError(f"A Dataset takes paths, a frame or an array, not this {type(data).__name__}.{hint}")
     if not entries or "" in entries:
         raise InputError("No files: the Dataset was given an empty path or an empty list.")
     return tuple(anchored(entry) for entry in entries)
+
+
+def _missing(value: Any) -> float | None:
+    if value is not None and not isinstance(value, Real):
+        raise InputError(f"missing must be a number, not {value!r}. For text, use na_values.")
+    return None if value is None or math.isnan(value) else float(value)
+
+
+def _feature_weights(given: Any) -> dict[str, float] | tuple[float, ...] | None:
+    if given is None:
+        return None
+    given = given.compute() if hasattr(given, "compute") else given
+    values = list(given.values() if isinstance(given, Mapping) else given)
+    if not all(isinstance(value, Real) and 0 <= float(value) < math.inf for value in values):
+        raise InputError("Each of the feature_weights must be a number of 0 or more.")
+    weights = tuple(map(float, values))
+    return dict(zip(map(str, given), weights, strict=True)) if isinstance(given, Mapping) else weights
 
 
 def anchored(location: Location) -> str:
     """A URL as it is, or a path made absolute: workers have their own working directories."""
     path = os.fspath(location)
     return path if split_protocol(path)[0] else os.path.abspath(os.path.expanduser(path))
-
-
-def _name(name: object) -> str:
-    if not isinstance(name, str | int):
-        raise InputError(f"Columns are given by name, not as {type(name).__name__}.")
-    return str(name)
 
 
 def column_names(names: str | float | Iterable[str | float]) -> tuple[str, ...]:

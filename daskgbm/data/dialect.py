@@ -12,8 +12,8 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskgbm.data.dataset import TextOptions
 from daskgbm.data.kinds import Kind, kind_of_text, marks_missing
+from daskgbm.data.spec import TextOptions
 from daskgbm.errors import InputError
 
 _BOM = b"\xef\xbb\xbf"

@@ -1,6 +1,7 @@
 """Finding the files that a path names, and opening them."""
 
 import glob
+import io
 import lzma
 import os
 import posixpath
@@ -9,8 +10,9 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import IO, Any
 from urllib.parse import unquote
 
@@ -18,11 +20,15 @@ import fsspec
 import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
-from daskgbm.data.dataset import Spec
+from daskgbm.data import remote
+from daskgbm.data.spec import Spec
 from daskgbm.errors import InputError, some
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _TABLE_LOGS = ("_delta_log", ".hoodie")
+#: Beside a LIBSVM file, the sizes of its queries.
+_QUERY_SUFFIXES = (".query", ".group")
+_REMOTE_BUFFER_BYTES = 2**16
 _ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
 
@@ -30,12 +36,17 @@ _ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 class File:
     """One input file."""
 
+    #: As it may be shown.
     url: str
     size: int
     #: The path below the folder that all of the inputs share.
     relative: str
     local: bool
-    storage_options: Mapping[str, Any] = field(repr=False, compare=False)
+    #: Changes whenever the content does, such as an object store's ETag.
+    tag: str | None = None
+    #: For a remote file: the URL as the user gave it, the storage options, and the path in that store.
+    access: tuple[str, Mapping[str, Any], str] | None = field(default=None, repr=False, compare=False)
+    queries: "File | None" = None
 
     @property
     def suffix(self) -> str:
@@ -46,11 +57,13 @@ class File:
         return self.suffix in (*_ARROW_CODECS, ".xz", ".zip")
 
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def open(self, *, buffered: bool = True) -> Iterator[IO[bytes]]:
         """The stored bytes. Whatever goes wrong while reading them is reported with the file's name."""
         try:
-            system, path = fsspec.url_to_fs(self.url, **self.storage_options)
-            with pa.OSFile(path) if self.local else system.open(path, "rb") as stream:
+            stream: Any = pa.OSFile(self.url) if self.access is None else remote.Ranges(*self.access, self.size)
+            if buffered and not self.local:
+                stream = io.BufferedReader(stream, _REMOTE_BUFFER_BYTES * (16 if self.compressed else 1))
+            with stream:
                 yield stream
         except MemoryError:
             raise
@@ -91,42 +104,71 @@ def partition_values(path: str) -> dict[str, str | None]:
 
 def list_files(spec: Spec) -> list[File]:
     """Every file of a dataset: the inputs in the order given, each one's files in natural order."""
-    roots, found, targets = [], {}, set()
+    roots, found, targets = [], [], set()
     for location in spec.paths:
         try:
-            system, path = fsspec.url_to_fs(location, **spec.storage_options)
-            root, sizes = _expand(system, path)
-        except (OSError, ValueError, ImportError) as error:
-            raise InputError(f"Cannot list {location}: {error}") from error
-        if not sizes:
-            raise InputError(f"No files found at {location}.")
+            listing = partial(_files_at, location, spec)
+            root, files = remote.persisting(listing) if "://" in location else listing()
+        except InputError:
+            raise
+        except Exception as error:  # The errors of the cloud SDKs are no OSErrors.
+            raise remote.explained(error, f"Cannot list {location}", spec.storage_options) from None
+        if not files:
+            raise InputError(f"No files found at {remote.shown(location)}.")
         roots.append(root.split("/"))
-        local = isinstance(system, LocalFileSystem)
-        for name in sorted(sizes, key=_natural):
-            url = name if local else system.unstrip_protocol(name)
-            if (target := os.path.realpath(name) if local else url) in targets:
+        for file in files:
+            if (target := os.path.realpath(file.url) if file.local else file.url) in targets:
                 raise InputError(f"{target} is named twice among the inputs, so its rows would count twice.")
             targets.add(target)
-            found[url] = (name, sizes[name], local)
+        found += files
     shared = len(posixpath.commonprefix(roots))
     files, taken = [], Counter[str]()
-    for url, (name, size, local) in found.items():
-        relative = "/".join(name.split("/")[shared:])
+    for file in found:
+        relative = "/".join(file.relative.split("/")[shared:])
         taken[relative] += 1  # Two stores can have the same path.
-        relative += f"#{taken[relative]}" * (taken[relative] > 1)
-        files.append(File(url, size, relative, local, spec.storage_options))
+        files.append(replace(file, relative=relative + f"#{taken[relative]}" * (taken[relative] > 1)))
     return files
 
 
-def _expand(system: fsspec.AbstractFileSystem, path: str) -> tuple[str, dict[str, int]]:
-    """The folder that a file, folder or glob starts from, and the size of each file that it names."""
-    if system.isfile(path):
-        return posixpath.dirname(path), {path: system.size(path)}
+def _files_at(location: str, spec: Spec) -> tuple[str, list[File]]:
+    """The folder that a file, folder or glob starts from, and its files."""
+    system, path = fsspec.url_to_fs(location, **spec.storage_options)
+    system.invalidate_cache()  # A worker may have listed this place for an earlier run.
+    local = isinstance(system, LocalFileSystem)
+
+    def file(name: str, info: Mapping[str, Any]) -> File:
+        size = system.size(name) if info.get("islink") else info["size"]
+        if local:
+            return File(name, size, name, True)
+        tag = next((str(info[key]).strip('"') for key in ("ETag", "etag") if info.get(key)), None)
+        access = (location, spec.storage_options, name)
+        return File(remote.shown(system.unstrip_protocol(name)), size, remote.shown(name), False, tag, access)
+
+    root, infos = _expand(system, path)
+    files = {name: file(name, infos[name]) for name in sorted(infos, key=_natural)}
+    # In a folder they have been listed. Beside a glob's files, only those of text are worth a request each.
+    unlisted = [name for name in files if not name.endswith((".parquet", *_QUERY_SUFFIXES))] * (
+        root != path.rstrip("/")
+    )
+    for name in (name + suffix for name in unlisted for suffix in _QUERY_SUFFIXES if "?" not in name):
+        with suppress(OSError):
+            files[name] = files.get(name) or file(name, system.info(name))
+    for name in [name for name in files if name.endswith(_QUERY_SUFFIXES)]:
+        if (owner := posixpath.splitext(name)[0]) in files:
+            files[owner] = replace(files[owner], queries=files.pop(name))
+    return root, list(files.values())
+
+
+def _expand(system: fsspec.AbstractFileSystem, path: str) -> tuple[str, dict[str, Any]]:
+    # Not `isfile`, which takes a wrong key or a broken connection for "no".
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if (info := system.info(path))["type"] != "directory" and not (info.get("islink") and system.isdir(path)):
+            return posixpath.dirname(path), {path: info}
     root = path.rstrip("/")
     while glob.has_magic(root) and not system.isdir(root):
         root = posixpath.dirname(root)
     pending = {path: system.info(path)} if system.isdir(path) else system.glob(path, detail=True)
-    sizes = {}
+    infos = {}
     while pending:
         name, info = pending.popitem()
         if posixpath.basename(name) in _TABLE_LOGS:
@@ -140,8 +182,8 @@ def _expand(system: fsspec.AbstractFileSystem, path: str) -> tuple[str, dict[str
             pending.update({entry["name"]: entry for entry in system.ls(name, detail=True)})
             pending.pop(name, None)  # Object stores can list a folder's marker inside the folder.
         else:
-            sizes[name] = system.size(name) if info.get("islink") else info["size"]
-    return root, sizes
+            infos[name] = info
+    return root, infos
 
 
 def _hidden(path: str) -> bool:

@@ -19,7 +19,16 @@ class Kind(StrEnum):
     #: No value seen, so no type known.
     EMPTY = "empty"
     NESTED = "nested"
+    #: A survival bound: a number that may be infinite.
+    BOUND = "bound"
+    #: All features of a sparse row, in the one column `ENTRIES`.
+    SPARSE = "sparse"
 
+
+ENTRIES = "<entries>"
+ENTRY = pa.struct({"index": pa.int32(), "value": pa.float32()})
+#: A guess, for the passes that come before the entries have been counted.
+_SPARSE_ROW_BYTES = 1024
 
 TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
 
@@ -53,12 +62,14 @@ def kind_of_type(dtype: pa.DataType) -> Kind:
         return Kind.TIME
     if types.is_null(dtype):
         return Kind.EMPTY
+    if dtype == pa.large_list(ENTRY):
+        return Kind.SPARSE
     return Kind.NESTED if types.is_nested(dtype) else Kind.CATEGORY
 
 
 def row_bytes(kinds: Iterable[Kind]) -> float:
     """The size of a converted row."""
-    return sum({Kind.BOOLEAN: 0.25, Kind.PRECISE: 8}.get(kind, 4) for kind in kinds)
+    return sum({Kind.BOOLEAN: 0.25, Kind.PRECISE: 8, Kind.SPARSE: _SPARSE_ROW_BYTES}.get(kind, 4) for kind in kinds)
 
 
 def number_like(text: str) -> bool:

@@ -1,7 +1,7 @@
 """The model's features and classes, which training and prediction share as one stored `Layout`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from daskgbm.data.blocks import ABSENT, Allocate, Block, blank_blocks, code_type
-from daskgbm.data.kinds import Kind
+from daskgbm.data.blocks import ABSENT, Allocate, Encoded, blank_blocks, code_type
+from daskgbm.data.entries import matrix_of
+from daskgbm.data.kinds import ENTRIES, Kind
 from daskgbm.data.survey import Survey
 from daskgbm.errors import InputError
 
@@ -75,6 +76,13 @@ class Layout:
     label: str
     #: The user's label for each class index. ``None`` if labels are used as they are.
     classes: tuple[Class, ...] | None = None
+    #: The labels, if there are several targets.
+    targets: tuple[str, ...] = ()
+    margins: tuple[str, ...] = ()
+    #: Whether the model has its features' names. Those of an array are only their places.
+    named: bool = True
+    #: For sparse rows, the model's columns. `features` then has only those with values, named by their indices.
+    sparse_width: int = 0
 
     @classmethod
     def of(cls, survey: Survey, numeric: frozenset[str], classes: tuple[Class, ...] | None) -> "Layout":
@@ -91,7 +99,9 @@ class Layout:
         for feature in features:
             if (other := taken.setdefault(feature.model_name, feature.name)) != feature.name:
                 raise InputError(f"Columns {other!r} and {feature.name!r} get one name in the model. Rename one.")
-        return cls(tuple(features), survey.roles.label, classes)
+        roles = survey.roles
+        several = len(roles.labels) > 1 and not roles.bounded
+        return cls(tuple(features), roles.label, classes, roles.labels * several, roles.margins)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Layout":
@@ -99,7 +109,10 @@ class Layout:
             Feature(entry["name"], Kind(entry["kind"]), tuple(entry["levels"]), entry["integer_levels"])
             for entry in stored["features"]
         )
-        return cls(tuple(features), stored["label"], None if stored["classes"] is None else tuple(stored["classes"]))
+        classes = None if stored["classes"] is None else tuple(stored["classes"])
+        targets, margins = (tuple(stored.get(name, ())) for name in ("targets", "margins"))
+        named, width = stored.get("named", True), stored.get("sparse_width", 0)
+        return cls(tuple(features), stored["label"], classes, targets, margins, named, width)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -109,19 +122,45 @@ class Layout:
         return {feature.name: feature.kind for feature in self.features}
 
     @property
+    def width(self) -> int:
+        return self.sparse_width or len(self.features)
+
+    @property
+    def names(self) -> list[str]:
+        """Of each of the model's columns."""
+        return list(map(str, range(self.sparse_width))) if self.sparse_width else list(self.kinds)
+
+    @cached_property
+    def places(self) -> NDArray[np.int32]:
+        """Each feature's column in the model."""
+        places = [int(feature.name) for feature in self.features] if self.sparse_width else range(len(self.features))
+        return np.array(places, np.int32)
+
+    @property
     def feature_types(self) -> list[str]:
         return ["c" if feature.kind is Kind.CATEGORY else "float" for feature in self.features]
 
-    def encode(self, table: pa.Table, allocate: Allocate = np.empty) -> list[Block]:
-        """The features of converted rows. Nulls, and levels that training never saw, are missing."""
+    def encode(self, table: pa.Table, allocate: Allocate = np.empty) -> Encoded:
+        """The model's columns of converted rows. Nulls, and levels that training never saw, are missing."""
+        if self.sparse_width:
+            return matrix_of(table[ENTRIES], self.sparse_width)
         blocks, outs = blank_blocks([feature.block_type(table) for feature in self.features], table.num_rows, allocate)
         for feature, out in zip(self.features, outs, strict=True):
             feature.fill(out, table)
         return blocks
 
-    def encode_label(self, column: pa.ChunkedArray) -> NDArray[np.float32]:
+    def encode_label(self, table: pa.Table, labels: Sequence[str]) -> NDArray[np.float32]:
+        if len(labels) > 1:
+            return stacked(table, labels)
+        column = table[labels[0]]
         if self.classes is not None:
             text = pa.types.is_dictionary(column.type)
             common = pa.string() if text else pa.float64()
             column = pc.index_in(column.cast(common), pa.array(self.classes).cast(common, safe=False))
         return np.asarray(column.to_numpy(), np.float32)
+
+
+def stacked(table: pa.Table, names: Sequence[str]) -> NDArray[np.float32]:
+    """Some columns of numbers as a matrix, or one as a vector."""
+    columns = [table[name].to_numpy().astype(np.float32) for name in names]
+    return columns[0] if len(columns) == 1 else np.column_stack(columns)

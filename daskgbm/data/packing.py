@@ -10,9 +10,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from daskgbm.data.batches import numbers_of
-from daskgbm.data.blocks import Allocate, Block, blank_blocks, code_type
+from daskgbm.data.blocks import Allocate, Encoded, blank_blocks, code_type
+from daskgbm.data.entries import narrowed
 from daskgbm.data.flags import Bits, bits_of, count_of, unpacked
-from daskgbm.data.kinds import Kind
+from daskgbm.data.kinds import ENTRIES, Kind
 from daskgbm.data.layout import Layout
 
 
@@ -66,7 +67,8 @@ class Packing:
 
     @property
     def is_plain(self) -> bool:
-        return self.columns == Packing.plain(self.layout).columns
+        """Whether XGBoost gets the model's own columns."""
+        return self.columns == Packing.plain(self.layout).columns and len(self.columns) == self.layout.width
 
     @property
     def feature_types(self) -> list[str]:
@@ -75,7 +77,9 @@ class Packing:
     def is_categorical(self, column: Column) -> bool:
         return column.way is Way.BUNDLE or self.layout.features[column.features[0]].kind is Kind.CATEGORY
 
-    def encode(self, table: pa.Table, allocate: Allocate = np.empty) -> list[Block]:
+    def encode(self, table: pa.Table, allocate: Allocate = np.empty) -> Encoded:
+        if self.layout.sparse_width:
+            return narrowed(table[ENTRIES], self.layout.places)
         blocks, outs = blank_blocks([self._type(column, table) for column in self.columns], table.num_rows, allocate)
         for column, out in zip(self.columns, outs, strict=True):
             self._fill(out, column, table)

@@ -5,18 +5,21 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskgbm.data.files import File
 from daskgbm.data.kinds import Kind, kind_of_type, row_bytes
-from daskgbm.data.splits import PIECE_BYTES, Finish, Piece, Split
+from daskgbm.data.splits import PIECE_BYTES, Finish, Piece, Split, even_cuts, pieces_of
 from daskgbm.errors import InputError
 
 MAGIC = b"PAR1"
 _BUFFER_BYTES = 2**16
 _PAGE_BYTES = 2**20
+#: How much of a remote row group is held at once. Requests are slow, so they should be few.
+_FETCHED_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True)
@@ -29,12 +32,13 @@ class ParquetFile:
     edges: tuple[int, ...]
     decoder_bytes: int
     is_text = False
+    holder = None
 
     @classmethod
     def inspect(cls, file: File) -> "ParquetFile":
-        with file.open() as stream:
+        with file.open(buffered=False) as stream:
             try:
-                parquet = pq.ParquetFile(stream)
+                parquet = pq.ParquetFile(_footer(file, stream))
             except pa.ArrowInvalid as error:
                 raise InputError(f"{file.url} is truncated, or is not a Parquet file: {error}") from error
         schema, metadata = parquet.schema_arrow, parquet.metadata
@@ -47,7 +51,7 @@ class ParquetFile:
             _pandas_index(schema),
             frozenset(field.name for field in schema if pa.types.is_dictionary(field.type)),
             tuple(itertools.accumulate((group.num_rows for group in groups), initial=0)),
-            _decoder_bytes(max(groups, key=lambda group: group.num_rows)) if groups else 0,
+            _decoder_bytes(max(groups, key=lambda group: group.num_rows), file.local) if groups else 0,
         )
 
     @property
@@ -55,38 +59,26 @@ class ParquetFile:
         return self.edges[-1]
 
     def cut(self, rows: int) -> Iterator[tuple[int, int, int]]:
-        for first, last in itertools.pairwise(self.edges):
-            if parts := -(-(last - first) // rows):
-                marks = (first + (last - first) * part // parts for part in range(parts + 1))
-                yield from ((start, stop, stop - start) for start, stop in itertools.pairwise(marks))
+        return even_cuts(self.edges, rows)
+
+    def unit(self, split: Split) -> int:
+        return bisect_right(self.edges, split.start)
 
     def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: Finish) -> Iterator[Piece]:
-        remaining = iter(splits)
-        split = next(remaining)
-        for position, batch in self._batches(splits[0].start, splits[-1].stop, columns):
-            rows = finish(batch)
-            while rows.num_rows:
-                if position == split.stop:
-                    split = next(remaining)
-                taken = min(rows.num_rows, split.stop - position)
-                yield Piece(split.index, position - split.start, rows.slice(0, taken))
-                rows, position = rows.slice(taken), position + taken
+        return pieces_of(splits, map(finish, self._batches(splits[0].start, splits[-1].stop, columns)))
 
-    def _batches(self, start: int, stop: int, columns: Mapping[str, Kind]) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """Rows ``start`` to ``stop``, each batch with the number of its first row."""
+    def _batches(self, start: int, stop: int, columns: Mapping[str, Kind]) -> Iterator[pa.RecordBatch]:
         as_levels = [name for name, kind in columns.items() if kind is self.columns[name] is Kind.CATEGORY]
         rows = max(256, int(PIECE_BYTES / max(row_bytes(self.columns[name] for name in columns), 8)))
-        with self.file.open() as stream:
-            metadata = pq.read_metadata(stream)
+        with self.file.open(buffered=False) as stream:
+            metadata = pq.read_metadata(_footer(self.file, stream))
             if metadata.num_rows != self.rows:
                 raise InputError(f"{self.file.url} changed while it was being read.")
             groups = range(bisect_right(self.edges, start) - 1, bisect_left(self.edges, stop))
-            # Arrow's defaults would hold a whole row group's compressed bytes, however large it is.
             parquet = pq.ParquetFile(
                 stream,
                 metadata=metadata,
-                buffer_size=_BUFFER_BYTES,
-                pre_buffer=False,
+                **self._buffering(metadata, groups, len(columns)),
                 read_dictionary=_without_deltas(as_levels, metadata, groups),
                 page_checksum_verification=True,
                 coerce_int96_timestamp_unit="us",
@@ -96,12 +88,31 @@ class ParquetFile:
                 for batch in parquet.iter_batches(rows, [group], list(columns)):
                     first, last = max(start, position), min(stop, position + batch.num_rows)
                     if first < last:
-                        yield first, batch.slice(first - position, last - first)
+                        yield batch.slice(first - position, last - first)
                     position += batch.num_rows
                     if position >= stop:
                         return
                 if position != self.edges[group + 1]:
                     raise InputError(f"{self.file.url} is damaged: a row group lacks some of its rows.")
+
+    def _buffering(self, metadata: pq.FileMetaData, groups: range, columns: int) -> dict[str, Any]:
+        """Arrow's defaults would hold a whole row group's compressed bytes, however large it is."""
+        if self.file.local:
+            return {"pre_buffer": False, "buffer_size": _BUFFER_BYTES}
+        if max(metadata.row_group(group).total_byte_size for group in groups) <= _FETCHED_BYTES:
+            return {"pre_buffer": True}  # Neighbouring columns then come in one request.
+        return {"pre_buffer": False, "buffer_size": max(_BUFFER_BYTES, _FETCHED_BYTES // max(columns, 1))}
+
+
+def _footer(file: File, stream: IO[bytes]) -> Any:
+    """Something to read the metadata from. Arrow would fetch the last 64 KiB, whatever columns lie there."""
+    if file.local:
+        return stream
+    stream.seek(max(0, file.size - 8))
+    end = stream.read(8)
+    length = int.from_bytes(end[:4], "little") if end.endswith(MAGIC) else 0
+    stream.seek(max(0, file.size - 8 - length))
+    return pa.BufferReader(stream.read(length) + end)
 
 
 def _without_deltas(names: list[str], metadata: pq.FileMetaData, groups: range) -> list[str]:
@@ -118,9 +129,9 @@ def _pandas_index(schema: pa.Schema) -> frozenset[str]:
     return frozenset(name for name in schema.names if name.startswith(("__index_level_", "__null_dask_index")))
 
 
-def _decoder_bytes(group: pq.RowGroupMetaData) -> int:
+def _decoder_bytes(group: pq.RowGroupMetaData, local: bool) -> int:
     """For the average column: its read buffer, one page, and its dictionary both as read and as decoded."""
-    total = 0
+    total = 0 if local else min(group.total_byte_size, _FETCHED_BYTES)
     for i in range(group.num_columns):
         chunk = group.column(i)
         dictionary = chunk.data_page_offset - chunk.dictionary_page_offset if chunk.has_dictionary_page else 0

@@ -3,26 +3,42 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from daskgbm.data.kinds import Kind, common_kind
+from daskgbm.data.kinds import ENTRIES, Kind, common_kind
 from daskgbm.data.source import Source
+from daskgbm.data.spec import Spec
 from daskgbm.errors import InputError
 
 
 @dataclass(frozen=True)
 class Roles:
     features: Mapping[str, Kind]
-    label: str
+    #: The targets, or the lower and the upper bound.
+    labels: tuple[str, ...]
     label_kind: Kind
     weight: str | None
     #: Features that the user or the files call categorical, so that their text is not second-guessed.
     declared: frozenset[str] = frozenset()
     #: Columns that are not read, each with the reason.
     unused: tuple[tuple[str, str], ...] = ()
+    margins: tuple[str, ...] = ()
+    qid: str | None = None
+    #: Whether the features are read as one column of entries. Only the survey then finds out which there are.
+    sparse: bool = False
+
+    @property
+    def label(self) -> str:
+        return self.labels[0]
+
+    @property
+    def bounded(self) -> bool:
+        return self.label_kind is Kind.BOUND
 
     @property
     def reading(self) -> dict[str, Kind]:
-        weight = {} if self.weight is None else {self.weight: Kind.NUMBER}
-        return {**self.features, self.label: self.label_kind, **weight}
+        numbers = dict.fromkeys(filter(None, (self.weight, *self.margins)), Kind.PRECISE)
+        qid = {} if self.qid is None else {self.qid: Kind.CATEGORY}
+        features = {ENTRIES: Kind.SPARSE} if self.sparse else self.features
+        return {**features, **dict.fromkeys(self.labels, self.label_kind), **numbers, **qid}
 
     def retyped(self, kinds: Mapping[str, Kind]) -> "Roles":
         """With the kinds of columns whose first values stood deep in a text file."""
@@ -32,19 +48,26 @@ class Roles:
 
 def training_roles(source: Source) -> Roles:
     spec = source.spec
-    label = _label(source)
+    if not spec.labels:
+        raise InputError("Training needs a label: name it with --label, or label= in the Dataset.")
+    roles = _special(source, spec, None)
+    if source.sparse:
+        if spec.categorical:
+            raise InputError("Sparse columns cannot be categorical.")
+        return roles
     for option, names in (("--exclude column", spec.exclude), ("--categorical column", spec.categorical)):
         for name in set(names) - set(source.stored_columns):
             source.require(name, option)
-    if clash := {label, spec.weight} & set(spec.features or ()):
-        raise InputError(f"Column {clash.pop()!r} cannot be a feature as well as the label or the weight.")
+    if clash := set(spec.special) & set(spec.features or ()):
+        raise InputError(f"Column {clash.pop()!r} cannot be a feature as well as the label, weight, margin or qid.")
 
     keys, tables = source.partition_keys, source.tables.values()
     unnamed = {name for table in tables for name in table.unnamed}
+    declared = frozenset(spec.categorical).union(*(table.declared_categories for table in tables))
     unused, features = {}, {}
     for name in dict.fromkeys([*(spec.features or ()), *source.stored_columns, *keys]):
         named = name in (spec.features or ()) or name in spec.categorical
-        if name in (label, spec.weight):
+        if name in spec.special:
             continue
         if name in spec.exclude:
             unused[name] = "excluded"
@@ -56,27 +79,37 @@ def training_roles(source: Source) -> Roles:
             unused[name] = "date partition"
         else:
             kind = _kind(source, name, "feature")
+            kind = Kind.CATEGORY if kind is Kind.NUMBER and name in declared else kind
             # Converting a nested column fails with an example of its values.
             features[name] = Kind.NUMBER if kind is Kind.NESTED else kind
     if not features:
-        raise InputError(f"No features: {', '.join(spec.paths)} has no usable column besides the label.")
-
-    kind = _kind(source, label, "label")
-    if kind in (Kind.TIME, Kind.NESTED):
-        raise InputError(f"The label {label!r} is a {kind} column. It must hold numbers, booleans or text.")
-    declared = frozenset(spec.categorical).union(*(table.declared_categories for table in tables))
-    return Roles(features, label, _label_kind(kind), spec.weight, declared, tuple(unused.items()))
+        raise InputError(f"No features: {spec.where} has no usable column besides the label.")
+    return replace(roles, features=features, declared=declared, unused=tuple(unused.items()))
 
 
 def evaluation_roles(source: Source, training: Roles) -> Roles:
-    """The training set's features, read from another dataset with its own label and weight."""
-    label = _label(source, default=training.label)
-    if clash := {label, source.spec.weight} & set(training.features):
-        raise InputError(f"Column {clash.pop()!r} is a feature, so it cannot be an eval set's label or weight.")
-    kind = training.label_kind
-    if kind is not Kind.CATEGORY and (stored := source.kind(label)) in (Kind.BOOLEAN, Kind.NUMBER):
-        kind = _label_kind(stored)
-    return Roles(feature_reading(source, training.features), label, kind, source.spec.weight)
+    """The training set's features, read from another dataset. It has the training set's other roles unless it
+    names its own, but is weighted only if it says so."""
+    own = source.spec
+    spec = replace(
+        own,
+        labels=own.labels or training.labels,
+        bounded=own.bounded if own.labels else training.bounded,
+        margins=own.margins or training.margins,
+        qid=training.qid and (own.qid or training.qid),
+    )
+    if (len(spec.labels), spec.bounded) != (len(training.labels), training.bounded):
+        raise InputError(f"The labels of {own.where} do not correspond to those of the training set.")
+    if own.qid and not training.qid:
+        raise InputError(f"{own.where} has queries, and the training set has none.")
+    if clash := set(spec.special) & set(training.features):
+        raise InputError(f"Column {clash.pop()!r} is a feature, so an eval set cannot give it another role.")
+    if source.sparse and not training.sparse:
+        raise InputError(f"{own.where} is sparse, and the training set is not.")
+    if training.sparse:
+        source.require(ENTRIES, "features")
+    roles = _special(source, spec, training.label_kind)
+    return replace(roles, features=training.features if roles.sparse else feature_reading(source, training.features))
 
 
 def feature_reading(source: Source, features: Mapping[str, Kind]) -> dict[str, Kind]:
@@ -93,17 +126,30 @@ def feature_reading(source: Source, features: Mapping[str, Kind]) -> dict[str, K
     return reading
 
 
-def _label(source: Source, default: str | None = None) -> str:
-    spec = source.spec
-    label = spec.label or default
-    if label is None:
-        raise InputError("Training needs a label: pass label= to the Dataset.")
-    source.require(label, "label")
-    if spec.weight == label:
-        raise InputError(f"Column {label!r} cannot be both the label and the weight.")
-    if spec.weight is not None:
-        source.require(spec.weight, "weight")
-    return label
+def _special(source: Source, spec: Spec, like: Kind | None) -> Roles:
+    """The roles other than the features. ``like`` is the kind of the training set's label."""
+    if twice := [name for name in spec.special if spec.special.count(name) > 1]:
+        raise InputError(
+            f"Column {twice[0]!r} has more than one role: each label, weight, margin and qid needs its own."
+        )
+    named = {"label": spec.labels, "weight": [spec.weight], "base margin": spec.margins, "qid": [spec.qid]}
+    for role, names in named.items():
+        for name in filter(None, names):
+            source.require(name, role)
+    if source.sparse:
+        source.require(ENTRIES, "features")
+    if spec.bounded:
+        kind = Kind.BOUND
+    elif len(spec.labels) > 1:
+        kind = Kind.PRECISE
+    elif like is None:
+        kind = _label_kind(_kind(source, spec.labels[0], "label"))
+    else:
+        stored = like if like is Kind.CATEGORY else source.kind(spec.labels[0])
+        kind = _label_kind(stored) if stored in (Kind.BOOLEAN, Kind.NUMBER) else like
+    if kind in (Kind.TIME, Kind.NESTED):
+        raise InputError(f"The label {spec.labels[0]!r} is a {kind} column. It must hold numbers, booleans or text.")
+    return Roles({}, spec.labels, kind, spec.weight, margins=spec.margins, qid=spec.qid, sparse=source.sparse)
 
 
 def _kind(source: Source, name: str, role: str) -> Kind:

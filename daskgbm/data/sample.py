@@ -15,12 +15,17 @@ _ID_BYTES = 8
 _ROWS_A_BIN = 256
 
 
-def draw(ids: NDArray[np.uint64]) -> NDArray[np.float64]:
-    """A uniform number in [0, 1) for each row id, from the SplitMix64 finaliser."""
-    bits = ids + np.uint64(0x9E3779B97F4A7C15)
+def mix(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """The SplitMix64 finaliser."""
+    bits = numbers + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return np.asarray(((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53)
+    return np.asarray(bits ^ (bits >> np.uint64(31)))
+
+
+def draw(ids: NDArray[np.uint64]) -> NDArray[np.float64]:
+    """A uniform number in [0, 1) for each row id."""
+    return np.asarray((mix(ids) >> np.uint64(11)) * 2.0**-53)
 
 
 @dataclass
@@ -32,6 +37,7 @@ class Sample:
     chance: float
     #: Row ids, and their values a column to a row. Many small Arrow buffers would pin the batches' memory.
     parts: list[tuple[NDArray[np.uint64], NDArray[np.float32]]] = field(default_factory=list)
+    _order: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
 
     @classmethod
     def sized(cls, columns: Sequence[str], rows: int, max_bin: int, *, estimated: bool) -> "Sample":
@@ -61,11 +67,13 @@ class Sample:
     def settle(self) -> None:
         """Make it the same sample however it was gathered: within its capacity, and in input order."""
         self._trim()
-        self.parts.sort(key=lambda part: part[0][0])
+        # A batch may hold splits that do not adjoin, so it is not enough to sort the parts.
+        self._order = np.argsort(np.concatenate([np.empty(0, np.uint64), *(ids for ids, _ in self.parts)]), stable=True)
 
     def column(self, name: str) -> NDArray[np.float32]:
+        """Call `settle` first."""
         at = self.columns.index(name)
-        return np.concatenate([np.empty(0, np.float32), *(values[at] for _, values in self.parts)])
+        return np.concatenate([np.empty(0, np.float32), *(values[at] for _, values in self.parts)])[self._order]
 
     def _append(self, ids: NDArray[np.uint64], values: NDArray[np.float32]) -> None:
         self.parts.append((ids, values))

@@ -5,15 +5,17 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
-from daskgbm.data import parquet
-from daskgbm.data.convert import BadValue, convert
+from daskgbm.data import libsvm, parquet
+from daskgbm.data.convert import converted
 from daskgbm.data.csv import CsvFile
-from daskgbm.data.dataset import Spec
 from daskgbm.data.files import File, partition_values
-from daskgbm.data.kinds import Kind, common_kind, kind_of_text
+from daskgbm.data.kinds import ENTRIES, Kind, common_kind, kind_of_text
+from daskgbm.data.libsvm_text import LABEL, QID, WEIGHT
+from daskgbm.data.spec import Spec
 from daskgbm.data.splits import Piece, Split, TableFile
 from daskgbm.errors import InputError, did_you_mean, some
 
@@ -33,8 +35,10 @@ def inspect_files(spec: Spec, files: Sequence[File]) -> list[TableFile]:
     for file in files:
         if not file.size:
             continue
-        if (spec.format or _format(file)) == "parquet":
+        if (form := spec.format or _format(file)) == "parquet":
             tables.append(parquet.ParquetFile.inspect(file))
+        elif form == "libsvm":
+            tables += filter(None, [libsvm.LibsvmFile.inspect(file)])
         elif text := CsvFile.inspect(file, spec.text, dialect):
             tables.append(text)
             dialect = text.dialect
@@ -44,8 +48,11 @@ def inspect_files(spec: Spec, files: Sequence[File]) -> list[TableFile]:
 def _format(file: File) -> str:
     if file.suffix in (".parquet", ".parq", ".pq"):
         return "parquet"
-    with file.open() as stream:
-        return "parquet" if stream.read(len(parquet.MAGIC)) == parquet.MAGIC else "csv"
+    with file.open(buffered=False) as stream:
+        head = file.decompressed(stream).read(libsvm.HEAD_BYTES)
+    if head.startswith(parquet.MAGIC):
+        return "parquet"
+    return "libsvm" if {".libsvm", ".svm", ".svmlight"} & {file.suffix} or libsvm.is_libsvm(head) else "csv"
 
 
 @dataclass(frozen=True)
@@ -57,13 +64,19 @@ class Source:
     splits: tuple[Split, ...]
 
     @classmethod
-    def of(cls, spec: Spec, tables: Sequence[TableFile]) -> "Source":
+    def of(cls, spec: Spec, tables: Sequence[TableFile], most_rows: int = 2**62) -> "Source":
+        """No split has many more than ``most_rows`` rows."""
         if not tables:
-            raise InputError(f"No rows in {', '.join(spec.paths)}.")
+            raise InputError(f"No rows in {spec.where}.")
         share = -(-sum(table.rows for table in tables) // _SPLITS)
         rows = max(_FEWEST_SPLIT_ROWS, min(share, _MOST_SPLIT_VALUES // max(len(tables[0].columns), 1)))
-        stretches = ((number, *stretch) for number, table in enumerate(tables) for stretch in table.cut(rows))
-        return cls(spec, dict(enumerate(tables)), tuple(Split(i, *fields) for i, fields in enumerate(stretches)))
+        cuts = ((number, *cut) for number, table in enumerate(tables) for cut in table.cut(min(rows, most_rows)))
+        splits = tuple(Split(index, *fields) for index, fields in enumerate(cuts))
+        if isinstance(tables[0], libsvm.LibsvmFile):  # Its fields say what they are.
+            weight, qid = (name if any(name in table.columns for table in tables) else None for name in (WEIGHT, QID))
+            roles: dict[str, Any] = {"weight": spec.weight or weight, "qid": spec.qid or qid}
+            spec = replace(spec, labels=spec.labels or (LABEL,), named=False, **roles)
+        return cls(spec.without_collection(), dict(enumerate(tables)), splits)
 
     def share(self, splits: Iterable[Split]) -> "Source":
         """Only these splits, and only their files: what one worker is sent."""
@@ -85,6 +98,29 @@ class Source:
         return self.has_text or not all(table.file.local for table in self.tables.values())
 
     @property
+    def sparse(self) -> bool:
+        return any(ENTRIES in table.columns for table in self.tables.values())
+
+    @property
+    def holders(self) -> dict[int, str]:
+        """The worker that has each split, for a collection."""
+        return {split.index: holder for split in self.splits if (holder := self.tables[split.file].holder)}
+
+    def units(self, most_rows: int = 2**62) -> list[list[Split]]:
+        """The splits, grouped where reading them apart would fetch the same remote bytes twice."""
+
+        def unit(split: Split) -> object:
+            table = self.tables[split.file]
+            return split.index if table.file.local else (split.file, table.unit(split))
+
+        units = (list(splits) for _, splits in itertools.groupby(self.splits, unit))
+        return [
+            part
+            for splits in units
+            for part in ([splits] if sum(split.rows for split in splits) <= most_rows else [[one] for one in splits])
+        ]
+
+    @property
     def stored_columns(self) -> list[str]:
         return list(dict.fromkeys(name for table in self.tables.values() for name in table.columns))
 
@@ -101,11 +137,15 @@ class Source:
         lacking = [t.file.url for t in tables if name not in t.columns and name not in partition_values(t.file.url)]
         if not lacking:
             return
+        if name == ENTRIES:
+            raise InputError(f"{lacking[0]} is not sparse. A run's files are either all LIBSVM or sparse, or none.")
         if len(lacking) < len(tables):
             raise InputError(f"{lacking[0]} lacks the {role} {name!r}, which other files have.")
         known = self.stored_columns + self.partition_keys
         hint = did_you_mean(name, known) or f" Its columns are {some(known)}."
-        if self.has_text and known[0] == "0":
+        if self.sparse:
+            hint = " Sparse rows have no named columns: LIBSVM gives its own label, weight and qid."
+        elif self.has_text and known[0] == "0":
             hint += " It was read as having no header; if it has one, use --header."
         elif self.has_text and len(known) == 1:
             hint += " If it has more, name the separator with --delimiter."
@@ -150,9 +190,6 @@ class Source:
         for name, kind in wanted:
             stored = name in table.columns
             values = batch.column(name) if stored else pa.array([keys[name]], pa.string())
-            try:
-                values = values if kind is None else convert(values, kind, self.spec.text)
-            except BadValue as problem:
-                raise InputError(f"Column {name!r} of {table.file.url} {problem}") from None
+            values = values if kind is None else converted(values, kind, self.spec.text, name, table.file.url)
             columns.append(values if stored else values.take(pa.repeat(0, batch.num_rows)))
         return pa.record_batch(columns, names=[name for name, _ in wanted])

@@ -1,6 +1,7 @@
 """The unit of work, and what every file format provides."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -20,10 +21,10 @@ class Split:
     #: The place among the dataset's splits. With a row's offset in the split, it is that row's id.
     index: int
     file: int
-    #: In the format's own unit: rows for Parquet, bytes of text for CSV.
+    #: In the format's own unit: bytes for text, and else rows.
     start: int
     stop: int
-    #: Exact for Parquet, estimated for CSV.
+    #: Estimated for text.
     rows: int
 
 
@@ -67,8 +68,37 @@ class TableFile(Protocol):
     def decoder_bytes(self) -> int:
         """The memory that reading takes for each column, besides the decoded rows."""
 
+    @property
+    def holder(self) -> str | None:
+        """The address of the worker that has the rows, if not every worker can read them as cheaply."""
+
+    def unit(self, split: Split) -> int:
+        """The same for the splits that can only be fetched together."""
+
     def cut(self, rows: int) -> Iterator[tuple[int, int, int]]:
         """The start, stop and rows of stretches that cover the file, each of about ``rows`` rows at most."""
 
     def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: Finish) -> Iterator[Piece]:
         """The rows of adjoining splits. The kinds are a hint of what ``finish`` will make of the columns."""
+
+
+def even_cuts(edges: Sequence[int], rows: int) -> Iterator[tuple[int, int, int]]:
+    """As `TableFile.cut`, for a format that counts in rows. No stretch crosses an edge."""
+    for first, last in itertools.pairwise(edges):
+        if parts := -(-(last - first) // rows):
+            marks = (first + (last - first) * part // parts for part in range(parts + 1))
+            yield from ((start, stop, stop - start) for start, stop in itertools.pairwise(marks))
+
+
+def pieces_of(splits: Sequence[Split], batches: Iterable[pa.RecordBatch]) -> Iterator[Piece]:
+    """The rows of adjoining splits that count in rows, cut at their edges."""
+    remaining = iter(splits)
+    split = next(remaining)
+    position = split.start
+    for rows in batches:
+        while rows.num_rows:
+            if position == split.stop:
+                split = next(remaining)
+            taken = min(rows.num_rows, split.stop - position)
+            yield Piece(split.index, position - split.start, rows.slice(0, taken))
+            rows, position = rows.slice(taken), position + taken

@@ -1,6 +1,7 @@
 """Noticing a dataset whose categories are spelt differently from the training set's."""
 
 import warnings
+from collections.abc import Generator
 from contextlib import closing
 
 import pyarrow.compute as pc
@@ -8,18 +9,19 @@ import pyarrow.compute as pc
 from daskgbm.data.kinds import Kind
 from daskgbm.data.layout import Layout
 from daskgbm.data.source import Source
+from daskgbm.data.splits import Piece
 from daskgbm.errors import some
 
 _FEWEST_VALUES = 10
 
 
-def unknown_levels(source: Source, layout: Layout) -> dict[str, list[str]]:
+def unknown_levels(pieces: Generator[Piece, None, None], layout: Layout) -> dict[str, list[str]]:
     """The categorical features whose first values are mostly unknown to training, with examples of those."""
     features = [feature for feature in layout.features if feature.kind is Kind.CATEGORY]
     if not features:
         return {}
     found = {}
-    with closing(source.read({feature.name: Kind.CATEGORY for feature in features})) as pieces:
+    with closing(pieces):
         first = next(pieces, None)
     for feature in features if first else ():
         values = first.rows.column(feature.name).drop_null()  # type: ignore[union-attr]
@@ -33,7 +35,7 @@ def warn_of(unknown: dict[str, list[str]], source: Source, layout: Layout) -> No
     for feature in layout.features:
         if feature.name in unknown:
             warnings.warn(
-                f"Most of the first values of {feature.name!r} in {', '.join(source.spec.paths)} count as missing: "
+                f"Most of the first values of {feature.name!r} in {source.spec.where} count as missing: "
                 f"it has {some(unknown[feature.name])}, where training had {some(feature.levels, 3)}.",
                 stacklevel=1,
             )

@@ -3,17 +3,22 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from daskgbm.data.batches import OFFSET_BITS, Batch, labelled
+from daskgbm.data.entry_survey import EntrySample, EntryTallies
 from daskgbm.data.flags import Bits, Flags, bits_of, count_of
-from daskgbm.data.kinds import Kind, kind_of_text, number_like
+from daskgbm.data.kinds import ENTRIES, Kind, kind_of_text, number_like
+from daskgbm.data.queries import Queries
 from daskgbm.data.roles import Roles
 from daskgbm.data.sample import Sample
 from daskgbm.data.source import Source
+from daskgbm.data.spec import Spec
 from daskgbm.data.tally import Tally
 from daskgbm.errors import InputError, excerpt
 
@@ -31,14 +36,18 @@ class Survey:
 
     roles: Roles
     tallies: dict[str, Tally]
-    sample: Sample
+    sample: Sample | EntrySample
     flags: Flags
+    entries: EntryTallies | None = None
+    queries: Queries | None = None
     #: For each split that has any, the rows read and the rows with a label.
     read: Counter[int] = field(default_factory=Counter)
     kept: Counter[int] = field(default_factory=Counter)
 
     @classmethod
     def for_training(cls, source: Source, roles: Roles, max_bin: int) -> "Survey":
+        if roles.sparse:
+            return cls._blank(roles, {}, EntrySample(roles.weight), Flags.among([]), max_bin + 1)
         tallies = {}
         for name, kind in roles.features.items():
             if kind in (Kind.CATEGORY, Kind.EMPTY):
@@ -55,14 +64,18 @@ class Survey:
     @classmethod
     def for_evaluation(cls, roles: Roles, training: Flags) -> "Survey":
         flags = Flags.among(list(training.trues), training.compared)
-        return cls._blank(roles, {name: Tally() for name in roles.features}, Sample((), 0, 0.0), flags)
+        return cls._blank(
+            roles, {name: Tally() for name in roles.features if not roles.sparse}, Sample((), 0, 0.0), flags
+        )
 
     @classmethod
-    def _blank(cls, roles: Roles, tallies: dict[str, Tally], sample: Sample, flags: Flags) -> "Survey":
-        tallies[roles.label] = Tally(most_counted=MOST_CLASSES)
-        if roles.weight is not None:
-            tallies[roles.weight] = Tally()
-        return cls(roles, tallies, sample, flags)
+    def _blank(
+        cls, roles: Roles, tallies: dict[str, Tally], sample: Sample | EntrySample, flags: Flags, most_numbers: int = 0
+    ) -> "Survey":
+        tallies |= {name: Tally(most_counted=MOST_CLASSES) for name in roles.labels}
+        tallies |= {name: Tally() for name in (roles.weight, *roles.margins) if name is not None}
+        entries = EntryTallies(most_numbers) if roles.sparse else None
+        return cls(roles, tallies, sample, flags, entries, None if roles.qid is None else Queries(roles.qid))
 
     @property
     def rows(self) -> int:
@@ -78,7 +91,7 @@ class Survey:
                 table, ids = batch.table.combine_chunks(), batch.row_ids()
                 for split, _, rows in batch.stretches:
                     self.read[split] += rows
-                if (present := labelled(table, self.roles.label)) is not None:
+                if (present := labelled(table, self.roles)) is not None:
                     table, ids = table.filter(present), ids[present]
                 splits, counts = np.unique(ids >> np.uint64(OFFSET_BITS), return_counts=True)
                 self.kept.update(dict(zip(splits.tolist(), counts.tolist(), strict=True)))
@@ -87,16 +100,37 @@ class Survey:
                     names = [name for name in self.tallies if name not in bits]
                     list(pool.map(self._tally, [table] * threads, [names[i::threads] for i in range(threads)]))
                     self.sample.add(table, ids)
+                    self._add_the_rest(table, ids)
                 self._refuse_ids()
                 progress(batch.table.num_rows)
 
     def merge(self, other: "Survey") -> None:
         for name, tally in self.tallies.items():
             tally.merge(other.tallies[name])
-        self.sample.merge(other.sample)
-        self.flags.merge(other.flags)
+        for part in ("sample", "flags", "entries", "queries"):
+            if (own := getattr(self, part)) is not None:
+                own.merge(getattr(other, part))
         self.read.update(other.read)
         self.kept.update(other.kept)
+
+    def expand(self, spec: Spec) -> None:
+        """Make a feature of each sparse column that has a value, once all rows have been seen."""
+        if self.entries is None:
+            return
+        found, labels = self.entries.tallies(self.rows), self.tallies
+        if odd := [name for name in (*spec.exclude, *(spec.features or ())) if not name.isdigit()]:
+            raise InputError(f"Sparse columns are known by their indices, so there is no {odd[0]!r}.")
+        excluded, chosen = set(spec.exclude), set(found if spec.features is None else spec.features)
+        names = self.roles.features or [name for name in found if name in chosen and name not in excluded]
+        if not names and self.rows:
+            raise InputError(f"No features: no row of {spec.where} has a value.")
+        self.roles = replace(self.roles, features=dict.fromkeys(names, Kind.NUMBER))
+        self.tallies = {name: found[name] for name in names if name in found} | labels
+
+    @property
+    def width(self) -> int:
+        """One more than the highest sparse index."""
+        return 0 if self.entries is None else int(self.entries.indices.max(initial=-1)) + 1
 
     def late_kinds(self) -> dict[str, Kind]:
         """The kinds of text columns that began empty and proved not to be. They need another pass."""
@@ -110,13 +144,16 @@ class Survey:
 
     def check(self, source: Source) -> None:
         """Refuse a whole table that breaks a rule which no single batch could show."""
-        where = ", ".join(source.spec.paths)
+        where = source.spec.where
         if not self.rows:
             raise InputError(f"No row of {where} has a value in the label {self.roles.label!r}.")
         self._refuse_ids()
         for name, kind in self.roles.features.items():
             if kind is Kind.CATEGORY:
                 self._refuse_numbers_as_text(name)
+        for name in self.roles.margins:
+            if self.tallies[name].missing:
+                raise InputError(f"The base margin {name!r} of {where} has missing values.")
         if self.roles.weight is not None:
             weights = self.tallies[self.roles.weight]
             if weights.missing or weights.low < 0 or weights.high == 0:
@@ -124,6 +161,21 @@ class Survey:
                 raise InputError(
                     f"The weight {self.roles.weight!r} of {where} holds {found}. "
                     "Each labelled row needs a weight of 0 or more, and some row a weight above 0."
+                )
+
+    def _add_the_rest(self, table: pa.Table, ids: NDArray[np.uint64]) -> None:
+        if self.entries is not None:
+            self.entries.add(table[ENTRIES])
+        if self.queries is not None:
+            self.queries.add(table, ids)
+        if self.roles.bounded:
+            lower, upper = (table[name] for name in self.roles.labels)
+            sound = pc.and_(pc.and_(pc.less_equal(lower, upper), pc.greater(upper, 0)), pc.less(lower, np.inf))
+            if (row := pc.index(sound.fill_null(False), False).as_py()) >= 0:
+                raise InputError(
+                    f"A row has {lower[row].as_py()} in {self.roles.label!r} and {upper[row].as_py()} in "
+                    f"{self.roles.labels[1]!r}. It needs both bounds, in order, and the upper one above 0: "
+                    "write 0 for no lower bound, and inf for no upper one."
                 )
 
     def _tally(self, table: pa.Table, names: list[str]) -> None:
@@ -138,8 +190,7 @@ class Survey:
 
     def _refuse_ids(self) -> None:
         for name, kind in self.roles.features.items():
-            tally = self.tallies[name]
-            if kind is Kind.CATEGORY and tally.overflowed:
+            if kind is Kind.CATEGORY and (tally := self.tallies[name]).overflowed:
                 self._refuse_numbers_as_text(name)
                 lift = f", or --categorical to allow {MOST_DECLARED_LEVELS:,}" * (tally.most_counted == MOST_LEVELS)
                 raise InputError(

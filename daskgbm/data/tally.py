@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from daskgbm.data.batches import numbers_of
 
 # Multiplying by an odd number scrambles 32 bits, and can be undone.
-_SCRAMBLE = np.uint32(0x9E3779B1)
-_UNSCRAMBLE = np.uint32(pow(int(_SCRAMBLE), -1, 2**32))
+SCRAMBLE = np.uint32(0x9E3779B1)
+_UNSCRAMBLE = np.uint32(pow(int(SCRAMBLE), -1, 2**32))
 
 
 @dataclass
@@ -75,7 +75,7 @@ class Tally:
             return
         self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))
         if self.most_numbers:
-            scrambled = values.view(np.uint32) * _SCRAMBLE
+            scrambled = values.view(np.uint32) * SCRAMBLE
             if len(self.scrambled) == self.most_numbers:
                 scrambled = scrambled[scrambled < self.scrambled[-1]]
             self._keep(scrambled)

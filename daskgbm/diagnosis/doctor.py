@@ -9,7 +9,7 @@ from distributed import Client
 
 from daskgbm.cluster.crew import Crew, roll_call
 from daskgbm.cluster.line import Member
-from daskgbm.data.dataset import Spec
+from daskgbm.data.spec import Spec
 from daskgbm.diagnosis import gpus, probes
 from daskgbm.diagnosis.finding import Finding
 from daskgbm.errors import DaskGBMError, InputError, counted, size, some

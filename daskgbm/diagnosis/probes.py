@@ -10,9 +10,9 @@ import psutil
 import xgboost
 
 from daskgbm.cluster.desk import Desk
-from daskgbm.data.dataset import Spec
 from daskgbm.data.files import list_files
 from daskgbm.data.source import Source, inspect_files
+from daskgbm.data.spec import Spec
 from daskgbm.diagnosis import gpus
 from daskgbm.errors import InputError
 from daskgbm.training import group

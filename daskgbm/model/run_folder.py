@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import os
 import re
 import warnings
 import zipfile
@@ -28,15 +29,15 @@ _LEFTOVER = re.compile(rf"(model\.ubj|run\.json|writer\.json|round-\d+\.zip)\.\w
 class RunFolder:
     """Has one writer at a time: whoever is inside its ``with`` block."""
 
-    def __init__(self, location: Location) -> None:
-        self._store = Store(location)
+    def __init__(self, location: Location, storage_options: Mapping[str, Any] | None = None) -> None:
+        self._store = Store(location, storage_options)
         self._store.require_writable()
         self.url = self._store.url
         self._claim = Claim(self._store)
         self._damaged: list[str] = []
 
     def __enter__(self) -> "RunFolder":
-        self._existed = self._store.system.exists(self._store.root)
+        self._existed = not self._store.local or self._store.system.exists(self._store.root)
         self._claim.take()
         self._found_record = self._last_record = self._store.read(RECORD)
         for folder in ("", f"{CHECKPOINTS}/"):
@@ -65,9 +66,12 @@ class RunFolder:
     @property
     def has_sound_model(self) -> bool:
         try:
-            return read_model(self.url) is not None
+            return self.model() is not None
         except InputError:
             return False
+
+    def model(self) -> xgboost.Booster:
+        return _read_model(self._store)
 
     def clear(self) -> None:
         """Remove the run, and nothing else that the folder holds."""
@@ -116,22 +120,30 @@ class RunFolder:
         return [f"{CHECKPOINTS}/{name}" for name in self._store.names(CHECKPOINTS) if _CHECKPOINT.fullmatch(name)]
 
 
-def read_model(location: Location) -> xgboost.Booster:
-    """The model of a run folder, or a model file."""
-    store = Store(location)
-    path = store.root if store.system.isfile(store.root) else store.path(MODEL)
-    try:
-        content = bytearray(store.system.cat_file(path))
-    except FileNotFoundError:
+def booster_of(model: Any, storage_options: Mapping[str, Any] | None = None) -> xgboost.Booster:
+    """Of what training returned, of a scikit-learn estimator of XGBoost's, of a run folder or of a model file."""
+    model = model.get("booster") if isinstance(model, dict) else model
+    if hasattr(model, "get_booster"):  # Its own predictions end at the best round.
+        model = model.get_booster()
+        model = model if model.attr("best_iteration") is None else model[: model.best_iteration + 1]
+    if isinstance(model, str | os.PathLike):
+        return _read_model(Store(model, storage_options))
+    if not isinstance(model, xgboost.Booster):
+        raise InputError(f"A model is a Booster, a run folder or a model file, not this {type(model).__name__}.")
+    return model
+
+
+def _read_model(store: Store) -> xgboost.Booster:
+    name = None if store.is_file(store.root) else MODEL
+    if (content := store.read(name)) is None:
         why = "holds a run that has not finished" if RECORD in store.names() else "is no run folder or model file"
-        raise InputError(f"{store.url} {why}.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {store.url}: {error}") from error
+        raise InputError(f"{store.url} {why}.")
     try:
         # XGBoost aborts the process on no bytes at all.
-        return xgboost.Booster(model_file=content or bytearray(b"?"))
+        return xgboost.Booster(model_file=bytearray(content or b"?"))
     except ValueError:
-        raise InputError(f"{path} is not an XGBoost model, or is damaged.") from None
+        where = store.url if name is None else f"{store.url}/{name}"
+        raise InputError(f"{where} is not an XGBoost model, or is damaged.") from None
 
 
 def _strict(value: Any) -> Any:

@@ -3,26 +3,30 @@
 import os
 import posixpath
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from daskgbm.data import remote
 from daskgbm.data.dataset import Location, anchored
 from daskgbm.errors import DaskGBMError, InputError
 
+T = TypeVar("T")
 PARTIAL = ".partial"
+#: These have no folders. Asked to make one, they would make its bucket.
+_OBJECT_STORES = ("s3", "s3a", "az", "abfs", "abfss", "gs", "gcs")
 
 
 class Store:
     def __init__(self, location: Location, storage_options: Mapping[str, Any] | None = None) -> None:
-        self.url = anchored(location)
+        self.url, self._options = remote.shown(anchored(location)), storage_options or {}
         try:
-            self.system, self.root = fsspec.url_to_fs(self.url, **(storage_options or {}))
-        except (ValueError, ImportError) as error:
-            raise InputError(f"Cannot use {self.url}: {error}") from error
+            self.system, self.root = fsspec.url_to_fs(anchored(location), **self._options)
+        except (ValueError, TypeError, ImportError) as error:
+            raise remote.explained(error, f"Cannot use {self.url}", self._options) from None
         self.local = isinstance(self.system, LocalFileSystem)
 
     def path(self, name: str) -> str:
@@ -31,7 +35,8 @@ class Store:
     def names(self, folder: str = "") -> list[str]:
         self.system.invalidate_cache()
         with self._failing_to("list"), suppress(FileNotFoundError, NotADirectoryError):
-            return sorted(posixpath.basename(path) for path in self.system.ls(self.path(folder), detail=False))
+            paths = self.tried(lambda: self.system.ls(self.path(folder), detail=False))
+            return sorted(posixpath.basename(path) for path in paths)
         return []
 
     def require_writable(self) -> None:
@@ -39,24 +44,38 @@ class Store:
         existing = self.root
         while self.local and not os.path.exists(existing):
             existing = os.path.dirname(existing)
-        if self.system.isfile(existing):
+        if self.is_file(existing):
             raise InputError(f"Cannot write to {self.url}: {existing} is a file.")
         if self.local and not os.access(existing, os.W_OK):
             raise InputError(f"Cannot write to {self.url}: no permission to write in {existing}.")
 
-    def read(self, name: str) -> bytes | None:
-        """``None`` if there is no such file."""
+    def is_file(self, path: str) -> bool:
+        with self._failing_to("read from"), suppress(FileNotFoundError, NotADirectoryError):
+            kind = self.tried(lambda: self.system.info(path))["type"]
+            return os.path.isfile(path) if self.local else bool(kind == "file")
+        return False
+
+    def read(self, name: str | None) -> bytes | None:
+        """``None`` if there is no such file. With no name, the store itself is the file."""
         self.system.invalidate_cache()
         with self._failing_to("read from"), suppress(FileNotFoundError):
-            return bytes(self.system.cat_file(self.path(name)))
+            return bytes(self.tried(lambda: self.system.cat_file(self.root if name is None else self.path(name))))
         return None
+
+    def make_folder(self, path: str) -> None:
+        if self.url.partition("://")[0] not in _OBJECT_STORES:
+            self.system.makedirs(path, exist_ok=True)
+
+    def tried(self, call: Callable[[], T]) -> T:
+        """The call's result. A remote store gets a few tries."""
+        return call() if self.local else remote.persisting(call)
 
     def write(self, name: str, content: bytes | bytearray) -> None:
         path = self.path(name)
         with self.writing():
-            self.system.makedirs(posixpath.dirname(path), exist_ok=True)
+            self.make_folder(posixpath.dirname(path))
             if not self.local:  # An object store shows an object only once it is complete.
-                self.system.pipe_file(path, bytes(content))
+                self.tried(lambda: self.system.pipe_file(path, bytes(content)))
                 return
             partial = f"{path}.{uuid.uuid4().hex[:8]}{PARTIAL}"
             try:
@@ -72,20 +91,20 @@ class Store:
     def create(self, name: str, content: bytes) -> bool:
         """Write a file unless it exists."""
         with self.writing():
-            self.system.makedirs(self.root, exist_ok=True)
+            self.make_folder(self.root)
             try:
                 if self.local:  # fsspec looks first and writes then, which lets two writers in.
                     with open(self.path(name), "xb") as stream:
                         stream.write(content)
                 else:
-                    self.system.pipe_file(self.path(name), content, mode="create")
+                    self.tried(lambda: self.system.pipe_file(self.path(name), content, mode="create"))
             except FileExistsError:
-                return False
+                return not self.local and self.read(name) == content  # An earlier try may have got through.
         return True
 
     def remove(self, name: str) -> None:
         with self.writing(), suppress(FileNotFoundError):
-            self.system.rm_file(self.path(name))
+            self.tried(lambda: self.system.rm_file(self.path(name)))
 
     def writing(self) -> AbstractContextManager[None]:
         return self._failing_to("write to")
@@ -95,4 +114,8 @@ class Store:
         try:
             yield
         except Exception as error:  # The errors of the cloud SDKs are no OSErrors.
-            raise DaskGBMError(f"Cannot {act} {self.url}: {error}") from error
+            if isinstance(error, DaskGBMError):
+                raise
+            if self.local:
+                raise DaskGBMError(f"Cannot {act} {self.url}: {error}") from error
+            raise remote.explained(error, f"Cannot {act} {self.url}", self._options) from None

@@ -18,16 +18,8 @@ _FLAG_CUT = 1.0
 _NEVER = float(np.finfo(np.float32).max)
 
 
-def unpack(learner: dict[str, Any], trees: list[Tree], packing: Packing) -> None:
-    """Change the parts of a model's JSON in place."""
-    width = str(len(packing.layout.features))
-    learner["learner_model_param"]["num_feature"] = width
-    for tree in trees:
-        tree["tree_param"]["num_feature"] = width
-        _unpack_tree(tree, packing)
-
-
-def _unpack_tree(tree: Tree, packing: Packing) -> None:
+def unpack(tree: Tree, packing: Packing) -> None:
+    """Change a tree of a model's JSON in place."""
     spans = zip(tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True)
     categories = {node: tree["categories"][start : start + size] for node, start, size in spans}
     # Children come after their parent, so a node has its final place by the time that it is reached.
@@ -60,7 +52,7 @@ def _restate(tree: Tree, node: int, categories: dict[int, list[int]], packing: P
         cut = column.top
     elif column.way is Way.MIRRORED:
         cut, missing_left, swap = float(mirrored(cut)), True, True
-    tree["split_indices"][node], tree["split_conditions"][node] = feature, cut
+    tree["split_indices"][node], tree["split_conditions"][node] = int(packing.layout.places[feature]), cut
     tree["default_left"][node] = int(missing_left)
     return swap
 

@@ -47,6 +47,8 @@ class TableShape:
     #: Who spilled each split, as a place in the list of workers. A replacement takes over the place, so that a
     #: resumed run has the same shards, and samples the same rows.
     homes: Mapping[int, int] = field(default_factory=dict)
+    #: Whether a batch is a sparse matrix on the CPU.
+    sparse: bool = False
 
     @property
     def rows(self) -> int:
@@ -78,3 +80,14 @@ class Workload:
     evals: tuple[TableShape, ...]
     trees: TreeShape
     gpu: bool
+    #: Whether rows form queries.
+    grouped: bool = False
+    #: The bytes of a row's margins, bounds and further targets, and of what ranking keeps for it.
+    row_extras: int = 0
+    #: Why one worker must have all rows, if it must.
+    alone: str | None = None
+
+    @property
+    def batch_row_bytes(self) -> float:
+        """A row of a batch as XGBoost gets it."""
+        return self.train.row_bytes if self.train.sparse and not self.gpu else 4 * len(self.train.features)

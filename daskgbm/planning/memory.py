@@ -67,7 +67,7 @@ def row_state_bytes(work: Workload, rows: Sequence[int]) -> int:
     scoring = 8 * work.trees.outputs * work.trees.ranks_scores * (not work.gpu)
     train = 40 + 4 * work.train.weighted + (12 if work.gpu else 16) * further + scoring
     evals = (12 + 4 * table.weighted + 8 * further + scoring for table in work.evals)
-    return sum(count * each for count, each in zip(rows, (train, *evals), strict=True))
+    return sum(count * (each + work.row_extras) for count, each in zip(rows, (train, *evals), strict=True))
 
 
 def matrix_bytes(work: Workload, rows: Sequence[int]) -> int:
@@ -103,7 +103,7 @@ def usage(work: Workload, worker: Resources, rows: Sequence[int], tuning: Tuning
     spill = int(sum(count * table.row_bytes for count, table in zip(rows, tables, strict=True) if table.spilled))
     spill_ram = min(spill, spill_budget(worker.ram))
     batch_rows = min(tuning.batch_rows, max(rows))
-    widened = 4 * batch_rows * len(work.train.features)
+    widened = int(batch_rows * work.batch_row_bytes)
     # A batch each being decoded, waiting and in use.
     reading = int(3 * batch_rows * work.train.row_bytes) + max(table.decoder_bytes for table in tables) + spill_ram
     state, matrix = row_state_bytes(work, rows), matrix_bytes(work, rows)

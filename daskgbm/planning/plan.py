@@ -29,9 +29,10 @@ class WorkerPlan:
 @dataclass(frozen=True)
 class ColumnPlan:
     name: str
-    #: ``feature``, ``label``, ``weight`` or ``unused``.
+    #: ``feature``, ``label``, ``weight``, ``margin``, ``qid`` or ``unused``.
     role: str
     #: ``number``, ``boolean``, ``time``, ``category`` or ``empty``; for an unused column, the reason.
+    #: All features of sparse rows are one column of kind ``sparse``, whose levels are the indices with values.
     kind: str
     levels: int | None = None
     nulls: int | None = None
@@ -68,7 +69,9 @@ def plan_from_json(stored: dict[str, Any]) -> Plan:
 
 
 def render(plan: Plan, *, columns: bool = True) -> str:
-    features = sum(column.role == "feature" for column in plan.columns)
+    features = sum(
+        column.levels or 0 if column.kind == "sparse" else column.role == "feature" for column in plan.columns
+    )
     gpu = plan.device == "cuda"
     workers = _table("worker", "rows", "RAM", *["VRAM"] * gpu, "disk", "scratch")
     for worker in plan.workers:

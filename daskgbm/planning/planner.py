@@ -69,11 +69,18 @@ def _shards(work: Workload, workers: Sequence[Resources]) -> tuple[Shard, ...]:
     def homes(table: TableShape) -> dict[int, str]:
         return {split: workers[place].address for split, place in table.homes.items() if place < len(workers)}
 
-    train = share_out(work.train.split_rows, [worker.address for worker in workers], homes(work.train))
-    # XGBoost gives wrong answers if a rank has no training rows.
-    ranks = [worker for worker in workers if train[worker.address]]
-    addresses = [worker.address for worker in ranks]
-    shares = [train, *(share_out(table.split_rows, addresses, homes(table)) for table in work.evals)]
+    ranks = [max(workers, key=lambda worker: (worker.vram, worker.ram))] if work.alone else list(workers)
+    while True:
+        train = share_out(work.train.split_rows, [worker.address for worker in ranks], homes(work.train))
+        # XGBoost gives wrong answers if a rank has no training rows.
+        ranks = [worker for worker in ranks if train[worker.address]]
+        addresses = [worker.address for worker in ranks]
+        shares = [train, *(share_out(table.split_rows, addresses, homes(table)) for table in work.evals)]
+        # Its ranking metrics count a rank with no rows as a perfect query.
+        filled = min(sum(map(bool, share.values())) for share in shares)
+        if not work.grouped or filled == len(ranks):
+            break
+        ranks = ranks[:filled]
     shards = []
     for worker in ranks:
         splits = tuple(tuple(share[worker.address]) for share in shares)
@@ -88,7 +95,7 @@ def _tunings(work: Workload, shards: Sequence[Shard], tier: str) -> Iterator[Tun
     rows = max(max(shard.rows) for shard in shards)
     # A GPU wants large batches, the more so as pages on disk are not merged.
     usual = min(vram // 32, ram // 24, 1024 * MIB) if work.gpu else memory.batch_bytes(ram)
-    widest = max(4 * len(work.train.features), *(table.row_bytes for table in (work.train, *work.evals)))
+    widest = max(work.batch_row_bytes, *(table.row_bytes for table in (work.train, *work.evals)))
     if tier == "memory" and not work.gpu:
         usual = math.ceil(memory.brisk_rows(widest, ram) * widest)
     scales = [0.5**halvings for halvings in range(max(1, (usual // _SMALLEST_BATCH_BYTES).bit_length()))]
@@ -171,7 +178,7 @@ def _remedies(work: Workload, shards: Sequence[Shard], tiers: Sequence[str]) -> 
     remedies = []
     if "disk" not in tiers and fits(shards, ["disk"]):
         remedies.append("train with --tier disk")
-    if count := _least(lambda count: fits(spread(count)), len(shards) + 1, 1024):
+    if not work.alone and (count := _least(lambda count: fits(spread(count)), len(shards) + 1, 1024)):
         remedies.append(f"use at least {counted(count, 'worker')} of this size")
     for option, name in (("--memory-limit", "ram"), ("--device-memory-limit", "vram"))[: 1 + work.gpu]:
         if steps := _least(lambda steps: fits(given(**{name: steps * 64 * MIB})), 1, 2**20):  # noqa: B023
@@ -180,7 +187,7 @@ def _remedies(work: Workload, shards: Sequence[Shard], tiers: Sequence[str]) -> 
     if fits(given(disk_free=2**62)):
         remedies.append("point --scratch at a larger disk")
     advice = ", or ".join(remedies or ["use more or larger workers, fewer features or a lower max_depth"])
-    return f"{advice[0].upper()}{advice[1:]}."
+    return f"{advice[0].upper()}{advice[1:]}." + (f" One worker has all rows: {work.alone}." if work.alone else "")
 
 
 def _least(enough: Callable[[int], bool], low: int, high: int) -> int | None:
@@ -204,5 +211,6 @@ def _plan(work: Workload, workers: Sequence[Resources], shards: Sequence[Shard],
         )
     device = "cuda" if work.gpu else "cpu"
     share = tuning.cache_host_ratio
-    notes = () if share is None else (f"{share:.0%} of the matrix stays in host memory.",)
+    notes: tuple[str, ...] = () if share is None else (f"{share:.0%} of the matrix stays in host memory.",)
+    notes += (f"One worker trains on all rows: {work.alone}.",) if work.alone and len(workers) > 1 else ()
     return Plan(tuning.tier, reason, device, work.train.rows, 0, tuning.batch_rows, tuple(rows), notes=notes)

@@ -36,3 +36,15 @@ def _heaviest(owners: Mapping[int, str], rows: Mapping[int, int]) -> int:
     for split, owner in owners.items():
         loads[owner] += rows[split]
     return max(loads.values())
+
+
+def evened(rows: Mapping[int, int], workers: Sequence[str], holders: Mapping[int, str]) -> dict[int, str]:
+    """Homes for splits that some worker holds already. A split leaves its holder only if that has too many."""
+    even, loads, homes = sum(rows.values()) / len(workers), dict.fromkeys(workers, 0), {}
+    for split in sorted(rows):
+        if (holder := holders[split]) in loads and loads[holder] + rows[split] / 2 <= even:
+            homes[split], loads[holder] = holder, loads[holder] + rows[split]
+    for split in sorted(rows.keys() - homes.keys()):
+        homes[split] = lightest = min(loads, key=loads.__getitem__)
+        loads[lightest] += rows[split]
+    return homes

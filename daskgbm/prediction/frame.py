@@ -16,15 +16,15 @@ def lazy_frame(scoring: Scoring) -> dd.DataFrame:
     partitions = [
         dask.delayed(partial(_partition, part, scoring.schema), name="daskgbm-predict")(model) for part in scoring.parts
     ]
-    frame: dd.DataFrame = dd.from_delayed(partitions, meta=_frame(scoring.schema.empty_table()), verify_meta=False)
+    frame: dd.DataFrame = dd.from_delayed(partitions, meta=as_frame(scoring.schema.empty_table()), verify_meta=False)
     return frame
 
 
 def _partition(part: Part, schema: pa.Schema, model: bytes) -> pd.DataFrame:
-    return _frame(pa.concat_tables([schema.empty_table(), *part.tables(model)]))
+    return as_frame(pa.concat_tables([schema.empty_table(), *part.tables(model)]))
 
 
-def _frame(table: pa.Table) -> pd.DataFrame:
+def as_frame(table: pa.Table) -> pd.DataFrame:
     """Every partition gets the same dtypes, whichever levels and nulls it happens to hold."""
     plain = [column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column for column in table]
     return pa.table(plain, names=table.column_names).to_pandas(types_mapper=_nullable)

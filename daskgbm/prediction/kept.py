@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskgbm.data.convert import BadValue, parse
-from daskgbm.data.dataset import TextOptions
 from daskgbm.data.kinds import Kind
 from daskgbm.data.source import Source
+from daskgbm.data.spec import TextOptions
 from daskgbm.errors import InputError
 
 _UTC = pa.timestamp("us", "UTC")

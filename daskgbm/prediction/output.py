@@ -2,15 +2,17 @@
 
 import re
 import uuid
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from distributed import Client, as_completed
 
 from daskgbm.data.dataset import Location
-from daskgbm.errors import DaskGBMError, InputError
+from daskgbm.errors import InputError
 from daskgbm.events import Listener
 from daskgbm.model.store import Store
 from daskgbm.prediction.scoring import Part, Scoring, outcome, quietly
@@ -19,8 +21,8 @@ _PART = re.compile(r"predictions-\d+\.parquet")
 
 
 class Output:
-    def __init__(self, location: Location, *, overwrite: bool) -> None:
-        self._store = Store(location)
+    def __init__(self, location: Location, storage_options: Mapping[str, Any], *, overwrite: bool) -> None:
+        self._store = Store(location, storage_options)
         self._store.require_writable()
         names = [name for name in self._store.names() if not name.startswith(".")]
         if strangers := [name for name in names if not _PART.fullmatch(name)]:
@@ -30,13 +32,13 @@ class Output:
 
     def write(self, client: Client, scoring: Scoring, listener: Listener) -> int:
         """Returns the number of rows. The files' sorted names give the input's order."""
-        store, existed = self._store, self._store.system.exists(self._store.root)
+        store, existed = self._store, not self._store.local or self._store.system.exists(self._store.root)
         staging = store.path(f".daskgbm-{uuid.uuid4().hex[:8]}")
         names = [f"predictions-{i:06d}.parquet" for i in range(len(scoring.parts))]
         model, tasks, rows = client.submit(bytes, scoring.model, pure=False), [], 0
         try:
             with store.writing():
-                store.system.makedirs(staging, exist_ok=True)
+                store.make_folder(staging)
             for name, part in zip(names, scoring.parts, strict=True):
                 write = partial(_write, part, scoring.schema, store, f"{staging}/{name}")
                 tasks.append(client.submit(quietly, write, model, pure=False))
@@ -48,11 +50,11 @@ class Output:
                 store.remove(name)
             with store.writing():
                 for name in names:
-                    store.system.mv(f"{staging}/{name}", store.path(name))
+                    store.tried(partial(store.system.mv, f"{staging}/{name}", store.path(name)))
             existed = True
         finally:
             client.cancel([model, *tasks])
-            with suppress(OSError):
+            with suppress(Exception):  # The cloud SDKs have their own errors.
                 store.system.rm(staging, recursive=True)
                 if not existed:
                     store.system.rmdir(store.root)
@@ -60,12 +62,13 @@ class Output:
 
 
 def _write(part: Part, schema: pa.Schema, store: Store, path: str, model: bytes) -> int:
-    rows = 0
-    try:
+    def write() -> int:
+        rows = 0
         with store.system.open(path, "wb") as stream, pq.ParquetWriter(stream, schema) as writer:
             for table in part.tables(model):
                 writer.write_table(table)
                 rows += table.num_rows
-    except OSError as error:
-        raise DaskGBMError(f"A worker cannot write to {store.url}: {error}") from error
-    return rows
+        return rows
+
+    with store.writing():
+        return store.tried(write)

@@ -1,4 +1,4 @@
-"""Scoring a dataset as parts that each stream a run of splits."""
+"""Scoring files as parts that each stream a run of splits."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,29 +7,24 @@ from typing import Any, TypeVar
 
 import dask
 import pyarrow as pa
-import xgboost
 from distributed import Client
 
 from daskgbm.data.batches import batches
-from daskgbm.data.dataset import Spec
 from daskgbm.data.files import list_files
 from daskgbm.data.kinds import Kind
+from daskgbm.data.layout import Layout
 from daskgbm.data.roles import feature_reading
 from daskgbm.data.source import Source, inspect_files
+from daskgbm.data.spec import Spec
 from daskgbm.data.splits import Piece
 from daskgbm.data.strangers import unknown_levels, warn_of
-from daskgbm.errors import InputError
-from daskgbm.events import notice
-from daskgbm.model.export import schema_of
-from daskgbm.model.scorer import Scorer
+from daskgbm.errors import DaskGBMError
+from daskgbm.model.schema import schema_of
 from daskgbm.planning.shards import share_out
 from daskgbm.prediction import kept
-from daskgbm.streaming.device import Device, device_named, gpu_problem
+from daskgbm.prediction.recipe import PART_BYTES, Asked, Recipe
 
 T = TypeVar("T")
-_BATCH_BYTES = 8 * 2**20
-#: A part's result is held whole when it becomes a Dask partition.
-_PART_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -37,19 +32,15 @@ class Part:
     source: Source
     reading: dict[str, Kind]
     keep: pa.Schema
-    device: str
+    recipe: Recipe
 
     def tables(self, model: bytes) -> Iterator[pa.Table]:
         """The kept columns and the predictions, in input order."""
-        device = device_named(self.device)
-        rows = max(1, _BATCH_BYTES // (4 * len(self.reading) + 16 * len(self.keep)))
-        # Dask runs a part on each of its threads.
-        with device.active(1):
-            scorer = Scorer(model, device, 1)
-            for batch in batches(map(self._typed, self.source.read(self.reading, self.keep.names)), rows):
-                columns = batch.table.columns[len(self.reading) :]
-                predictions = scorer.score(batch.table.select(range(len(self.reading))))
-                yield pa.table(columns + predictions.columns, names=self.keep.names + predictions.column_names)
+        pieces = map(self._typed, self.source.read(self.reading, self.keep.names))
+        tables = (batch.table for batch in batches(pieces, self.recipe.batch_rows(len(self.keep))))
+        for table, predictions in self.recipe.scored(model, tables):
+            columns = table.columns[len(self.reading) :]
+            yield pa.table(columns + predictions.columns, names=self.keep.names + predictions.column_names)
 
     def _typed(self, piece: Piece) -> Piece:
         rows = piece.rows
@@ -65,42 +56,38 @@ class Scoring:
     parts: tuple[Part, ...]
 
 
-def prepare(client: Client | None, booster: xgboost.Booster, spec: Spec, keep: Sequence[str], device: str) -> Scoring:
+def prepare(client: Client | None, spec: Spec, asked: Asked) -> Scoring:
     """Inspect the files, on the workers if there is a client, and refuse what cannot be scored."""
-    schema, model = schema_of(booster), bytes(booster.save_raw("ubj"))
-    spec = spec.read_like(schema.text)
+    spec, keep = spec.read_like(schema_of(asked.booster).text), asked.keep
     threads = max(1, sum(client.nthreads().values()) if client else dask.system.cpu_count())
     (files,) = _each(client, list_files, [spec])
     step = -(-len(files) // threads)
     inspected = _each(client, partial(inspect_files, spec), [files[i : i + step] for i in range(0, len(files), step)])
-    source = Source.of(spec, [table for tables in inspected for table in tables])
-    reading = feature_reading(source, schema.layout.kinds)
-    predictions = Scorer(model, Device(), 1).schema()
-    for name in keep:
-        source.require(name, "--keep column")
-        if name in predictions.names:
-            raise InputError(f"Cannot keep column {name!r}: the predictions have that name.")
+    tables = [table for own in inspected for table in own]
+    source = Source.of(spec, tables)
+    unnamed = {name for table in tables for name in table.unnamed} - set(spec.features or ())
+    columns = [name for name in source.stored_columns + source.partition_keys if name not in unnamed]
+    recipe = asked.recipe(client, source.spec, columns, {name for own in tables for name in own.declared_categories})
+    reading = recipe.reading | feature_reading(source, recipe.layout.kinds)
+    for role, names in (("column", recipe.reading), ("--keep column", keep)):
+        for name in names:
+            source.require(name, role)
+    (unknown,) = _each(client, partial(_unknown_levels, recipe.layout), [source.share(source.splits[:1])])
+    warn_of(unknown, source, recipe.layout)
 
-    (unknown,) = _each(client, partial(unknown_levels, layout=schema.layout), [source.share(source.splits[:1])])
-    warn_of(unknown, source, schema.layout)
-
-    count = max(threads, source.rows * (4 * len(predictions) + 16 * len(keep)) // _PART_BYTES + 1)
-    shards = share_out({split.index: split.rows for split in source.splits}, [str(i) for i in range(count)])
-    shares = [source.share(source.splits[i] for i in shard) for shard in shards.values() if shard]
+    most_rows = max(1, PART_BYTES // recipe.row_bytes(len(keep)))
+    source = Source.of(spec, tables, most_rows)
+    units, count = source.units(most_rows), max(threads, source.rows // most_rows + 1)
+    rows = {place: sum(split.rows for split in unit) for place, unit in enumerate(units)}
+    shards = share_out(rows, [str(i) for i in range(count)]).values()
+    shares = [source.share(split for place in shard for split in units[place]) for shard in shards if shard]
     types = kept.common_schema(keep, _each(client, partial(kept.find_types, names=keep), shares) if keep else [])
-    device = _choose_device(client, device)
-    return Scoring(model, pa.schema([*types, *predictions]), tuple(Part(s, reading, types, device) for s in shares))
+    parts = tuple(Part(share, reading, types, recipe) for share in shares)
+    return Scoring(asked.model, pa.schema([*types, *recipe.predictions]), parts)
 
 
-def _choose_device(client: Client | None, asked: str) -> str:
-    if asked == "cpu":
-        return asked
-    problem = next(filter(None, client.run(gpu_problem).values() if client else [gpu_problem()]), None)
-    if problem and asked == "cuda":
-        raise InputError(f"The device is cuda, but a worker has no usable GPU: {problem}. Use --device cpu.")
-    if asked == "auto":
-        notice(f"Using device cpu, because a worker has no usable GPU: {problem}." if problem else "Using device cuda.")
-    return "cpu" if problem else "cuda"
+def _unknown_levels(layout: Layout, source: Source) -> dict[str, list[str]]:
+    return unknown_levels(source.read({n: kind for n, kind in layout.kinds.items() if kind is Kind.CATEGORY}), layout)
 
 
 def _each(client: Client | None, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
@@ -112,15 +99,15 @@ def _each(client: Client | None, function: Callable[[Any], T], items: Sequence[A
     ]
 
 
-def quietly(task: Callable[..., T], *arguments: Any) -> T | InputError:
+def quietly(task: Callable[..., T], *arguments: Any) -> T | DaskGBMError:
     """Returns the error, because a worker would log a raised one with its traceback."""
     try:
         return task(*arguments)
-    except InputError as error:
-        return InputError(str(error))
+    except DaskGBMError as error:
+        return type(error)(str(error))
 
 
-def outcome(result: T | InputError) -> T:
-    if isinstance(result, InputError):
+def outcome(result: T | DaskGBMError) -> T:
+    if isinstance(result, DaskGBMError):
         raise result
     return result

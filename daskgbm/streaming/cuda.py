@@ -11,7 +11,7 @@ import cupyx
 import xgboost
 from numpy.typing import DTypeLike, NDArray
 
-from daskgbm.data.blocks import Block, widen
+from daskgbm.data.blocks import Block, Encoded, densified, widen
 from daskgbm.errors import DaskGBMError
 from daskgbm.planning.memory import Tuning
 from daskgbm.streaming.device import Device
@@ -44,10 +44,11 @@ class Cuda(Device):
         pinned: NDArray[Any] = cupyx.empty_pinned(shape, dtype)
         return pinned
 
-    def widen(self, blocks: list[Block]) -> Any:
+    def widen(self, blocks: Encoded) -> Any:
         """Copy the compact blocks over, and only then make float32 of them."""
         copied = []
-        for positions, values in blocks:
+        # XGBoost takes no sparse batch on a GPU, but keeps only the values that are present.
+        for positions, values in blocks if isinstance(blocks, list) else densified(blocks):
             on_device = cupy.empty(values.shape, values.dtype)
             if values.size:
                 on_device.set(values)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import xgboost
 from numpy.typing import DTypeLike, NDArray
 
-from daskgbm.data.blocks import Block, widen
+from daskgbm.data.blocks import Encoded, widen
 from daskgbm.planning.memory import Tuning
 
 
@@ -30,8 +30,8 @@ class Device:
         """Host memory to encode a batch into."""
         return np.empty(shape, dtype)
 
-    def widen(self, blocks: list[Block]) -> Any:
-        return widen(blocks)
+    def widen(self, blocks: Encoded) -> Any:
+        return widen(blocks) if isinstance(blocks, list) else blocks
 
     def to_host(self, values: Any) -> NDArray[Any]:
         return np.asarray(values)

@@ -1,8 +1,9 @@
 """One rank's rows of one dataset, as the batches that XGBoost takes."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from daskgbm.data.batches import Batch, batches, labelled
 from daskgbm.data.blocks import Block
+from daskgbm.data.layout import stacked
 from daskgbm.data.packing import Changed, Packing
 from daskgbm.data.roles import Roles
 from daskgbm.data.source import Source
@@ -20,6 +22,7 @@ from daskgbm.planning.memory import read_ahead_bytes
 from daskgbm.streaming import cudf_parquet
 from daskgbm.streaming.device import Device
 from daskgbm.streaming.read_ahead import read_ahead
+from daskgbm.streaming.row_facts import Margins, RowFacts
 from daskgbm.streaming.spill import Spill
 
 
@@ -30,19 +33,23 @@ class Share:
     key: int
     source: Source
     roles: Roles
+    #: The worker that may have spilled each split.
+    lenders: Mapping[int, str] = field(default_factory=dict)
+    #: The range of labelled rows to take from a split, if its others belong to another worker's query.
+    windows: Mapping[int, tuple[int, int]] = field(default_factory=dict)
 
     def narrowed(self, splits: Iterable[int]) -> "Share":
         """Some splits of a whole dataset, by their indices."""
         return replace(self, source=self.source.share(self.source.splits[index] for index in splits))
 
-    def read(self, spill: Spill | None) -> Iterator[Piece]:
+    def read(self, spill: Spill | None) -> Generator[Piece, None, None]:
         if spill is not None and self.source.costly:
-            return spill.read(self.key, self.source, self.roles.reading)
+            return spill.read(self.key, self.source, self.roles.reading, self.lenders)
         return self.source.read(self.roles.reading)
 
 
 class Rows(NamedTuple):
-    #: Compact `Block`s on the host at first, then a float32 matrix on the device.
+    #: Compact `Block`s on the host at first, then a float32 matrix on the device. Or a sparse matrix.
     features: Any
     label: NDArray[np.float32] | None
     weight: NDArray[np.float32] | None
@@ -57,7 +64,14 @@ class Feed:
     """Replays the same batches on every pass, reading ahead while XGBoost bins."""
 
     def __init__(
-        self, share: Share, rows: int, packing: Packing, batch_rows: int, device: Device, spill: Spill | None
+        self,
+        share: Share,
+        rows: int,
+        packing: Packing,
+        batch_rows: int,
+        device: Device,
+        spill: Spill | None,
+        earlier: Margins | None = None,
     ) -> None:
         self.rows = rows
         self.packing = packing
@@ -65,12 +79,16 @@ class Feed:
         # Even batches: a sliver at the end would be a page of its own.
         self._batch_rows = -(-rows // -(-rows // batch_rows)) if rows else 1
         self.batches = -(-rows // self._batch_rows)
-        self._with_cudf = False
+        self._with_cudf, self._needs_arrow = False, earlier is not None or bool(share.windows)
+        #: Complete after one whole pass.
+        self.facts, self._has_facts = RowFacts(share.roles, earlier), False
 
     def prefer_cudf(self, notice: Callable[[str], None]) -> None:
         """Decode on the GPU from now on, if cuDF can and its first batch equals Arrow's."""
         source, layout = self._share.source, self.packing.layout
-        if self.device.name != "cuda" or not self.packing.is_plain or not cudf_parquet.applies(source, layout):
+        if self.device.name != "cuda" or not self.packing.is_plain or self._needs_arrow:
+            return
+        if not cudf_parquet.applies(source, layout):
             return
         first = next(batches(self._share.read(None), self._batch_rows))
         expected = self.device.to_host(self.device.widen(self.packing.encode(first.table)))
@@ -85,22 +103,25 @@ class Feed:
 
     def __iter__(self) -> Generator[Rows, None, None]:
         seen = 0
+        if not self._has_facts:
+            self.facts.clear()
         with closing(self._decoded_on_device() if self._with_cudf else self._decoded_on_host()) as decoded:
             for rows in decoded:
-                seen += len(rows.features)
+                seen += rows.features.shape[0]
                 if seen > self.rows:
                     break
-                if len(rows.features):
+                if rows.features.shape[0]:
                     yield rows
                 del rows
         if seen != self.rows:
             raise self._changed()
+        self._has_facts = True
         if not seen:
             # XGBoost refuses a matrix of no batches, but takes one of no rows.
-            nothing = np.empty(0, np.float32)
-            width = len(self.packing.columns)
+            width, roles = len(self.packing.columns), self._share.roles
+            nothing = pa.table(dict.fromkeys(filter(None, (*roles.labels, roles.weight)), np.empty(0)))
             empty = self.device.widen([Block(list(range(width)), np.empty((width, 0), np.float32))])
-            yield Rows(empty, nothing, None if self._share.roles.weight is None else nothing)
+            yield self._rows(empty, nothing)
 
     def blanks(self) -> Generator[Rows, None, None]:
         """Batches of the same shapes, for which nothing is read."""
@@ -108,20 +129,25 @@ class Feed:
             yield blank(min(self._batch_rows, self.rows - start), len(self.packing.columns))
 
     def _changed(self) -> InputError:
-        return InputError(f"{', '.join(self._share.source.spec.paths)} changed while it was being read.")
+        return InputError(f"{self._share.source.spec.where} changed while it was being read.")
 
     def _decoded_on_host(self) -> Generator[Rows, None, None]:
-        encoded = map(self._encode, batches(map(self._labelled, self._share.read(self._spill)), self._batch_rows))
-        budget = read_ahead_bytes(self._batch_rows * len(self.packing.columns))
+        encoded = map(self._encode, batches(self._trained_on(self._share.read(self._spill)), self._batch_rows))
+        budget = 1 if self._share.roles.sparse else read_ahead_bytes(self._batch_rows * len(self.packing.columns))
         with closing(read_ahead(encoded, _weigh, budget)) as ready:
             yield from map(self._widen, ready)
 
     def _widen(self, rows: Rows) -> Rows:
         return rows._replace(features=self.device.widen(rows.features))
 
-    def _labelled(self, piece: Piece) -> Piece:
-        present = labelled(piece.rows, self._share.roles.label)
-        return piece if present is None else piece._replace(rows=piece.rows.filter(present))
+    def _trained_on(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        before = Counter[int]()
+        for split, offset, rows in pieces:
+            if (present := labelled(rows, self._share.roles)) is not None:
+                rows = rows.filter(present)
+            start, stop = (max(0, edge - before[split]) for edge in self._share.windows.get(split, (0, 2**62)))
+            before[split] += len(rows)
+            yield Piece(split, offset, rows[start:stop])
 
     def _encode(self, batch: Batch) -> Rows:
         try:
@@ -134,15 +160,20 @@ class Feed:
         targets = {name: kind for name, kind in roles.reading.items() if name not in roles.features}
         for batch in batches(source.read(targets), self._batch_rows):
             features, table = cudf_parquet.decode(source, self.packing.layout, batch.stretches), batch.table
-            if (present := labelled(table, roles.label)) is not None:
+            if (present := labelled(table, roles)) is not None:
                 features, table = features[np.flatnonzero(present)], table.filter(present)
             yield self._rows(features, table)
 
     def _rows(self, features: Any, table: pa.Table) -> Rows:
         roles = self._share.roles
-        weight = None if roles.weight is None else table[roles.weight].to_numpy()
-        return Rows(features, self.packing.layout.encode_label(table[roles.label]), weight)
+        if len(table) and not self._has_facts:
+            self.facts.add(table)
+        weight = None if roles.weight is None or roles.qid is not None else stacked(table, [roles.weight])
+        if roles.bounded or not len(table):
+            return Rows(features, None if roles.bounded else stacked(table, roles.labels), weight)
+        return Rows(features, self.packing.layout.encode_label(table, roles.labels), weight)
 
 
 def _weigh(rows: Rows) -> int:
-    return int(sum(block.values.nbytes for block in rows.features))
+    blocks = rows.features
+    return int(sum(block.values.nbytes for block in blocks) if isinstance(blocks, list) else 8 * blocks.nnz)

@@ -57,6 +57,7 @@ def build_matrix(
     finally:
         batches.reset()
     matrix.feature_types = types
+    feed.facts.set_on(matrix)
     return matrix
 
 
@@ -105,5 +106,5 @@ class _Batches(xgboost.DataIter):
         if rows is None:
             return False
         input_data(data=rows.features, label=rows.label, weight=rows.weight, feature_types=self._types)
-        self._progress(len(rows.features))
+        self._progress(rows.features.shape[0])
         return True

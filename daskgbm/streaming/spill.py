@@ -1,77 +1,69 @@
-"""Keeping rows that are costly to read again: in memory up to a budget, then on local disk."""
+"""Keeping rows that are costly to read again, and lending them to the worker that is to train on them."""
 
 import itertools
-import os
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
-from typing import IO, NamedTuple
 
 import pyarrow as pa
 
+from daskgbm.data import peers
 from daskgbm.data.source import Reading, Source
 from daskgbm.data.splits import Piece
+from daskgbm.streaming.stash import Place, Stash
 
-
-class _Extent(NamedTuple):
-    position: int
-    length: int
+_NAME = "spill"
 
 
 class Spill:
     """A worker's copies of whole splits. Each dataset of a run has its own key."""
 
-    def __init__(self, folder: Path, memory_budget: int) -> None:
-        self._folder, self._memory_budget = folder, memory_budget
-        self._ram_bytes = self._disk_bytes = 0
-        self._file: IO[bytes] | None = None
+    def __init__(self, folder: Path, memory_budget: int, address: str = "") -> None:
+        self._stash, self._address = Stash(folder, memory_budget), address
         self._readings: dict[int, Reading] = {}
-        self._splits: dict[tuple[int, int], list[tuple[int, pa.Buffer | _Extent]]] = {}
+        self._splits: dict[tuple[int, int], list[tuple[int, Place]]] = {}
+        peers.lend(address, _NAME, self._lent)
 
-    def read(self, key: int, source: Source, reading: Reading) -> Iterator[Piece]:
-        """As `Source.read`, but each split comes from the source once at most."""
+    def read(
+        self, key: int, source: Source, reading: Reading, lenders: Mapping[int, str]
+    ) -> Generator[Piece, None, None]:
+        """As `Source.read`, but a split comes from the source only if neither this worker nor its lender has it."""
         if self._readings.setdefault(key, reading) != reading:
             self._readings[key] = reading
             self._splits = {place: pieces for place, pieces in self._splits.items() if place[0] != key}
-        for kept, run in itertools.groupby(source.splits, lambda split: (key, split.index) in self._splits):
-            splits = list(run)
-            if kept:
-                for split in splits:
-                    for offset, place in self._splits[key, split.index]:
-                        yield Piece(split.index, offset, self._load(place))
+
+        def at_hand(index: int) -> bool:
+            wanted = (key, index) not in self._splits and index in lenders
+            if wanted and (lent := peers.borrow(lenders[index], _NAME, (key, index, reading))) is not None:
+                self._splits[key, index] = [(offset, self._stash.put(_rows(data))) for offset, data in lent]
+            return (key, index) in self._splits
+
+        for kept, run in itertools.groupby(source.splits, lambda split: at_hand(split.index)):
+            if not kept:
+                yield from self._keeping(key, source.share(run), reading)
                 continue
-            for index, pieces in itertools.groupby(source.share(splits).read(reading), lambda piece: piece.split):
-                stored = []
-                for piece in pieces:
-                    stored.append((piece.offset, self._store(piece.rows)))
-                    yield piece
-                self._splits[key, index] = stored
+            for split in run:
+                for offset, place in self._splits[key, split.index]:
+                    yield Piece(split.index, offset, _rows(self._stash.get(place)))
 
     def close(self) -> None:
+        peers.withdraw(self._address, _NAME)
         self._splits.clear()
-        if self._file is not None:
-            self._file.close()
-            self._file = None
+        self._stash.close()
 
-    def _store(self, rows: pa.RecordBatch) -> pa.Buffer | _Extent:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, rows.schema) as writer:
-            writer.write_batch(rows)
-        data = sink.getvalue()
-        if self._ram_bytes + data.size <= self._memory_budget:
-            self._ram_bytes += data.size
-            return data
-        if self._file is None:
-            # It has no name, so even a killed worker leaves nothing behind.
-            self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
-        position, written = self._disk_bytes, 0
-        while written < data.size:
-            written += self._file.write(data[written:])
-        self._disk_bytes += written
-        return _Extent(position, data.size)
+    def _keeping(self, key: int, source: Source, reading: Reading) -> Iterator[Piece]:
+        for index, pieces in itertools.groupby(source.read(reading), lambda piece: piece.split):
+            stored = []
+            for piece in pieces:
+                stored.append((piece.offset, self._stash.put(piece.rows)))
+                yield piece
+            self._splits[key, index] = stored
 
-    def _load(self, place: pa.Buffer | _Extent) -> pa.RecordBatch:
-        if isinstance(place, _Extent):
-            assert self._file is not None
-            place = pa.py_buffer(os.pread(self._file.fileno(), place.length, place.position))
-        return pa.ipc.open_stream(place).read_next_batch()
+    def _lent(self, request: tuple[int, int, Reading]) -> list[tuple[int, pa.Buffer]] | None:
+        key, index, reading = request
+        if self._readings.get(key) != reading or (key, index) not in self._splits:
+            return None
+        return [(offset, self._stash.get(place)) for offset, place in self._splits[key, index]]
+
+
+def _rows(data: pa.Buffer) -> pa.RecordBatch:
+    return pa.ipc.open_stream(data).read_next_batch()

@@ -25,6 +25,8 @@ _LARGEST_FILLED = 1e37
 
 def arrange(layout: Layout, bins: Bins, surveys: Sequence[Survey], settings: Settings, gpu: bool) -> Packing:
     """``surveys`` are those of the training set and then of each eval set."""
+    if layout.sparse_width:
+        return Packing.plain(layout)
     return _Choice(layout, bins, surveys, settings, gpu).packing()
 
 

@@ -7,10 +7,9 @@ from daskgbm.errors import DaskGBMError
 from daskgbm.events import Listener, notice
 from daskgbm.planning.planner import Schedule
 from daskgbm.streaming.matrix import passes
-from daskgbm.training.constraints import for_columns
+from daskgbm.training.constraints import column_weights, for_columns
 from daskgbm.training.history import Progress
 from daskgbm.training.journal import Journal
-from daskgbm.training.labels import with_classes
 from daskgbm.training.rank import Orders, RankJob, Round, run_rank, start_tracker
 from daskgbm.training.request import Request
 from daskgbm.training.study import Study
@@ -30,8 +29,11 @@ class Attempt:
         self._listener.planned(plan)
         self._listener.begin("Reading", sum(table.rows for table in study.tables) * passes(plan.device, plan.tier))
         orders, jobs = self._orders(study, schedule), {}
+        addresses = [member.address for member in self._crew.members]
+        if self._request.hooks.metric and len(shards) > 1 and not self._journal.progress.history.rounds:
+            notice("The custom metric is the mean of each worker's value, weighted by rows.")
         for rank, shard in enumerate(shards):
-            shares = (table.share.narrowed(own) for table, own in zip(study.tables, shard.splits, strict=True))
+            shares = (table.share_of(own, addresses) for table, own in zip(study.tables, shard.splits, strict=True))
             jobs[shard.worker.address] = RankJob(rank, shard, tuple(shares), orders)
         try:
             peaks = self._crew.run(run_rank, jobs, self._hear)
@@ -49,11 +51,14 @@ class Attempt:
             rendezvous = self._crew.run(start_tracker, {host: len(schedule.shards)})[host]
         return Orders(
             rendezvous=rendezvous,
-            settings=for_columns(with_classes(request.settings, study.layout.classes), study.packing),
+            settings=for_columns(study.settled(request.settings), study.packing),
+            hooks=request.hooks,
+            earlier=request.earlier,
+            feature_weights=column_weights(request.datasets[0].feature_weights, study.packing),
             device=schedule.plan.device,
             tuning=schedule.tuning,
             packing=study.packing,
-            dense=tuple(study.shape(table).dense for table in study.tables),
+            dense=tuple(study.shape(table).dense and not table.share.roles.sparse for table in study.tables),
             bins=study.bins,
             evals=request.evals,
             rounds=request.rounds,

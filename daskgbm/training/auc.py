@@ -18,6 +18,9 @@ def areas(scores: Floats, labels: Floats, weights: Floats | None, total: Total) 
     """Both metrics as XGBoost defines them. Of several classes, each against the rest: only AUC weighs them by size."""
     if scores.ndim == 1:
         auc, aucpr, _ = _areas(scores, lambda rows: labels[rows], weights, total)
+    elif labels.ndim == 2:  # Several targets count alike.
+        each = [_areas(own, labels[:, k].__getitem__, weights, total) for k, own in enumerate(scores.T)]
+        auc, aucpr, _ = np.mean(each, axis=0)
     else:
         each = [_areas(scores[:, k], _is_class(labels, k), weights, total) for k in range(scores.shape[1])]
         aucs, aucprs, sizes = np.array(each).T

@@ -9,6 +9,8 @@ from daskgbm.data.packing import Packing, Way
 from daskgbm.errors import InputError, did_you_mean
 from daskgbm.training.params import Settings
 
+Weights = Mapping[str, float] | Sequence[float]
+
 
 def with_positions(settings: Settings, features: Sequence[str]) -> Settings:
     """The settings with their constraints in the one spelling that XGBoost takes without feature names."""
@@ -29,15 +31,41 @@ def monotone_features(settings: Settings, features: Sequence[str]) -> set[str]:
 
 def for_columns(settings: Settings, packing: Packing) -> Settings:
     """The settings for the booster that trains on a packing's columns."""
-    settings = with_positions(settings, list(packing.layout.kinds))
-    params = dict(settings.params)
+    layout = packing.layout
+    params = dict(with_positions(settings, layout.names).params if settings.constrains else settings.params)
+    places = [int(layout.places[column.features[0]]) for column in packing.columns]
     if "monotone_constraints" in params:
         signs = _parsed(params["monotone_constraints"])
-        params["monotone_constraints"] = f"({','.join(str(signs[column.features[0]]) for column in packing.columns)})"
+        params["monotone_constraints"] = f"({','.join(str(signs[place]) for place in places)})"
+    if "interaction_constraints" in params:
+        columns = {place: column for column, place in enumerate(places)}
+        groups = (
+            [columns[place] for place in own if place in columns] for own in _parsed(params["interaction_constraints"])
+        )
+        params["interaction_constraints"] = json.dumps([group for group in groups if group])
     codes = [len(column.features) + 1 for column in packing.columns if column.way is Way.BUNDLE]
     if codes and max(codes) >= settings.max_cat_to_onehot:
         params["max_cat_to_onehot"] = max(codes) + 1
     return replace(settings, params=params)
+
+
+def feature_weights(given: Weights, features: Sequence[str]) -> list[float]:
+    if isinstance(given, Mapping):
+        if strangers := given.keys() - set(features):
+            name = min(strangers)
+            raise InputError(f"feature_weights names {name!r}, which is no feature.{did_you_mean(name, features)}")
+        return [given.get(name, 1.0) for name in features]
+    if len(given) != len(features):
+        raise InputError(f"There are {len(given):,} feature_weights for {len(features):,} features.")
+    return list(given)
+
+
+def column_weights(given: Weights | None, packing: Packing) -> list[float] | None:
+    """They matter only with column sampling, under which each column is one feature."""
+    if given is None:
+        return None
+    weights = feature_weights(given, packing.layout.names)
+    return [weights[packing.layout.places[column.features[0]]] for column in packing.columns]
 
 
 def _parsed(value: Any) -> Any:

@@ -6,23 +6,23 @@ from dataclasses import replace
 from distributed import Client
 
 from daskgbm.cluster.crew import Crew, Setback, roll_call
-from daskgbm.data.files import File
 from daskgbm.data.packing import Packing
 from daskgbm.data.source import Source
 from daskgbm.errors import DaskGBMError, counted
 from daskgbm.events import Listener, notice
 from daskgbm.model.export import export
-from daskgbm.model.run_folder import read_model
 from daskgbm.planning.plan import Plan
 from daskgbm.planning.planner import Schedule, schedule
-from daskgbm.training import stored_study, study, surveying
+from daskgbm.training import stored_study, surveying
 from daskgbm.training.attempt import Attempt
 from daskgbm.training.journal import Journal
 from daskgbm.training.recovery import REPLACEMENT_SECONDS, Recovery
 from daskgbm.training.request import Request
 from daskgbm.training.resources import choose_device, measure, require_one_xgboost
 from daskgbm.training.result import Result
+from daskgbm.training.shelving import Shelving
 from daskgbm.training.study import Study
+from daskgbm.training.studying import Studying
 
 
 class Driver:
@@ -30,14 +30,15 @@ class Driver:
         self._client, self._request, self._listener = client, request, listener
         self._journal = journal or Journal(request)
         self._recovery = Recovery(self._journal.progress.history.rounds)
+        self._shelving = Shelving(client, request.datasets, request.scratch)
         # Each is settled by the first attempt that gets that far.
         self._device = request.settings.device
-        self._files: list[list[File]] = []
-        self._sources: list[Source] | None = None
+        self._sources: list[Source] = []
         self._study: Study | None = None
 
     def plan(self) -> Plan:
         with Crew(self._client, roll_call(self._client), self._request.scratch, self._request.stall_seconds) as crew:
+            self._open(crew)
             return self._schedule(crew, spills=False).plan
 
     def train(self) -> Result:
@@ -78,42 +79,52 @@ class Driver:
         return self._journal.progress.history.ends(self._request.rounds)
 
     def _attempt(self, crew: Crew) -> None:
-        if self._sources is None:
-            self._open(crew)
-        else:  # The rows are about to be read again.
-            self._journal.vouch([surveying.stamp_files(crew, files) for files in self._files])
+        self._open(crew)
         if not self._is_complete:
             scheduled = self._schedule(crew, spills=True)
             assert self._study is not None
             self._journal.begin(self._study, scheduled.plan)
             Attempt(crew, self._request, self._journal, self._listener).run(self._study, scheduled)
 
-    def _open(self, crew: Crew) -> list[Source]:
-        """Find the run's files, and take up the survey of them if the run folder has one."""
-        journal, datasets = self._journal, self._request.datasets
-        self._files = files = [
-            journal.admit(key, surveying.find_files(crew, spec)) for key, spec in enumerate(datasets)
-        ]
+    def _open(self, crew: Crew) -> None:
+        """Find the run's files and compute its collections, make sure that they are those which it began with, and
+        take up the survey of them if there is one."""
+        journal, datasets, shelving = self._journal, self._request.datasets, self._shelving
+        shelved, files = shelving.partitions(crew, self._listener), []
+        for key, spec in enumerate(datasets):
+            found = [own.file for own in shelved[key]] if key in shelved else surveying.find_files(crew, spec)
+            files.append(journal.admit(key, found))
         journal.vouch([surveying.stamp_files(crew, own) for own in files])
-        self._sources = [surveying.open_source(crew, *pair) for pair in zip(datasets, files, strict=True)]
-        if journal.survey is not None:
-            self._study = stored_study.load(journal.survey, self._sources)
+
+        first, sources = not self._sources, []
+        for key, (spec, own) in enumerate(zip(datasets, files, strict=True)):
+            if key in shelved:
+                admitted = {file.relative for file in own}
+                sources.append(Source.of(shelving.specs[key], [p for p in shelved[key] if p.file.relative in admitted]))
+            else:
+                sources.append(surveying.open_source(crew, spec, own) if first else self._sources[key])
+        self._sources = sources
+        if self._study is not None and shelved:  # Some partitions have moved.
+            self._study = stored_study.load(stored_study.dump(self._study), sources)
+        elif self._study is None and journal.survey is not None:
+            self._study = stored_study.load(journal.survey, sources)
             if not self._is_complete:
                 notice(f"Resuming after {counted(journal.progress.history.rounds, 'round')}.")
-        return self._sources
 
     def _schedule(self, crew: Crew, *, spills: bool) -> Schedule:
         request, thrift = self._request, self._recovery.thrift
-        sources = self._sources or self._open(crew)
         require_one_xgboost(crew)
-        self._device = choose_device(crew, self._device)
-        workers = measure(crew, self._device, request.limits)
+        self._device = device = choose_device(crew, self._device)
+        workers = measure(crew, device, request.limits)
         if self._study is None:
             frugal = [replace(worker, ram=worker.ram >> 2 * thrift) for worker in workers]
-            gpu = self._device == "cuda"
-            self._study = study.conduct(crew, frugal, sources, request.settings, spills, gpu, self._listener)
-        scheduled = schedule(self._study.workload(request.settings, self._device), workers, request.tier, thrift)
-        return replace(scheduled, plan=self._study.described(scheduled.plan))
+            self._study = Studying(
+                crew, frugal, self._sources, request, self._listener, spills, device == "cuda"
+            ).study()
+        addresses = [worker.address for worker in workers]
+        work = self._study.workload(request.settings, device, addresses, continues=request.earlier is not None)
+        scheduled = schedule(work, workers, request.tier, thrift)
+        return replace(scheduled, plan=self._study.described(scheduled.plan, request.settings))
 
     def _result(self, packing: Packing) -> Result:
         journal = self._journal
@@ -122,9 +133,9 @@ class Driver:
         assert journal.plan is not None
         if journal.was_finished and journal.folder is not None:
             notice(f"{journal.folder.url} is finished already.")
-            return Result(read_model(journal.folder.url), history.scores, journal.plan)
-        booster = export(model, packing, self._request.datasets[0].text, history.kept_rounds)
+            return Result(journal.folder.model(), history.scores, journal.plan)
+        booster = export(model, packing, self._request.datasets[0].text, history.kept_rounds, self._request.earlier)
         if history.patience is not None and history.best_iteration is not None:
-            booster.set_attr(best_iteration=str(history.best_iteration), best_score=str(history.best_score))
+            booster.set_attr(best_iteration=str(booster.num_boosted_rounds() - 1), best_score=str(history.best_score))
         journal.finish(booster)
         return Result(booster, history.scores, journal.plan)

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from daskgbm.data.dataset import NA_VALUES, Spec
 from daskgbm.data.files import File
+from daskgbm.data.spec import NA_VALUES, Spec
 from daskgbm.errors import some
 from daskgbm.training.request import Request
 
@@ -27,6 +27,9 @@ class Stamp(NamedTuple):
 
 def stamp(file: File) -> Stamp:
     """Hashes a small file whole, and of a large one five blocks: the last holds a Parquet file's statistics."""
+    queries = "" if file.queries is None else stamp(file.queries).digest
+    if file.tag is not None:
+        return Stamp(file.relative, file.size, file.tag + queries)
     digest = hashlib.sha256()
     with file.open() as stream:
         if file.size <= _WHOLE_BYTES:
@@ -35,14 +38,17 @@ def stamp(file: File) -> Stamp:
             for block in range(_BLOCKS):
                 stream.seek((file.size - _BLOCK_BYTES) * block // (_BLOCKS - 1))
                 digest.update(stream.read(_BLOCK_BYTES))
-    return Stamp(file.relative, file.size, digest.hexdigest()[:32])
+    return Stamp(file.relative, file.size, digest.hexdigest()[:32] + queries)
 
 
 def arguments(request: Request) -> dict[str, Any]:
     """The arguments that decide the model or its history, by the names that the user knows. Unset ones are left out."""
-    settings = request.settings
+    settings, rule = request.settings, request.stopping
     found = {name: _number(value) for name, value in settings.params.items() if name not in _INCIDENTAL}
-    found |= {"eval_metric": settings.metrics, "early_stopping_rounds": request.patience}
+    found |= {"eval_metric": settings.metrics, "early_stopping_rounds": rule.patience, **request.hooks.names}
+    watched = [rule.eval_set, rule.metric, rule.maximize, rule.min_delta or None]
+    found |= {"EarlyStopping": None if watched == [None] * 4 else watched}
+    found |= {"xgb_model": request.earlier and hashlib.sha256(request.earlier.model).hexdigest()[:16]}
     found |= {"evals": list(request.evals.items())}
     for key, spec in enumerate(request.datasets):
         prefix = f"the {dataset_name(request, key)}'s " if key else ""
@@ -89,8 +95,12 @@ def _options(spec: Spec, *, training: bool) -> dict[str, Any]:
     text = spec.text
     columns = {"features": spec.features, "exclude": sorted(spec.exclude), "categorical": sorted(spec.categorical)}
     return {
-        "label": spec.label,
+        "label": spec.labels[0] if len(spec.labels) == 1 else spec.labels,
         "weight": spec.weight,
+        "base_margin": spec.margins,
+        "qid": spec.qid,
+        "feature_weights": spec.feature_weights,
+        "missing": text.missing,
         **(columns if training else {}),
         "delimiter": text.delimiter,
         "header": text.header,

@@ -4,7 +4,7 @@ import ctypes
 import hashlib
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -79,6 +79,16 @@ def total(values: NDArray[Any]) -> NDArray[Any]:
     if not collective.is_distributed():
         return values
     return collective.allreduce(values.ravel(), collective.Op.SUM).reshape(values.shape)
+
+
+def mean_by_rows(values: Mapping[str, float], rows: int) -> dict[str, float]:
+    """The mean of the ranks' values. A rank with no rows has none."""
+    if not collective.is_distributed():
+        return dict(values)
+    counts = total(rows * (np.arange(collective.get_world_size()) == collective.get_rank()).astype(np.float64))
+    names = collective.broadcast(list(values), int(counts.argmax()))
+    sums = total(np.array([rows * values[name] if rows else 0 for name in names], np.float64))
+    return dict(zip(names, (sums / counts.sum()).tolist(), strict=True))
 
 
 def anyone(*wishes: bool) -> list[bool]:

@@ -1,10 +1,14 @@
 """The metrics of the rounds so far, and early stopping, which follows from them alone."""
 
 import math
+import re
 from dataclasses import dataclass, field
 
+from daskgbm.errors import InputError, some
 from daskgbm.events import Scores
-from daskgbm.training.params import GLOBAL_METRICS
+
+#: XGBoost's rule, which goes by the name alone, for custom metrics too.
+_HIGHER_IS_BETTER = re.compile(r"(?!mape$)(auc|pre|map|ndcg|interval-regression-accuracy)")
 
 
 @dataclass
@@ -14,14 +18,20 @@ class History:
     rounds: int = 0
     #: As XGBoost's: eval set -> metric -> a value for each round.
     scores: dict[str, dict[str, list[float]]] = field(default_factory=dict)
-    #: By the last metric of the last eval set.
     best_iteration: int | None = None
     best_score: float | None = None
+    #: What decides the best round. By default, the last metric of the last eval set.
+    eval_set: str | None = None
+    metric: str | None = None
+    maximize: bool | None = None
+    min_delta: float = 0.0
+    #: Whether a callback has ended the run.
+    stopped: bool = False
 
     def ends(self, rounds: int) -> bool:
         """Whether a run of ``rounds`` rounds at most is complete."""
         waited = self.rounds - 1 - (self.best_iteration or 0)
-        return self.rounds >= rounds or (self.patience is not None and waited >= self.patience)
+        return self.stopped or self.rounds >= rounds or (self.patience is not None and waited >= self.patience)
 
     @property
     def kept_rounds(self) -> int:
@@ -32,10 +42,12 @@ class History:
         for name, metrics in scores.items():
             for metric, value in metrics.items():
                 self.scores.setdefault(name, {}).setdefault(metric, []).append(value)
-        if watched := [pair for metrics in scores.values() for pair in metrics.items()]:
-            metric, value = watched[-1]
-            sign = 1 if metric in GLOBAL_METRICS else -1
-            if not math.isnan(value) and (self.best_score is None or sign * value > sign * self.best_score):
+        if scores and (watched := scores[self.eval_set or list(scores)[-1]]):
+            if (metric := self.metric or list(watched)[-1]) not in watched:
+                raise InputError(f"Early stopping is to watch {metric!r}, but the metrics are {some(watched)}.")
+            sign = 1 if (_HIGHER_IS_BETTER.match(metric) if self.maximize is None else self.maximize) else -1
+            value, best = watched[metric], self.best_score
+            if not math.isnan(value) and (best is None or sign * value - self.min_delta > sign * best):
                 self.best_iteration, self.best_score = self.rounds, value
         self.rounds += 1
 

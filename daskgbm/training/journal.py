@@ -3,7 +3,7 @@
 import json
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
@@ -30,11 +30,13 @@ _STATE, _SURVEY, _BOOSTER = "state.json", "survey.json", "booster.ubj"
 
 
 @contextmanager
-def open_journal(request: Request, out: Location | None, *, overwrite: bool) -> Iterator["Journal"]:
+def open_journal(
+    request: Request, out: Location | None, *, overwrite: bool, storage_options: Mapping[str, Any] | None = None
+) -> Iterator["Journal"]:
     if out is None:
         yield Journal(request)
         return
-    with RunFolder(out) as folder:
+    with RunFolder(out, storage_options or request.datasets[0].options_for(out)) as folder:
         journal = Journal(request, folder)
         if folder.holds_run and not overwrite:
             journal.resume()
@@ -44,7 +46,7 @@ def open_journal(request: Request, out: Location | None, *, overwrite: bool) -> 
 class Journal:
     def __init__(self, request: Request, folder: RunFolder | None = None) -> None:
         self._request, self.folder = request, folder
-        self.progress = Progress(History(request.patience))
+        self.progress = Progress(request.stopping)
         self.plan: Plan | None = None
         self.attempts = 0
         self.recoveries: list[dict[str, Any]] = []
@@ -82,7 +84,7 @@ class Journal:
 
     def admit(self, key: int, files: Sequence[File]) -> list[File]:
         """Those of a dataset's files that belong to the run, in the run's order."""
-        if self.survey is None:
+        if not self.stamps or not self.stamps[key]:
             return list(files)
         own, new = fingerprint.recognised(self.stamps[key], files)
         if new and len(own) == len(self.stamps[key]):

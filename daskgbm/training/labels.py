@@ -1,7 +1,6 @@
 """Whether a label suits the objective, and which class each of its values is."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from daskgbm.data.kinds import Kind
 from daskgbm.data.layout import Class
@@ -17,6 +16,7 @@ _RANGES: dict[str, tuple[str, Callable[[Tally], bool]]] = {
     "binary:logistic": _UNIT,
     "binary:logitraw": _UNIT,
     "count:poisson": ("of 0 or more", lambda label: label.low >= 0),
+    "rank:map": ("of 0 or 1", lambda label: set(label.counts) <= {0, 1}),
     "reg:gamma": ("above 0", lambda label: label.low > 0),
     "reg:logistic": _UNIT,
     "reg:squaredlogerror": ("above -1", lambda label: label.low > -1),
@@ -36,7 +36,7 @@ def find_classes(survey: Survey, settings: Settings) -> tuple[Class, ...] | None
                 "To classify, set objective to binary:logistic or multi:softprob."
             )
         return None
-    if kind is Kind.PRECISE and _problem(label, settings) is None:
+    if len(survey.roles.labels) > 1 or (kind is Kind.PRECISE and _problem(label, settings) is None):
         return None
     classes = (False, True) if kind is Kind.BOOLEAN else tuple(sorted(map(_plain, label.counts)))
     wanted = 2 if binary else given or max(2, len(classes))
@@ -54,22 +54,17 @@ def find_classes(survey: Survey, settings: Settings) -> tuple[Class, ...] | None
     return classes
 
 
-def with_classes(settings: Settings, classes: tuple[Class, ...] | None) -> Settings:
-    if classes is None or not settings.objective.startswith("multi:"):
-        return settings
-    return replace(settings, params={**settings.params, "num_class": len(classes)})
-
-
 def check_label(survey: Survey, where: str, settings: Settings, classes: tuple[Class, ...] | None) -> None:
-    label = survey.tallies[survey.roles.label]
-    if classes is None:
-        problem = _problem(label, settings)
-    elif strangers := set(label.counts) - set(classes):
-        problem = f"holds {some(sorted(map(_plain, strangers)))}, which the training set does not"
-    else:
-        problem = None
-    if problem:
-        raise InputError(f"The label {survey.roles.label!r} of {where} {problem}.")
+    for name in () if survey.roles.bounded else survey.roles.labels:
+        label = survey.tallies[name]
+        if classes is None:
+            problem = _problem(label, settings)
+        elif strangers := set(label.counts) - set(classes):
+            problem = f"holds {some(sorted(map(_plain, strangers)))}, which the training set does not"
+        else:
+            problem = None
+        if problem:
+            raise InputError(f"The label {name!r} of {where} {problem}.")
 
 
 def _problem(label: Tally, settings: Settings) -> str | None:
@@ -79,6 +74,11 @@ def _problem(label: Tally, settings: Settings) -> str | None:
         wanted, valid = (
             f"that are whole numbers from 0 to {count - 1}",
             set(label.counts) <= set(range(count)),
+        )
+    elif needer == "rank:ndcg" and str(settings.params.get("ndcg_exp_gain", 1)).lower() not in ("0", "false"):
+        wanted, valid = (
+            "that are whole numbers from 0 to 31, or ndcg_exp_gain=false",
+            set(label.counts) <= set(range(32)),
         )
     elif needer in _RANGES and not _RANGES[needer][1](label):
         wanted, valid = _RANGES[needer][0], False

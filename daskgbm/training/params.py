@@ -4,7 +4,7 @@ import functools
 import json
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ from daskgbm.planning.facts import TreeShape
 Params = Mapping[str, Any] | Iterable[tuple[str, Any]]
 #: XGBoost averages these over the ranks, which is not their value, so daskgbm computes them.
 GLOBAL_METRICS = ("auc", "aucpr")
+RANKING_METRIC = re.compile(r"(map|ndcg|pre)([@-]|$)")
 
 ALIASES = {
     "learning_rate": "eta",
@@ -32,8 +33,9 @@ ALIASES = {
 _KNOWN = frozenset(
     """aft_loss_distribution aft_loss_distribution_scale base_score boost_from_average booster colsample_bylevel
     colsample_bynode colsample_bytree device disable_default_eval_metric eval_metric grow_policy huber_slope
-    interaction_constraints max_bin max_cached_hist_node max_cat_threshold max_cat_to_onehot max_delta_step
-    max_depth max_leaves min_child_weight monotone_constraints multi_strategy normalize_type num_class
+    interaction_constraints lambdarank_normalization lambdarank_num_pair_per_sample lambdarank_pair_method
+    lambdarank_score_normalization max_bin max_cached_hist_node max_cat_threshold max_cat_to_onehot max_delta_step
+    max_depth max_leaves min_child_weight monotone_constraints multi_strategy ndcg_exp_gain normalize_type num_class
     num_parallel_tree objective one_drop quantile_alpha rate_drop sample_type sampling_method scale_pos_weight
     seed_per_iteration skip_drop subsample tree_method tweedie_variance_power verbosity""".split()  # noqa: SIM905
 ).union(ALIASES, ALIASES.values())
@@ -60,6 +62,14 @@ class Settings:
     device: str
     threads: int | None
     metrics: tuple[str, ...]
+    #: From the data: how many labels a row has, and whether rows form queries.
+    targets: int = 1
+    grouped: bool = False
+
+    @property
+    def global_metrics(self) -> list[str]:
+        """Those that daskgbm computes. With queries XGBoost's AUC is a mean over them, and right."""
+        return [metric for metric in self.metrics if metric in GLOBAL_METRICS and not self.grouped]
 
     @property
     def objective(self) -> str:
@@ -81,6 +91,10 @@ class Settings:
         return next(iter(sampling), "interaction_constraints" if constrained else None)
 
     @property
+    def constrains(self) -> bool:
+        return any(name in self.params for name in _BY_FEATURE)
+
+    @property
     def seed(self) -> int:
         return int(self.params.get("seed", 0))
 
@@ -92,7 +106,15 @@ class Settings:
 
     @property
     def is_random(self) -> bool:
-        return self.drops_trees or any(float(self.params.get(name, 1)) < 1 for name in ("subsample", *_COLUMN_SHARES))
+        return self.drops_trees or self.samples_rows or self.samples_columns
+
+    @property
+    def samples_rows(self) -> bool:
+        return float(self.params.get("subsample", 1)) < 1 or self.params.get("lambdarank_pair_method") == "mean"
+
+    @property
+    def samples_columns(self) -> bool:
+        return any(float(self.params.get(name, 1)) < 1 for name in _COLUMN_SHARES)
 
     @property
     def trees(self) -> TreeShape:
@@ -100,23 +122,25 @@ class Settings:
         alphas = str(get("quantile_alpha", get("expectile_alpha", "")))
         cached = get("max_cached_hist_node")
         return TreeShape(
-            outputs=int(get("num_class") or alphas.count(",") + 1),
+            outputs=int(get("num_class") or alphas.count(",") + 1) * self.targets,
             max_depth=int(get("max_depth", 6)),
             max_leaves=int(get("max_leaves", 0)),
             vector_leaves=get("multi_strategy") == "multi_output_tree",
             cached_nodes=None if cached is None else int(cached),
-            ranks_scores=any(metric in GLOBAL_METRICS for metric in self.metrics),
+            ranks_scores=bool(self.global_metrics),
         )
 
     def booster_params(self, device: str) -> dict[str, Any]:
-        local = [metric for metric in self.metrics if metric not in GLOBAL_METRICS]
+        local = [metric for metric in self.metrics if metric not in self.global_metrics]
         metrics = {"eval_metric": local} if local else {"disable_default_eval_metric": True} if self.metrics else {}
         return {**self.params, "device": device, **metrics}
 
 
-def settings_of(given: Params) -> Settings:
+def settings_of(given: Params, completing: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Settings:
+    """``completing`` adds the parameters that follow from other arguments."""
     params, metrics = _one_spelling(given)
     device = _device(params)
+    params = completing(params)
     _refuse_unsupported(params, metrics)
     threads = params.pop("nthread", 0)
     if not re.fullmatch(r"-?\d+", str(threads)):
@@ -170,8 +194,7 @@ def _device(params: dict[str, Any]) -> str:
     if old and device == "cpu":
         notice(f"Ignoring {', '.join(old)}: the device is cpu.")
     elif old:
-        notice(f"Taking {', '.join(old)} as device=cuda. Each worker uses its own GPU.")
-        device = "cuda"
+        notice(f"Taking {', '.join(old)} as device={device}. Each worker uses its own GPU, if it has one.")
     for name in _OBSOLETE:
         if params.pop(name, None) is not None:
             notice(f"Ignoring the parameter {name}, which is no longer needed.")
@@ -191,15 +214,16 @@ def _refuse_unsupported(params: dict[str, Any], metrics: list[str]) -> None:
     for name, values in allowed.items():
         if name in params and params[name] not in values:
             raise InputError(f"{name}={params[name]} cannot train from binned batches. Leave {name} out.")
-    if str(params.get("objective")).startswith(("rank:", "survival:")):
-        raise InputError(f"objective={params['objective']} is not supported: use regression or classification.")
+    if str(params.get("lambdarank_unbiased", 0)).lower() not in ("0", "false"):
+        raise InputError(
+            "lambdarank_unbiased is not supported: each worker would estimate its own position bias, and a run "
+            "could not resume with it."
+        )
     if "num_class" in params and not str(params.get("objective")).startswith("multi:"):
         raise InputError("num_class needs objective=multi:softprob or multi:softmax.")
     for metric in metrics:
-        if re.match(r"(ams|map|ndcg|pre)([@-]|$)|(cox|aft|interval)-", metric):
-            raise InputError(
-                f"eval_metric={metric} needs queries, bounds or all rows in one place, and is not supported."
-            )
+        if re.match(r"ams(@|$)", metric):
+            raise InputError(f"eval_metric={metric} needs all rows in one place, and is not supported.")
 
 
 def _try_out(settings: Settings) -> list[str]:
@@ -210,10 +234,13 @@ def _try_out(settings: Settings) -> list[str]:
     if settings.objective.startswith("multi:"):
         params.setdefault("num_class", 2)
         labels = [0, 1]
+    if settings.objective.startswith("rank:") or any(map(RANKING_METRIC.match, settings.metrics)):
+        labels = [1, 1]
     with warnings.catch_warnings(record=True) as caught, xgboost.config_context():
         warnings.simplefilter("always")
         try:
             matrix = xgboost.DMatrix(np.zeros((2, 1)), label=labels, nthread=1)
+            matrix.set_info(label_lower_bound=[1, 1], label_upper_bound=[1, 1])
             booster = xgboost.Booster(params, [matrix])
             booster.update(matrix, 0)
             booster.eval(matrix)

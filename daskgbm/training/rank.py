@@ -10,6 +10,7 @@ import xgboost
 from daskgbm.cluster.desk import Desk
 from daskgbm.data.packing import Packing
 from daskgbm.events import Scores
+from daskgbm.model.earlier import Earlier, Margins
 from daskgbm.planning.memory import Tuning
 from daskgbm.planning.planner import Shard
 from daskgbm.streaming.bins import Bins
@@ -19,6 +20,7 @@ from daskgbm.streaming.matrix import blanks_are_safe, build_matrix
 from daskgbm.training import group
 from daskgbm.training.booster import Boosting
 from daskgbm.training.history import Progress
+from daskgbm.training.hooks import Calls, Hooks
 from daskgbm.training.params import Settings
 from daskgbm.training.surveying import SPILL, spill_of, writing_scratch
 from daskgbm.training.ties import Ties
@@ -34,6 +36,10 @@ class Orders:
 
     rendezvous: group.Rendezvous | None
     settings: Settings
+    hooks: Hooks
+    earlier: Earlier | None
+    #: For each of the packing's columns.
+    feature_weights: list[float] | None
     device: str
     tuning: Tuning
     packing: Packing
@@ -98,14 +104,17 @@ def _build(
     desk: Desk, job: RankJob, device: Device, reference: xgboost.DMatrix, matrices: Matrices, blanks: bool
 ) -> None:
     orders, spill = job.orders, spill_of(desk, job.shard.worker)
+    earlier = Margins(orders.earlier, orders.packing.layout, job.shard.worker.threads) if orders.earlier else None
     for share, rows in zip(job.shares, job.shard.rows, strict=True):
-        feed = Feed(share, rows, orders.packing, orders.tuning.batch_rows, device, spill)
+        feed = Feed(share, rows, orders.packing, orders.tuning.batch_rows, device, spill, earlier)
         feed.prefer_cudf(desk.post)
         # XGBoost wants an eval matrix to refer to the training matrix itself.
         ref = matrices[0] if matrices else reference
         cache = desk.folder / f"cache-{share.key}"
         once = blanks and orders.dense[share.key]
         matrices.append(build_matrix(feed, ref, orders.bins.max_bin, orders.tuning, cache, desk.post, read_once=once))
+    matrices[0].set_info(feature_weights=orders.feature_weights)
+    group.anyone(True)  # Until all are here, one may still borrow from this spill.
     desk.drop(SPILL)
     device.trim()
 
@@ -116,21 +125,28 @@ def _boost(desk: Desk, job: RankJob, matrices: Matrices) -> None:
     if orders.tuning.cached_nodes is not None:
         params["max_cached_hist_node"] = orders.tuning.cached_nodes
     evals = {name: matrices[key] for name, key in orders.evals.items()}
-    boosting = Boosting(orders.settings, params, matrices[0], evals, orders.progress.model)
+    boosting = Boosting(orders.settings, orders.hooks, params, matrices[0], evals, orders.progress.model)
+    calls = Calls(orders.hooks, boosting.booster, history)
+    boosting.booster = calls.booster
     report = desk.post if job.rank == 0 else lambda news: desk.check()
     segment_end, last = time.monotonic() + _SHORTEST_SEGMENT_SECONDS, False
     while not last:
-        scores = boosting.boost(history.rounds)
-        # Every rank has the same scores, so all stop at the same round without waiting for the driver.
-        history.add(scores)
+        calls.before_round()
+        if not history.stopped:
+            scores = boosting.boost(history.rounds)
+            # Every rank has the same scores, so all stop at the same round without waiting for the driver.
+            history.add(scores)
+            calls.after_round()
+            report(Round(history.rounds - 1, scores))
         last, due = group.anyone(
             history.ends(orders.rounds) or desk.finishing.is_set(),
             time.monotonic() >= segment_end or history.rounds % (orders.checkpoint_every or orders.rounds) == 0,
         )
-        report(Round(history.rounds - 1, scores))
+        if history.ends(orders.rounds):
+            calls.after_training()
         if last or due:
             began = time.monotonic()
-            model = boosting.model()
+            model = bytes(calls.booster.save_raw("ubj"))
             group.require_same_model(model)
             report(Progress(deepcopy(history), model))
             now = time.monotonic()

@@ -1,14 +1,20 @@
 """The arguments of a training run, checked before any cluster starts."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from daskgbm.cluster.crew import STALL_SECONDS
 from daskgbm.cluster.machine import parse_size
-from daskgbm.data.dataset import Dataset, Location, Spec, anchored, spec_of
+from daskgbm.data.dataset import Dataset, Location, anchored, spec_of
+from daskgbm.data.spec import Spec
 from daskgbm.errors import InputError
+from daskgbm.model.earlier import Earlier
+from daskgbm.model.run_folder import booster_of
 from daskgbm.options import positive
 from daskgbm.planning.planner import TIERS
+from daskgbm.training.history import History
+from daskgbm.training.hooks import Hooks, stopping_rule
 from daskgbm.training.params import Params, Settings, settings_of
 from daskgbm.training.resources import Limits
 
@@ -24,7 +30,10 @@ class Request:
     #: Each eval set's name, and its place in `datasets`.
     evals: Mapping[str, int]
     rounds: int
-    patience: int | None
+    #: An empty history, with the rule for early stopping.
+    stopping: History
+    hooks: Hooks
+    earlier: Earlier | None
     tier: str
     limits: Limits
     scratch: str | None
@@ -40,6 +49,10 @@ class Request:
         *,
         evals: Evals = None,
         early_stopping_rounds: int | None = None,
+        obj: Any = None,
+        custom_metric: Any = None,
+        callbacks: Sequence[Any] = (),
+        xgb_model: Any = None,
         tier: str = "auto",
         memory_limit: str | int | None = None,
         device_memory_limit: str | int | None = None,
@@ -47,17 +60,15 @@ class Request:
         checkpoint_every: int | None = None,
         stall_timeout: float = STALL_SECONDS,
     ) -> "Request":
-        datasets, named = _datasets(dtrain, evals)
+        training = spec_of(dtrain, "dtrain")
+        earlier = None if xgb_model is None else Earlier.of(booster_of(xgb_model, training.options_for(xgb_model)))
+        datasets, named = _datasets(training.read_like(earlier.schema.text) if earlier else training, evals)
+        hooks, stopping = Hooks.of(obj, custom_metric, callbacks), stopping_rule(early_stopping_rounds, callbacks)
         if tier not in TIERS:
             raise InputError(f"Unknown tier {tier!r}: use {', '.join(TIERS)}.")
-        settings = settings_of(params)
-        patience = positive(early_stopping_rounds, "early_stopping_rounds") if early_stopping_rounds else None
-        if patience and (not named or (settings.params.get("disable_default_eval_metric") and not settings.metrics)):
-            raise InputError("Early stopping needs an eval set (evals= or --valid) and a metric.")
-        if patience and settings.drops_trees:
-            raise InputError(
-                "Early stopping cannot go back to the best round with dropout, which rescales earlier trees."
-            )
+        settings = settings_of(params, earlier.completing if earlier else _for_custom_loss if obj else dict)
+        if stopping.patience:
+            _check_stopping(stopping, named, settings, hooks)
         ram, vram = (
             parse_size(memory_limit, "--memory-limit"),
             parse_size(device_memory_limit, "--device-memory-limit"),
@@ -70,12 +81,28 @@ class Request:
                 f"The stall timeout must be {_SHORTEST_STALL_SECONDS} to 86,400 seconds, not {stall_timeout!r}."
             )
         rounds = positive(rounds, "The number of rounds")
-        return cls(settings, datasets, named, rounds, patience, tier, limits, scratch, every, stall_timeout)
+        return cls(
+            settings, datasets, named, rounds, stopping, hooks, earlier, tier, limits, scratch, every, stall_timeout
+        )
 
 
-def _datasets(dtrain: Dataset, evals: Evals) -> tuple[tuple[Spec, ...], dict[str, int]]:
-    datasets, named = [spec_of(dtrain, "dtrain")], {}
-    if datasets[0].label is None:
+def _for_custom_loss(params: dict[str, Any]) -> dict[str, Any]:
+    """What XGBoost itself assumes."""
+    return {"objective": "multi:softmax", **params} if "num_class" in params else params
+
+
+def _check_stopping(rule: History, evals: Mapping[str, int], settings: Settings, hooks: Hooks) -> None:
+    if not evals or (settings.params.get("disable_default_eval_metric") and not (settings.metrics or hooks.metric)):
+        raise InputError("Early stopping needs an eval set (evals= or --valid) and a metric.")
+    if rule.eval_set not in (None, *evals):
+        raise InputError(f"Early stopping is to watch {rule.eval_set!r}, but no eval set has that name.")
+    if settings.drops_trees:
+        raise InputError("Early stopping cannot go back to the best round with dropout, which rescales earlier trees.")
+
+
+def _datasets(training: Spec, evals: Evals) -> tuple[tuple[Spec, ...], dict[str, int]]:
+    datasets, named = [training], {}
+    if not training.labels and (training.collection or training.format in ("parquet", "csv")):
         raise InputError("Training needs a label: pass label= to the Dataset.")
     for entry in [evals] if isinstance(evals, Dataset) else evals or ():
         if not isinstance(entry, tuple | list) or len(entry) != 2 or not isinstance(entry[1], str):

@@ -47,7 +47,12 @@ def _dump_table(table: Table) -> dict[str, Any]:
         "trues": table.trues,
         "features": list(roles.features.items()),
         "label": [roles.label, roles.label_kind],
+        "more_labels": roles.labels[1:],
         "weight": roles.weight,
+        "margins": roles.margins,
+        "qid": roles.qid,
+        "leads": list(table.leads.items()),
+        "sparse": roles.sparse,
         "unused": roles.unused,
     }
 
@@ -58,13 +63,18 @@ def _load_table(key: int, stored: Mapping[str, Any], source: Source) -> Table:
     source = replace(source, tables=dict(enumerate(opened[path] for path in stored["files"])), splits=splits)
     roles = Roles(
         features={name: Kind(kind) for name, kind in stored["features"]},
-        label=stored["label"][0],
+        labels=(stored["label"][0], *stored.get("more_labels", ())),
         label_kind=Kind(stored["label"][1]),
         weight=stored["weight"],
         unused=tuple((name, reason) for name, reason in stored["unused"]),
+        margins=tuple(stored.get("margins", ())),
+        qid=stored.get("qid"),
+        sparse=stored.get("sparse", False),
     )
     rows = {split.index: split.rows for split in splits if split.rows}
     homes = {index: fields[4] for index, fields in enumerate(stored["splits"]) if fields[4] is not None}
     nulls = tuple(stored["nulls"])
     trues = tuple(stored.get("trues", [0] * len(nulls)))
-    return Table(Share(key, source, roles), rows, stored["unlabelled_rows"], nulls, trues, homes)
+    return Table(
+        Share(key, source, roles), rows, stored["unlabelled_rows"], nulls, trues, homes, dict(stored.get("leads", ()))
+    )

@@ -1,28 +1,20 @@
 """Everything that is fixed about a run's data before the first tree: its rows, layout and bins."""
 
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import xgboost
-
-from daskgbm.cluster.crew import Crew
 from daskgbm.data.kinds import Kind, row_bytes
 from daskgbm.data.layout import Layout
 from daskgbm.data.packing import Packing
-from daskgbm.data.roles import Roles, evaluation_roles, training_roles
-from daskgbm.data.source import Source
+from daskgbm.data.queries import whole_rows, windows
 from daskgbm.data.survey import Survey
-from daskgbm.errors import counted, some
-from daskgbm.events import Listener, notice
-from daskgbm.planning.facts import Resources, TableShape, Workload
+from daskgbm.planning.facts import TableShape, Workload
 from daskgbm.planning.plan import ColumnPlan, Plan
+from daskgbm.planning.shards import evened
 from daskgbm.streaming.bins import Bins
 from daskgbm.streaming.feed import Share
-from daskgbm.training import surveying
-from daskgbm.training.arranging import arrange, shapes
-from daskgbm.training.constraints import with_positions
-from daskgbm.training.labels import check_label, find_classes, with_classes
+from daskgbm.training import tasks
+from daskgbm.training.arranging import shapes
 from daskgbm.training.params import Settings
 
 
@@ -40,18 +32,32 @@ class Table:
     trues: tuple[int, ...]
     #: As `TableShape.homes`.
     homes: Mapping[int, int] = field(default_factory=dict)
+    #: For each split that begins inside a query, the rows that go with the split in which that query begins.
+    leads: Mapping[int, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, share: Share, survey: Survey, layout: Layout, readers: Mapping[int, int]) -> "Table":
+        source = share.source
         tallies = (survey.tallies.get(feature.name) for feature in layout.features)
         nulls = tuple(survey.rows if tally is None else tally.missing for tally in tallies)
         trues = tuple(survey.flags.trues.get(feature.name, 0) for feature in layout.features)
-        homes = readers if share.source.costly else {}
-        return cls(share, dict(survey.kept), survey.unlabelled_rows, nulls, trues, homes)
+        homes, queries = readers if source.costly else {}, survey.queries
+        leads = {} if queries is None else queries.leads(lambda i: source.tables[source.splits[i].file].file.url)
+        return cls(
+            replace(share, roles=survey.roles), dict(survey.kept), survey.unlabelled_rows, nulls, trues, homes, leads
+        )
 
     @property
     def rows(self) -> int:
         return sum(self.split_rows.values())
+
+    def share_of(self, splits: Iterable[int], workers: Sequence[str]) -> Share:
+        """What one rank reads to train on these splits."""
+        taken = windows(self.split_rows, self.leads, splits)
+        lenders = {
+            split: workers[home] for split in taken if (home := self.homes.get(split, len(workers))) < len(workers)
+        }
+        return replace(self.share.narrowed(taken), lenders=lenders, windows=taken if self.leads else {})
 
 
 @dataclass(frozen=True)
@@ -65,103 +71,60 @@ class Study:
     def layout(self) -> Layout:
         return self.packing.layout
 
-    def workload(self, settings: Settings, device: str) -> Workload:
-        train, *evals = map(self.shape, self.tables)
-        return Workload(train, tuple(evals), with_classes(settings, self.layout.classes).trees, device == "cuda")
+    def settled(self, settings: Settings) -> Settings:
+        return tasks.settled(settings, self.tables[0].share.roles, self.layout.classes)
 
-    def described(self, plan: Plan) -> Plan:
+    def workload(self, settings: Settings, device: str, workers: Sequence[str], *, continues: bool) -> Workload:
+        settings, roles = self.settled(settings), self.tables[0].share.roles
+        # Where Dask computes a partition is chance, and row sampling must not depend on chance.
+        train, *evals = (self.shape(table, () if settings.samples_rows else workers) for table in self.tables)
+        extras, alone = tasks.row_extras(settings, roles, continues), tasks.why_alone(settings, roles)
+        return Workload(train, tuple(evals), settings.trees, device == "cuda", settings.grouped, extras, alone)
+
+    def described(self, plan: Plan, settings: Settings) -> Plan:
         unlabelled, notes = self.tables[0].unlabelled_rows, plan.notes + self.packing.notes
+        if float(share := settings.params.get("subsample", 1)) < 1:
+            notes += (f"subsample={share} does not save memory or reading: every row stays in the matrix.",)
         return replace(plan, unlabelled_rows=unlabelled, columns=self._columns(), notes=notes)
 
     def _columns(self) -> tuple[ColumnPlan, ...]:
         train = self.tables[0]
-        roles, classes = train.share.roles, self.layout.classes
-        columns = [
-            ColumnPlan(feature.name, "feature", feature.kind.value, len(feature.levels) or None, nulls)
-            for feature, nulls in zip(self.layout.features, train.nulls, strict=True)
+        roles, classes, number = train.share.roles, self.layout.classes, Kind.NUMBER.value
+        if roles.sparse:
+            columns = [ColumnPlan(f"0 to {self.layout.width - 1}", "feature", "sparse", len(self.layout.features))]
+        else:
+            columns = [
+                ColumnPlan(feature.name, "feature", feature.kind.value, len(feature.levels) or None, nulls)
+                for feature, nulls in zip(self.layout.features, train.nulls, strict=True)
+            ]
+        kind = number if roles.label_kind in (Kind.PRECISE, Kind.BOUND) else roles.label_kind.value
+        columns += [
+            ColumnPlan(name, "label", kind, len(classes or ()) or None, train.unlabelled_rows) for name in roles.labels
         ]
-        kind = Kind.NUMBER if roles.label_kind is Kind.PRECISE else roles.label_kind
-        columns.append(ColumnPlan(roles.label, "label", kind.value, len(classes or ()) or None, train.unlabelled_rows))
-        if roles.weight is not None:
-            columns.append(ColumnPlan(roles.weight, "weight", Kind.NUMBER.value, None, 0))
+        columns += [ColumnPlan(name, "weight", number, None, 0) for name in filter(None, [roles.weight])]
+        columns += [ColumnPlan(name, "margin", number, None, 0) for name in roles.margins]
+        columns += [ColumnPlan(name, "qid", Kind.CATEGORY.value, None, 0) for name in filter(None, [roles.qid])]
         return (*columns, *(ColumnPlan(name, "unused", reason) for name, reason in roles.unused))
 
-    def shape(self, table: Table) -> TableShape:
+    def shape(self, table: Table, workers: Sequence[str] = ()) -> TableShape:
+        """A collection's splits have their homes where they are, if ``workers`` are given."""
         source, roles, rows = table.share.source, table.share.roles, table.rows
         # An eval set may hold a level that training lacks, which is then missing.
         unseen = (table.share.key > 0 and kind is Kind.CATEGORY for kind in self.layout.kinds.values())
         present = [1 - max(pair) / rows for pair in zip(table.nulls, unseen, strict=True)]
         features = shapes(self.packing, self.bins, present, [trues / rows for trues in table.trues])
+        split_rows, homes = whole_rows(table.split_rows, table.leads), table.homes
+        if workers and (holders := source.holders):
+            homes = {split: workers.index(home) for split, home in evened(split_rows, workers, holders).items()}
+        read = row_bytes(kind for kind in roles.reading.values() if kind is not Kind.SPARSE)
         return TableShape(
-            split_rows=table.split_rows,
+            split_rows=split_rows,
             features=tuple(features),
-            row_bytes=row_bytes(roles.reading.values()) * (1 + table.unlabelled_rows / rows),
+            row_bytes=(read + roles.sparse * 8 * (1 + sum(present))) * (1 + table.unlabelled_rows / rows),
             decoder_bytes=len(roles.reading) * max(file.decoder_bytes for file in source.tables.values()),
             all_float=self.packing.is_plain and set(self.layout.kinds.values()) <= {Kind.NUMBER, Kind.TIME},
             weighted=roles.weight is not None,
             spilled=source.costly,
-            homes=table.homes,
-        )
-
-
-def conduct(
-    crew: Crew,
-    workers: Sequence[Resources],
-    sources: Sequence[Source],
-    settings: Settings,
-    spills: bool,
-    gpu: bool,
-    listener: Listener,
-) -> Study:
-    """Survey the training set and then each eval set, and apply the table rules."""
-
-    def survey(key: int, roles: Roles, blank: Survey) -> tuple[Share, Survey, dict[int, int]]:
-        share = Share(key, sources[key], roles)
-        return share, *surveying.survey(crew, workers, share, blank, spills, listener)
-
-    source, roles = sources[0], training_roles(sources[0])
-    # A misspelt or missing column should not wait for the end of a long pass.
-    with_positions(settings, list(roles.features))
-    for other in sources[1:]:
-        evaluation_roles(other, roles)
-    share, training, readers = survey(0, roles, Survey.for_training(source, roles, settings.max_bin))
-    if late := training.late_kinds():
-        roles = roles.retyped(late)
-        share, training, readers = survey(0, roles, Survey.for_training(source, roles, settings.max_bin))
-
-    training.check(source)
-    classes = find_classes(training, settings)
-    settings = with_classes(settings, classes)
-    numeric = frozenset(name for name in source.spec.categorical if source.holds_numbers(name))
-    layout = Layout.of(training, numeric, classes)
-    _remark(layout, roles)
-    surveys = [(share, training, readers)]
-    for key in range(1, len(sources)):
-        own = evaluation_roles(sources[key], roles.retyped(layout.kinds))
-        surveys.append(survey(key, own, Survey.for_evaluation(own, training.flags)))
-        surveys[-1][1].check(sources[key])
-        surveying.compare_levels(crew, sources[key], layout)
-    for share, surveyed, _ in surveys:
-        where = ", ".join(share.source.spec.paths)
-        check_label(surveyed, where, settings, classes)
-        if surveyed.unlabelled_rows:
-            left_out = counted(surveyed.unlabelled_rows, "row")
-            warnings.warn(f"Leaving out {left_out} of {where} with no {share.roles.label!r}.", stacklevel=1)
-    tables = tuple(Table.of(share, surveyed, layout, readers) for share, surveyed, readers in surveys)
-    bins = Bins.sketch(training, layout, settings.max_bin)
-    return Study(tables, arrange(layout, bins, [surveyed for _, surveyed, _ in surveys], settings, gpu), bins)
-
-
-def _remark(layout: Layout, roles: Roles) -> None:
-    if unnamed := [name for name, reason in roles.unused if reason == "unnamed"]:
-        notice(f"Leaving out the unnamed columns {some(unnamed)}. Name them with --feature to use them.")
-    if empty := [feature.name for feature in layout.features if feature.kind is Kind.EMPTY]:
-        notice(f"These features have no values: {some(empty)}.")
-    if renamed := [f.model_name for f in layout.features if f.model_name != f.name]:
-        notice(f"XGBoost refuses some characters in names, so the model has {some(renamed, 3)}.")
-    foreign = [feature.name for feature in layout.features if not "".join(feature.levels).isascii()]
-    if foreign and xgboost.__version__.startswith("3.2."):
-        notice(
-            f"XGBoost 3.2 garbles category names that are not ASCII, as in {some(foreign, 3)}. "
-            "daskgbm predicts correctly from this model; to do so with XGBoost alone, train with 3.4."
+            homes=homes,
+            sparse=roles.sparse,
         )

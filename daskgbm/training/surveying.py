@@ -1,6 +1,5 @@
 """Opening and surveying a dataset on the workers."""
 
-import errno
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -8,19 +7,19 @@ from dataclasses import dataclass
 from daskgbm.cluster.crew import Crew
 from daskgbm.cluster.desk import Desk
 from daskgbm.data.batches import batches
-from daskgbm.data.dataset import Spec
 from daskgbm.data.files import File, list_files
 from daskgbm.data.kinds import row_bytes
 from daskgbm.data.layout import Layout
 from daskgbm.data.source import Source, inspect_files
+from daskgbm.data.spec import Spec
 from daskgbm.data.splits import TableFile
 from daskgbm.data.strangers import unknown_levels, warn_of
 from daskgbm.data.survey import Survey
-from daskgbm.errors import DaskGBMError
+from daskgbm.errors import is_full_disk, scratch_is_full
 from daskgbm.events import Listener
 from daskgbm.planning.facts import Resources
 from daskgbm.planning.memory import brisk_rows, spill_budget
-from daskgbm.planning.shards import share_out
+from daskgbm.planning.shards import evened, share_out
 from daskgbm.streaming.feed import Share
 from daskgbm.streaming.read_ahead import read_ahead
 from daskgbm.streaming.spill import Spill
@@ -51,10 +50,10 @@ def stamp_files(crew: Crew, files: Sequence[File]) -> list[Stamp]:
     return [found for stamps in crew.run(_stamp, _dealt(crew, files)).values() for found in stamps]
 
 
-def compare_levels(crew: Crew, source: Source, layout: Layout) -> None:
-    beginning = source.share(source.splits[:1])
-    (unknown,) = crew.run(_unknown_levels, {crew.members[0].address: (beginning, layout)}).values()
-    warn_of(unknown, source, layout)
+def compare_levels(crew: Crew, reader: Resources, share: Share, layout: Layout) -> None:
+    """``reader`` has surveyed the first split."""
+    (unknown,) = crew.run(_unknown_levels, {reader.address: (reader, share.narrowed([0]), layout)}).values()
+    warn_of(unknown, share.source, layout)
 
 
 def survey(
@@ -62,7 +61,13 @@ def survey(
 ) -> tuple[Survey, dict[int, int]]:
     """The filled survey, and the place among ``workers`` of the one that read each split."""
     source = share.source
-    shards = share_out({split.index: split.rows for split in source.splits}, [worker.address for worker in workers])
+    addresses, units = [worker.address for worker in workers], {unit[0].index: unit for unit in source.units()}
+    rows = {first: sum(split.rows for split in unit) for first, unit in units.items()}
+    homes = evened(rows, addresses, holders) if (holders := source.holders) else None
+    shards = {
+        address: [split.index for first in own for split in units[first]]
+        for address, own in share_out(rows, addresses, homes).items()
+    }
     jobs = {
         worker.address: _Job(share.narrowed(shards[worker.address]), blank, worker, spills)
         for worker in workers
@@ -72,11 +77,12 @@ def survey(
     merged, *others = crew.run(_survey, jobs, lambda rows: listener.advance(sum(rows))).values()
     while others:
         merged.merge(others.pop())
+    merged.expand(source.spec)
     return merged, {split: place for place, splits in enumerate(shards.values()) for split in splits}
 
 
 def spill_of(desk: Desk, worker: Resources) -> Spill:
-    return desk.hold(SPILL, lambda: Spill(desk.folder, spill_budget(worker.ram)))
+    return desk.hold(SPILL, lambda: Spill(desk.folder, spill_budget(worker.ram), worker.address))
 
 
 @contextmanager
@@ -85,12 +91,9 @@ def writing_scratch(desk: Desk) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if not is_full_disk(error):
             raise
-        raise DaskGBMError(
-            f"The scratch disk of worker {desk.worker.name} is full, at {desk.place}. "
-            "Free some space, or point --scratch at a larger disk."
-        ) from None
+        raise scratch_is_full(desk.worker.name, desk.place) from None
 
 
 def _dealt(crew: Crew, files: Sequence[File]) -> dict[str, Sequence[File]]:
@@ -98,8 +101,10 @@ def _dealt(crew: Crew, files: Sequence[File]) -> dict[str, Sequence[File]]:
     return {member.address: files[i * step : (i + 1) * step] for i, member in enumerate(crew.members)}
 
 
-def _unknown_levels(desk: Desk, question: tuple[Source, Layout]) -> dict[str, list[str]]:
-    return unknown_levels(*question)
+def _unknown_levels(desk: Desk, question: tuple[Resources, Share, Layout]) -> dict[str, list[str]]:
+    worker, share, layout = question
+    with writing_scratch(desk):
+        return unknown_levels(share.read(spill_of(desk, worker)), layout)
 
 
 def _stamp(desk: Desk, files: Sequence[File]) -> list[Stamp]:

@@ -153,7 +153,7 @@ def test_delta_encoded_text(tmp_path, encoding):
     assert read(source_of(tmp_path)).to_pydict() == columns
 
 
-def test_a_dataset_is_lazy_and_takes_only_paths():
+def test_a_dataset_is_lazy_and_names_what_it_cannot_take():
     assert repr(Dataset("/nowhere/*.parquet", label=0)) == "Dataset('/nowhere/*.parquet', label='0')"
-    with pytest.raises(InputError, match="not DataFrame"):
-        Dataset(pd.DataFrame({"a": [1]}))
+    with pytest.raises(InputError, match="not this dict"):
+        Dataset({"a": [1]})

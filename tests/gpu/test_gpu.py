@@ -2,9 +2,12 @@
 
 from importlib.util import find_spec
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
+import xgboost
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
 import daskgbm
@@ -93,3 +96,28 @@ def test_cudf_decodes_as_arrow_does(gpus, tmp_path, notices):
 def test_the_doctor_finds_the_gpus_healthy(gpus):
     done = run("doctor", "--device", "cuda", "--scheduler", gpus.scheduler.address)
     assert (done.returncode, "boosted a round" in done.stdout) == (0, True), done.stdout
+
+
+def test_sparse_rows_with_queries_and_an_earlier_model(gpus):
+    x = scipy.sparse.random(20_000, 30, 0.3, "csr", np.float32, np.random.default_rng(0))
+    grades, qid = x[:, :6].sum(axis=1).A1.round(), np.arange(20_000) // 20
+    data, params = Dataset(x, label=grades, qid=qid), CUDA | {"objective": "rank:ndcg", "eval_metric": "ndcg"}
+    result = daskgbm.train(
+        gpus, params, data, 5, evals=[(data, "train")], xgb_model=daskgbm.train(gpus, params, data, 5)
+    )
+    true = float(result.booster.eval(xgboost.DMatrix(x, grades, qid=qid)).rpartition(":")[2])
+    assert result.history["train"]["ndcg"][-1] == pytest.approx(true, abs=1e-3)
+
+
+@pytest.mark.parametrize("backend", ["cupy", "cudf"])
+def test_partitions_that_are_on_the_gpu(gpus, backend):
+    library, frame = pytest.importorskip(backend), mixed(20_000).drop(columns="city").astype(float)
+    x = dd.from_pandas(features(frame), npartitions=4)
+    x = x.to_backend("cudf") if backend == "cudf" else x.to_dask_array(lengths=True).map_blocks(library.asarray)
+    data = Dataset(x, label=frame.y.to_numpy())
+    result = daskgbm.train(gpus, CUDA, data, 5, evals=[(data, "train")])
+    found = daskgbm.predict(gpus, result, x, device="cuda", pred_contribs=True).compute()
+    assert result.history["train"]["rmse"][-1] == pytest.approx(
+        root_mean_squared_error(frame.y, found.prediction), rel=1e-4
+    )
+    np.testing.assert_allclose(found.filter(like="contrib_").sum(axis=1), found.prediction, atol=1e-3)

@@ -10,8 +10,10 @@ import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.data.dataset import spec_of
 from daskgbm.events import Listener
+from daskgbm.model.scorer import Wanted
 from daskgbm.prediction import scoring
 from daskgbm.prediction.output import Output
+from daskgbm.prediction.recipe import Asked
 from tests.helpers import CPU, features, mixed, plain, write
 
 
@@ -20,8 +22,8 @@ def trained(client, tmp_path, frame, params=CPU, **options):
 
 
 def written(client, booster, path, out, keep):
-    prepared = scoring.prepare(client, booster, spec_of(Dataset(path), "data"), keep, "cpu")
-    Output(out, overwrite=False).write(client, prepared, Listener())
+    prepared = scoring.prepare(client, spec_of(Dataset(path), "data"), Asked(booster, keep, Wanted(), "cpu"))
+    Output(out, {}, overwrite=False).write(client, prepared, Listener())
     return pa.concat_tables(pq.read_table(file) for file in sorted(out.iterdir()))
 
 
@@ -117,8 +119,6 @@ def test_refusals(client, tmp_path):
     result = trained(client, tmp_path, mixed())
     with pytest.raises(InputError, match="feature 'city' is not in"):
         daskgbm.predict(client, result, Dataset(write(mixed().drop(columns="city"), tmp_path / "less")))
-    with pytest.raises(InputError, match="not trained by daskgbm"):
-        daskgbm.predict(client, plain({}, mixed(), 1), Dataset(tmp_path / "train"))
     for content in (b"", bytes(result.booster.save_raw())[:-50]):
         (tmp_path / "model.ubj").write_bytes(content)
         with pytest.raises(InputError, match="not an XGBoost model"):

@@ -8,7 +8,8 @@ from daskgbm.training.params import settings_of
 @pytest.mark.parametrize("old", [{"tree_method": "gpu_hist"}, {"predictor": "gpu_predictor"}, {"gpu_id": 0}])
 def test_old_gpu_parameters_are_translated(notices, old):
     settings = settings_of(old)
-    assert settings.device == "cuda"
+    assert settings.device == "auto"
+    assert settings_of(old | {"device": "cuda"}).device == "cuda"
     assert dict(settings.params) in ({}, {"tree_method": "hist"})
     assert f"{next(iter(old))}=" in notices.getvalue()
     assert settings_of(old | {"device": "cpu"}).device == "cpu"
@@ -24,7 +25,10 @@ def test_old_gpu_parameters_are_translated(notices, old):
         ({"objective": "binary:logistc"}, {}, "Did you mean 'binary:logistic'"),
         ({"eval_metric": "accuracy"}, {}, "accuracy"),
         ({"eval_metric": "ams@0.1"}, {}, "not supported"),
-        ({"objective": "survival:cox"}, {}, "not supported"),
+        ({"objective": "rank:ndcg", "lambdarank_unbiased": True}, {}, "own position bias"),
+        ({}, {"obj": "squared"}, "must be a function"),
+        ({}, {"callbacks": [print]}, "must be an xgboost.callback.TrainingCallback"),
+        ({}, {"xgb_model": 3}, "A model is a Booster"),
         ({"tree_method": "exact"}, {}, "tree_method=exact"),
         ({"eta": 0.1, "learning_rate": 0.2}, {}, "given twice"),
         ({"n_estimators": 5}, {}, "num_boost_round"),

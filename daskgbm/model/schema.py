@@ -1,0 +1,89 @@
+"""What a model says of its columns, whoever trained it, and which columns of a dataset those are."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+import xgboost
+
+from daskgbm.data.kinds import ENTRIES, Kind
+from daskgbm.data.layout import Feature, Layout
+from daskgbm.data.spec import NA_VALUES, Spec, TextOptions
+from daskgbm.errors import InputError, counted, some
+
+#: The booster attribute that holds the schema, and the version of its content.
+ATTRIBUTE = "daskgbm"
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What it takes to score raw rows."""
+
+    layout: Layout
+    text: TextOptions = field(default_factory=TextOptions)
+    #: The places of categorical features whose levels the model did not store. They are read as codes.
+    uncoded: frozenset[int] = frozenset()
+
+    def attribute(self) -> str:
+        layout = replace(self.layout, features=()) if self.layout.sparse_width else self.layout
+        na_values = [value for value in self.text.na_values if value not in NA_VALUES]
+        text = {"na_values": na_values, "date_format": self.text.date_format, "missing": self.text.missing}
+        return json.dumps({"format": FORMAT, **layout.to_json(), **text})
+
+    def matched(self, spec: Spec, columns: Sequence[str], declared: Collection[str], spare: Collection[str]) -> Layout:
+        """The layout under a dataset's own names. By position if either has none, leaving out ``spare`` if need be."""
+        layout = self.layout
+        if ENTRIES in columns:
+            if Kind.CATEGORY in layout.kinds.values():
+                raise InputError(f"The model has categorical features, which the sparse {spec.where} cannot hold.")
+            return replace(layout, features=(), sparse_width=layout.width)
+        features = layout.features or tuple(Feature(name, Kind.NUMBER) for name in layout.names)
+        if not (layout.named and spec.named):
+            names = [name for name in spec.features or columns if name not in (*spec.special, *spec.exclude)]
+            names = names if len(names) == len(features) else [name for name in names if name not in spare]
+            if len(names) != len(features):
+                raise InputError(
+                    f"{spec.where} has {counted(len(names), 'column')} ({some(names, 4)}) for the model's "
+                    f"{counted(len(features), 'feature')}. One of them has no names, so they are matched by position: "
+                    "leave the other columns out with --exclude."
+                )
+            features = tuple(replace(own, name=name) for own, name in zip(features, names, strict=True))
+        if coded := [features[place].name for place in self.uncoded if features[place].name in declared]:
+            raise InputError(f"The model does not know the levels of {coded[0]!r}. Give that column as its codes.")
+        return replace(layout, features=features, sparse_width=0)
+
+
+def schema_of(booster: xgboost.Booster) -> Schema:
+    attribute = booster.attr(ATTRIBUTE)
+    if attribute is None:
+        return _stock_schema(booster)
+    stored = json.loads(attribute)
+    if stored["format"] > FORMAT:
+        raise InputError("This model was written by a newer daskgbm. Upgrade to read it.")
+    na_values = (*NA_VALUES, *stored["na_values"])
+    text = TextOptions(na_values=na_values, date_format=stored["date_format"], missing=stored.get("missing"))
+    return Schema(Layout.from_json(stored), text)
+
+
+def _stock_schema(booster: xgboost.Booster) -> Schema:
+    names, types, width = booster.feature_names, booster.feature_types or (), booster.num_features()
+    if not names and "c" not in types:  # It may be as wide as a sparse matrix.
+        return Schema(Layout((), "", named=False, sparse_width=width))
+    features = [Feature(name, Kind.NUMBER) for name in names or map(str, range(width))]
+    stored = booster.get_categories(export_to_arrow=True) if "c" in types else None
+    for place, (_, levels) in enumerate(() if stored is None or stored.empty() else stored.to_arrow() or ()):
+        if levels is not None:
+            features[place] = _categorical(features[place].name, levels)
+    uncoded = (place for place, kind in enumerate(types) if kind == "c" and not features[place].levels)
+    return Schema(Layout(tuple(features), "", named=bool(names)), uncoded=frozenset(uncoded))
+
+
+def _categorical(name: str, levels: pa.Array) -> Feature:
+    try:
+        return Feature(name, Kind.CATEGORY, tuple(map(str, levels.to_pylist())), pa.types.is_integer(levels.type))
+    except UnicodeDecodeError:
+        raise InputError(
+            f"The levels of {name!r} are not ASCII, and XGBoost 3.2 has garbled them in this model."
+        ) from None

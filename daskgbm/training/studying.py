@@ -1,0 +1,145 @@
+"""From a run's datasets to its `Study`: the surveys, and the rules that they are held to."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import xgboost
+
+from daskgbm.cluster.crew import Crew
+from daskgbm.data.kinds import Kind
+from daskgbm.data.layout import Layout
+from daskgbm.data.packing import Packing
+from daskgbm.data.roles import Roles, evaluation_roles, training_roles
+from daskgbm.data.source import Source
+from daskgbm.data.survey import Survey
+from daskgbm.errors import InputError, counted, some
+from daskgbm.events import Listener, notice
+from daskgbm.model import earlier
+from daskgbm.planning.facts import Resources
+from daskgbm.streaming.bins import Bins
+from daskgbm.streaming.feed import Share
+from daskgbm.training import constraints, surveying, tasks
+from daskgbm.training.arranging import arrange
+from daskgbm.training.labels import check_label, find_classes
+from daskgbm.training.params import Settings
+from daskgbm.training.request import Request
+from daskgbm.training.study import Study, Table
+
+
+class _Surveyed(NamedTuple):
+    share: Share
+    survey: Survey
+    readers: dict[int, int]
+
+
+@dataclass(frozen=True)
+class Studying:
+    crew: Crew
+    workers: Sequence[Resources]
+    sources: Sequence[Source]
+    request: Request
+    listener: Listener
+    spills: bool
+    gpu: bool
+
+    def study(self) -> Study:
+        source, request = self.sources[0], self.request
+        roles = training_roles(source)
+        if before := request.earlier.matched(source, roles) if request.earlier else None:
+            roles = earlier.read_like(before, source, roles)
+        # A misspelt or missing column should not wait for the end of a long pass.
+        tasks.check_task(request.settings, roles)
+        if not roles.sparse:
+            self._check_by_feature(list(roles.features))
+        for other in self.sources[1:]:
+            evaluation_roles(other, roles)
+
+        surveyed = [self._survey_training(roles)]
+        training = surveyed[0].survey
+        layout = self._layout(training, before)
+        settings = tasks.settled(request.settings, training.roles, layout.classes)
+        surveyed += [self._survey_evaluation(key, training, layout) for key in range(1, len(self.sources))]
+        for own in surveyed:
+            self._check(own, settings, layout)
+        if roles.sparse:
+            width = max(max(own.survey.width, own.share.source.spec.width) for own in surveyed)
+            layout = replace(layout, sparse_width=max(width, before.width if before else 0))
+            if settings.constrains or source.spec.feature_weights is not None:
+                self._check_by_feature(layout.names)
+
+        tables = tuple(Table.of(own.share, own.survey, layout, own.readers) for own in surveyed)
+        bins = Bins.sketch(training, layout, settings.max_bin)
+        packing = arrange(layout, bins, [own.survey for own in surveyed], settings, self.gpu)
+        if request.hooks.see_the_trees and packing.columns != Packing.plain(layout).columns:
+            packing = Packing.plain(layout, ["No column is packed, because callbacks can look at the trees."])
+        return Study(tables, packing, bins)
+
+    def _survey(self, key: int, blank: Survey) -> _Surveyed:
+        share = Share(key, self.sources[key], blank.roles)
+        return _Surveyed(share, *surveying.survey(self.crew, self.workers, share, blank, self.spills, self.listener))
+
+    def _survey_training(self, roles: Roles) -> _Surveyed:
+        source, max_bin = self.sources[0], self.request.settings.max_bin
+        surveyed = self._survey(0, Survey.for_training(source, roles, max_bin))
+        if late := surveyed.survey.late_kinds():
+            surveyed = self._survey(0, Survey.for_training(source, roles.retyped(late), max_bin))
+        surveyed.survey.check(source)
+        return surveyed
+
+    def _survey_evaluation(self, key: int, training: Survey, layout: Layout) -> _Surveyed:
+        roles = evaluation_roles(self.sources[key], training.roles.retyped(layout.kinds))
+        surveyed = self._survey(key, Survey.for_evaluation(roles, training.flags))
+        surveyed.survey.check(self.sources[key])
+        surveying.compare_levels(self.crew, self.workers[surveyed.readers[0]], surveyed.share, layout)
+        return surveyed
+
+    def _layout(self, training: Survey, before: Layout | None) -> Layout:
+        source, roles = self.sources[0], training.roles
+        classes = (before and before.classes) or find_classes(training, self.request.settings)
+        known = {
+            feature.name: feature.integer_levels for feature in (before.features if before else ()) if feature.levels
+        }
+        numeric = (
+            name for name in roles.declared & roles.features.keys() if known.get(name, source.holds_numbers(name))
+        )
+        layout = replace(Layout.of(training, frozenset(numeric), classes), named=source.spec.named)
+        layout = earlier.extends(layout, before) if before else layout
+        _remark(layout, roles)
+        return layout
+
+    def _check(self, surveyed: _Surveyed, settings: Settings, layout: Layout) -> None:
+        survey, where, before = surveyed.survey, surveyed.share.source.spec.where, self.request.earlier
+        check_label(survey, where, settings, layout.classes)
+        tasks.check_margins(settings, survey.roles, where)
+        if before and before.outputs != settings.trees.outputs:
+            raise InputError(
+                f"xgb_model has {counted(before.outputs, 'output')}, and this run {settings.trees.outputs}."
+            )
+        if survey.unlabelled_rows:
+            left_out, labels = counted(survey.unlabelled_rows, "row"), " or ".join(map(repr, survey.roles.labels))
+            warnings.warn(f"Leaving out {left_out} of {where} with no {labels}.", stacklevel=1)
+
+    def _check_by_feature(self, features: list[str]) -> None:
+        settings, weights = self.request.settings, self.sources[0].spec.feature_weights
+        constraints.with_positions(settings, features)
+        if weights is not None:
+            constraints.feature_weights(weights, features)
+            if not settings.samples_columns:
+                notice("feature_weights has no effect without a colsample parameter below 1.")
+
+
+def _remark(layout: Layout, roles: Roles) -> None:
+    if unnamed := [name for name, reason in roles.unused if reason == "unnamed"]:
+        notice(f"Leaving out the unnamed columns {some(unnamed)}. Name them with --feature to use them.")
+    if empty := [feature.name for feature in layout.features if feature.kind is Kind.EMPTY]:
+        notice(f"These features have no values: {some(empty)}.")
+    if renamed := [f.model_name for f in layout.features if f.model_name != f.name]:
+        notice(f"XGBoost refuses some characters in names, so the model has {some(renamed, 3)}.")
+    foreign = [feature.name for feature in layout.features if not "".join(feature.levels).isascii()]
+    if foreign and xgboost.__version__.startswith("3.2."):
+        notice(
+            f"XGBoost 3.2 garbles category names that are not ASCII, as in {some(foreign, 3)}. "
+            "daskgbm predicts correctly from this model; to do so with XGBoost alone, train with 3.4."
+        )

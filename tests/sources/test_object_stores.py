@@ -1,0 +1,136 @@
+import gzip
+import io
+import json
+import traceback
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import daskgbm
+from daskgbm import DaskGBMError, Dataset, InputError
+from daskgbm.data import remote
+from tests import stores
+from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, run
+
+PARAMS = {"max_depth": 4, "min_child_weight": 20}
+FRAME = mixed(30_000)
+
+
+def parquet(frame, **options):
+    return frame.to_parquet(index=False, **options)
+
+
+@pytest.fixture(scope="module", params=["s3", "az"])
+def _store(request, tmp_path_factory):
+    with stores.store(request.param, tmp_path_factory.mktemp("store")) as store:
+        unused = pd.DataFrame(np.random.default_rng(0).random((len(FRAME), 10))).add_prefix("unused")
+        wide = pd.concat([FRAME.iloc[:, :2], unused, FRAME.iloc[:, 2:]], axis=1)
+        # The row groups do not divide among three workers.
+        store.system.pipe("bucket/train/1.parquet", parquet(wide[:20_000]))
+        store.system.pipe("bucket/train/2.parquet", parquet(wide[20_000:], row_group_size=6000))
+        store.system.pipe("bucket/valid.parquet", parquet(wide[:10_000]))
+        yield store
+
+
+@pytest.fixture
+def store(_store):
+    _store.proxy.fetched.clear()
+    yield _store
+    _store.proxy.fault = lambda method, path: None
+
+
+def dataset(store, name="train"):
+    return Dataset(f"{store.url}/{name}", label="y", features=list(features(FRAME)), storage_options=store.options)
+
+
+def test_only_the_needed_columns_are_fetched_and_only_once(cluster_of, store):
+    evals = [(dataset(store, "valid.parquet"), "valid")]
+    result = daskgbm.train(cluster_of(3), PARAMS | CPU, dataset(store, "train/*.parquet"), 4, evals=evals)
+    assert_same_predictions(result.booster, plain(PARAMS, FRAME, 4), features(FRAME))
+    assert [worker.rows for worker in result.plan.workers] == pytest.approx([10_000] * 3, rel=0.1)
+    needed = {
+        "1": parquet(FRAME[:20_000]),
+        "2": parquet(FRAME[20_000:], row_group_size=6000),
+        "valid": parquet(FRAME[:10_000]),
+    }
+    for name, content in needed.items():
+        assert 0.95 < store.proxy.fetched[f"{name}.parquet"] / len(content) < 1.15
+
+
+def test_compressed_text_is_fetched_by_one_worker(cluster_of, store):
+    frame = mixed(200_000)
+    store.system.pipe("bucket/t.csv.gz", content := gzip.compress(frame.to_csv(index=False).encode(), 1))
+    result = daskgbm.train(cluster_of(3), CPU, dataset(store, "t.csv.gz"), 1)
+    assert min(worker.rows for worker in result.plan.workers) > 50_000
+    assert store.proxy.fetched["t.csv.gz"] < len(content) + 2.2 * 2**20
+
+
+def test_a_run_folder_in_the_store_outlasts_passing_errors_and_holds_no_secret(client, store, notices):
+    faults = {("GET", "1.parquet"): ["cut", "busy"], ("GET", "2.parquet"): ["busy"], ("PUT", "model.ubj"): ["busy"]}
+    if store.url.startswith("az"):  # Its client waits 15 s after a 503.
+        faults = {("GET", "1.parquet"): ["cut"]}
+
+    def fault(method, path):
+        left = next((own for (verb, name), own in faults.items() if verb == method and path.endswith(name)), None)
+        return left.pop() if left else None
+
+    store.proxy.fault, out = fault, f"{store.url}/runs/a"
+    for rounds in (2, 4):
+        result = daskgbm.train(client, PARAMS | CPU, dataset(store), rounds, out=out)
+    assert not any(faults.values())
+    assert "Resuming after 2 rounds" in notices.getvalue()
+    assert_same_predictions(result.booster, plain(PARAMS, FRAME, 4), features(FRAME))
+    stored = store.system.cat(store.system.find("bucket/runs/a"))
+    assert json.loads(stored["bucket/runs/a/run.json"])["recoveries"] == []
+    assert any(zipfile.is_zipfile(io.BytesIO(content)) for content in stored.values())
+    shown = [notices.getvalue(), repr(dataset(store)), str(result.plan), *map(str, stored.values())]
+    assert stores.SECRET not in " ".join(shown)
+    predicted = daskgbm.predict(client, out, dataset(store)).compute()
+    np.testing.assert_allclose(predicted.prediction, result.booster.inplace_predict(features(FRAME)), atol=1e-6)
+
+
+def test_the_command_predicts_from_the_store_into_the_store(client, store):
+    booster = plain(PARAMS, FRAME, 2)
+    store.system.pipe("bucket/stock.json", bytes(booster.save_raw("json")))
+    options = [f"--storage-option={k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in store.options.items()]
+    places = [f"{store.url}/stock.json", f"{store.url}/train", "--out", f"{store.url}/scores"]
+    done = run("predict", *places, *options, "--scheduler", client.scheduler.address, "--device", "cpu", "--contribs")
+    assert done.returncode == 0, done.stderr
+    found = pd.concat(
+        pd.read_parquet(io.BytesIO(store.system.cat(path))) for path in store.system.find("bucket/scores")
+    )
+    np.testing.assert_allclose(found.prediction, booster.inplace_predict(features(FRAME)), atol=1e-6)
+    np.testing.assert_allclose(found.filter(like="contrib_").sum(axis=1), found.prediction, atol=1e-4)
+
+
+def test_a_refusal_is_reported_at_once_and_without_the_key(client, store):
+    with pytest.raises(InputError, match=r"No files found at \w+://bucket/nothing"):
+        daskgbm.train(client, CPU, dataset(store, "nothing"), 1)
+    store.proxy.fault = lambda method, path: "denied"
+    with pytest.raises(InputError, match=r"Cannot list \w+://bucket/train") as caught:
+        daskgbm.train(client, CPU, dataset(store), 1)
+    assert stores.SECRET not in "".join(traceback.format_exception(caught.value))
+
+
+def test_an_error_that_stays_is_given_up_and_is_no_input_error(monkeypatch):
+    monkeypatch.setattr(remote, "_PAUSES", (0, 0))
+    monkeypatch.setattr("fsspec.implementations.memory.MemoryFileSystem.cat_file", lambda *a, **k: b"?")
+    with pytest.raises(DaskGBMError, match="1 bytes came, where 9 were asked for") as caught:
+        remote.Ranges("memory://a", {}, "a", 9).read()
+    assert not isinstance(caught.value, InputError)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "shown"),
+    [
+        ("at https://host/a.csv?sv=1&sig=abc%2F end", {}, "at https://host/a.csv end"),
+        ("s3://id:pass/word@bucket/a", {}, "s3://bucket/a"),
+        ("abfs://box@account.dfs.core.windows.net/a?.csv", {}, "abfs://box@account.dfs.core.windows.net/a?.csv"),
+        ("bad hunter2 in eu-west", {"token": {"private": "hunter2"}, "region": "eu-west"}, "bad *** in eu-west"),
+        ("key abcd==", {"connection_string": "AccountName=me;AccountKey=abcd==;"}, "key ***"),
+    ],
+)
+def test_secrets_are_taken_out_of_messages(text, options, shown):
+    assert remote.shown(text, options) == shown

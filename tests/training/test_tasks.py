@@ -1,0 +1,202 @@
+"""Each task on three workers with tiny batches, against single-process XGBoost."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+
+import daskgbm
+from daskgbm import Dataset, InputError
+from daskgbm.data.queries import whole_rows, windows
+from tests.helpers import CPU, assert_same_predictions, features, mixed, write
+
+PARAMS = {"max_depth": 3, "min_child_weight": 2}
+ROWS = 1500
+X, Y = features(mixed(ROWS)), mixed(ROWS).y
+SIZES = [1, 1, 3, 400, 2, *[31] * 35, 8]
+QID = np.repeat(np.random.default_rng(0).permutation(len(SIZES)), SIZES)
+GRADE = np.digitize(Y, [1, 3, 5])
+
+
+def compare(client, tmp_path, params, columns, roles, info, *, tier="auto", rtol=1e-4):
+    """``roles`` are the Dataset's arguments, and ``info`` those of the DMatrix."""
+    data = Dataset(write(mixed(ROWS).drop(columns="y").assign(**columns), tmp_path / "t", 4), **roles)
+    for rounds in (2, 4):
+        options = {"evals": [(data, "train")], "tier": tier, "out": tmp_path / "run"}
+        result = daskgbm.train(client, PARAMS | params | CPU, data, rounds, **options)
+    matrix, history = xgboost.DMatrix(X, enable_categorical=True, **info), {}
+    expected = xgboost.train(
+        PARAMS | params, matrix, 4, evals=[(matrix, "train")], evals_result=history, verbose_eval=0
+    )
+    assert list(result.history["train"]) == list(history["train"])
+    for metric, values in history["train"].items():
+        np.testing.assert_allclose(result.history["train"][metric], values, rtol=rtol)
+    if rtol <= 1e-4:
+        np.testing.assert_allclose(result.booster.predict(matrix), expected.predict(matrix), rtol=1e-4, atol=1e-5)
+    return result
+
+
+@pytest.mark.parametrize(
+    ("params", "tier"),
+    [
+        ({"objective": "rank:ndcg"}, "memory"),
+        ({"objective": "rank:ndcg", "eval_metric": ["ndcg@5", "auc"]}, "disk"),
+        ({"objective": "rank:pairwise", "lambdarank_num_pair_per_sample": 4}, "memory"),
+        ({"objective": "rank:map", "eval_metric": ["map", "pre@3"]}, "memory"),
+    ],
+)
+def test_ranking_keeps_queries_whole_across_files_splits_batches_and_workers(trio, tmp_path, params, tier):
+    label = GRADE > 1 if params["objective"] == "rank:map" else GRADE
+    columns = {"y": label, "q": [f"query {query}" for query in QID]}
+    info, params = {"label": label, "group": SIZES}, params | {"min_child_weight": 0.3}
+    result = compare(trio, tmp_path, params, columns, {"label": "y", "qid": "q"}, info, tier=tier)
+    assert all(worker.rows for worker in result.plan.workers)
+
+
+def test_ranking_from_a_frame_with_unlabelled_rows_and_an_eval_set_of_two_queries(trio):
+    params, kept = {"objective": "rank:ndcg", "max_depth": 3, "min_child_weight": 0.3}, np.arange(ROWS) % 7 > 0
+    data = Dataset(X, label=np.where(kept, GRADE, np.nan), qid=QID)
+    evals = [(Dataset(X[-39:], label=GRADE[-39:], qid=QID[-39:]), "valid")]
+    with pytest.warns(UserWarning, match="Leaving out 215 rows"):
+        result = daskgbm.train(trio, params | CPU, data, 30, evals=evals, early_stopping_rounds=3)
+    sizes = pd.Series(QID[kept]).groupby(QID[kept], sort=False).size()
+    train, history = xgboost.DMatrix(X[kept], GRADE[kept], group=sizes, enable_categorical=True), {}
+    valid = xgboost.DMatrix(X[-39:], GRADE[-39:], group=[31, 8], enable_categorical=True)
+    options = {"evals": [(valid, "valid")], "evals_result": history, "early_stopping_rounds": 3, "verbose_eval": False}
+    expected = xgboost.train(params, train, 30, **options)
+    np.testing.assert_allclose(*(list(own["valid"].values()) for own in (result.history, history)), rtol=1e-5)
+    assert result.booster.best_iteration == expected.best_iteration
+
+
+@given(st.lists(st.integers(1, 9), min_size=1), st.sets(st.integers(1, 60)), st.randoms())
+def test_every_query_goes_whole_to_one_worker_whoever_has_which_split(sizes, cuts, random):
+    queries = np.repeat(np.arange(len(sizes)), sizes)
+    splits = dict(enumerate(filter(len, np.split(queries, sorted(cuts)))))
+    rows = {split: len(own) for split, own in splits.items()}
+    leads = {s: int((own == own[0]).sum()) for s, own in splits.items() if s and own[0] == splits[s - 1][-1]}
+    whole = whole_rows(rows, leads)
+    owners, seen = {split: random.randrange(3) for split in whole}, []
+    for worker in range(3):
+        own = [split for split in whole if owners[split] == worker]
+        taken = [query for split, edges in windows(rows, leads, own).items() for query in splits[split][slice(*edges)]]
+        assert len(taken) == sum(whole[split] for split in own)
+        assert all(taken.count(query) == sizes[query] for query in taken)
+        seen += taken
+    assert sorted(seen) == queries.tolist()
+
+
+def test_weighted_queries_train_on_one_worker(trio, tmp_path):
+    weights = 1.0 + np.arange(len(SIZES))
+    columns, roles = {"y": GRADE, "q": QID, "w": np.repeat(weights, SIZES)}, {"label": "y", "qid": "q", "weight": "w"}
+    info, params = {"label": GRADE, "group": SIZES, "weight": weights}, {"objective": "rank:ndcg"}
+    assert "One worker trains on all rows" in str(compare(trio, tmp_path, params, columns, roles, info).plan)
+
+
+def test_aft_survival_with_every_kind_of_censoring(trio, tmp_path):
+    time, kind = np.exp(Y / 3), np.arange(ROWS) % 4
+    lower, upper = np.where(kind == 1, 0, time), np.select([kind == 2, kind == 3], [np.inf, 2 * time], time)
+    params = {"objective": "survival:aft", "eval_metric": ["aft-nloglik", "interval-regression-accuracy"]}
+    roles, info = ({"label_lower_bound": a, "label_upper_bound": b} for a, b in (("low", "high"), (lower, upper)))
+    compare(trio, tmp_path, params, {"low": lower, "high": upper}, roles, info)
+
+
+def test_cox_trains_on_one_worker(trio, tmp_path):
+    label = np.exp(Y / 3) * np.where(np.arange(ROWS) % 4, 1, -1)
+    result = compare(trio, tmp_path, {"objective": "survival:cox"}, {"y": label}, {"label": "y"}, {"label": label})
+    assert sorted(worker.rows for worker in result.plan.workers) == [0, 0, ROWS]
+
+
+def test_quantiles_match_by_score(trio, tmp_path):
+    params = {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.5, 0.9]}
+    compare(trio, tmp_path, params, {"y": Y}, {"label": "y"}, {"label": Y}, rtol=0.05)
+
+
+@pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_output_tree"])
+def test_several_targets(trio, tmp_path, strategy):
+    labels = pd.DataFrame({"y": Y, "z": X.a * 2})
+    roles, params = {"label": ["y", "z"]}, {"multi_strategy": strategy}
+    if strategy == "multi_output_tree":  # XGBoost 3.2 has no categories in such trees.
+        data, rows = Dataset(X.drop(columns="city"), label=labels), X.drop(columns="city")
+        expected = xgboost.train(PARAMS | params, xgboost.DMatrix(rows, labels), 3)
+        assert_same_predictions(daskgbm.train(trio, PARAMS | params | CPU, data, 3).booster, expected, rows)
+        return
+    result = compare(trio, tmp_path, params, labels, roles, {"label": labels})
+    assert list(daskgbm.predict(trio, result, X).columns) == ["prediction_y", "prediction_z"]
+
+
+def test_several_binary_labels_have_the_mean_auc_even_if_a_worker_has_no_eval_row(trio):
+    labels, params = (
+        np.column_stack([Y > 2, X.a > 1]),
+        {"objective": "binary:logistic", "eval_metric": ["logloss", "auc"]},
+    )
+    evals = [(Dataset(X[:16], label=labels[:16]), "valid")]
+    result = daskgbm.train(trio, params | CPU, Dataset(X, label=labels), 2, evals=evals)
+    true = roc_auc_score(labels[:16], result.booster.inplace_predict(X[:16]))
+    assert result.history["valid"]["auc"][-1] == pytest.approx(true, abs=1e-4)
+
+
+@pytest.mark.parametrize("classes", [1, 4])
+def test_base_margin_in_training_and_prediction(trio, tmp_path, classes):
+    margins = pd.DataFrame(np.random.default_rng(0).normal(size=(ROWS, classes))).add_prefix("m")
+    params = {"objective": "multi:softprob", "num_class": 4} if classes > 1 else {"objective": "count:poisson"}
+    roles, info = {"label": "y", "base_margin": list(margins)}, {"label": GRADE, "base_margin": margins}
+    result = compare(trio, tmp_path, params, margins.assign(y=GRADE), roles, info)
+    expected = result.booster.inplace_predict(X, base_margin=margins).reshape(ROWS, -1)
+    for data in (Dataset(tmp_path / "t"), Dataset(X, base_margin=margins.to_numpy())):
+        np.testing.assert_allclose(daskgbm.predict(trio, result, data).compute(), expected, rtol=1e-5)
+    with pytest.warns(UserWarning, match="trained on top of the base margin"):
+        daskgbm.predict(trio, result, X)
+
+
+def test_a_missing_value_spares_labels(trio, tmp_path):
+    """A feature of 0 or false is missing, and a label of 0 is not."""
+    rows, label = X.drop(columns="city"), Y > 2
+    params, data = PARAMS | {"objective": "binary:logistic"}, Dataset(rows, label=label * 1, missing=0)
+    result = daskgbm.train(trio, params | CPU, data, 4)
+    expected = xgboost.train(params, matrix := xgboost.DMatrix(rows, label, missing=0), 4).predict(matrix)
+    np.testing.assert_allclose(result.booster.predict(matrix), expected, atol=1e-5)
+    np.testing.assert_allclose(daskgbm.predict(trio, result, rows).prediction.compute(), expected, atol=1e-5)
+
+
+def test_feature_weights_and_constraints_by_name(trio):
+    params = PARAMS | {
+        "colsample_bynode": 0.4,
+        "monotone_constraints": {"count": -1},
+        "interaction_constraints": [["a", "b"]],
+    }
+    result = daskgbm.train(trio, params | CPU, Dataset(X, label=Y, feature_weights={"city": 0, "a": 5}), 8)
+    assert "city" not in result.booster.get_score()
+    matrix = xgboost.DMatrix(X, Y, feature_weights=[5, 1, 1, 1, 0], enable_categorical=True)
+    assert_same_predictions(result.booster[:1], xgboost.train(params, matrix, 1), X)
+
+
+RANK, AFT = {"objective": "rank:ndcg"}, {"objective": "survival:aft"}
+
+
+@pytest.mark.parametrize(
+    ("params", "roles", "message"),
+    [
+        (RANK, {"label": GRADE}, "rank:ndcg needs each row's query"),
+        ({"eval_metric": "ndcg@3"}, {"label": GRADE}, "ndcg@3 needs each row's query"),
+        (RANK, {"label": GRADE, "qid": np.arange(ROWS) % 2}, "The rows with '0' in the qid 'qid' lie apart"),
+        (RANK, {"label": GRADE, "qid": np.arange(ROWS) // 50 % 29}, "has a query whose rows lie apart"),
+        (RANK, {"label": GRADE, "qid": np.where(QID, QID, np.nan)}, "has missing values"),
+        (RANK, {"label": GRADE, "qid": QID, "weight": np.arange(ROWS)}, "differs within the query"),
+        (RANK, {"label": Y, "qid": QID}, "whole numbers from 0 to 31"),
+        (AFT, {"label": Y}, "needs --label-lower-bound"),
+        ({}, {"label_lower_bound": GRADE, "label_upper_bound": GRADE}, "are for objective=survival:aft"),
+        (AFT, {"label_lower_bound": GRADE + 2, "label_upper_bound": GRADE + 1}, "needs both bounds, in order"),
+        (AFT, {"label_lower_bound": GRADE, "label_upper_bound": np.where(GRADE, 9, np.nan)}, "inf for no upper"),
+        ({"objective": "multi:softprob"}, {"label": GRADE, "base_margin": Y}, "has 1 column, but the model has 4"),
+        ({"objective": "multi:softprob"}, {"label": np.c_[GRADE, GRADE]}, "takes one label"),
+        ({}, {"label": Y, "base_margin": X.b}, "has missing values"),
+        ({}, {"label": Y, "feature_weights": [1, 2]}, "2 feature_weights for 5 features"),
+        ({}, {"label": Y, "feature_weights": {"cty": 2}}, "Did you mean 'city'"),
+    ],
+)
+def test_what_makes_no_task_is_refused_with_the_reason(client, params, roles, message):
+    with pytest.raises(InputError, match=message):
+        daskgbm.train(client, params | CPU, Dataset(X, **roles), 1)
