@@ -50,6 +50,8 @@ class Collection:
 
     @classmethod
     def of(cls, data: Any, feature_names: Sequence[str] | None) -> "Collection":
+        if type(data).__name__.startswith("Delayed"):
+            raise InputError("Make a DataFrame of delayed partitions first, with dask.dataframe.from_delayed.")
         if hasattr(type(data), "collect"):  # Of its type: pandas takes any column for an attribute.
             raise InputError(f"A Dataset cannot stream a {type(data).__name__}. Collect it, or write it to Parquet.")
         if not hasattr(data, "shape") and hasattr(data, "__arrow_c_stream__"):
@@ -64,7 +66,7 @@ class Collection:
                 raise InputError("The columns of a sparse matrix are known by their indices, and take no names.")
             return cls((Member(data if is_lazy(data) else data.tocsr(), (ENTRIES,)),), False)
         width = _width(data)
-        names = tuple(map(str, feature_names or own or range(width)))
+        names = tuple(map(_name, feature_names or own or range(width)))
         if len(names) != width:
             raise InputError(f"There are {len(names):,} feature_names for {width:,} columns.")
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
@@ -92,8 +94,11 @@ class Collection:
         """Whether an argument such as ``label`` is a column's values, as opposed to names of columns."""
         if not isinstance(given, list | tuple):
             return is_collection(given)
-        rows = None if is_lazy(self.table.data) else self.table.data.shape[0]
-        return len(given) == rows and not all(isinstance(name, str) and name in self.table.names for name in given)
+        if len(given) > len(self.table.names) or len(set(map(str, given))) < len(given):
+            return True
+        if all(isinstance(name, str) and name in self.table.names for name in given):
+            return False
+        return not is_lazy(self.table.data) and len(given) == self.table.data.shape[0]
 
     def beside(self, values: Any, role: str) -> tuple["Collection", tuple[str, ...]]:
         """With further columns, and their names."""
@@ -119,6 +124,11 @@ def _own_names(data: Any) -> Sequence[Any] | None:
     if hasattr(type(data), "column_names"):  # An Arrow table's columns are its arrays.
         return list(data.column_names)
     return list(data.columns) if hasattr(data, "columns") and getattr(data, "ndim", 2) == 2 else None
+
+
+def _name(column: object) -> str:
+    """XGBoost joins the levels of a MultiIndex so."""
+    return " ".join(map(str, column)) if isinstance(column, tuple) else str(column)
 
 
 def _width(data: Any) -> int:

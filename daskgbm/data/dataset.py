@@ -172,9 +172,13 @@ def _feature_weights(given: Any) -> dict[str, float] | tuple[float, ...] | None:
     if given is None:
         return None
     given = given.compute() if hasattr(given, "compute") else given
-    values = list(given.values() if isinstance(given, Mapping) else given)
+    if hasattr(given, "to_dict") and all(isinstance(name, str) for name in given.index):  # A Series by name.
+        given = given.to_dict()
+    values: list[Any] = (
+        [None] if isinstance(given, Real) else list(given.values() if isinstance(given, Mapping) else given)
+    )
     if not all(isinstance(value, Real) and 0 <= float(value) < math.inf for value in values):
-        raise InputError("Each of the feature_weights must be a number of 0 or more.")
+        raise InputError("feature_weights must be a number of 0 or more for each feature.")
     weights = tuple(map(float, values))
     return dict(zip(map(str, given), weights, strict=True)) if isinstance(given, Mapping) else weights
 
@@ -186,5 +190,5 @@ def anchored(location: Location) -> str:
 
 
 def column_names(names: str | float | Iterable[str | float]) -> tuple[str, ...]:
-    listed = [names] if isinstance(names, str | int | float) else names
+    listed = [names] if not isinstance(names, Iterable) or isinstance(names, str) else names
     return tuple(dict.fromkeys(str(name) for name in listed))

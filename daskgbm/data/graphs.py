@@ -1,6 +1,7 @@
 """Collections as one Dask graph. The only module that knows how Dask's optimiser treats them."""
 
 import itertools
+import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +11,7 @@ import dask
 import numpy as np
 import pandas as pd
 from dask.base import collections_to_expr
+from dask.highlevelgraph import HighLevelGraph
 
 from daskgbm.data.collection import Collection, Member, is_lazy
 from daskgbm.data.kinds import ENTRIES
@@ -18,6 +20,8 @@ from daskgbm.errors import InputError
 
 #: About how many values of an in-memory table travel to a worker at once.
 _SENT_VALUES = 2**23
+#: The tasks that end the shuffle of a DataFrame, by each of Dask's methods.
+_SHUFFLE = re.compile(r"(p2p|task|disk)shuffle|hashjoinp2p")
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,8 @@ class Strand:
 def strands_of(collection: Collection) -> list[Strand]:
     """The first has the table. A column that is partitioned otherwise gets its own."""
     table, *sides = collection.members
+    for side in sides:
+        _refuse_two_shuffles(table, side)
     alike = [side for side in sides if _alike(table, side)]
     return [Strand((table, *alike)), *(Strand((side,)) for side in sides if side not in alike)]
 
@@ -101,8 +107,10 @@ def graph_of(strands: Sequence[Strand]) -> tuple[dict[Any, Any], list[list[Hasha
         found = whole.__dask_keys__()
         keys.update(zip(frames, found if isinstance(found[0], list) else [found], strict=True))
     if arrays := {place: strand.blocks() for place, strand in enumerate(strands) if place not in frames}:
-        optimised = dask.optimize(*itertools.chain(*arrays.values()))
-        graph.update(optimised[0].__dask_graph__())
+        every = list(itertools.chain(*arrays.values()))
+        # dask.optimize would take each on its own.
+        merged = HighLevelGraph.merge(*(array.__dask_graph__() for array in every))
+        graph.update(every[0].__dask_optimize__(merged, [array.__dask_keys__() for array in every]))
         for place, own in arrays.items():
             name = f"daskgbm-join-{dask.base.tokenize([array.name for array in own])}"
             keys[place] = [(name, block) for block in range(own[0].numblocks[0])]
@@ -124,8 +132,24 @@ def _alike(table: Member, side: Member) -> bool:
     if np.isnan(ours + theirs):
         return False
     if ours != theirs:
-        raise InputError(f"{side.names[0]!r} has {theirs:,} rows, but the features have {ours:,}.")
+        hint = " A query's weight is repeated for each of its rows." * (side.names[0] == "weight")
+        raise InputError(f"{side.names[0]!r} has {theirs:,} rows, but the features have {ours:,}.{hint}")
     return True
+
+
+def _refuse_two_shuffles(table: Member, side: Member) -> None:
+    """An array has its own copy of the graph of the frame that it came from, and no index to check its order by."""
+    if not (is_lazy(table.data) and is_lazy(side.data)) or (table.is_frame and side.is_frame):
+        return
+    ours, theirs = (
+        set() if member.is_frame else {key for key in member.data.__dask_graph__() if _SHUFFLE.search(str(key))}
+        for member in (table, side)
+    )
+    if ours != theirs:
+        raise InputError(
+            f"{side.names[0]!r} or the features are an array made from a shuffled, sorted or merged DataFrame. Dask "
+            "would shuffle each on its own, and their rows would not correspond. Pass the frame, and a name."
+        )
 
 
 def _optimisable(frame: Any) -> Any:

@@ -30,7 +30,7 @@ def is_libsvm(head: bytes) -> bool:
     """By the first lines. The last may be cut short."""
     whole = head if len(head) < HEAD_BYTES else head[: max(head.rfind(b" "), head.rfind(b"\t"), head.rfind(b"\n"))]
     rows = [line for line in libsvm_text.lines_of(whole).to_pylist() if len(line.split()) > 1 or "," in line][:3]
-    return bool(rows) and libsvm_text.looks_like(rows[0])
+    return any(map(libsvm_text.looks_like, rows))
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def columns_of(line: str) -> list[str]:
 
 
 def looks_like(line: str) -> bool:
-    return re.fullmatch(r"[-+.,:\w]+(\s+qid:\S+)?(\s+\d+:[-+.\w]+)+", line) is not None
+    return re.fullmatch(r"([-+.\w]+(:[.\w]+)?|\d+(,\d+)+)(\s+qid:\S+)?(\s+\d+:[-+.\w]+)+", line) is not None
 
 
 def parse(text: bytes, columns: list[str]) -> pa.RecordBatch | None:

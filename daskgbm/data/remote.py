@@ -54,7 +54,7 @@ def explained(error: Exception, what: str, options: Mapping[str, Any]) -> DaskGB
 
 
 def _lasts(error: Exception) -> bool:
-    status = getattr(error, "status_code", None)
+    status = getattr(error, "status_code", getattr(error, "status", None))
     return isinstance(error, (*_LASTING, DaskGBMError)) or status in (400, 401, 403, 404)
 
 

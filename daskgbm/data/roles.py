@@ -49,7 +49,8 @@ class Roles:
 def training_roles(source: Source) -> Roles:
     spec = source.spec
     if not spec.labels:
-        raise InputError("Training needs a label: name it with --label, or label= in the Dataset.")
+        hint = f" If {spec.where} is LIBSVM, say so with --format libsvm." * source.has_text
+        raise InputError(f"Training needs a label: name it with --label, or label= in the Dataset.{hint}")
     roles = _special(source, spec, None)
     if source.sparse:
         if spec.categorical:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import PurePosixPath
 from typing import Any
 
 import pyarrow as pa
@@ -15,7 +16,7 @@ from daskgbm.data.csv import CsvFile
 from daskgbm.data.files import File, partition_values
 from daskgbm.data.kinds import ENTRIES, Kind, common_kind, kind_of_text
 from daskgbm.data.libsvm_text import LABEL, QID, WEIGHT
-from daskgbm.data.spec import Spec
+from daskgbm.data.spec import Spec, TextOptions
 from daskgbm.data.splits import Piece, Split, TableFile
 from daskgbm.errors import InputError, did_you_mean, some
 
@@ -35,7 +36,7 @@ def inspect_files(spec: Spec, files: Sequence[File]) -> list[TableFile]:
     for file in files:
         if not file.size:
             continue
-        if (form := spec.format or _format(file)) == "parquet":
+        if (form := spec.format or _format(file, spec.text)) == "parquet":
             tables.append(parquet.ParquetFile.inspect(file))
         elif form == "libsvm":
             tables += filter(None, [libsvm.LibsvmFile.inspect(file)])
@@ -45,14 +46,17 @@ def inspect_files(spec: Spec, files: Sequence[File]) -> list[TableFile]:
     return [table for table in tables if table.rows]
 
 
-def _format(file: File) -> str:
+def _format(file: File, text: TextOptions) -> str:
     if file.suffix in (".parquet", ".parq", ".pq"):
         return "parquet"
     with file.open(buffered=False) as stream:
         head = file.decompressed(stream).read(libsvm.HEAD_BYTES)
     if head.startswith(parquet.MAGIC):
         return "parquet"
-    return "libsvm" if {".libsvm", ".svm", ".svmlight"} & {file.suffix} or libsvm.is_libsvm(head) else "csv"
+    suffixes = set(PurePosixPath(file.url.lower()).suffixes[-1 - file.compressed :])
+    if suffixes & {".csv", ".tsv"} or text.delimiter or text.header is not None:
+        return "csv"
+    return "libsvm" if suffixes & {".libsvm", ".svm", ".svmlight"} or libsvm.is_libsvm(head) else "csv"
 
 
 @dataclass(frozen=True)

@@ -35,3 +35,10 @@ def set_width(document: Document, width: int) -> None:
     learner["feature_names"], learner["feature_types"] = [], []
     for tree in forest_of(document)["trees"]:
         tree["tree_param"]["num_feature"] = str(width)
+
+
+def first_rounds(booster: xgboost.Booster, rounds: int) -> xgboost.Booster:
+    """A slice that keeps the categories, which XGBoost 3.2's own drops."""
+    document = document_of(booster[:rounds])
+    forest_of(document)["cats"] = forest_of(document_of(booster))["cats"]
+    return booster_from(document)

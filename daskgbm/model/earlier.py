@@ -18,7 +18,7 @@ from daskgbm.data.kinds import Kind
 from daskgbm.data.layout import Feature, Layout
 from daskgbm.data.roles import Roles, feature_reading
 from daskgbm.data.source import Source
-from daskgbm.errors import InputError
+from daskgbm.errors import InputError, some
 from daskgbm.model.document import Document, booster_from, document_of, dropout_weights, forest_of, set_width
 from daskgbm.model.schema import Schema, schema_of
 from daskgbm.streaming.device import Device
@@ -67,6 +67,11 @@ class Earlier:
 
     def matched(self, source: Source, roles: Roles) -> Layout:
         """The model's layout under the training set's names."""
+        own = self.schema.layout
+        if own.margins and not roles.margins:
+            raise InputError(f"xgb_model was trained on top of the base margin {some(own.margins)}. Give that again.")
+        if own.targets != roles.labels and set(own.targets) == set(roles.labels):
+            raise InputError(f"xgb_model has its targets in the order {some(own.targets)}. Give the labels in that.")
         columns = source.stored_columns if roles.sparse else list(roles.features)
         layout = self.schema.matched(replace(source.spec, features=None), columns, (), ())
         if lacking := [feature.name for feature in layout.features if feature.name not in roles.features]:

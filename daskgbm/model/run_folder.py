@@ -15,8 +15,11 @@ from typing import Any
 import xgboost
 
 from daskgbm.data.dataset import Location
+from daskgbm.data.spec import TextOptions
 from daskgbm.errors import InputError
 from daskgbm.model.claim import Claim
+from daskgbm.model.document import first_rounds
+from daskgbm.model.schema import ATTRIBUTE, Schema, schema_of
 from daskgbm.model.store import PARTIAL, Store
 
 FORMAT = 1
@@ -123,14 +126,25 @@ class RunFolder:
 def booster_of(model: Any, storage_options: Mapping[str, Any] | None = None) -> xgboost.Booster:
     """Of what training returned, of a scikit-learn estimator of XGBoost's, of a run folder or of a model file."""
     model = model.get("booster") if isinstance(model, dict) else model
-    if hasattr(model, "get_booster"):  # Its own predictions end at the best round.
-        model = model.get_booster()
-        model = model if model.attr("best_iteration") is None else model[: model.best_iteration + 1]
+    if hasattr(model, "get_booster"):
+        return _of_estimator(model)
     if isinstance(model, str | os.PathLike):
         return _read_model(Store(model, storage_options))
     if not isinstance(model, xgboost.Booster):
         raise InputError(f"A model is a Booster, a run folder or a model file, not this {type(model).__name__}.")
     return model
+
+
+def _of_estimator(estimator: Any) -> xgboost.Booster:
+    """Its own predictions end at the best round, and know its missing value."""
+    booster: xgboost.Booster = estimator.get_booster()
+    booster = (
+        booster.copy() if booster.attr("best_iteration") is None else first_rounds(booster, booster.best_iteration + 1)
+    )
+    if estimator.missing is not None and not math.isnan(estimator.missing):
+        schema = Schema(schema_of(booster).layout, TextOptions(missing=float(estimator.missing)))
+        booster.set_attr(**{ATTRIBUTE: schema.attribute()})
+    return booster
 
 
 def _read_model(store: Store) -> xgboost.Booster:

@@ -1,5 +1,6 @@
 """Scoring a collection, partition by partition."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,9 @@ from distributed import Client
 
 from daskgbm.data.convert import converted
 from daskgbm.data.graphs import Strand, strands_of
+from daskgbm.data.kinds import number_like
 from daskgbm.data.spec import Spec, TextOptions
+from daskgbm.data.strangers import unknown_among, warn_of
 from daskgbm.data.tabulation import index_of, tabulate
 from daskgbm.errors import InputError, did_you_mean
 from daskgbm.model.schema import schema_of
@@ -43,6 +46,10 @@ class _Scoring:
                 frame.insert(place, name, as_frame(table.select([name]))[name].array)
         return frame
 
+    def warn_of_strangers(self, parts: Sequence[Any]) -> None:
+        for table in itertools.islice(self._batches(tabulate(parts, self.names, self.title).table), 1):
+            warn_of(unknown_among(table.to_batches()[0], self.recipe.layout), self.title, self.recipe.layout)
+
     def _batches(self, table: pa.Table) -> Iterator[pa.Table]:
         reading = self.recipe.reading
         for batch in filter(len, table.to_batches(self.recipe.batch_rows(0))):
@@ -53,8 +60,8 @@ def lazy_frame(client: Client | None, spec: Spec, asked: Asked) -> dd.DataFrame:
     collection = spec.collection
     assert collection is not None
     columns, table = collection.columns, collection.table
-    dtypes = zip(table.names, table.data.dtypes if table.is_frame else (), strict=False)
-    recipe = asked.recipe(client, spec, columns, [name for name, dtype in dtypes if dtype.name == "category"])
+    dtypes = dict(zip(table.names, table.data.dtypes if table.is_frame else (), strict=False))
+    recipe = asked.recipe(client, spec, columns, [name for name, dtype in dtypes.items() if dtype.name == "category"])
     for name in (*recipe.reading, *asked.keep):
         if name not in columns:
             raise InputError(f"The column {name!r} is not in {spec.where}.{did_you_mean(name, columns)}")
@@ -67,7 +74,14 @@ def lazy_frame(client: Client | None, spec: Spec, asked: Asked) -> dd.DataFrame:
         dask.delayed(asked.model, traverse=False),
     )
     meta = scoring(strand.empty(), b"")
+    if not strand.is_lazy:
+        scoring.warn_of_strangers(strand.parts(*strand.bounds(1000)[0]))
     if strand.is_lazy_frame:
+        worded = {own.name for own in recipe.layout.features if own.levels and not any(map(number_like, own.levels))}
+        if coded := [name for name, dtype in dtypes.items() if name in worded and dtype.kind in "iu"]:
+            raise InputError(
+                f"{coded[0]!r} holds whole numbers, but the model's levels of it are text. Give that text."
+            )
         # The size of a partition is unknown, but its slices' results are then no larger than itself.
         slices = -(-len(meta.columns) // max(64, 2 * len(columns)))
         frame: dd.DataFrame = strand.mapped(scoring, meta, model, slices=slices)

@@ -73,7 +73,7 @@ def prepare(client: Client | None, spec: Spec, asked: Asked) -> Scoring:
         for name in names:
             source.require(name, role)
     (unknown,) = _each(client, partial(_unknown_levels, recipe.layout), [source.share(source.splits[:1])])
-    warn_of(unknown, source, recipe.layout)
+    warn_of(unknown, source.spec.where, recipe.layout)
 
     most_rows = max(1, PART_BYTES // recipe.row_bytes(len(keep)))
     source = Source.of(spec, tables, most_rows)

@@ -128,7 +128,11 @@ def _narrowed(spec: Spec, training: Spec) -> Spec:
     for name in (*spec.special, *(spec.features or ()), *spec.exclude, *spec.categorical) * (spec is training):
         if name not in columns:
             raise InputError(f"The column {name!r} is not in {spec.where}.{did_you_mean(name, columns)}")
+    if spec.named != training.named and training.collection:
+        raise InputError("Of the training set and an eval set only one has column names. Give the array feature_names.")
     features = training.features or (training.collection.columns if training.collection else columns)
+    if lacking := [name for name in features if name not in {*columns, *special, *training.exclude}]:
+        raise InputError(f"The feature {lacking[0]!r} is not in {spec.where}.{did_you_mean(lacking[0], columns)}")
     collection = spec.collection.only(special | set(features) - set(training.exclude))
     left = set(collection.columns)
     exclude, categorical = (tuple(name for name in names if name in left) for names in (spec.exclude, spec.categorical))

@@ -53,7 +53,7 @@ def stamp_files(crew: Crew, files: Sequence[File]) -> list[Stamp]:
 def compare_levels(crew: Crew, reader: Resources, share: Share, layout: Layout) -> None:
     """``reader`` has surveyed the first split."""
     (unknown,) = crew.run(_unknown_levels, {reader.address: (reader, share.narrowed([0]), layout)}).values()
-    warn_of(unknown, share.source, layout)
+    warn_of(unknown, share.source.spec.where, layout)
 
 
 def survey(

@@ -62,10 +62,18 @@ def test_a_model_without_names_is_matched_by_position(client, tmp_path, params):
 
 
 def test_an_estimator_predicts_as_it_would_itself():
-    x = FRAME[["a", "count"]]
-    model = xgboost.XGBRegressor(early_stopping_rounds=2, learning_rate=1)
+    x = features(FRAME).assign(a=FRAME.a.round())
+    model = xgboost.XGBRegressor(early_stopping_rounds=2, learning_rate=1, missing=-1, enable_categorical=True)
     model.fit(x[:300], FRAME.y[:300], eval_set=[(x[300:], FRAME.y[300:])], verbose=False)
     np.testing.assert_allclose(daskgbm.predict(None, model, x).prediction.compute(scheduler="sync"), model.predict(x))
+
+
+def test_codes_in_place_of_levels_do_not_pass_silently():
+    booster, frame = plain({}, FRAME, 1), FRAME.assign(city=features(FRAME).city.cat.codes)
+    with pytest.warns(UserWarning, match="values of 'city' in the DataFrame count as missing"):
+        daskgbm.predict(None, booster, frame)
+    with pytest.raises(InputError, match="'city' holds whole numbers"):
+        daskgbm.predict(None, booster, dd.from_pandas(frame))
 
 
 def test_too_many_shap_values_are_refused_at_once():

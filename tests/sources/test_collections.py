@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -70,6 +71,15 @@ def test_each_partition_is_computed_once_for_training_and_eval_sets_together(tri
     assert not any(trio.run(lambda dask_worker: len(dask_worker.data)).values())
 
 
+def test_x_and_y_of_one_array_are_computed_together(client):
+    frame = mixed().drop(columns="city").astype(float)
+    whole = da.from_array(frame.to_numpy(), (500, -1)).map_blocks(
+        lambda rows: np.random.default_rng().permutation(rows)
+    )
+    result = daskgbm.train(client, CPU, Dataset(whole[:, :-1], label=whole[:, -1]), 5)
+    assert np.corrcoef(result.booster.inplace_predict(features(frame).to_numpy()), frame.y)[0, 1] > 0.6
+
+
 def test_only_a_lost_workers_partitions_are_computed_again_and_they_must_be_the_same(tmp_path):
     frame, log = mixed(), tmp_path / "log"
     with slow_cluster(2) as client:
@@ -116,6 +126,9 @@ X, Y = mixed(300).drop(columns="y"), mixed(300).y
         (lambda: Dataset(X, label=Y.sample(frac=1, random_state=0)), "in another order"),
         (lambda: Dataset(lazy(X), label=lazy(Y.sample(frac=1, random_state=0), 2)), "in another order"),
         (lambda: Dataset(X.assign(odd=[1, "a", 2.5] * 100), label=Y), "Column 'odd' of the DataFrame has no one type"),
+        (lambda: Dataset(X[["a", "b"]].to_numpy(), label=[0, 1] * 149), "has 298 rows, but the features have 300"),
+        (lambda: Dataset((s := lazy(X).shuffle("a"))[["a"]].values, label=s.b.values), "shuffle each on its own"),
+        (lambda: Dataset((s := lazy(X).sort_values("a"))[["a"]], label=s.b.values), "shuffle each on its own"),
         (lambda: Dataset(lazy(X), label="cty"), "Did you mean 'city'"),
         (lambda: Dataset(lazy(X.assign(y=Y)).query("a > 99"), label="y"), "No rows in the Dask DataFrame"),
         (lambda: Dataset(Y.to_numpy(), label=Y), "must have rows and columns"),

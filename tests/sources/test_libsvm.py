@@ -65,6 +65,12 @@ def test_a_bad_row_is_named_by_file_and_line(tmp_path, row, message):
         read(source_of(path), shares=7)
 
 
+@pytest.mark.parametrize(("name", "row"), [("t.tsv", "1\t12:30"), ("t.txt", "1,3.5,2020-01-01 12:30")])
+def test_a_time_of_day_is_no_entry(tmp_path, name, row):
+    (tmp_path / name).write_text(f"{row}\n" * 20)
+    assert source_of(tmp_path).stored_columns[:2] == ["0", "1"]
+
+
 def table(rows, width, seed):
     x = scipy.sparse.random(rows, width, 0.2, "csr", np.float32, np.random.default_rng(seed))
     return x, (x[:, :6].sum(axis=1).A1 + np.random.default_rng(seed).normal(size=rows) / 4).astype(np.float32)

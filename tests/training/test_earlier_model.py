@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from tests.helpers import CPU, assert_same_predictions, features, mixed, plain
+from tests.helpers import CPU, features, mixed, plain
 
 PARAMS = {"max_depth": 3, "min_child_weight": 5}
 OLD, NEW = mixed(1000, seed=1), mixed(1500, seed=2)
@@ -37,9 +37,17 @@ def test_a_stock_model_goes_on_as_in_plain_xgboost(trio, tmp_path, before, now):
     assert result.booster.num_boosted_rounds() == 7
     np.testing.assert_allclose(result.booster.inplace_predict(rows), expected, atol=1e-5)
     assert result.history["train"]["rmse"][-1] == pytest.approx(root_mean_squared_error(NEW.y, expected), rel=1e-5)
-    assert_same_predictions(result.booster[:4], earlier, rows)
+    np.testing.assert_allclose(result.booster.inplace_predict(rows, (0, 4)), margins, atol=1e-5)
     with pytest.raises(InputError, match="xgb_model was"):
-        daskgbm.train(trio, PARAMS | now | CPU, data, 4, evals=[(data, "train")], xgb_model=earlier[:2], out=tmp_path)
+        daskgbm.train(
+            trio,
+            PARAMS | now | CPU,
+            data,
+            4,
+            evals=[(data, "train")],
+            xgb_model=plain(PARAMS | before, OLD, 2),
+            out=tmp_path,
+        )
 
 
 def test_yesterdays_run_keeps_its_objective_classes_and_codes_with_new_levels_columns_and_ranges(trio, tmp_path):
@@ -55,7 +63,7 @@ def test_yesterdays_run_keeps_its_objective_classes_and_codes_with_new_levels_co
     true = log_loss(new.y, shares, labels=["low", "mid", "top"])
     assert result.history["train"]["mlogloss"][-1] == pytest.approx(true, rel=1e-5)
     yesterday = daskgbm.predict(trio, tmp_path, data).compute()
-    np.testing.assert_allclose(result.booster[:3].inplace_predict(features(new)), yesterday, atol=1e-6)
+    np.testing.assert_allclose(result.booster.inplace_predict(features(new), (0, 3)), yesterday, atol=1e-6)
 
 
 def test_a_model_without_names_goes_on_from_sparse_rows_with_their_own_margins(trio):
@@ -84,3 +92,14 @@ def test_a_model_that_does_not_suit_is_refused(client, before, now, frame, messa
         daskgbm.train(
             client, now | CPU, Dataset(frame, label="y"), 1, xgb_model=plain(before, OLD.drop(columns="city"), 1)
         )
+
+
+def test_the_targets_order_and_the_base_margin_cannot_be_forgotten(client):
+    frame = NEW.assign(z=-NEW.y, m=1.0, n=2.0)
+    earlier = daskgbm.train(client, CPU, Dataset(frame, label=["y", "z"], base_margin=["m", "n"]), 1)
+    for roles, message in (
+        ({"label": ["z", "y"], "base_margin": ["n", "m"]}, "targets in the order 'y', 'z'"),
+        ({"label": ["y", "z"]}, "on top of the base margin 'm', 'n'"),
+    ):
+        with pytest.raises(InputError, match=message):
+            daskgbm.train(client, CPU, Dataset(frame, **roles), 1, xgb_model=earlier)

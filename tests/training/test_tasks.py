@@ -167,7 +167,7 @@ def test_feature_weights_and_constraints_by_name(trio):
         "monotone_constraints": {"count": -1},
         "interaction_constraints": [["a", "b"]],
     }
-    result = daskgbm.train(trio, params | CPU, Dataset(X, label=Y, feature_weights={"city": 0, "a": 5}), 8)
+    result = daskgbm.train(trio, params | CPU, Dataset(X, label=Y, feature_weights=pd.Series({"city": 0, "a": 5})), 8)
     assert "city" not in result.booster.get_score()
     matrix = xgboost.DMatrix(X, Y, feature_weights=[5, 1, 1, 1, 0], enable_categorical=True)
     assert_same_predictions(result.booster[:1], xgboost.train(params, matrix, 1), X)
