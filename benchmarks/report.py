@@ -76,7 +76,8 @@ def draw(everything: Sequence[Results], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure((9, 1.9 * len(everything)), layout="constrained")
-    for results, row in zip(everything, figure.subplots(len(everything), 2, sharey="row", squeeze=False), strict=True):
+    rows = figure.subplots(len(everything), 2, sharey="row", squeeze=False, width_ratios=(4, 3))
+    for results, row in zip(everything, rows, strict=True):
         programs = sorted(results.runs, key=lambda program: (not program.startswith(OURS), program))[::-1]
         colours = ["#1f6feb" if program.startswith(OURS) else "#9aa4af" for program in programs]
         for axes, (name, unit, label) in zip(row, (("seconds", 1, "%.0f s"), ("peak", 2**30, "%.1f GiB")), strict=True):
