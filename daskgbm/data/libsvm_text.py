@@ -74,7 +74,7 @@ def _rows(lines: pa.Array, columns: list[str]) -> pa.RecordBatch | None:
         second = tokens.take(np.minimum(starts[:-1] + 1, starts[1:] - 1))
         if not pc.all(pc.match_substring_regex(second, "^qid:.")).as_py():
             raise BadLine("has no qid: after its label, though the first row has")
-        found[QID] = pc.utf8_slice_codeunits(second, len("qid:"))
+        found[QID] = pc.utf8_slice_codeunits(second, len("qid:")).cast(pa.string())
 
     is_entry = np.ones(len(tokens), bool)
     is_entry[starts[:-1]] = is_entry[starts[:-1] + skipped - 1] = False

@@ -35,7 +35,7 @@ def find_types(source: Source, names: Sequence[str]) -> Findings:
         for piece in source.share(split for split in source.splits if split.file == number).read({}, names):
             for name in names:
                 values = piece.rows.column(name)
-                if not table.is_text and name in table.columns:
+                if name in table.columns and not (table.is_text and values.type == pa.string()):
                     stored[name].add(values.type)
                 elif values.null_count < len(values):
                     left = possible.get(name, _SPELLINGS)

@@ -128,6 +128,9 @@ def test_a_query_file_gives_the_model_that_qids_give(trio, tmp_path):
     for name in ("plain", "marked"):
         result = daskgbm.train(trio, params | CPU, Dataset(tmp_path / name), 3)
         np.testing.assert_allclose(result.booster.inplace_predict(x), expected, atol=1e-5)
+        found = daskgbm.predict(trio, result, Dataset(tmp_path / name), keep=["qid", "label"]).compute()
+        assert (found.groupby("qid").size().tolist(), found.label.tolist()) == (sizes, y.tolist())
+        np.testing.assert_allclose(found.prediction, expected, atol=1e-5)
     (tmp_path / "plain.query").write_text("5\n")
     with pytest.raises(InputError, match=r"plain.query have 5 rows, but \S+ has 1,200"):
         daskgbm.train(trio, params | CPU, Dataset(tmp_path / "plain"), 3)
