@@ -50,6 +50,7 @@ def train(
     checkpoint_every: int | None = None,
     stall_timeout: float = STALL_SECONDS,
     tier: str = "auto",
+    resample_fraction: float | None = None,
     memory_limit: str | int | None = None,
     device_memory_limit: str | int | None = None,
     scratch: Location | None = None,
@@ -80,6 +81,8 @@ def train(
         checkpoint_every: Save a checkpoint every so many rounds, and not every 30 seconds.
         stall_timeout: The seconds after which a worker that does not answer is given up.
         tier: Where the binned matrix lives: ``"memory"``, ``"host"``, ``"disk"``, or the fastest that fits.
+            These are exact. ``"sampled"`` is not: its trees grow on a sample that is redrawn every few rounds.
+        resample_fraction: The share of the rows in that sample. By default, as much as fits.
         memory_limit: The host memory of each worker, such as ``"16GiB"``.
         device_memory_limit: The GPU memory of each worker.
         scratch: A folder on each worker's local disk for caches.
@@ -100,6 +103,7 @@ def train(
         callbacks=callbacks,
         xgb_model=xgb_model,
         tier=tier,
+        resample_fraction=resample_fraction,
         memory_limit=memory_limit,
         device_memory_limit=device_memory_limit,
         scratch=scratch,
@@ -122,6 +126,7 @@ def plan(
     *,
     evals: Evals = None,
     tier: str = "auto",
+    resample_fraction: float | None = None,
     memory_limit: str | int | None = None,
     device_memory_limit: str | int | None = None,
     scratch: Location | None = None,
@@ -136,6 +141,7 @@ def plan(
         dtrain,
         evals=evals,
         tier=tier,
+        resample_fraction=resample_fraction,
         memory_limit=memory_limit,
         device_memory_limit=device_memory_limit,
         scratch=scratch,

@@ -145,7 +145,13 @@ class Training:
     ] = None
     param: Annotated[list[str] | None, _training("An XGBoost parameter.", "--param", "-p", metavar="KEY=VALUE")] = None
     config: Annotated[Path | None, _training("XGBoost parameters as YAML or JSON; -p wins.", metavar="FILE")] = None
-    tier: Annotated[Literal["auto", "memory", "host", "disk"], _training("Where the binned matrix lives.")] = "auto"
+    tier: Annotated[
+        Literal["auto", "memory", "host", "disk", "sampled"],
+        _training("Where the binned matrix lives. Only sampled is approximate."),
+    ] = "auto"
+    resample_fraction: Annotated[
+        float | None, _training("The sampled tier's share of the rows. By default, what fits.", metavar="F")
+    ] = None
     checkpoint_every: Annotated[
         int | None, _training("Checkpoint every N rounds, not every 30 s.", min=1, metavar="N")
     ] = None
@@ -173,6 +179,7 @@ class Training:
             evals=[(reading.dataset(self.valid, **columns), "valid")] if self.valid else [],
             early_stopping_rounds=self.early_stopping_rounds,
             tier=self.tier,
+            resample_fraction=self.resample_fraction,
             memory_limit=cluster.memory_limit,
             device_memory_limit=cluster.device_memory_limit,
             scratch=cluster.scratch,

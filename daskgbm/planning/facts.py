@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from daskgbm.planning.sampling import Fraction
+
 
 @dataclass(frozen=True)
 class Resources:
@@ -72,6 +74,8 @@ class TreeShape:
     cached_nodes: int | None = None
     #: Whether AUC or AUCPR is computed.
     ranks_scores: bool = False
+    #: Whether nodes are split one at a time, and not a level at a time.
+    lossguide: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,9 @@ class Workload:
     row_extras: int = 0
     #: Why one worker must have all rows, if it must.
     alone: str | None = None
+    #: Whether the sampled tier could train it.
+    samplable: bool = False
+    fraction: Fraction = field(default_factory=Fraction)
 
     @property
     def batch_row_bytes(self) -> float:

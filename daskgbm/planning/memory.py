@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from daskgbm.planning.facts import FeatureShape, Resources, TreeShape, Workload
+from daskgbm.planning.facts import FeatureShape, Resources, TableShape, TreeShape, Workload
 
 MIB = 2**20
 #: Code, thread stacks and allocator slack that appear only once a worker reads and trains.
@@ -22,6 +22,15 @@ FEWEST_CACHED_NODES = 512
 
 
 @dataclass(frozen=True)
+class Resampling:
+    fraction: float
+    #: How many rounds grow on one sample.
+    rounds: int
+    #: The most rows that each rank can hold, should the draw favour it.
+    rooms: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
 class Tuning:
     """The choices that decide a rank's memory."""
 
@@ -33,6 +42,7 @@ class Tuning:
     page_bytes: int = 0
     #: For the ``disk`` tier: the most that a row takes in the cache.
     cache_row_bytes: float = 0
+    resampling: Resampling | None = None
 
 
 @dataclass(frozen=True)
@@ -103,12 +113,17 @@ def usage(work: Workload, worker: Resources, rows: Sequence[int], tuning: Tuning
     spill = int(sum(count * table.row_bytes for count, table in zip(rows, tables, strict=True) if table.spilled))
     spill_ram = min(spill, spill_budget(worker.ram))
     batch_rows = min(tuning.batch_rows, max(rows))
+    base = worker.ram_in_use + _WARM_UP_BYTES
     widened = int(batch_rows * work.batch_row_bytes)
     # A batch each being decoded, waiting and in use.
     reading = int(3 * batch_rows * work.train.row_bytes) + max(table.decoder_bytes for table in tables) + spill_ram
+    if tuning.resampling is not None:
+        building = reading + batch_rows * (4 * len(work.train.features) + 2 * code_row_bytes(work.train))
+        own = _sampled_usage(work, worker.threads, rows, tuning, tuning.resampling)
+        return Usage(base + max(building, own.ram), own.vram, spill - spill_ram + own.disk)
+
     state, matrix = row_state_bytes(work, rows), matrix_bytes(work, rows)
     histograms = histogram_bytes(work, rows[0], tuning.cached_nodes)
-    base = worker.ram_in_use + _WARM_UP_BYTES
     disk = spill - spill_ram + (matrix if tuning.tier == "disk" else 0)
 
     page = max(tuning.page_bytes, 0) + matrix_bytes(work, [min(count, batch_rows) for count in rows])
@@ -131,6 +146,46 @@ def usage(work: Workload, worker: Resources, rows: Sequence[int], tuning: Tuning
         level = min(most_nodes(work.trees, batch_rows) // 2, FEWEST_CACHED_NODES // 2)
         boosting += pages * level * _PARTITION_BYTES
     return Usage(base + resident + max(building, boosting), 0, disk)
+
+
+def _sampled_usage(work: Workload, threads: int, rows: Sequence[int], tuning: Tuning, resampling: Resampling) -> Usage:
+    """Once the rows are paged."""
+    outputs, codes, batch_rows = work.trees.outputs, code_row_bytes(work.train), min(tuning.batch_rows, max(rows))
+    drawn = math.ceil(resampling.fraction * rows[0])
+    # The rows' labels, weights and margins, before XGBoost has its copy.
+    facts = drawn * (8 + 4 * outputs)
+    state = drawn * (44 + 4 * outputs + (12 if work.gpu else 16) * (outputs - 1))
+    growing = state + int(drawn * binned_row_bytes(work.train.features, work.gpu))
+    growing += histogram_bytes(work, drawn, tuning.cached_nodes)
+    routing = batch_rows * (3 * codes + 10 * resampling.rounds * outputs)
+    # What the allocator has given to the scanning threads stays with them.
+    scanning = min(threads * batch_rows, max(rows)) * (48 + 48 * outputs)
+    leaves = resampling.rounds * outputs * leaf_bytes(work.trees)
+    tables = zip(rows, (work.train, *work.evals), strict=True)
+    disk = drawn * codes + sum(n * (code_row_bytes(own) + fact_bytes(work, own) + leaves) for n, own in tables)
+    if work.gpu:
+        return Usage(scanning + routing + 2 * facts, _CUDA_RESERVE_BYTES + growing + routing, disk)
+    return Usage(scanning + max(routing, facts + growing + threads * node_bytes(work)), 0, disk)
+
+
+def code_bytes(bins: int, dense: bool) -> int:
+    """The size of a bin's number. With gaps, one more number stands for missing."""
+    return next(size for size in (1, 2, 4) if bins + (not dense) <= 2 ** (8 * size))
+
+
+def code_row_bytes(table: TableShape) -> int:
+    return len(table.features) * code_bytes(
+        max(feature.bins for feature in table.features), table.dense and not table.sparse
+    )
+
+
+def fact_bytes(work: Workload, table: TableShape) -> int:
+    """A paged row's label, weight and margins."""
+    return 4 * (1 + table.weighted + work.trees.outputs)
+
+
+def leaf_bytes(trees: TreeShape) -> int:
+    return code_bytes(min(1 << min(trees.max_depth or 32, 32), trees.max_leaves or 2**32), True)
 
 
 def binned_row_bytes(features: Sequence[FeatureShape], gpu: bool) -> float:

@@ -38,6 +38,14 @@ class ColumnPlan:
     nulls: int | None = None
 
 
+@dataclass(frozen=True)
+class TierPlan:
+    tier: str
+    fits: bool
+    #: By all workers, from the scratch disk or, in the ``host`` tier, from host memory.
+    read_bytes_per_tree: int
+
+
 @dataclass(frozen=True, repr=False)
 class Plan:
     """Where a training run puts its rows and what it is predicted to take. Prints as a table."""
@@ -52,6 +60,11 @@ class Plan:
     columns: tuple[ColumnPlan, ...] = ()
     #: Sentences on how the columns are trained.
     notes: tuple[str, ...] = ()
+    #: Every tier that could train this task.
+    tiers: tuple[TierPlan, ...] = ()
+    #: In the ``sampled`` tier, the sample's share of the rows, and the rounds that grow on one sample.
+    resample_fraction: float | None = None
+    resample_rounds: int | None = None
 
     def __repr__(self) -> str:
         return render(self)
@@ -59,13 +72,14 @@ class Plan:
 
 def plan_json(plan: Plan) -> dict[str, Any]:
     stored = asdict(plan)
-    return stored | {name: list(stored[name]) for name in ("workers", "columns", "notes")}
+    return stored | {name: list(stored[name]) for name in ("workers", "columns", "notes", "tiers")}
 
 
 def plan_from_json(stored: dict[str, Any]) -> Plan:
     workers = tuple(WorkerPlan(**worker) for worker in stored["workers"])
     columns = tuple(ColumnPlan(**column) for column in stored["columns"])
-    return replace(Plan(**stored), workers=workers, columns=columns, notes=tuple(stored.get("notes", ())))
+    tiers = tuple(TierPlan(**tier) for tier in stored.get("tiers", ()))
+    return replace(Plan(**stored), workers=workers, columns=columns, tiers=tiers, notes=tuple(stored.get("notes", ())))
 
 
 def render(plan: Plan, *, columns: bool = True) -> str:
@@ -79,6 +93,10 @@ def render(plan: Plan, *, columns: bool = True) -> str:
         memory += [f"{size(worker.vram_bytes)} of {size(worker.vram_limit_bytes)}"] * gpu
         disk = size(worker.disk_bytes) if worker.disk_bytes else "-"
         workers.add_row(*map(Text, (worker.name, f"{worker.rows:,}", *memory, disk, worker.scratch)))
+    tiers = _table("tier", "fits", "read for each tree")
+    for tier in plan.tiers:
+        read = size(tier.read_bytes_per_tree) if tier.read_bytes_per_tree else "-"
+        tiers.add_row(tier.tier, "yes" if tier.fits else "no", read)
     listing = _table("column", "role", "kind", "levels", "nulls")
     for column in plan.columns:
         counts = ("" if count is None else f"{count:,}" for count in (column.levels, column.nulls))
@@ -89,7 +107,7 @@ def render(plan: Plan, *, columns: bool = True) -> str:
     console.print(Text(f"{counted(plan.rows, 'row')} x {counted(features, 'feature')} on {plan.device}"))
     for line in (f"Tier {plan.tier}: {plan.reason}", *plan.notes):
         console.print(Text(line), soft_wrap=True)
-    for table in (workers, listing) if columns else (workers,):
+    for table in (workers, tiers, listing) if columns else (workers,):
         console.print("", table)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
@@ -97,6 +115,6 @@ def render(plan: Plan, *, columns: bool = True) -> str:
 def _table(*headings: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in headings:
-        words = heading in ("worker", "scratch", "column", "role", "kind")
+        words = heading in ("worker", "scratch", "column", "role", "kind", "tier", "fits")
         table.add_column(heading, justify="left" if words else "right", overflow="fold")
     return table

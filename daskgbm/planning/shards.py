@@ -2,9 +2,45 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from daskgbm.planning.facts import Resources, TableShape, Workload
 
 #: How much longer the slowest worker may take, to spare reading spilled splits from their source again.
 _HOME_SLACK = 1.1
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One rank's splits and rows: of the training set, then of each eval set."""
+
+    worker: Resources
+    splits: tuple[tuple[int, ...], ...]
+    rows: tuple[int, ...]
+
+
+def shards_of(work: Workload, workers: Sequence[Resources]) -> tuple[Shard, ...]:
+    def homes(table: TableShape) -> dict[int, str]:
+        return {split: workers[place].address for split, place in table.homes.items() if place < len(workers)}
+
+    ranks = [max(workers, key=lambda worker: (worker.vram, worker.ram))] if work.alone else list(workers)
+    while True:
+        train = share_out(work.train.split_rows, [worker.address for worker in ranks], homes(work.train))
+        # XGBoost gives wrong answers if a rank has no training rows.
+        ranks = [worker for worker in ranks if train[worker.address]]
+        addresses = [worker.address for worker in ranks]
+        shares = [train, *(share_out(table.split_rows, addresses, homes(table)) for table in work.evals)]
+        # Its ranking metrics count a rank with no rows as a perfect query.
+        filled = min(sum(map(bool, share.values())) for share in shares)
+        if not work.grouped or filled == len(ranks):
+            break
+        ranks = ranks[:filled]
+    shards = []
+    for worker in ranks:
+        splits = tuple(tuple(share[worker.address]) for share in shares)
+        tables = zip((work.train, *work.evals), splits, strict=True)
+        shards.append(Shard(worker, splits, tuple(sum(table.split_rows[i] for i in own) for table, own in tables)))
+    return tuple(shards)
 
 
 def share_out(

@@ -30,8 +30,11 @@ class Bins:
     max_bin: int
 
     @classmethod
-    def sketch(cls, survey: Survey, layout: Layout, max_bin: int) -> "Bins":
-        """If the sample is the whole table, these are the bins of a plain ``xgboost.train``."""
+    def sketch(cls, survey: Survey, layout: Layout, max_bin: int, *, bytewise: bool = False) -> "Bins":
+        """If the sample is the whole table, these are the bins of a plain ``xgboost.train``.
+
+        ``bytewise`` is for rows that are kept as codes, of which one must mean missing in every column.
+        """
         knots: dict[str, Values] = {}
         crowded: dict[int, list[str]] = {}
         survey.sample.settle()
@@ -44,13 +47,13 @@ class Bins:
             elif len(tally.scrambled) <= max_bin:
                 knots[feature.name] = tally.numbers
             else:
-                crowded.setdefault(max_bin - room * (tally.missing > 0), []).append(feature.name)
+                crowded.setdefault(max_bin - room * (bytewise or tally.missing > 0), []).append(feature.name)
         step = max(1, _SKETCHED_VALUES // max(1, survey.sample.rows))
         for count, alike in crowded.items():
             for names in (alike[start : start + step] for start in range(0, len(alike), step)):
                 values, weights = _sampled(survey, names)
                 matrix = xgboost.QuantileDMatrix(values, weight=weights, max_bin=count)
-                for name, cuts in zip(names, _cuts(matrix), strict=True):
+                for name, cuts in zip(names, cuts_of(matrix), strict=True):
                     tally = survey.tallies[name]
                     knots[name] = np.unique(np.array([tally.low, *cuts[1:-1], tally.high], np.float32))
         return cls(tuple(knots[feature.name] for feature in layout.features), max_bin)
@@ -62,23 +65,7 @@ class Bins:
 
     def reference(self, packing: Packing) -> xgboost.QuantileDMatrix:
         """A tiny matrix to pass as ``ref=``. Call it outside the communicator: constructors are collective."""
-        wanted = [self._knots(column) for column in packing.columns]
-        lengths = [len(knots) for knots in wanted]
-        rows = np.concatenate([np.arange(length) for length in lengths])
-        columns = np.repeat(np.arange(len(lengths)), lengths)
-        values = scipy.sparse.csr_matrix((np.concatenate(wanted), (rows, columns)), (max(1, *lengths), len(lengths)))
-        matrix = xgboost.QuantileDMatrix(
-            values, max_bin=self.max_bin, feature_types=packing.feature_types, enable_categorical=True
-        )
-        for column, knots, cuts in zip(packing.columns, wanted, _cuts(matrix), strict=True):
-            if packing.is_categorical(column):
-                same = np.array_equal(cuts[-len(knots) :], knots)
-            else:
-                same = np.array_equal(cuts[1:-1], knots[1 : self.max_bin]) and (cuts[-1] > knots[-1:]).all()
-            if not same:
-                name = packing.layout.features[column.features[0]].name
-                raise DaskGBMError(f"XGBoost {xgboost.__version__} did not reproduce the bins of {name!r}.")
-        return matrix
+        return reference_of([self._knots(column) for column in packing.columns], packing, self.max_bin)
 
     def _knots(self, column: Column) -> Values:
         knots = self.knots[column.features[0]]
@@ -91,6 +78,26 @@ class Bins:
         if column.way is Way.MIRRORED:
             return np.append(-knots[-1], mirrored(knots[1 : self.max_bin])[::-1])
         return knots
+
+
+def reference_of(wanted: list[Values], packing: Packing, max_bin: int) -> xgboost.QuantileDMatrix:
+    """For each column, its knots."""
+    lengths = [len(knots) for knots in wanted]
+    rows = np.concatenate([np.arange(length) for length in lengths])
+    columns = np.repeat(np.arange(len(lengths)), lengths)
+    values = scipy.sparse.csr_matrix((np.concatenate(wanted), (rows, columns)), (max(1, *lengths), len(lengths)))
+    matrix = xgboost.QuantileDMatrix(
+        values, max_bin=max_bin, feature_types=packing.feature_types, enable_categorical=True
+    )
+    for column, knots, cuts in zip(packing.columns, wanted, cuts_of(matrix), strict=True):
+        if packing.is_categorical(column):
+            same = np.array_equal(cuts[-len(knots) :], knots)
+        else:
+            same = np.array_equal(cuts[1:-1], knots[1:max_bin]) and (cuts[-1] > knots[-1:]).all()
+        if not same:
+            name = packing.layout.features[column.features[0]].name
+            raise DaskGBMError(f"XGBoost {xgboost.__version__} did not reproduce the bins of {name!r}.")
+    return matrix
 
 
 def _sampled(survey: Survey, names: list[str]) -> tuple[Values, Values | None]:
@@ -109,6 +116,6 @@ def _sampled(survey: Survey, names: list[str]) -> tuple[Values, Values | None]:
     return values, np.append(weights, np.full(extras, weights.mean() or 1, np.float32))
 
 
-def _cuts(matrix: xgboost.DMatrix) -> list[Values]:
+def cuts_of(matrix: xgboost.DMatrix) -> list[Values]:
     starts, values = matrix.get_quantile_cut()
     return np.split(values, starts[1:-1].astype(np.intp))

@@ -58,6 +58,9 @@ class Cuda(Device):
         cupy.cuda.get_current_stream().synchronize()
         return matrix
 
+    def upload(self, values: NDArray[Any]) -> Any:
+        return cupy.asarray(values, blocking=True)
+
     def to_host(self, values: Any) -> NDArray[Any]:
         on_host: NDArray[Any] = cupy.asnumpy(values)
         return on_host

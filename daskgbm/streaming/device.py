@@ -33,6 +33,9 @@ class Device:
     def widen(self, blocks: Encoded) -> Any:
         return widen(blocks) if isinstance(blocks, list) else blocks
 
+    def upload(self, values: NDArray[Any]) -> Any:
+        return values
+
     def to_host(self, values: Any) -> NDArray[Any]:
         return np.asarray(values)
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from daskgbm.data.batches import Batch, batches, labelled
-from daskgbm.data.blocks import Block
+from daskgbm.data.blocks import Block, densified
 from daskgbm.data.layout import stacked
 from daskgbm.data.packing import Changed, Packing
 from daskgbm.data.roles import Roles
@@ -53,6 +53,8 @@ class Rows(NamedTuple):
     features: Any
     label: NDArray[np.float32] | None
     weight: NDArray[np.float32] | None
+    #: Only from a paged feed.
+    margins: NDArray[np.float32] | None = None
 
 
 def blank(rows: int, width: int) -> Rows:
@@ -72,7 +74,11 @@ class Feed:
         device: Device,
         spill: Spill | None,
         earlier: Margins | None = None,
+        *,
+        paged: bool = False,
     ) -> None:
+        """A ``paged`` feed keeps no `facts`, and its batches are never sparse."""
+        self._paged = paged
         self.rows = rows
         self.packing = packing
         self._share, self.device, self._spill = share, device, spill
@@ -138,7 +144,8 @@ class Feed:
             yield from map(self._widen, ready)
 
     def _widen(self, rows: Rows) -> Rows:
-        return rows._replace(features=self.device.widen(rows.features))
+        sparse = self._paged and not isinstance(rows.features, list)
+        return rows._replace(features=self.device.widen(densified(rows.features) if sparse else rows.features))
 
     def _trained_on(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
         before = Counter[int]()
@@ -166,12 +173,13 @@ class Feed:
 
     def _rows(self, features: Any, table: pa.Table) -> Rows:
         roles = self._share.roles
-        if len(table) and not self._has_facts:
+        if len(table) and not self._has_facts and not self._paged:
             self.facts.add(table)
         weight = None if roles.weight is None or roles.qid is not None else stacked(table, [roles.weight])
         if roles.bounded or not len(table):
             return Rows(features, None if roles.bounded else stacked(table, roles.labels), weight)
-        return Rows(features, self.packing.layout.encode_label(table, roles.labels), weight)
+        margins = self.facts.margins(table) if self._paged else None
+        return Rows(features, self.packing.layout.encode_label(table, roles.labels), weight, margins)
 
 
 def _weigh(rows: Rows) -> int:

@@ -13,7 +13,10 @@ import numpy as np
 import xgboost
 
 from daskgbm.planning.memory import Tuning
+from daskgbm.streaming.codes import Coding
+from daskgbm.streaming.device import Device
 from daskgbm.streaming.feed import Feed, Rows, blank
+from daskgbm.streaming.tape import Tape
 
 Pass = Generator[Rows, None, None]
 #: On the CPU this pass bins the values. The others only ask which of them are missing.
@@ -21,8 +24,8 @@ _BINNING_PASS = 1
 
 
 def passes(device: str, tier: str) -> int:
-    """How often XGBoost walks a feed to build a matrix on given bins."""
-    return 3 if device == "cpu" and tier == "memory" else 2
+    """How often XGBoost walks a feed to build a matrix on given bins, or the sampled tier to page it."""
+    return 1 if tier == "sampled" else 3 if device == "cpu" and tier == "memory" else 2
 
 
 def build_matrix(
@@ -58,6 +61,23 @@ def build_matrix(
         batches.reset()
     matrix.feature_types = types
     feed.facts.set_on(matrix)
+    return matrix
+
+
+def matrix_of_codes(
+    codes: Tape, coding: Coding, missing: float, device: Device, check: Callable[[], None]
+) -> xgboost.DMatrix:
+    """A collective call. The matrix is in the device's memory, and has no labels."""
+
+    def walk() -> Pass:
+        pages = (codes[number] for number in range(len(codes)))
+        yield from (Rows(device.upload(page), None, None) for page in pages if len(page))
+
+    batches = _Batches(iter(walk, None), coding.types, lambda rows: check())
+    matrix = xgboost.QuantileDMatrix(
+        batches, ref=coding.reference, max_bin=coding.max_bin, missing=missing, enable_categorical=True
+    )
+    matrix.feature_types = coding.types
     return matrix
 
 

@@ -33,10 +33,12 @@ class RowFacts:
         #: The last row's query and weight.
         self._last: tuple[int, float] | None = None
 
+    def margins(self, table: pa.Table) -> Floats | None:
+        own = stacked(table, self._roles.margins) if self._roles.margins else None
+        return own if self._earlier is None else self._earlier(table, own)
+
     def add(self, table: pa.Table) -> None:
-        roles = self._roles
-        margins = stacked(table, roles.margins) if roles.margins else None
-        found = {"base_margin": margins if self._earlier is None else self._earlier(table, margins)}
+        roles, found = self._roles, {"base_margin": self.margins(table)}
         if roles.bounded:
             found["label_lower_bound"], found["label_upper_bound"] = stacked(table, roles.labels).T
         if roles.qid is not None:

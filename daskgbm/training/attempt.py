@@ -10,7 +10,8 @@ from daskgbm.streaming.matrix import passes
 from daskgbm.training.constraints import column_weights, for_columns
 from daskgbm.training.history import Progress
 from daskgbm.training.journal import Journal
-from daskgbm.training.rank import Orders, RankJob, Round, run_rank, start_tracker
+from daskgbm.training.orders import Orders, RankJob
+from daskgbm.training.rank import Round, run_rank, start_tracker
 from daskgbm.training.request import Request
 from daskgbm.training.study import Study
 
@@ -34,7 +35,8 @@ class Attempt:
             notice("The custom metric is the mean of each worker's value, weighted by rows.")
         for rank, shard in enumerate(shards):
             shares = (table.share_of(own, addresses) for table, own in zip(study.tables, shard.splits, strict=True))
-            jobs[shard.worker.address] = RankJob(rank, shard, tuple(shares), orders)
+            split_rows = {split: study.tables[0].split_rows[split] for split in sorted(shard.splits[0])}
+            jobs[shard.worker.address] = RankJob(rank, shard, tuple(shares), orders, split_rows)
         try:
             peaks = self._crew.run(run_rank, jobs, self._hear)
         except KeyboardInterrupt:

@@ -1,6 +1,7 @@
 """AUC and AUCPR over the rows of all ranks. XGBoost would report the mean of each rank's own."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,23 +10,38 @@ Floats = NDArray[np.float32]
 Sums = NDArray[np.float64]
 #: Adds an array up over all ranks.
 Total = Callable[[Sums], Sums]
+#: Some rows' scores, how positive each is, and their weights.
+Chunk = tuple[Floats, NDArray[Any], Floats | None]
+#: Walks all of a rank's rows anew on each call.
+Chunks = Callable[[], Iterable[Chunk]]
 
 _HALF = 16
 _CHUNK_ROWS = 2**18
 
 
 def areas(scores: Floats, labels: Floats, weights: Floats | None, total: Total) -> dict[str, float]:
-    """Both metrics as XGBoost defines them. Of several classes, each against the rest: only AUC weighs them by size."""
+    """Both metrics as XGBoost defines them."""
+
+    def chunked(own: Floats, positive: Callable[[slice], NDArray[Any]]) -> Chunks:
+        cuts = [slice(start, start + _CHUNK_ROWS) for start in range(0, len(own), _CHUNK_ROWS)]
+        return lambda: ((own[rows], positive(rows), None if weights is None else weights[rows]) for rows in cuts)
+
     if scores.ndim == 1:
-        auc, aucpr, _ = _areas(scores, lambda rows: labels[rows], weights, total)
-    elif labels.ndim == 2:  # Several targets count alike.
-        each = [_areas(own, labels[:, k].__getitem__, weights, total) for k, own in enumerate(scores.T)]
-        auc, aucpr, _ = np.mean(each, axis=0)
-    else:
-        each = [_areas(scores[:, k], _is_class(labels, k), weights, total) for k in range(scores.shape[1])]
-        aucs, aucprs, sizes = np.array(each).T
-        # A class with no rows has no area, and no weight either.
-        auc, aucpr = np.average(aucs[sizes > 0], weights=sizes[sizes > 0]), aucprs[sizes > 0].mean()
+        return areas_of_classes([chunked(scores, labels.__getitem__)], total)
+    if labels.ndim == 1:
+        return areas_of_classes([chunked(own, _is_class(labels, k)) for k, own in enumerate(scores.T)], total)
+    # Several targets count alike.
+    each = [_areas(chunked(own, labels[:, k].__getitem__), total) for k, own in enumerate(scores.T)]
+    return dict(zip(("auc", "aucpr"), np.mean(each, axis=0).tolist(), strict=False))
+
+
+def areas_of_classes(classes: Sequence[Chunks], total: Total) -> dict[str, float]:
+    """Of several classes, each against the rest: only AUC weighs them by size."""
+    aucs, aucprs, sizes = np.array([_areas(chunks, total) for chunks in classes]).T
+    if len(classes) == 1:
+        return {"auc": float(aucs[0]), "aucpr": float(aucprs[0])}
+    # A class with no rows has no area, and no weight either.
+    auc, aucpr = np.average(aucs[sizes > 0], weights=sizes[sizes > 0]), aucprs[sizes > 0].mean()
     return {"auc": float(auc), "aucpr": float(aucpr)}
 
 
@@ -33,11 +49,9 @@ def _is_class(labels: Floats, k: int) -> Callable[[slice], Floats]:
     return lambda rows: labels[rows] == k
 
 
-def _areas(
-    scores: Floats, positive: Callable[[slice], Floats], weights: Floats | None, total: Total
-) -> tuple[float, float, float]:
+def _areas(chunks: Chunks, total: Total) -> tuple[float, float, float]:
     """AUC, AUCPR and the weight of the positives."""
-    negatives, positives = _histograms(scores, positive, weights, total)[:, ::-1]
+    negatives, positives = _histograms(chunks, total)[:, ::-1]
     if not positives.sum() or not negatives.sum():
         return np.nan, np.nan, positives.sum()
     false_before, true_before = np.cumsum(negatives) - negatives, np.cumsum(positives) - positives
@@ -53,15 +67,15 @@ def _areas(
     return auc, aucpr, positives.sum()
 
 
-def _histograms(scores: Floats, positive: Callable[[slice], Floats], weights: Floats | None, total: Total) -> Sums:
+def _histograms(chunks: Chunks, total: Total) -> Sums:
     """The weight of the negatives and of the positives in bins of rising score.
 
     The high half of a score's bits picks a bucket, and each bucket is divided in proportion to its weight.
     Scores that crowd together are therefore told apart, down to the last bit if need be.
     """
     buckets = np.zeros(2**_HALF)
-    for rows, keys in _keys(scores):
-        buckets += np.bincount(keys >> _HALF, None if weights is None else weights[rows], 2**_HALF)
+    for scores, _, weights in chunks():
+        buckets += np.bincount(_keys(scores) >> _HALF, weights, 2**_HALF)
     buckets = total(buckets)
     used = np.flatnonzero(buckets)
     shifts, starts = np.full(2**_HALF, _HALF, np.uint32), np.zeros(2**_HALF, np.int64)
@@ -70,18 +84,17 @@ def _histograms(scores: Floats, positive: Callable[[slice], Floats], weights: Fl
     starts[used] = np.cumsum(widths) - widths
 
     counts = np.zeros((2, max(1, widths.sum())))
-    for rows, keys in _keys(scores):
+    for scores, positive, weights in chunks():
+        keys = _keys(scores)
         bucket = keys >> _HALF
         bins = starts[bucket] + ((keys & (2**_HALF - 1)) >> shifts[bucket])
-        share, weight = positive(rows).astype(np.float64), 1.0 if weights is None else weights[rows]
+        share, weight = positive.astype(np.float64), 1.0 if weights is None else weights
         counts[0] += np.bincount(bins, (1 - share) * weight, counts.shape[1])
         counts[1] += np.bincount(bins, share * weight, counts.shape[1])
     return total(counts)
 
 
-def _keys(scores: Floats) -> Iterator[tuple[slice, NDArray[np.uint32]]]:
-    """The scores as integers in the same order, a chunk at a time."""
-    for start in range(0, len(scores), _CHUNK_ROWS):
-        rows = slice(start, start + _CHUNK_ROWS)
-        bits = (scores[rows] + np.float32(0)).view(np.int32)  # Adding zero turns -0 into 0.
-        yield rows, (bits ^ ((bits >> 31) | np.int32(-(2**31)))).view(np.uint32)
+def _keys(scores: Floats) -> NDArray[np.uint32]:
+    """The scores as integers in the same order."""
+    bits = (scores + np.float32(0)).view(np.int32)  # Adding zero turns -0 into 0.
+    return (bits ^ ((bits >> 31) | np.int32(-(2**31)))).view(np.uint32)

@@ -30,6 +30,9 @@ class Boosting:
         )
         self.booster.feature_names = None  # The matrices have none: the names are added on export.
 
+    def model(self) -> bytes:
+        return bytes(self.booster.save_raw("ubj"))
+
     def boost(self, iteration: int) -> Scores:
         if self._settings.is_random and iteration:
             # A round's draws must depend on the seed and the round alone, or a resumed run would repeat the
@@ -51,18 +54,13 @@ class Boosting:
         return group.mean_by_rows({str(name): float(value) for name, value in pairs}, matrix.num_row())
 
     def _evaluate(self, matrix: xgboost.DMatrix, iteration: int) -> dict[str, float]:
-        entries = (
-            entry.removeprefix("set-").rpartition(":")
-            for entry in self.booster.eval(matrix, "set", iteration).split()[1:]
-        )
-        local = [(metric, float(value)) for metric, _, value in entries]
-        metrics = self._settings.metrics
+        local = parsed(self.booster.eval(matrix, "set", iteration))
         if not self._settings.trees.ranks_scores:
             return dict(local)
         labels, weights, targets = matrix.get_label(), matrix.get_weight(), self._settings.targets
         labels = labels.reshape(-1, targets) if targets > 1 else labels
         areas = auc.areas(self._scores(matrix), labels, weights if len(weights) else None, group.total)
-        return dict((metric, areas[metric]) if metric in areas else local.pop(0) for metric in metrics)
+        return in_order(self._settings, local, areas)
 
     def _scores(self, matrix: xgboost.DMatrix) -> auc.Floats:
         outputs, labels_only = self._settings.trees.outputs, self._settings.objective == "multi:softmax"
@@ -74,3 +72,16 @@ class Boosting:
             np.exp(scores, out=scores)
             scores /= scores.sum(axis=1, keepdims=True)
         return scores
+
+
+def parsed(report: str) -> list[tuple[str, float]]:
+    """What `Booster.eval` says of a matrix that is named ``set``."""
+    entries = (entry.removeprefix("set-").rpartition(":") for entry in report.split()[1:])
+    return [(metric, float(value)) for metric, _, value in entries]
+
+
+def in_order(settings: Settings, local: list[tuple[str, float]], areas: Mapping[str, float]) -> dict[str, float]:
+    """XGBoost's metrics and ours, as the user listed them."""
+    if not areas:
+        return dict(local)
+    return dict((metric, areas[metric]) if metric in areas else local.pop(0) for metric in settings.metrics)

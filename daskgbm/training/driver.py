@@ -13,6 +13,7 @@ from daskgbm.events import Listener, notice
 from daskgbm.model.export import export
 from daskgbm.planning.plan import Plan
 from daskgbm.planning.planner import Schedule, schedule
+from daskgbm.planning.sampling import Fraction
 from daskgbm.training import stored_study, surveying
 from daskgbm.training.attempt import Attempt
 from daskgbm.training.journal import Journal
@@ -20,6 +21,7 @@ from daskgbm.training.recovery import REPLACEMENT_SECONDS, Recovery
 from daskgbm.training.request import Request
 from daskgbm.training.resources import choose_device, measure, require_one_xgboost
 from daskgbm.training.result import Result
+from daskgbm.training.sampled.support import unsupported
 from daskgbm.training.shelving import Shelving
 from daskgbm.training.study import Study
 from daskgbm.training.studying import Studying
@@ -123,7 +125,12 @@ class Driver:
             ).study()
         addresses = [worker.address for worker in workers]
         work = self._study.workload(request.settings, device, addresses, continues=request.earlier is not None)
+        samplable = not unsupported(request.settings, request.hooks, self._study.tables[0].share.roles)
+        before = self._journal.plan.resample_fraction if self._journal.plan else None
+        work = replace(work, samplable=samplable, fraction=Fraction(request.resample_fraction, before or 1.0))
         scheduled = schedule(work, workers, request.tier, thrift)
+        if before and (now := scheduled.plan.resample_fraction) != before:
+            notice(f"The sample shrinks from {before:g} to {now:g} of the rows, to fit the workers.")
         return replace(scheduled, plan=self._study.described(scheduled.plan, request.settings))
 
     def _result(self, packing: Packing) -> Result:

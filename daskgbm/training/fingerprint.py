@@ -49,6 +49,8 @@ def arguments(request: Request) -> dict[str, Any]:
     watched = [rule.eval_set, rule.metric, rule.maximize, rule.min_delta or None]
     found |= {"EarlyStopping": None if watched == [None] * 4 else watched}
     found |= {"xgb_model": request.earlier and hashlib.sha256(request.earlier.model).hexdigest()[:16]}
+    # The exact tiers all give one model.
+    found |= {"tier": "sampled" if request.tier == "sampled" else None, "resample_fraction": request.resample_fraction}
     found |= {"evals": list(request.evals.items())}
     for key, spec in enumerate(request.datasets):
         prefix = f"the {dataset_name(request, key)}'s " if key else ""

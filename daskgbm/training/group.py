@@ -81,7 +81,7 @@ def total(values: NDArray[Any]) -> NDArray[Any]:
     return collective.allreduce(values.ravel(), collective.Op.SUM).reshape(values.shape)
 
 
-def mean_by_rows(values: Mapping[str, float], rows: int) -> dict[str, float]:
+def mean_by_rows(values: Mapping[str, float], rows: float) -> dict[str, float]:
     """The mean of the ranks' values. A rank with no rows has none."""
     if not collective.is_distributed():
         return dict(values)

@@ -81,15 +81,17 @@ def printing_period(verbose_eval: bool | int | None, callbacks: Iterable[Any]) -
 
 
 class Calls:
-    """One rank's callbacks for one attempt. If any rank's say stop, all ranks stop."""
+    """One rank's callbacks for one attempt. If any rank's say stop, all ranks stop.
 
-    def __init__(self, hooks: Hooks, booster: xgboost.Booster, history: History) -> None:
-        self._callbacks, self._history = deepcopy(hooks.callbacks), history
+    If there are any, the owner has a ``booster``, which they may replace.
+    """
+
+    def __init__(self, hooks: Hooks, owner: Any, history: History) -> None:
+        self._callbacks, self._owner, self._history = deepcopy(hooks.callbacks), owner, history
         for callback in self._callbacks:
-            booster = callback.before_training(booster)
+            owner.booster = callback.before_training(owner.booster)
             if history.rounds and isinstance(callback, LearningRateScheduler):  # Some versions set the next rate here.
-                callback.after_iteration(booster, history.rounds - 1, history.scores)  # type: ignore[arg-type]
-        self.booster = booster
+                callback.after_iteration(owner.booster, history.rounds - 1, history.scores)  # type: ignore[arg-type]
 
     def before_round(self) -> None:
         self._ask("before_iteration", self._history.rounds)
@@ -99,10 +101,12 @@ class Calls:
 
     def after_training(self) -> None:
         for callback in self._callbacks:
-            self.booster = callback.after_training(self.booster)
-        self._history.stopped |= self.booster.num_boosted_rounds() < self._history.rounds
+            self._owner.booster = callback.after_training(self._owner.booster)
+            self._history.stopped |= self._owner.booster.num_boosted_rounds() < self._history.rounds
 
     def _ask(self, method: str, epoch: int) -> None:
         if self._callbacks:
-            stop = any(getattr(own, method)(self.booster, epoch, self._history.scores) for own in self._callbacks)
+            stop = any(
+                getattr(own, method)(self._owner.booster, epoch, self._history.scores) for own in self._callbacks
+            )
             (self._history.stopped,) = group.anyone(stop)

@@ -26,7 +26,7 @@ from daskgbm.training.study import Study
 CHECKPOINT_SECONDS = 30.0
 #: A slow store gets fewer checkpoints, so that writing them stays a small share of the time.
 _CHECKPOINT_FACTOR, _MOST_SECONDS = 50, 600
-_STATE, _SURVEY, _BOOSTER = "state.json", "survey.json", "booster.ubj"
+_STATE, _SURVEY = "state.json", "survey.json"
 
 
 @contextmanager
@@ -55,6 +55,7 @@ class Journal:
         self.stamps: list[list[Stamp]] = []
         self.survey: dict[str, Any] | None = None
         self.was_finished = False
+        self._booster = "booster.json" if request.tier == "sampled" else "booster.ubj"
         self._survey_json, self._saved_rounds, self._due = b"", -1, 0.0
 
     def resume(self) -> None:
@@ -73,7 +74,7 @@ class Journal:
         rounds = max(history.rounds, record["rounds"] if record.get("status") == "finished" else 0)
         if rounds > self._request.rounds:
             raise self._refusal(f"it has {rounds} rounds, more than the {self._request.rounds} asked for")
-        self.progress, self._saved_rounds = Progress(history, members.get(_BOOSTER)), history.rounds
+        self.progress, self._saved_rounds = Progress(history, members.get(self._booster)), history.rounds
         self.plan, self.attempts = plan_from_json(state["plan"]), state["attempts"]
         self.recoveries, self.peaks = state["recoveries"], state["peak_ram_bytes"]
         self.survey = json.loads(self._survey_json)
@@ -150,7 +151,7 @@ class Journal:
             state = {"format": FORMAT, "arguments": fingerprint.arguments(self._request), "history": asdict(history)}
             members = {_STATE: json.dumps(state | self._course()).encode(), _SURVEY: self._survey_json}
             self.folder.write_checkpoint(
-                history.rounds, members | ({_BOOSTER: progress.model} if progress.model else {})
+                history.rounds, members | ({self._booster: progress.model} if progress.model else {})
             )
             self._saved_rounds = history.rounds
         self.folder.write_record(self._record(status, history))

@@ -128,6 +128,7 @@ class Settings:
             vector_leaves=get("multi_strategy") == "multi_output_tree",
             cached_nodes=None if cached is None else int(cached),
             ranks_scores=bool(self.global_metrics),
+            lossguide=get("grow_policy") == "lossguide",
         )
 
     def booster_params(self, device: str) -> dict[str, Any]:

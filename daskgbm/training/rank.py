@@ -1,28 +1,26 @@
-"""The long task of one rank: build the matrices, then boost in segments and report."""
+"""The long task of one rank: take in the rows, then boost in segments and report."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
 
 import xgboost
 
 from daskgbm.cluster.desk import Desk
-from daskgbm.data.packing import Packing
 from daskgbm.events import Scores
-from daskgbm.model.earlier import Earlier, Margins
-from daskgbm.planning.memory import Tuning
-from daskgbm.planning.planner import Shard
-from daskgbm.streaming.bins import Bins
+from daskgbm.streaming.codes import Coding
 from daskgbm.streaming.device import Device, device_named
-from daskgbm.streaming.feed import Feed, Share
 from daskgbm.streaming.matrix import blanks_are_safe, build_matrix
 from daskgbm.training import group
 from daskgbm.training.booster import Boosting
 from daskgbm.training.history import Progress
-from daskgbm.training.hooks import Calls, Hooks
-from daskgbm.training.params import Settings
-from daskgbm.training.surveying import SPILL, spill_of, writing_scratch
+from daskgbm.training.hooks import Calls
+from daskgbm.training.orders import RankJob, feeds
+from daskgbm.training.sampled.rank import paged
+from daskgbm.training.surveying import SPILL, writing_scratch
 from daskgbm.training.ties import Ties
 
 _SHORTEST_SEGMENT_SECONDS = 1.0
@@ -30,37 +28,10 @@ _SHORTEST_SEGMENT_SECONDS = 1.0
 _SEGMENT_FACTOR = 100
 
 
-@dataclass(frozen=True)
-class Orders:
-    """What is the same for all ranks."""
+class Grower(Protocol):
+    def boost(self, iteration: int) -> Scores: ...
 
-    rendezvous: group.Rendezvous | None
-    settings: Settings
-    hooks: Hooks
-    earlier: Earlier | None
-    #: For each of the packing's columns.
-    feature_weights: list[float] | None
-    device: str
-    tuning: Tuning
-    packing: Packing
-    #: For each dataset, whether its columns have no missing value.
-    dense: tuple[bool, ...]
-    bins: Bins
-    #: Each eval set's name, and the key of its dataset.
-    evals: Mapping[str, int]
-    rounds: int
-    #: Where to go on from.
-    progress: Progress
-    #: End a segment at each multiple of this many rounds.
-    checkpoint_every: int | None
-
-
-@dataclass(frozen=True)
-class RankJob:
-    rank: int
-    shard: Shard
-    shares: tuple[Share, ...]
-    orders: Orders
+    def model(self) -> bytes: ...
 
 
 @dataclass(frozen=True)
@@ -85,68 +56,63 @@ def start_tracker(desk: Desk, ranks: int) -> group.Rendezvous:
 def run_rank(desk: Desk, job: RankJob) -> int:
     """Returns the worker's peak memory."""
     orders, device = job.orders, device_named(job.orders.device)
+    take_in: Callable[[], Grower]
     with device.active(job.shard.worker.threads):
-        reference = orders.bins.reference(orders.packing)
-        with writing_scratch(desk):
-            blanks = orders.device == "cpu" and blanks_are_safe(orders.tuning.tier, desk.folder)
+        with writing_scratch(desk):  # What XGBoost must do alone comes before the communicator.
+            if orders.tuning.resampling:
+                take_in = partial(paged, desk, job, device, Coding(orders.bins, orders.packing))
+            else:
+                blanks = orders.device == "cpu" and blanks_are_safe(orders.tuning.tier, desk.folder)
+                take_in = partial(_exact, desk, job, device, orders.bins.reference(orders.packing), blanks)
         ties = Ties()
         desk.unblock = ties.cut
         desk.holds_much = orders.device == "cuda" or sum(job.shard.rows) * (len(orders.packing.columns) + 20) > 2**26
-        with group.joined(orders.rendezvous, job.rank, ties):
-            matrices = desk.hold("matrices", Matrices)
-            with writing_scratch(desk):
-                _build(desk, job, device, reference, matrices, blanks)
-            _boost(desk, job, matrices)
+        with group.joined(orders.rendezvous, job.rank, ties), writing_scratch(desk):
+            grower = take_in()
+            group.anyone(True)  # Until all are here, one may still borrow from this spill.
+            desk.drop(SPILL)
+            device.trim()
+            _boost(desk, job, grower)
     return desk.peak_rss
 
 
-def _build(
-    desk: Desk, job: RankJob, device: Device, reference: xgboost.DMatrix, matrices: Matrices, blanks: bool
-) -> None:
-    orders, spill = job.orders, spill_of(desk, job.shard.worker)
-    earlier = Margins(orders.earlier, orders.packing.layout, job.shard.worker.threads) if orders.earlier else None
-    for share, rows in zip(job.shares, job.shard.rows, strict=True):
-        feed = Feed(share, rows, orders.packing, orders.tuning.batch_rows, device, spill, earlier)
+def _exact(desk: Desk, job: RankJob, device: Device, reference: xgboost.DMatrix, blanks: bool) -> Boosting:
+    orders, matrices = job.orders, desk.hold("matrices", Matrices)
+    for key, feed in enumerate(feeds(desk, job, device)):
         feed.prefer_cudf(desk.post)
         # XGBoost wants an eval matrix to refer to the training matrix itself.
         ref = matrices[0] if matrices else reference
-        cache = desk.folder / f"cache-{share.key}"
-        once = blanks and orders.dense[share.key]
+        cache, once = desk.folder / f"cache-{key}", blanks and orders.dense[key]
         matrices.append(build_matrix(feed, ref, orders.bins.max_bin, orders.tuning, cache, desk.post, read_once=once))
     matrices[0].set_info(feature_weights=orders.feature_weights)
-    group.anyone(True)  # Until all are here, one may still borrow from this spill.
-    desk.drop(SPILL)
-    device.trim()
-
-
-def _boost(desk: Desk, job: RankJob, matrices: Matrices) -> None:
-    orders, history = job.orders, deepcopy(job.orders.progress.history)
-    params = orders.settings.booster_params(orders.device) | {"nthread": job.shard.worker.threads}
-    if orders.tuning.cached_nodes is not None:
-        params["max_cached_hist_node"] = orders.tuning.cached_nodes
     evals = {name: matrices[key] for name, key in orders.evals.items()}
-    boosting = Boosting(orders.settings, orders.hooks, params, matrices[0], evals, orders.progress.model)
-    calls = Calls(orders.hooks, boosting.booster, history)
-    boosting.booster = calls.booster
+    return Boosting(orders.settings, orders.hooks, job.params, matrices[0], evals, orders.progress.model)
+
+
+def _boost(desk: Desk, job: RankJob, grower: Grower) -> None:
+    orders, history = job.orders, deepcopy(job.orders.progress.history)
+    calls = Calls(orders.hooks, grower, history)
+    # The sampled tier is about to work for long at the end of each period.
+    periods = [orders.checkpoint_every, orders.tuning.resampling and orders.tuning.resampling.rounds]
     report = desk.post if job.rank == 0 else lambda news: desk.check()
     segment_end, last = time.monotonic() + _SHORTEST_SEGMENT_SECONDS, False
     while not last:
         calls.before_round()
         if not history.stopped:
-            scores = boosting.boost(history.rounds)
+            scores = grower.boost(history.rounds)
             # Every rank has the same scores, so all stop at the same round without waiting for the driver.
             history.add(scores)
             calls.after_round()
             report(Round(history.rounds - 1, scores))
         last, due = group.anyone(
             history.ends(orders.rounds) or desk.finishing.is_set(),
-            time.monotonic() >= segment_end or history.rounds % (orders.checkpoint_every or orders.rounds) == 0,
+            time.monotonic() >= segment_end or any(history.rounds % period == 0 for period in periods if period),
         )
         if history.ends(orders.rounds):
             calls.after_training()
         if last or due:
             began = time.monotonic()
-            model = bytes(calls.booster.save_raw("ubj"))
+            model = grower.model()
             group.require_same_model(model)
             report(Progress(deepcopy(history), model))
             now = time.monotonic()

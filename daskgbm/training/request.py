@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 from daskgbm.cluster.crew import STALL_SECONDS
 from daskgbm.cluster.machine import parse_size
 from daskgbm.data.dataset import Dataset, Location, anchored, spec_of
+from daskgbm.data.roles import Roles
 from daskgbm.data.spec import Spec
 from daskgbm.errors import InputError
 from daskgbm.model.earlier import Earlier
@@ -17,6 +19,7 @@ from daskgbm.training.history import History
 from daskgbm.training.hooks import Hooks, stopping_rule
 from daskgbm.training.params import Params, Settings, settings_of
 from daskgbm.training.resources import Limits
+from daskgbm.training.sampled.support import unsupported
 
 _SHORTEST_STALL_SECONDS = 2
 Evals = Iterable[tuple[Dataset, str]] | None
@@ -35,6 +38,7 @@ class Request:
     hooks: Hooks
     earlier: Earlier | None
     tier: str
+    resample_fraction: float | None
     limits: Limits
     scratch: str | None
     checkpoint_every: int | None
@@ -54,6 +58,7 @@ class Request:
         callbacks: Sequence[Any] = (),
         xgb_model: Any = None,
         tier: str = "auto",
+        resample_fraction: float | None = None,
         memory_limit: str | int | None = None,
         device_memory_limit: str | int | None = None,
         scratch: Location | None = None,
@@ -66,6 +71,7 @@ class Request:
         hooks, stopping = Hooks.of(obj, custom_metric, callbacks), stopping_rule(early_stopping_rounds, callbacks)
         if tier not in TIERS:
             raise InputError(f"Unknown tier {tier!r}: use {', '.join(TIERS)}.")
+        fraction = None if resample_fraction is None else _fraction(resample_fraction, tier)
         settings = settings_of(params, earlier.completing if earlier else _for_custom_loss if obj else dict)
         if stopping.patience:
             _check_stopping(stopping, named, settings, hooks)
@@ -81,9 +87,22 @@ class Request:
                 f"The stall timeout must be {_SHORTEST_STALL_SECONDS} to 86,400 seconds, not {stall_timeout!r}."
             )
         rounds = positive(rounds, "The number of rounds")
-        return cls(
-            settings, datasets, named, rounds, stopping, hooks, earlier, tier, limits, scratch, every, stall_timeout
-        )
+        where = (tier, fraction, limits, scratch)
+        request = cls(settings, datasets, named, rounds, stopping, hooks, earlier, *where, every, stall_timeout)
+        request.check_tier(training)
+        return request
+
+    def check_tier(self, columns: Spec | Roles) -> None:
+        if self.tier == "sampled" and (what := unsupported(self.settings, self.hooks, columns)):
+            raise InputError(f"The sampled tier does not support {what}. Use an exact tier.")
+
+
+def _fraction(given: Any, tier: str) -> float:
+    if tier != "sampled":
+        raise InputError("The resample fraction is for the sampled tier, which is approximate: add --tier sampled.")
+    if not isinstance(given, Real) or isinstance(given, bool) or not 0 < float(given) <= 1:
+        raise InputError(f"The resample fraction must be above 0 and at most 1, not {given!r}.")
+    return float(given)
 
 
 def _for_custom_loss(params: dict[str, Any]) -> dict[str, Any]:

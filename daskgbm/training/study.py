@@ -84,7 +84,12 @@ class Study:
     def described(self, plan: Plan, settings: Settings) -> Plan:
         unlabelled, notes = self.tables[0].unlabelled_rows, plan.notes + self.packing.notes
         if float(share := settings.params.get("subsample", 1)) < 1:
-            notes += (f"subsample={share} does not save memory or reading: every row stays in the matrix.",)
+            offer = " --tier sampled does." * any(own.tier == "sampled" for own in plan.tiers)
+            notes += (
+                f"subsample={share} gives each tree only that share of the sample. You may want to leave it out."
+                if plan.tier == "sampled"
+                else f"subsample={share} does not save memory or reading: every row stays in the matrix.{offer}",
+            )
         return replace(plan, unlabelled_rows=unlabelled, columns=self._columns(), notes=notes)
 
     def _columns(self) -> tuple[ColumnPlan, ...]:

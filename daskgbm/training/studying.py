@@ -51,6 +51,7 @@ class Studying:
             roles = earlier.read_like(before, source, roles)
         # A misspelt or missing column should not wait for the end of a long pass.
         tasks.check_task(request.settings, roles)
+        request.check_tier(roles)
         if not roles.sparse:
             self._check_by_feature(list(roles.features))
         for other in self.sources[1:]:
@@ -70,7 +71,7 @@ class Studying:
                 self._check_by_feature(layout.names)
 
         tables = tuple(Table.of(own.share, own.survey, layout, own.readers) for own in surveyed)
-        bins = Bins.sketch(training, layout, settings.max_bin)
+        bins = Bins.sketch(training, layout, settings.max_bin, bytewise=request.tier == "sampled")
         packing = arrange(layout, bins, [own.survey for own in surveyed], settings, self.gpu)
         if request.hooks.see_the_trees and packing.columns != Packing.plain(layout).columns:
             packing = Packing.plain(layout, ["No column is packed, because callbacks can look at the trees."])

@@ -1,0 +1,69 @@
+"""What the driver tells a rank."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from daskgbm.cluster.desk import Desk
+from daskgbm.data.packing import Packing
+from daskgbm.model.earlier import Earlier, Margins
+from daskgbm.planning.memory import Tuning
+from daskgbm.planning.shards import Shard
+from daskgbm.streaming.bins import Bins
+from daskgbm.streaming.device import Device
+from daskgbm.streaming.feed import Feed, Share
+from daskgbm.training import group
+from daskgbm.training.history import Progress
+from daskgbm.training.hooks import Hooks
+from daskgbm.training.params import Settings
+from daskgbm.training.surveying import spill_of
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What is the same for all ranks."""
+
+    rendezvous: group.Rendezvous | None
+    settings: Settings
+    hooks: Hooks
+    earlier: Earlier | None
+    #: For each of the packing's columns.
+    feature_weights: list[float] | None
+    device: str
+    tuning: Tuning
+    packing: Packing
+    #: For each dataset, whether its columns have no missing value.
+    dense: tuple[bool, ...]
+    bins: Bins
+    #: Each eval set's name, and the key of its dataset.
+    evals: Mapping[str, int]
+    rounds: int
+    #: Where to go on from.
+    progress: Progress
+    #: End a segment at each multiple of this many rounds.
+    checkpoint_every: int | None
+
+
+@dataclass(frozen=True)
+class RankJob:
+    rank: int
+    shard: Shard
+    shares: tuple[Share, ...]
+    orders: Orders
+    #: The rows of each of its splits of the training set.
+    split_rows: Mapping[int, int]
+
+    @property
+    def params(self) -> dict[str, Any]:
+        orders, nodes = self.orders, self.orders.tuning.cached_nodes
+        params = orders.settings.booster_params(orders.device) | {"nthread": self.shard.worker.threads}
+        return params | ({} if nodes is None else {"max_cached_hist_node": nodes})
+
+
+def feeds(desk: Desk, job: RankJob, device: Device) -> Iterator[Feed]:
+    """One for each dataset."""
+    orders, spill = job.orders, spill_of(desk, job.shard.worker)
+    earlier = Margins(orders.earlier, orders.packing.layout, job.shard.worker.threads) if orders.earlier else None
+    paged = orders.tuning.resampling is not None
+    for share, rows in zip(job.shares, job.shard.rows, strict=True):
+        yield Feed(share, rows, orders.packing, orders.tuning.batch_rows, device, spill, earlier, paged=paged)

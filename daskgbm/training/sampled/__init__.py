@@ -1,0 +1,1 @@
+"""The `sampled` tier: trees grow on a sample of the rows, and get their leaf values from all of them."""

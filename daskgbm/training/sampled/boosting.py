@@ -1,0 +1,156 @@
+"""One rank's boosting in the sampled tier.
+
+Every few rounds it draws a sample, grows those rounds' trees on it, and notes each row's leaf in them. A round then
+gives its trees their values from all rows, for which it reads labels, margins and leaves, but no features.
+"""
+
+import json
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskgbm.events import Scores
+from daskgbm.model.document import Document, document_of, forest_of
+from daskgbm.model.unpack import Tree
+from daskgbm.planning.memory import Resampling
+from daskgbm.streaming.matrix import matrix_of_codes
+from daskgbm.streaming.tape import Tape
+from daskgbm.training import group
+from daskgbm.training.booster import Boosting
+from daskgbm.training.hooks import Hooks
+from daskgbm.training.sampled.draw import Drawing
+from daskgbm.training.sampled.forest import Forest, treeless
+from daskgbm.training.sampled.ledger import Bench, Ledger
+from daskgbm.training.sampled.losses import Loss, Page
+from daskgbm.training.sampled.refit import Refit, Sums, leaves_of
+from daskgbm.training.sampled.scoring import scores
+
+
+@dataclass(frozen=True)
+class Course:
+    """What a rank is to boost."""
+
+    loss: Loss
+    params: Mapping[str, Any]
+    feature_weights: list[float] | None
+    resampling: Resampling
+    rounds: int
+    #: Each eval set's name, and the place of its ledger. That of the training set is 0.
+    evals: Mapping[str, int]
+    notice: Callable[[str], None]
+
+
+class SampledBoosting:
+    def __init__(self, course: Course, bench: Bench, ledgers: list[Ledger], drawing: Drawing, model: bytes | None):
+        self._course, self._bench, self._ledgers, self._drawing = course, bench, ledgers, drawing
+        self._outputs = course.loss.settings.trees.outputs
+        self.forest = Forest(self._beginning() if model is None else json.loads(model), bench.coding, self._outputs)
+        self._placed = {"device": bench.device.name, "nthread": bench.threads}
+        #: The rounds that the margins hold, and those that have grown but have no values yet.
+        self._credited, self._grown = 0, deque[tuple[int, list[Tree]]]()
+        self._refit: Refit | None = None
+        self._was_cramped = False
+
+    def model(self) -> bytes:
+        return self.forest.model()
+
+    def boost(self, iteration: int) -> Scores:
+        if not self._grown:
+            self._grow(iteration)
+        assert self._refit is not None
+        step, trees = self._grown.popleft()
+        values = list(map(self._refit.apply, trees, self._sums(step, trees)))
+        for tree in trees:
+            self.forest.add(tree)
+        for ledger in self._ledgers:
+            ledger.credit(step, values)
+        self._credited += 1
+        return {
+            name: scores(self._ledgers[key], self._course.loss, self.forest.bare)
+            for name, key in self._course.evals.items()
+        }
+
+    def _grow(self, iteration: int) -> None:
+        """A run that resumes between two draws repeats the earlier one, and so grows an unbroken run's trees."""
+        rounds, outputs = self._period_of(iteration), self._outputs
+        self._replay(rounds.start)
+        trees = self._trees(rounds)[(iteration - rounds.start) * outputs :]
+        self._bench.device.trim()
+        self._replay(iteration)
+        self._grown.extend(enumerate(trees[at : at + outputs] for at in range(0, len(trees), outputs)))
+        router = self.forest.router(trees, self._placed)
+        for ledger in self._ledgers:
+            ledger.route(router, len(self._grown), np.min_scalar_type(max(map(len, map(leaves_of, trees))) - 1))
+
+    def _period_of(self, iteration: int) -> range:
+        start = iteration - iteration % (length := self._course.resampling.rounds)
+        return range(start, min(start + length, self._course.rounds))
+
+    def _trees(self, rounds: range) -> list[Tree]:
+        course, bench = self._course, self._bench
+        with closing(Tape(bench.folder)) as codes:
+            sample = self._drawing.sample(course.resampling.fraction, rounds.start, codes)
+            matrix = matrix_of_codes(codes, bench.coding, self._ledgers[0].missing, bench.device, bench.check)
+        matrix.set_info(
+            label=sample.labels,
+            weight=sample.weights,
+            base_margin=sample.margins,
+            feature_weights=course.feature_weights,
+        )
+        if sample.fraction < course.resampling.fraction and not self._was_cramped:
+            self._was_cramped = True
+            course.notice(
+                f"Drawing only {sample.fraction:.2g} of the rows: most large gradients are on a few workers, "
+                "which have no room for more. Rows in random order would avoid that."
+            )
+        del sample
+        boosting = Boosting(course.loss.settings, Hooks(), course.params, matrix, {}, None)
+        for iteration in rounds:
+            bench.check()
+            boosting.boost(iteration)
+        self._refit = Refit.like(boosting.booster)
+        return list(forest_of(document_of(boosting.booster))["trees"])
+
+    def _replay(self, rounds: int) -> None:
+        if self._credited < rounds:
+            scorer = self.forest.scorer(self._credited, rounds, self._placed)
+            for ledger in self._ledgers:
+                ledger.replay(scorer)
+            self._credited = rounds
+
+    def _sums(self, step: int, trees: list[Tree]) -> Sums:
+        """For each tree, the sums of gradients and of hessians in each leaf."""
+        train, most = self._ledgers[0], max(map(len, map(leaves_of, trees)))
+
+        def of_page(page: Page) -> Sums:
+            each = zip(train.leaves(step, page).astype(np.intp), *self._course.loss.gradients(page), strict=True)
+            return np.array([[np.bincount(leaves, own, most) for own in both] for leaves, *both in each])
+
+        return group.total(sum(train.scan(of_page), np.zeros((len(trees), 2, most))))
+
+    def _beginning(self) -> Document:
+        """A few weighted labels stand for all rows, so that XGBoost finds its own intercept."""
+        objective, classes = self._course.loss.settings.objective, self._outputs
+
+        def of_page(page: Page) -> Sums:
+            weights = np.ones(len(page.labels)) if page.weights is None else page.weights.astype(np.float64)
+            if classes > 1:
+                return np.bincount(page.labels.astype(np.intp), weights, classes).astype(np.float64)
+            return np.array([weights.sum(), (weights * page.labels).sum()])
+
+        sums = group.total(sum(self._ledgers[0].scan(of_page), np.zeros(max(2, classes))))
+        labels, weights = np.arange(len(sums), dtype=np.float64), sums
+        if objective.endswith(":logistic"):
+            weights = np.array([max(sums[0] - sums[1], 0), sums[1]])
+        elif classes == 1:
+            labels, weights = sums[1:] / sums[0], sums[:1]
+        # No few labels give the intercept of this loss, so it starts from their mean.
+        params = {"base_score": labels[0]} if objective == "reg:pseudohubererror" else {}
+        stand_in = (labels.astype(np.float32), weights.astype(np.float32))
+        return self._bench.pool.submit(
+            treeless, {**params, **self._course.params}, self._bench.coding.types, *stand_in
+        ).result()

@@ -1,0 +1,114 @@
+"""The objectives that the tier supports: their gradients and predictions, for a page of rows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import xgboost
+from numpy.typing import NDArray
+
+from daskgbm.training.params import Settings
+
+Floats = NDArray[np.float32]
+_LEAST_HESSIAN = np.float32(1e-16)
+#: XGBoost 3.5 replaced several hessians with bounds that keep a step from overshooting. A learning rate is to mean
+#: the same as in the exact tiers.
+_BOUNDED = tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 5)
+
+
+class Page(NamedTuple):
+    number: int
+    #: A row for each output.
+    margins: Floats
+    labels: Floats
+    weights: Floats | None
+
+
+def _sigmoid(margins: Floats) -> Floats:
+    return np.asarray(1 / (1 + np.exp(np.minimum(-margins, 88))))
+
+
+def _softmax(margins: Floats) -> Floats:
+    powers = np.exp(margins - margins.max(axis=0))
+    return np.asarray(powers / powers.sum(axis=0))
+
+
+def _squared(loss: "Loss", predicted: Floats, labels: Floats) -> tuple[Floats, Floats]:
+    return predicted - labels, np.ones_like(predicted)
+
+
+def _logistic(loss: "Loss", predicted: Floats, labels: Floats) -> tuple[Floats, Floats]:
+    return predicted - labels, np.maximum(predicted * (1 - predicted), _LEAST_HESSIAN)
+
+
+def _multinomial(loss: "Loss", predicted: Floats, labels: Floats) -> tuple[Floats, Floats]:
+    is_class = np.arange(len(predicted), dtype=np.float32)[:, None] == labels
+    first = predicted - is_class
+    return first, np.maximum(np.abs(first) if _BOUNDED else 2 * predicted * (1 - predicted), _LEAST_HESSIAN)
+
+
+def _poisson(loss: "Loss", predicted: Floats, labels: Floats) -> tuple[Floats, Floats]:
+    if _BOUNDED:
+        return _of_power(1, predicted, labels)
+    return predicted - labels, predicted * math.exp(loss.number("max_delta_step", 0.7))
+
+
+def _gamma(loss: "Loss", predicted: Floats, labels: Floats) -> tuple[Floats, Floats]:
+    return _of_power(2, predicted, labels)
+
+
+def _tweedie(loss: "Loss", predicted: Floats, labels: Floats) -> tuple[Floats, Floats]:
+    return _of_power(loss.number("tweedie_variance_power", 1.5), predicted, labels)
+
+
+def _of_power(power: float, predicted: Floats, labels: Floats) -> tuple[Floats, Floats]:
+    scale, share = predicted ** (1 - power), power / 3 if _BOUNDED else power - 1
+    return scale * (predicted - labels), scale * ((1 - share) * predicted + share * labels)
+
+
+def _huber(loss: "Loss", predicted: Floats, labels: Floats) -> tuple[Floats, Floats]:
+    root = np.sqrt(1 + np.square((predicted - labels) / loss.number("huber_slope", 1)))
+    return (predicted - labels) / root, 1 / root ** (1 if _BOUNDED else 3)
+
+
+class _Objective(NamedTuple):
+    predict: Callable[[Floats], Floats]
+    derive: Callable[["Loss", Floats, Floats], tuple[Floats, Floats]]
+    #: Whether XGBoost applies ``scale_pos_weight``.
+    scales_ones: bool = False
+
+
+OBJECTIVES = {
+    "reg:squarederror": _Objective(np.asarray, _squared, True),
+    "reg:pseudohubererror": _Objective(np.asarray, _huber),
+    "reg:gamma": _Objective(np.exp, _gamma, True),
+    "reg:tweedie": _Objective(np.exp, _tweedie),
+    "count:poisson": _Objective(np.exp, _poisson),
+    "reg:logistic": _Objective(_sigmoid, _logistic, True),
+    "binary:logistic": _Objective(_sigmoid, _logistic, True),
+    "multi:softprob": _Objective(_softmax, _multinomial),
+    "multi:softmax": _Objective(_softmax, _multinomial),
+}
+
+
+@dataclass(frozen=True)
+class Loss:
+    settings: Settings
+
+    def number(self, name: str, default: float) -> float:
+        return float(self.settings.params.get(name, default))
+
+    def predictions(self, page: Page) -> Floats:
+        """For several classes, their probabilities."""
+        return OBJECTIVES[self.settings.objective].predict(page.margins)
+
+    def gradients(self, page: Page) -> tuple[Floats, Floats]:
+        """The first and second derivatives, weighted."""
+        objective, weights = OBJECTIVES[self.settings.objective], page.weights
+        first, second = objective.derive(self, self.predictions(page), page.labels)
+        if objective.scales_ones and (scale := self.number("scale_pos_weight", 1)) != 1:
+            scales = np.where(page.labels == 1, scale, 1).astype(np.float32)
+            weights = scales if weights is None else scales * weights
+        return (first, second) if weights is None else (first * weights, second * weights)
