@@ -47,8 +47,8 @@ def tunings(work: Workload, shards: Sequence[Shard], tier: str) -> Iterator[Tuni
 
 def _largest_sample(work: Workload, shards: Sequence[Shard], tuning: Tuning) -> Tuning:
     """That fits, or else the smallest."""
-    fractions = work.fraction.candidates(work.train.rows)
-    options = [replace(tuning, resampling=Resampling(fraction, period(fraction))) for fraction in fractions]
+    fractions, rounds = work.fraction.candidates(work.train.rows), period(work.trees.outputs)
+    options = [replace(tuning, resampling=Resampling(fraction, rounds)) for fraction in fractions]
     place = least(lambda place: not shortfall(work, shards, options[place]), 0, len(options) - 1)
     return options[-1 if place is None else place]
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 _LADDER = [round(step / 10**power, 9) for power in range(1, 7) for step in (10, 8, 6.3, 5, 4, 3.2, 2.5, 2, 1.6, 1.25)]
 #: With fewer rows than this, a sample is too poor to offer unasked.
 _FEWEST_ROWS = 20_000
+#: Redrawing more often gained no accuracy, and half as often lost some.
+_MOST_ROUNDS, _MOST_TREES = 10, 50
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,6 @@ class Fraction:
         return [self.most, *(step for step in _LADDER if _FEWEST_ROWS / rows <= step < self.most)]
 
 
-def period(fraction: float) -> int:
-    """The rounds that grow on one sample."""
-    return 10
+def period(outputs: int) -> int:
+    """The rounds that grow on one sample. Fewer with many classes: every row's leaf in each tree goes to disk."""
+    return min(max(_MOST_TREES // outputs, 2), _MOST_ROUNDS)

@@ -29,7 +29,7 @@ def gpus():
         yield client
 
 
-@pytest.mark.parametrize("tier", ["memory", "host", "disk"])
+@pytest.mark.parametrize("tier", ["memory", "host", "disk", "sampled"])
 @pytest.mark.parametrize("objective", ["reg:squarederror", "binary:logistic", "multi:softprob"])
 def test_each_tier_agrees_with_the_cpu(gpus, tmp_path, tier, objective):
     frame = mixed(50_000).assign(w=np.arange(50_000) % 3 + 1)
@@ -45,6 +45,16 @@ def test_each_tier_agrees_with_the_cpu(gpus, tmp_path, tier, objective):
     # The devices round their sums differently, so a near tie may split otherwise.
     on_gpu, on_cpu = (result.booster.inplace_predict(features(frame, "w")) for result in (gpu, cpu))
     assert np.abs(on_gpu - on_cpu).mean() < 0.02
+
+
+def test_a_true_sample_reports_the_exported_models_score(gpus, tmp_path):
+    frame = mixed(200_000)
+    data = Dataset(write(frame, tmp_path, 3), label="y")
+    options = {"evals": [(data, "train")], "tier": "sampled", "resample_fraction": 0.2}
+    gpu, cpu = (daskgbm.train(gpus, device, data, 25, **options) for device in (CUDA, CPU))
+    true = root_mean_squared_error(frame.y, gpu.booster.inplace_predict(features(frame)))
+    assert gpu.history["train"]["rmse"][-1] == pytest.approx(true, rel=1e-4)
+    assert true == pytest.approx(cpu.history["train"]["rmse"][-1], rel=0.01)
 
 
 def test_a_matrix_larger_than_the_vram_budget(gpus, tmp_path):

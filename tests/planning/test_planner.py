@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from daskgbm import InputError
 from daskgbm.planning.facts import FeatureShape, Resources, TableShape, TreeShape, Workload
 from daskgbm.planning.planner import schedule
+from daskgbm.planning.sampling import Fraction
 from daskgbm.planning.shards import share_out
 
 GIB = 2**30
@@ -54,7 +55,7 @@ def test_spilled_splits_stay_at_home_unless_that_is_uneven_or_gone():
     ),
     count=st.integers(1, 6),
     limits=st.tuples(st.integers(1, 256), st.integers(1, 320), st.integers(1, 4000)),
-    tier=st.sampled_from(["auto", "memory", "host", "disk"]),
+    tier=st.sampled_from(["auto", "memory", "host", "disk", "sampled"]),
 )
 def test_a_plan_respects_its_budgets_and_a_refusal_names_a_limit_that_works(work, count, limits, tier):
     ram, vram, disk = (limit * GIB // 4 for limit in limits)
@@ -124,3 +125,30 @@ def test_a_refusal_says_what_would_fit():
         schedule(workload(10**8), workers(1), "memory")
     with pytest.raises(InputError, match=r"scratch disk of /scratch, which has 1.0 GiB free.*\n.*--scratch"):
         schedule(workload(10**8), workers(1, disk=GIB))
+
+
+def test_the_sampled_tier_is_recommended_and_never_chosen():
+    def plan(rows, width):
+        return schedule(replace(workload(rows, width), samplable=True), workers(1)).plan
+
+    assert "sampled" not in " ".join(plan(10**6, 200).notes)
+    bound = plan(10**8, 200)
+    assert (bound.tier, "Consider --tier sampled" in bound.notes[-1]) == ("disk", True)
+    read = {tier.tier: tier.read_bytes_per_tree for tier in bound.tiers}
+    assert read["memory"] == 0 < 10 * read["sampled"] < read["disk"]
+    with pytest.raises(InputError, match="train with --tier sampled, which is approximate"):
+        plan(10**9, 10)
+
+
+def test_the_sample_follows_the_memory_and_not_the_table():
+    def plan(rows, ram=8 * GIB, **options):
+        return schedule(replace(workload(rows, 10), samplable=True), workers(1, ram), "sampled", **options).plan
+
+    assert plan(10**6).resample_fraction == 1
+    sizes = [rows * plan(rows).resample_fraction for rows in (10**9, 10**10)]
+    assert sizes[0] == pytest.approx(sizes[1], rel=0.25)
+    assert plan(10**9, 32 * GIB).resample_fraction > 3 * plan(10**9).resample_fraction
+    assert plan(10**9, thrift=1).resample_fraction == plan(10**9).resample_fraction / 2
+    greedy = replace(workload(10**9, 10), samplable=True, fraction=Fraction(0.9))
+    with pytest.raises(InputError, match=f"Lower --resample-fraction to {plan(10**9).resample_fraction}"):
+        schedule(greedy, workers(1), "sampled")

@@ -64,6 +64,15 @@ def test_a_killed_worker_costs_no_rows(three, data, tmp_path, moment, rank):
     assert not list((tmp_path / "scratch").iterdir())
 
 
+def test_the_sampled_tier_loses_a_worker_between_two_draws(three, data, notices):
+    params, options = CPU | {"max_depth": 3}, {"tier": "sampled", "resample_fraction": 0.3, "checkpoint_every": 7}
+    result = train_with_faults(three, params, data, 40, {8: worker_processes(three)[1].kill}, **options)
+    assert "Worker 1 was lost" in notices.getvalue()
+    assert_same_predictions(
+        result.booster, daskgbm.train(three, params, data, 40, **options).booster, features(mixed())
+    )
+
+
 def test_two_kills_with_no_run_folder(three, data, notices):
     first, second, _ = worker_processes(three)
     faults = {10: second.kill, 35: first.kill}

@@ -178,7 +178,8 @@ def test_a_stored_run_of_format_1_opens_and_resumes(client, tmp_path):
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
     run, rows = tmp_path / "run", pd.read_csv(tmp_path / "train.csv")
     before = record(run)
-    stock = xgboost.Booster(model_file=run / "model.ubj").inplace_predict(features(rows))
+    stored = xgboost.Booster(model_file=run / "model.ubj")
+    stock = stored.inplace_predict(features(rows))
     np.testing.assert_allclose(daskgbm.predict(None, run, Dataset(tmp_path / "train.csv")).compute().prediction, stock)
 
     params = {"objective": "binary:logistic", "max_depth": 2, "eval_metric": "auc"} | CPU
@@ -186,6 +187,7 @@ def test_a_stored_run_of_format_1_opens_and_resumes(client, tmp_path):
     result = daskgbm.train(client, params, Dataset(tmp_path / "train.csv", label="y"), 6, **options)
     assert result.history["valid"]["auc"][:3] == before["history"]["valid"]["auc"]
     assert (record(run)["rounds"], record(run)["attempts"]) == (6, 2)
-    kept = result.booster.num_boosted_rounds()
-    expected = plain(params, rows.assign(y=rows.y == "yes"), kept)
+    # XGBoost's defaults have changed since, so the stored rounds are not those that it would grow today.
+    expected = plain(params, rows.assign(y=rows.y == "yes"), result.booster.num_boosted_rounds() - 3, xgb_model=stored)
+    assert expected.num_boosted_rounds() > 3
     assert_same_predictions(result.booster, expected, features(rows))

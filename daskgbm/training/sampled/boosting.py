@@ -108,7 +108,8 @@ class SampledBoosting:
                 "which have no room for more. Rows in random order would avoid that."
             )
         del sample
-        boosting = Boosting(course.loss.settings, Hooks(), course.params, matrix, {}, None)
+        # The margins hold the intercept, and XGBoost would fail to find one in a sample without weight.
+        boosting = Boosting(course.loss.settings, Hooks(), {**course.params, "base_score": 0.5}, matrix, {}, None)
         for iteration in rounds:
             bench.check()
             boosting.boost(iteration)

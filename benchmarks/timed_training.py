@@ -1,0 +1,66 @@
+"""Train on one local worker, and print a line of JSON for the plan and for each round, with the time and bytes read."""
+
+import argparse
+import json
+import time
+from pathlib import Path
+
+import psutil
+
+from daskgbm import Dataset
+from daskgbm.cluster.local import local_cluster
+from daskgbm.events import Listener
+from daskgbm.planning.plan import plan_json
+from daskgbm.training.driver import Driver
+from daskgbm.training.request import Request
+
+
+class Stopwatch(Listener):
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+
+    def planned(self, plan):
+        self._say(plan=plan_json(plan))
+
+    def begin(self, stage, total):
+        self._say(stage=stage)
+
+    def advance(self, steps):
+        self._say(advanced=steps)
+
+    def boosted(self, iteration, rounds, scores):
+        self._say(round=iteration + 1, auc=scores["valid"]["auc"])
+
+    def _say(self, **news: object) -> None:
+        read = sum(child.io_counters().read_bytes for child in psutil.Process().children(recursive=True))
+        print(json.dumps({"seconds": time.monotonic() - self._began, "read": read, **news}), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="for scratch files")
+    parser.add_argument("train", type=Path, nargs="+")
+    parser.add_argument("--valid", type=Path, required=True)
+    parser.add_argument("--tier", default="auto")
+    parser.add_argument("--fraction", type=float)
+    parser.add_argument("--rounds", type=int, default=50)
+    parser.add_argument("--depth", type=int, default=6)
+    parser.add_argument("--eta", type=float, default=0.3)
+    options = parser.parse_args()
+    params = {"objective": "binary:logistic", "eval_metric": "auc", "max_depth": options.depth, "eta": options.eta}
+    request = Request.of(
+        params | {"device": "cpu"},
+        Dataset(options.train, label="label"),
+        options.rounds,
+        evals=[(Dataset(options.valid), "valid")],
+        tier=options.tier,
+        resample_fraction=options.fraction,
+        scratch=options.folder,
+    )
+    stopwatch = Stopwatch()
+    with local_cluster("cpu", 1) as client:
+        Driver(client, request, stopwatch).train()
+
+
+if __name__ == "__main__":
+    main()
