@@ -47,6 +47,7 @@ class Device:
 
     def trim(self) -> None:
         """Give freed memory back, so that the next stage does not come on top of this one."""
+        pa.allocate_buffer(64)  # mimalloc releases nothing for a thread that has never allocated.
         pa.default_memory_pool().release_unused()
         pa.system_memory_pool().release_unused()
 

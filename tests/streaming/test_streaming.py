@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 import time
 
@@ -97,3 +99,16 @@ def test_blocks_are_compact(tmp_path):
     share, layout = surveyed(write(mixed(100), tmp_path))
     blocks = layout.encode(pa.Table.from_batches(piece.rows for piece in share.read(None)))
     assert sum(block.values.nbytes for block in blocks) == 100 * (3 * 4 + 1 + 1)
+
+
+def test_a_thread_that_has_read_nothing_gives_back_what_a_reader_freed():
+    program = """import threading, psutil, pyarrow as pa
+from daskgbm.streaming.device import Device
+def mib_after(work):
+    (thread := threading.Thread(target=work)).start()
+    thread.join()
+    return psutil.Process().memory_info().rss >> 20
+before = mib_after(int)
+mib_after(lambda: [pa.repeat(1, 2**17) for _ in range(300)])
+print(mib_after(Device().trim) - before)"""
+    assert int(subprocess.check_output([sys.executable, "-c", program])) < 100
