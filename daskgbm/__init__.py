@@ -4,24 +4,41 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from daskgbm.api import plan, predict, train
+    from daskgbm.api import evaluate, plan, predict, train
     from daskgbm.data.dataset import Dataset
     from daskgbm.errors import DaskGBMError, InputError
     from daskgbm.launching.launch import launch
     from daskgbm.planning.plan import Plan
+    from daskgbm.serving.model import Model, load
     from daskgbm.training.result import Result
 
 __version__ = "0.1.0"
-__all__ = ["DaskGBMError", "Dataset", "InputError", "Plan", "Result", "launch", "plan", "predict", "train"]
+__all__ = [
+    "DaskGBMError",
+    "Dataset",
+    "InputError",
+    "Model",
+    "Plan",
+    "Result",
+    "evaluate",
+    "launch",
+    "load",
+    "plan",
+    "predict",
+    "train",
+]
 
 # Loaded on first use, because importing XGBoost and Dask takes seconds.
 _MODULES = {
     "DaskGBMError": "errors",
     "Dataset": "data.dataset",
     "InputError": "errors",
+    "Model": "serving.model",
     "Plan": "planning.plan",
     "Result": "training.result",
+    "evaluate": "api",
     "launch": "launching.launch",
+    "load": "serving.model",
     "plan": "api",
     "predict": "api",
     "train": "api",

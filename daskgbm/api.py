@@ -1,4 +1,4 @@
-"""`train`, `plan` and `predict`."""
+"""`train`, `plan`, `predict` and `evaluate`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -10,7 +10,7 @@ from distributed import Client
 from daskgbm.cluster.crew import STALL_SECONDS
 from daskgbm.cluster.local import current_client, local_cluster
 from daskgbm.data.collection import is_collection
-from daskgbm.data.dataset import Dataset, Location, Name, column_names, spec_of
+from daskgbm.data.dataset import Dataset, Location, Name, anchored, column_names, spec_of
 from daskgbm.errors import InputError
 from daskgbm.model.run_folder import booster_of
 from daskgbm.model.scorer import Wanted
@@ -19,12 +19,13 @@ from daskgbm.planning.plan import Plan
 from daskgbm.prediction import scoring
 from daskgbm.prediction.recipe import Asked
 from daskgbm.reporting.progress import Display
+from daskgbm.training.datasets import Evals, Validation
 from daskgbm.training.driver import Driver
 from daskgbm.training.hooks import printing_period
 from daskgbm.training.journal import open_journal
 from daskgbm.training.params import Params
 from daskgbm.training.recovery import sigterm_interrupts
-from daskgbm.training.request import Evals, Request
+from daskgbm.training.request import Request
 from daskgbm.training.result import Result
 
 if TYPE_CHECKING:
@@ -44,6 +45,11 @@ def train(
     verbose_eval: bool | int = False,
     callbacks: Sequence[xgboost.callback.TrainingCallback] | None = None,
     custom_metric: Callable[[Any, xgboost.DMatrix], Any] | None = None,
+    valid_where: str | None = None,
+    valid_fraction: float | None = None,
+    valid_group: str | None = None,
+    class_weight: str | Mapping[Any, float] | None = None,
+    positive_class: Any = None,
     out: Location | None = None,
     storage_options: Mapping[str, Any] | None = None,
     overwrite: bool = False,
@@ -75,6 +81,11 @@ def train(
             such pairs. The workers' values are averaged, weighted by rows.
         callbacks: XGBoost's callbacks. Each worker runs its own copies, made anew after a lost worker.
         xgb_model: A model to add ``num_boost_round`` rounds to. It need not come from daskgbm.
+        valid_where: Hold out the rows of ``dtrain``'s table that match this SQL condition, as the eval set ``valid``.
+        valid_fraction: Or hold out this share of its rows, by a hash and the ``seed`` parameter.
+        valid_group: A column whose rows with one value are held out together. Queries always are.
+        class_weight: ``"balanced"``, or a weight by label, for the training rows only.
+        positive_class: The label that a binary model gives the probability of. By default, the one that sorts last.
         out: The run folder: a path or an fsspec URL. If it holds this run already, training goes on from there.
         storage_options: For ``out``. By default those of ``dtrain``, if that is in the same kind of store.
         overwrite: Start again, and replace the run that ``out`` holds.
@@ -97,6 +108,9 @@ def train(
         dtrain,
         num_boost_round,
         evals=evals,
+        validation=Validation(valid_where, valid_fraction, valid_group),
+        class_weight=class_weight,
+        positive_class=positive_class,
         early_stopping_rounds=early_stopping_rounds,
         obj=obj,
         custom_metric=custom_metric,
@@ -125,6 +139,11 @@ def plan(
     dtrain: Dataset,
     *,
     evals: Evals = None,
+    valid_where: str | None = None,
+    valid_fraction: float | None = None,
+    valid_group: str | None = None,
+    class_weight: str | Mapping[Any, float] | None = None,
+    positive_class: Any = None,
     tier: str = "auto",
     resample_fraction: float | None = None,
     memory_limit: str | int | None = None,
@@ -140,6 +159,9 @@ def plan(
         params,
         dtrain,
         evals=evals,
+        validation=Validation(valid_where, valid_fraction, valid_group),
+        class_weight=class_weight,
+        positive_class=positive_class,
         tier=tier,
         resample_fraction=resample_fraction,
         memory_limit=memory_limit,
@@ -182,16 +204,55 @@ def predict(
     """
     from daskgbm.prediction import frame, partitions
 
-    if device not in DEVICES:
-        raise InputError(f"Unknown device {device!r}: use auto, cpu or cuda.")
     spec = spec_of(Dataset(data) if is_collection(data) else data, "data")
     booster = booster_of(model, storage_options or spec.options_for(model))
     asked = Asked(
-        booster, column_names(keep), Wanted(output_margin, pred_leaf, pred_contribs, pred_interactions), device
+        booster, column_names(keep), Wanted(output_margin, pred_leaf, pred_contribs, pred_interactions), _known(device)
     )
     if spec.collection is not None:
         return partitions.lazy_frame(_given(client), spec, asked)
     return frame.lazy_frame(scoring.prepare(_given(client), spec, asked))
+
+
+def evaluate(
+    client: Client | None,
+    model: Result | xgboost.Booster | Location,
+    data: Dataset,
+    *,
+    metrics: str | Iterable[str] = (),
+    device: str = "cpu",
+    storage_options: Mapping[str, Any] | None = None,
+    scratch: Location | None = None,
+) -> dict[str, float]:
+    """A model's metrics over all labelled rows of ``data``, which are streamed once on the workers.
+
+    Args:
+        client: With ``None``, the current client, or else a local cluster for the length of the call.
+        model: What `train` returned, a run folder, or any XGBoost booster or model file.
+        data: Its label is the model's own unless it names one. It is weighted only if it says so.
+        metrics: By XGBoost's names. By default, those that training named and the usual ones for the objective.
+        device: ``"cpu"``, ``"cuda"``, or ``"auto"`` for the GPUs if every worker has one.
+        storage_options: For ``model``. By default those of ``data``, if that is in the same kind of store.
+        scratch: A folder on each worker's local disk, for the partitions of a collection.
+
+    Raises:
+        InputError: The data does not suit the model, or a metric cannot be streamed.
+    """
+    from daskgbm.evaluation.question import Question
+    from daskgbm.evaluation.run import evaluation
+
+    spec, scratch = spec_of(data, "data"), None if scratch is None else anchored(scratch)
+    booster = booster_of(model, storage_options or spec.options_for(model))
+    question = Question.of(booster, spec, column_names(metrics), _known(device))
+    given = _given(client)
+    with nullcontext(given) if given else local_cluster(device, None, None, scratch) as connected, Display() as display:
+        return evaluation(connected, question, scratch, display)
+
+
+def _known(device: str) -> str:
+    if device not in DEVICES:
+        raise InputError(f"Unknown device {device!r}: use auto, cpu or cuda.")
+    return device
 
 
 def _given(client: Client | None) -> Client | None:

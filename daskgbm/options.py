@@ -17,9 +17,9 @@ def positive(number: Any, what: str) -> int:
     return int(number)
 
 
-def read_mapping(path: Path) -> dict[str, Any]:
+def read_mapping(path: Path, *, as_text: bool = False) -> dict[str, Any]:
     try:
-        stored = yaml.safe_load(path.read_bytes()) or {}
+        stored = yaml.load(path.read_bytes(), yaml.BaseLoader if as_text else yaml.SafeLoader) or {}
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read {path}: {error}") from error
     if not isinstance(stored, dict):

@@ -12,7 +12,9 @@ from typer.core import TyperGroup
 
 import daskgbm
 from daskgbm.cli import clusters
-from daskgbm.cli.options import Cluster, Predicting, Reading, Training, with_groups
+from daskgbm.cli.config import Config
+from daskgbm.cli.options import Cluster, Predicting, Reading, Targets, with_groups
+from daskgbm.cli.training import Training
 from daskgbm.errors import DaskGBMError, InputError, counted
 from daskgbm.startup import import_lean
 
@@ -32,6 +34,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 Data = Annotated[list[str], typer.Argument(help="Parquet, CSV or LIBSVM files, folders or globs.", metavar="DATA...")]
+Saved = Annotated[str, typer.Argument(help="A run folder or a model file.", metavar="RUN_OR_MODEL")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out holds.")]
 
 
@@ -73,7 +76,8 @@ def train(
         Display(show_plan=True) as display,
     ):
         result = Driver(client, request, display, journal).train()
-    print(summary(result.booster.num_boosted_rounds(), result.plan.rows, result.history))
+    added = result.booster.num_boosted_rounds() - (request.earlier.rounds if request.earlier else 0)
+    print(summary(added, result.plan.rows, result.history))
     print(f"Model: {shown(out).rstrip('/')}/{MODEL}")
 
 
@@ -103,13 +107,14 @@ def plan(
 @app.command()
 @with_groups
 def predict(
-    model: Annotated[str, typer.Argument(help="A run folder or a model file.", metavar="RUN_OR_MODEL")],
+    model: Saved,
     data: Data,
     out: Annotated[str, typer.Option(help="The folder to write Parquet files to.", metavar="DIR")],
     columns: Predicting,
     reading: Reading,
     cluster: Cluster,
     overwrite: Overwrite = False,
+    config: Config = None,
 ) -> None:
     """Score every row on the workers. The sorted names of the files give the input's order."""
     import_lean()
@@ -122,16 +127,50 @@ def predict(
     from daskgbm.prediction.recipe import Asked
     from daskgbm.reporting.progress import Display
 
-    booster, output = (
-        booster_of(model, reading.storage_options),
-        Output(out, reading.storage_options, overwrite=overwrite),
-    )
+    booster = booster_of(model, reading.storage_options)
+    output = Output(out, reading.storage_options, overwrite=overwrite)
     wanted = Wanted(columns.margin, columns.leaves, columns.contribs, columns.interactions)
     asked = Asked(booster, column_names(columns.keep or ()), wanted, cluster.device or "auto")
     dataset = reading.dataset(data, exclude=columns.exclude or (), base_margin=columns.base_margin or None)
     with cluster.connect(asked.device) as client, Display() as display:
         rows = output.write(client, scoring.prepare(client, spec_of(dataset, "DATA"), asked), display)
     print(f"Wrote predictions for {counted(rows, 'row')} to {shown(out)}")
+
+
+@app.command()
+@with_groups
+def evaluate(
+    model: Saved,
+    data: Data,
+    targets: Targets,
+    reading: Reading,
+    cluster: Cluster,
+    metric: Annotated[list[str] | None, typer.Option(help="By default, the usual ones.", metavar="NAME")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object of names and values.")] = False,
+    out: Annotated[str | None, typer.Option(help="Also write that object to this file.", metavar="FILE")] = None,
+    config: Config = None,
+) -> None:
+    """Compute a model's metrics over all rows. The label is the model's own, unless one is given."""
+    import_lean()
+    from daskgbm.data.dataset import anchored, spec_of
+    from daskgbm.evaluation.question import Question
+    from daskgbm.evaluation.run import evaluation
+    from daskgbm.model.run_folder import booster_of, strict
+    from daskgbm.model.store import Store
+    from daskgbm.reporting.progress import Display
+
+    spec = spec_of(reading.dataset(data, **targets.columns), "DATA")
+    metrics = [name.strip() for listed in metric or () for name in listed.split(",")]
+    question = Question.of(booster_of(model, reading.storage_options), spec, metrics, cluster.device or "auto")
+    folder, _, name = anchored(out or "").rpartition("/")
+    if store := out and Store(folder or "/", reading.storage_options):
+        store.require_writable()
+    with cluster.connect(question.device) as client, Display() as display:
+        found = evaluation(client, question, cluster.scratch and anchored(cluster.scratch), display)
+    text, width = json.dumps(strict(found)), max(map(len, found))
+    print(text if as_json else "\n".join(f"{metric:{width}}  {value:.6g}" for metric, value in found.items()))
+    if store:
+        store.write(name, text.encode())
 
 
 @app.command(short_help="Train on a table larger than the workers' memory.")

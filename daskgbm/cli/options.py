@@ -6,7 +6,6 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -18,17 +17,16 @@ if TYPE_CHECKING:
 
     from daskgbm.data.dataset import Dataset
     from daskgbm.launching.workers import NodeOptions
-    from daskgbm.training.request import Request
 
 
-def _flags(panel: str) -> Callable[..., Any]:
+def flags(panel: str) -> Callable[..., Any]:
     def flag(help: str, *names: str, metavar: str | None = None, **more: Any) -> Any:
         return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=panel, **more)
 
     return flag
 
 
-_text, _column, _training, _cluster, _node = map(_flags, ("Reading", "Columns", "Training", "Cluster", "Each node"))
+_text, _column, _cluster, _node = map(flags, ("Reading", "Columns", "Cluster", "Each node"))
 
 
 @dataclass(frozen=True)
@@ -46,6 +44,8 @@ class Reading:
         None
     )
     missing: Annotated[float | None, _text("A feature value that means missing.", metavar="NUMBER")] = None
+    where: Annotated[str | None, _text('Only the rows of DATA that match, as in "month < 11".', metavar="SQL")] = None
+    limit_rows: Annotated[int | None, _text("Only about N rows, from all over the data.", min=1, metavar="N")] = None
     storage_option: Annotated[
         list[str] | None, _text("For fsspec, at every URL. Keep keys in the environment.", metavar="KEY=VALUE")
     ] = None
@@ -57,13 +57,14 @@ class Reading:
             raise InputError("--storage-option takes KEY=VALUE.")
         # A key that happens to look like a number stays text.
         return {
-            key: _value(text) if text[:1] == "{" or text.lower() in ("true", "false") else text
+            key: value_of(text) if text[:1] == "{" or text.lower() in ("true", "false") else text
             for key, _, text in pairs
         }
 
     def dataset(self, paths: Sequence[str], **columns: Any) -> "Dataset":
         from daskgbm.data.dataset import Dataset
 
+        columns.setdefault("where", self.where)
         return Dataset(
             paths,
             format=self.format,
@@ -74,6 +75,7 @@ class Reading:
             header=self.header,
             decimal=self.decimal,
             date_format=self.date_format,
+            limit_rows=self.limit_rows,
             **columns,
         )
 
@@ -115,6 +117,22 @@ class Predicting:
 
 
 @dataclass(frozen=True)
+class Targets:
+    label: Annotated[list[str] | None, _column("A column to predict. LIBSVM has its own.", metavar="COL")] = None
+    weight: Annotated[str | None, _column("The column of row weights, in all data.", metavar="COL")] = None
+    qid: Annotated[str | None, _column("The column of each row's query, for ranking.", metavar="COL")] = None
+    base_margin: Annotated[list[str] | None, _column("A column of starting margins.", metavar="COL")] = None
+    label_lower_bound: Annotated[str | None, _column("For survival:aft, in place of a label.", metavar="COL")] = None
+    label_upper_bound: Annotated[str | None, _column("Likewise. It may hold inf.", metavar="COL")] = None
+    exclude: Annotated[list[str] | None, _column("A column that is no feature.", metavar="COL")] = None
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """As arguments of `Dataset`."""
+        return {own.name: value for own in dataclasses.fields(Targets) if (value := getattr(self, own.name))}
+
+
+@dataclass(frozen=True)
 class Nodes:
     device: Annotated[Literal["auto", "cpu", "cuda"], _node("auto starts GPU workers where there are GPUs.")] = "auto"
     workers: Annotated[int | None, _node("By default one for each GPU, or else one.", min=1, metavar="N")] = None
@@ -127,84 +145,7 @@ class Nodes:
         return node_options(self.device, self.workers, self.memory_limit, self.scratch)
 
 
-@dataclass(frozen=True)
-class Training:
-    label: Annotated[list[str] | None, _column("A column to predict. LIBSVM has its own.", metavar="COL")] = None
-    feature: Annotated[list[str] | None, _column("A column to learn from. By default, all.", metavar="COL")] = None
-    exclude: Annotated[list[str] | None, _column("A column not to learn from.", metavar="COL")] = None
-    categorical: Annotated[list[str] | None, _column("A column to take as categories.", metavar="COL")] = None
-    weight: Annotated[str | None, _column("The column of row weights, in --valid too.", metavar="COL")] = None
-    qid: Annotated[str | None, _column("The column of each row's query, for ranking.", metavar="COL")] = None
-    base_margin: Annotated[list[str] | None, _column("A column of starting margins.", metavar="COL")] = None
-    label_lower_bound: Annotated[str | None, _column("For survival:aft, in place of a label.", metavar="COL")] = None
-    label_upper_bound: Annotated[str | None, _column("Likewise. It may hold inf.", metavar="COL")] = None
-    valid: Annotated[list[str] | None, _training("Data to score after each round.", metavar="DATA")] = None
-    rounds: Annotated[int, _training("The most rounds to boost.", min=1, metavar="N")] = 100
-    early_stopping_rounds: Annotated[
-        int | None, _training("Stop after N rounds with no better score.", min=1, metavar="N")
-    ] = None
-    param: Annotated[list[str] | None, _training("An XGBoost parameter.", "--param", "-p", metavar="KEY=VALUE")] = None
-    config: Annotated[Path | None, _training("XGBoost parameters as YAML or JSON; -p wins.", metavar="FILE")] = None
-    tier: Annotated[
-        Literal["auto", "memory", "host", "disk", "sampled"],
-        _training("Where the binned matrix lives. Only sampled is approximate."),
-    ] = "auto"
-    resample_fraction: Annotated[
-        float | None, _training("The sampled tier's share of the rows. By default, what fits.", metavar="F")
-    ] = None
-    checkpoint_every: Annotated[
-        int | None, _training("Checkpoint every N rounds, not every 30 s.", min=1, metavar="N")
-    ] = None
-    stall_timeout: Annotated[float, _cluster("Give up a worker that is silent for so long.", metavar="SECONDS")] = 60
-
-    def request(self, data: Sequence[str], reading: Reading, cluster: Cluster) -> "Request":
-        from daskgbm.training.request import Request
-
-        columns = {
-            "label": self.label or None,
-            "qid": self.qid,
-            "base_margin": self.base_margin or None,
-            "label_lower_bound": self.label_lower_bound,
-            "label_upper_bound": self.label_upper_bound,
-            "weight": self.weight,
-            "features": self.feature or None,
-            "exclude": self.exclude or (),
-            "categorical": self.categorical or (),
-        }
-        params = self._params() | ({} if cluster.device is None else {"device": cluster.device})
-        return Request.of(
-            params,
-            reading.dataset(data, **columns),
-            self.rounds,
-            evals=[(reading.dataset(self.valid, **columns), "valid")] if self.valid else [],
-            early_stopping_rounds=self.early_stopping_rounds,
-            tier=self.tier,
-            resample_fraction=self.resample_fraction,
-            memory_limit=cluster.memory_limit,
-            device_memory_limit=cluster.device_memory_limit,
-            scratch=cluster.scratch,
-            checkpoint_every=self.checkpoint_every,
-            stall_timeout=self.stall_timeout,
-        )
-
-    def _params(self) -> dict[str, Any]:
-        from daskgbm.options import read_mapping
-        from daskgbm.training.params import ALIASES
-
-        stored = {} if self.config is None else read_mapping(self.config)
-        given: dict[str, Any] = {}
-        for setting in self.param or ():
-            key, equals, text = (part.strip() for part in setting.partition("="))
-            if not key or not equals or not text:
-                raise InputError(f"-p takes KEY=VALUE, not {setting!r}.")
-            if key == "eval_metric":
-                given.setdefault(key, []).extend(metric.strip(" '\"") for metric in text.strip("[]").split(","))
-            else:
-                given[ALIASES.get(key, key)] = _value(text)
-        return {key: value for key, value in stored.items() if ALIASES.get(key, key) not in given} | given
-
-
-def _value(text: str) -> Any:
+def value_of(text: str) -> Any:
     import yaml
 
     try:

@@ -10,8 +10,11 @@ from typing import Any
 from fsspec.core import split_protocol
 
 from daskgbm.data.collection import Collection, is_collection, is_lazy
-from daskgbm.data.spec import NA_VALUES, Spec, TextOptions
+from daskgbm.data.selection import Selection
+from daskgbm.data.spec import MOST_DECLARED_LEVELS, NA_VALUES, Spec, TextOptions
+from daskgbm.data.sql import condition_of
 from daskgbm.errors import InputError
+from daskgbm.options import positive
 
 FORMATS = ("parquet", "csv", "libsvm")
 Name = str | int
@@ -35,6 +38,9 @@ class Dataset:
         features: The columns to learn from. By default, all that have no other role.
         exclude: Columns to leave out of the features.
         categorical: Columns to take as categories, whatever their type.
+        max_categories: Keep so many of each categorical feature's most frequent levels. The rest are missing.
+        where: Take only the rows that match this SQL condition on any columns: ``"month < 11 AND origin != 'EWR'"``.
+        limit_rows: Take only about so many rows, from all over the table. They are counted before ``where``.
         feature_names: Names for the columns of an array.
         feature_weights: Each feature's chance in column sampling: in their order, or by name with 1 for the rest.
         missing: A feature value that means missing, besides NaN.
@@ -60,6 +66,9 @@ class Dataset:
         features: Name | Iterable[Name] | None = None,
         exclude: Name | Iterable[Name] = (),
         categorical: Name | Iterable[Name] = (),
+        max_categories: int | None = None,
+        where: str | None = None,
+        limit_rows: int | None = None,
         feature_names: Iterable[str] | None = None,
         feature_weights: Mapping[str, float] | Iterable[float] | None = None,
         missing: float | None = None,
@@ -77,6 +86,9 @@ class Dataset:
             raise InputError("label_lower_bound and label_upper_bound go together.")
         if (bounded := label_lower_bound is not None) and label is not None:
             raise InputError("Give either a label or its two bounds.")
+        if max_categories is not None and positive(max_categories, "max_categories") > MOST_DECLARED_LEVELS:
+            raise InputError(f"max_categories can be at most {MOST_DECLARED_LEVELS:,}.")
+        limit = None if limit_rows is None else positive(limit_rows, "limit_rows")
         names = _Names(data, feature_names)
         bounds = {"label_lower_bound": label_lower_bound, "label_upper_bound": label_upper_bound}
         labels = tuple(filter(None, map(names.one, bounds.values(), bounds))) or names.several(label, "label")
@@ -97,6 +109,8 @@ class Dataset:
             exclude=column_names(exclude),
             categorical=column_names(categorical),
             feature_weights=_feature_weights(feature_weights),
+            max_categories=max_categories and int(max_categories),
+            selection=Selection(None if where is None else condition_of(where), limit=limit),
             format=format,
             text=TextOptions(delimiter, header, na_values, decimal, date_format, _missing(missing)),
             storage_options=dict(storage_options or {}),

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from daskgbm.data.entries import flattened
 from daskgbm.data.kinds import Kind, kind_of_type
-from daskgbm.data.sample import mix
+from daskgbm.data.lots import mix
 
 Hashes = NDArray[np.uint64]
 _FACTOR = np.uint64(0x100000001B3)

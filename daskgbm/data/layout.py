@@ -33,6 +33,8 @@ class Feature:
     levels: tuple[str, ...] = ()
     #: Whether the levels are integers in the user's table.
     integer_levels: bool = False
+    #: Whether training left out its rarer levels, so that unknown ones are no surprise.
+    capped: bool = False
 
     @property
     def model_name(self) -> str:
@@ -85,7 +87,9 @@ class Layout:
     sparse_width: int = 0
 
     @classmethod
-    def of(cls, survey: Survey, numeric: frozenset[str], classes: tuple[Class, ...] | None) -> "Layout":
+    def of(
+        cls, survey: Survey, numeric: frozenset[str], classes: tuple[Class, ...] | None, capped: frozenset[str]
+    ) -> "Layout":
         """The layout for a surveyed table, whose columns in ``numeric`` are stored as numbers."""
         features = []
         for name, kind in survey.roles.features.items():
@@ -94,7 +98,7 @@ class Layout:
                 kind = Kind.EMPTY
             integers = bool(levels) and name in numeric and all(map(_INTEGER.fullmatch, levels))
             levels = sorted({level.removesuffix(".0") for level in levels}, key=int) if integers else sorted(levels)
-            features.append(Feature(name, kind, tuple(levels), integers))
+            features.append(Feature(name, kind, tuple(levels), integers, name in capped))
         taken: dict[str, str] = {}
         for feature in features:
             if (other := taken.setdefault(feature.model_name, feature.name)) != feature.name:
@@ -106,8 +110,10 @@ class Layout:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Layout":
         features = (
-            Feature(entry["name"], Kind(entry["kind"]), tuple(entry["levels"]), entry["integer_levels"])
-            for entry in stored["features"]
+            Feature(
+                own["name"], Kind(own["kind"]), tuple(own["levels"]), own["integer_levels"], own.get("capped", False)
+            )
+            for own in stored["features"]
         )
         classes = None if stored["classes"] is None else tuple(stored["classes"])
         targets, margins = (tuple(stored.get(name, ())) for name in ("targets", "margins"))

@@ -12,6 +12,8 @@ import pyarrow.parquet as pq
 
 from daskgbm.data.files import File
 from daskgbm.data.kinds import Kind, kind_of_type, row_bytes
+from daskgbm.data.pruning import hopeless_groups
+from daskgbm.data.spec import Spec
 from daskgbm.data.splits import PIECE_BYTES, Finish, Piece, Split, even_cuts, pieces_of
 from daskgbm.errors import InputError
 
@@ -31,11 +33,13 @@ class ParquetFile:
     #: The first row of each row group, then the number of rows.
     edges: tuple[int, ...]
     decoder_bytes: int
+    #: The row groups in which no row can be selected.
+    skipped: frozenset[int]
     is_text = False
     holder = None
 
     @classmethod
-    def inspect(cls, file: File) -> "ParquetFile":
+    def inspect(cls, file: File, spec: Spec) -> "ParquetFile":
         with file.open(buffered=False) as stream:
             try:
                 parquet = pq.ParquetFile(_footer(file, stream))
@@ -52,6 +56,7 @@ class ParquetFile:
             frozenset(field.name for field in schema if pa.types.is_dictionary(field.type)),
             tuple(itertools.accumulate((group.num_rows for group in groups), initial=0)),
             _decoder_bytes(max(groups, key=lambda group: group.num_rows), file.local) if groups else 0,
+            hopeless_groups(spec, parquet),
         )
 
     @property
@@ -59,7 +64,8 @@ class ParquetFile:
         return self.edges[-1]
 
     def cut(self, rows: int) -> Iterator[tuple[int, int, int]]:
-        return even_cuts(self.edges, rows)
+        groups = (edges for group, edges in enumerate(itertools.pairwise(self.edges)) if group not in self.skipped)
+        return itertools.chain.from_iterable(even_cuts(edges, rows) for edges in groups)
 
     def unit(self, split: Split) -> int:
         return bisect_right(self.edges, split.start)
@@ -70,6 +76,7 @@ class ParquetFile:
     def _batches(self, start: int, stop: int, columns: Mapping[str, Kind]) -> Iterator[pa.RecordBatch]:
         as_levels = [name for name, kind in columns.items() if kind is self.columns[name] is Kind.CATEGORY]
         rows = max(256, int(PIECE_BYTES / max(row_bytes(self.columns[name] for name in columns), 8)))
+        rows = min(rows, stop - self.edges[bisect_right(self.edges, start) - 1])
         with self.file.open(buffered=False) as stream:
             metadata = pq.read_metadata(_footer(self.file, stream))
             if metadata.num_rows != self.rows:

@@ -24,6 +24,8 @@ class Roles:
     qid: str | None = None
     #: Whether the features are read as one column of entries. Only the survey then finds out which there are.
     sparse: bool = False
+    #: By class index: what a training row's weight is multiplied by.
+    class_weights: tuple[float, ...] = ()
 
     @property
     def label(self) -> str:

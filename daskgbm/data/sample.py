@@ -8,24 +8,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from daskgbm.data.batches import numbers_of
+from daskgbm.data.lots import draw
 
 SAMPLE_BYTES = 32 * 2**20
 _ID_BYTES = 8
 #: Enough to place the edges of a table that does not fit. Sketching more would only take longer.
 _ROWS_A_BIN = 256
-
-
-def mix(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """The SplitMix64 finaliser."""
-    bits = numbers + np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return np.asarray(bits ^ (bits >> np.uint64(31)))
-
-
-def draw(ids: NDArray[np.uint64]) -> NDArray[np.float64]:
-    """A uniform number in [0, 1) for each row id."""
-    return np.asarray((mix(ids) >> np.uint64(11)) * 2.0**-53)
 
 
 @dataclass

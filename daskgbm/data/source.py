@@ -13,11 +13,14 @@ import pyarrow as pa
 from daskgbm.data import libsvm, parquet
 from daskgbm.data.convert import converted
 from daskgbm.data.csv import CsvFile
-from daskgbm.data.files import File, partition_values
+from daskgbm.data.files import File, list_files, partition_values
 from daskgbm.data.kinds import ENTRIES, Kind, common_kind, kind_of_text
 from daskgbm.data.libsvm_text import LABEL, QID, WEIGHT
+from daskgbm.data.limit import limited
+from daskgbm.data.pruning import matching_files
+from daskgbm.data.sieve import Sieve
 from daskgbm.data.spec import Spec, TextOptions
-from daskgbm.data.splits import Piece, Split, TableFile
+from daskgbm.data.splits import Piece, Split, TableFile, adjoining
 from daskgbm.errors import InputError, did_you_mean, some
 
 #: A small table is still cut this often, so that any usual number of workers can share it evenly.
@@ -29,6 +32,13 @@ _MOST_SPLIT_VALUES = 2**23
 Reading = Mapping[str, Kind]
 
 
+def files_of(spec: Spec) -> list[File]:
+    """Those of a dataset that may hold any of its rows."""
+    return matching_files(
+        spec, list_files(spec), lambda file: [name for table in inspect_files(spec, [file]) for name in table.columns]
+    )
+
+
 def inspect_files(spec: Spec, files: Sequence[File]) -> list[TableFile]:
     """Read each file's footer or beginning. Files with no rows are dropped."""
     tables: list[TableFile] = []
@@ -37,7 +47,7 @@ def inspect_files(spec: Spec, files: Sequence[File]) -> list[TableFile]:
         if not file.size:
             continue
         if (form := spec.format or _format(file, spec.text)) == "parquet":
-            tables.append(parquet.ParquetFile.inspect(file))
+            tables.append(parquet.ParquetFile.inspect(file, spec))
         elif form == "libsvm":
             tables += filter(None, [libsvm.LibsvmFile.inspect(file)])
         elif text := CsvFile.inspect(file, spec.text, dialect):
@@ -66,6 +76,8 @@ class Source:
     spec: Spec
     tables: Mapping[int, TableFile]
     splits: tuple[Split, ...]
+    #: If only some rows of the splits belong to the dataset.
+    sieve: Sieve | None = None
 
     @classmethod
     def of(cls, spec: Spec, tables: Sequence[TableFile], most_rows: int = 2**62) -> "Source":
@@ -75,12 +87,36 @@ class Source:
         share = -(-sum(table.rows for table in tables) // _SPLITS)
         rows = max(_FEWEST_SPLIT_ROWS, min(share, _MOST_SPLIT_VALUES // max(len(tables[0].columns), 1)))
         cuts = ((number, *cut) for number, table in enumerate(tables) for cut in table.cut(min(rows, most_rows)))
-        splits = tuple(Split(index, *fields) for index, fields in enumerate(cuts))
+        splits, thinning = [Split(index, *fields) for index, fields in enumerate(cuts)], 1.0
+        if splits and spec.selection.limit is not None:
+            splits, thinning = limited(splits, tables, spec.selection.limit)
         if isinstance(tables[0], libsvm.LibsvmFile):  # Its fields say what they are.
             weight, qid = (name if any(name in table.columns for table in tables) else None for name in (WEIGHT, QID))
             roles: dict[str, Any] = {"weight": spec.weight or weight, "qid": spec.qid or qid}
             spec = replace(spec, labels=spec.labels or (LABEL,), named=False, **roles)
-        return cls(spec.without_collection(), dict(enumerate(tables)), splits)
+        numbered = tuple(replace(split, index=index) for index, split in enumerate(splits))
+        source = cls(spec.without_collection(), dict(enumerate(tables)), numbered)
+        source = replace(source, sieve=source._sieve(thinning))
+        if not splits:
+            raise InputError(spec.selection.no_rows(spec.where))
+        return source
+
+    def _sieve(self, thinning: float) -> Sieve | None:
+        spec, holdout, term = self.spec, self.spec.selection.holdout, self.spec.selection.term
+        if term is None and holdout is None and thinning == 1:
+            return None
+        roles = dict.fromkeys(term.columns if term else (), "condition's column")
+        group = holdout.group if holdout else None
+        if group and spec.qid not in (None, group):
+            raise InputError(f"Queries are held out whole, so the group cannot be {group!r}. Leave it out.")
+        if (holdout or thinning < 1) and (group := spec.qid or group):
+            roles.setdefault(group, "group column")
+        for name, role in roles.items():
+            self.require(name, role)
+        kinds = {name: Kind.CATEGORY if name in spec.categorical else self.kind(name) for name in roles}
+        if nested := [name for name, kind in kinds.items() if kind in (Kind.NESTED, Kind.SPARSE)]:
+            raise InputError(f"The {roles[nested[0]]} {nested[0]!r} is nested, so it cannot select rows.")
+        return Sieve(spec, kinds, group, thinning)
 
     def share(self, splits: Iterable[Split]) -> "Source":
         """Only these splits, and only their files: what one worker is sent."""
@@ -89,7 +125,7 @@ class Source:
 
     @property
     def rows(self) -> int:
-        """Estimated if any file is text."""
+        """Estimated if any file is text, and counted before the sieve."""
         return sum(split.rows for split in self.splits)
 
     @property
@@ -153,6 +189,8 @@ class Source:
             hint += " It was read as having no header; if it has one, use --header."
         elif self.has_text and len(known) == 1:
             hint += " If it has more, name the separator with --delimiter."
+        elif role.startswith("condition") and not did_you_mean(name, known):
+            hint += " Text goes in single quotes."
         raise InputError(f"The {role} {name!r} is not in {lacking[0]}.{hint}")
 
     def kind(self, name: str, role: str = "column") -> Kind:
@@ -180,11 +218,18 @@ class Source:
     def read(self, reading: Reading, verbatim: Sequence[str] = ()) -> Generator[Piece, None, None]:
         """Every row of `splits`, once and in order: the converted columns, then the ``verbatim`` ones as stored."""
         wanted = [*reading.items(), *((name, None) for name in verbatim)]
-        runs = itertools.groupby(enumerate(self.splits), lambda pair: (pair[1].file, pair[1].index - pair[0]))
-        for (number, _), run in runs:
-            table = self.tables[number]
+        for run in adjoining(self.splits):
+            table = self.tables[run[0].file]
             hints = {name: kind or Kind.EMPTY for name, kind in wanted if name in table.columns}
-            yield from table.read([split for _, split in run], hints, partial(self._finish, table, wanted))
+            finish = partial(self._finish, table, wanted)
+            if self.sieve is None:
+                yield from table.read(run, hints, finish)
+                continue
+            # A value that cannot be converted does no harm in a row that is not selected.
+            deciding = (name for name in self.sieve.kinds if name in table.columns)
+            hints |= {name: Kind.EMPTY for name in deciding if table.is_text or name not in hints}
+            for piece in self.sieve.sift(table, run, table.read(run, hints, lambda rows: rows)):
+                yield piece._replace(rows=finish(piece.rows))
 
     def _finish(
         self, table: TableFile, wanted: Sequence[tuple[str, Kind | None]], batch: pa.RecordBatch

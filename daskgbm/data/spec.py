@@ -8,8 +8,10 @@ from typing import Any
 
 from daskgbm.data.collection import Collection
 from daskgbm.data.remote import shown
+from daskgbm.data.selection import Selection
 from daskgbm.errors import InputError
 
+MOST_DECLARED_LEVELS = 100_000
 #: What pandas reads as missing, so that a model sees the same table through either reader.
 NA_VALUES = (
     *("", "NA", "N/A", "n/a", "#N/A", "#N/A N/A", "#NA", "<NA>", "NULL", "null", "None"),
@@ -55,6 +57,11 @@ class Spec:
     exclude: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     feature_weights: Mapping[str, float] | tuple[float, ...] | None = None
+    max_categories: int | None = None
+    selection: Selection = field(default_factory=Selection)
+    #: For the training set: ``"balanced"``, or pairs of a label and its weight.
+    class_weight: str | tuple[tuple[Any, float], ...] | None = None
+    positive_class: Any = None
     format: str | None = None
     text: TextOptions = TextOptions()
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)

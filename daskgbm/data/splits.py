@@ -82,6 +82,16 @@ class TableFile(Protocol):
         """The rows of adjoining splits. The kinds are a hint of what ``finish`` will make of the columns."""
 
 
+def adjoining(splits: Iterable[Split]) -> list[list[Split]]:
+    """The runs of splits that can be read in one go."""
+    runs: list[list[Split]] = []
+    for split in splits:
+        if not runs or (runs[-1][-1].file, runs[-1][-1].stop) != (split.file, split.start):
+            runs.append([])
+        runs[-1].append(split)
+    return runs
+
+
 def even_cuts(edges: Sequence[int], rows: int) -> Iterator[tuple[int, int, int]]:
     """As `TableFile.cut`, for a format that counts in rows. No stretch crosses an edge."""
     for first, last in itertools.pairwise(edges):

@@ -26,7 +26,7 @@ def unknown_levels(pieces: Generator[Piece, None, None], layout: Layout) -> dict
 
 def unknown_among(rows: pa.RecordBatch, layout: Layout) -> dict[str, list[str]]:
     found = {}
-    for feature in (feature for feature in layout.features if feature.kind is Kind.CATEGORY):
+    for feature in (feature for feature in layout.features if feature.kind is Kind.CATEGORY and not feature.capped):
         values = rows.column(feature.name).drop_null()
         unknown = values.filter(pc.is_null(feature.codes(values)))
         if len(values) >= _FEWEST_VALUES and len(unknown) >= len(values) / 2:

@@ -18,12 +18,11 @@ from daskgbm.data.queries import Queries
 from daskgbm.data.roles import Roles
 from daskgbm.data.sample import Sample
 from daskgbm.data.source import Source
-from daskgbm.data.spec import Spec
+from daskgbm.data.spec import MOST_DECLARED_LEVELS, Spec
 from daskgbm.data.tally import Tally
 from daskgbm.errors import InputError, excerpt
 
 MOST_LEVELS = 10_000
-MOST_DECLARED_LEVELS = 100_000
 MOST_CLASSES = 10_000
 
 
@@ -40,6 +39,8 @@ class Survey:
     flags: Flags
     entries: EntryTallies | None = None
     queries: Queries | None = None
+    #: Whether a feature may have too many levels to count, since only its most frequent ones are to be kept.
+    capped: bool = False
     #: For each split that has any, the rows read and the rows with a label.
     read: Counter[int] = field(default_factory=Counter)
     kept: Counter[int] = field(default_factory=Counter)
@@ -51,7 +52,7 @@ class Survey:
         tallies = {}
         for name, kind in roles.features.items():
             if kind in (Kind.CATEGORY, Kind.EMPTY):
-                named = name in source.spec.categorical
+                named = name in source.spec.categorical or source.spec.max_categories
                 tallies[name] = Tally(most_counted=MOST_DECLARED_LEVELS if named else MOST_LEVELS)
             else:
                 tallies[name] = Tally(most_numbers=max_bin + 1)
@@ -59,7 +60,9 @@ class Survey:
         if roles.weight is not None:
             sampled.append(roles.weight)
         flags = Flags.among([name for name, kind in roles.features.items() if kind in (Kind.NUMBER, Kind.BOOLEAN)])
-        return cls._blank(roles, tallies, Sample.sized(sampled, source.rows, max_bin, estimated=source.has_text), flags)
+        # How many rows pass a sieve is not known, so the sample takes them all until it is full.
+        sample = Sample.sized(sampled, 1 if source.sieve else source.rows, max_bin, estimated=source.has_text)
+        return replace(cls._blank(roles, tallies, sample, flags), capped=source.spec.max_categories is not None)
 
     @classmethod
     def for_evaluation(cls, roles: Roles, training: Flags) -> "Survey":
@@ -145,18 +148,25 @@ class Survey:
     def check(self, source: Source) -> None:
         """Refuse a whole table that breaks a rule which no single batch could show."""
         where = source.spec.where
+        if not self.read and not source.spec.selection.is_whole:
+            raise InputError(source.spec.selection.no_rows(where))
         if not self.rows:
             raise InputError(f"No row of {where} has a value in the label {self.roles.label!r}.")
         self._refuse_ids()
         for name, kind in self.roles.features.items():
             if kind is Kind.CATEGORY:
                 self._refuse_numbers_as_text(name)
+        self.check_facts(source, whole=True)
+
+    def check_facts(self, source: Source, *, whole: bool) -> None:
+        """Refuse the margins or the weights, of all rows or of those so far."""
+        where = source.spec.where
         for name in self.roles.margins:
             if self.tallies[name].missing:
                 raise InputError(f"The base margin {name!r} of {where} has missing values.")
         if self.roles.weight is not None:
             weights = self.tallies[self.roles.weight]
-            if weights.missing or weights.low < 0 or weights.high == 0:
+            if weights.missing or weights.low < 0 or (whole and weights.high == 0):
                 found = f"{weights.missing:,} missing values" if weights.missing else f"{weights.low:g}"
                 raise InputError(
                     f"The weight {self.roles.weight!r} of {where} holds {found}. "
@@ -190,12 +200,13 @@ class Survey:
 
     def _refuse_ids(self) -> None:
         for name, kind in self.roles.features.items():
-            if kind is Kind.CATEGORY and (tally := self.tallies[name]).overflowed:
+            if kind is Kind.CATEGORY and (tally := self.tallies[name]).overflowed and not self.capped:
                 self._refuse_numbers_as_text(name)
                 lift = f", or --categorical to allow {MOST_DECLARED_LEVELS:,}" * (tally.most_counted == MOST_LEVELS)
                 raise InputError(
                     f"Column {name!r} has more than {tally.most_counted:,} distinct values, such as "
-                    f"{excerpt(next(iter(tally.counts)))}, so it looks like an id. Use --exclude on it{lift}."
+                    f"{excerpt(next(iter(tally.counts)))}, so it looks like an id. Use --exclude on it, or "
+                    f"--max-categories to keep its most frequent values{lift}."
                 )
 
     def _refuse_numbers_as_text(self, name: str) -> None:

@@ -38,6 +38,12 @@ class Tally:
         """Every distinct number if there are fewer than `most_numbers`, or else that many of them."""
         return np.unique((self.scrambled * _UNSCRAMBLE).view(np.float32))
 
+    @property
+    def distinct(self) -> float:
+        """About how many different numbers there are, if any are kept."""
+        kept = len(self.scrambled)
+        return kept if kept < self.most_numbers else kept * 2**32 / (int(self.scrambled[-1]) + 1)
+
     def add(self, column: pa.ChunkedArray) -> None:
         if self.most_counted and not self.overflowed:
             self._count(column)

@@ -16,6 +16,13 @@ def booster_from(document: Document) -> xgboost.Booster:
     return xgboost.Booster(model_file=bytearray(json.dumps(document, ensure_ascii=False).encode()))
 
 
+def objective_params(booster: xgboost.Booster) -> dict[str, Any]:
+    """Its objective, and that objective's own parameters."""
+    objective = json.loads(booster.save_config())["learner"]["objective"]
+    nested = (own for own in objective.values() if isinstance(own, dict))
+    return {"objective": objective["name"]} | {name: value for own in nested for name, value in own.items()}
+
+
 def forest_of(document: Document) -> Any:
     booster = document["learner"]["gradient_booster"]
     return booster.get("gbtree", booster)["model"]

@@ -19,7 +19,15 @@ from daskgbm.data.layout import Feature, Layout
 from daskgbm.data.roles import Roles, feature_reading
 from daskgbm.data.source import Source
 from daskgbm.errors import InputError, some
-from daskgbm.model.document import Document, booster_from, document_of, dropout_weights, forest_of, set_width
+from daskgbm.model.document import (
+    Document,
+    booster_from,
+    document_of,
+    dropout_weights,
+    forest_of,
+    objective_params,
+    set_width,
+)
 from daskgbm.model.schema import Schema, schema_of
 from daskgbm.streaming.device import Device
 
@@ -40,6 +48,7 @@ class Earlier:
     #: Its objective, and that objective's own parameters.
     params: Mapping[str, Any]
     outputs: int
+    rounds: int
 
     @classmethod
     def of(cls, booster: xgboost.Booster) -> "Earlier":
@@ -51,11 +60,10 @@ class Earlier:
                 "xgb_model has categorical features but not their levels, so their codes cannot be matched. "
                 "Models that XGBoost 3.1 or later trained on a frame have them."
             )
-        objective, model = learner["objective"], bytes(booster.save_raw("ubj"))
-        nested = (own for own in objective.values() if isinstance(own, dict))
-        params = {"objective": objective["name"]} | {name: value for own in nested for name, value in own.items()}
-        shape = document_of(booster[:1] if booster.num_boosted_rounds() else booster)["learner"]["learner_model_param"]
-        return cls(model, schema, params, max(int(shape["num_class"]), int(shape["num_target"])))
+        params, model = objective_params(booster), bytes(booster.save_raw("ubj"))
+        rounds = booster.num_boosted_rounds()
+        shape = document_of(booster[:1] if rounds else booster)["learner"]["learner_model_param"]
+        return cls(model, schema, params, max(int(shape["num_class"]), int(shape["num_target"])), rounds)
 
     def completing(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """The run's parameters, with the model's objective where they name none."""
@@ -109,7 +117,7 @@ def extends(layout: Layout, earlier: Layout) -> Layout:
             raise InputError(f"xgb_model has whole numbers as the levels of {new.name!r}, and the data has other text.")
         if old.levels:
             levels = tuple(dict.fromkeys(old.levels + new.levels))
-            features[place] = Feature(new.name, Kind.CATEGORY, levels, old.integer_levels)
+            features[place] = Feature(new.name, Kind.CATEGORY, levels, old.integer_levels, new.capped)
     return replace(layout, features=tuple(features))
 
 

@@ -7,14 +7,13 @@ import xgboost
 from daskgbm.data.kinds import Kind
 from daskgbm.data.layout import Feature, Layout
 from daskgbm.data.packing import Packing
-from daskgbm.data.spec import TextOptions
 from daskgbm.model.document import booster_from, document_of, forest_of, set_width
 from daskgbm.model.earlier import Earlier, join
 from daskgbm.model.schema import ATTRIBUTE, Schema
 from daskgbm.model.unpack import unpack
 
 
-def export(model: bytes, packing: Packing, text: TextOptions, rounds: int, earlier: Earlier | None) -> xgboost.Booster:
+def export(model: bytes, packing: Packing, schema: Schema, rounds: int, earlier: Earlier | None) -> xgboost.Booster:
     booster, layout = xgboost.Booster(model_file=bytearray(model)), packing.layout
     attributes = booster.attributes()
     if rounds < booster.num_boosted_rounds():
@@ -33,7 +32,7 @@ def export(model: bytes, packing: Packing, text: TextOptions, rounds: int, earli
         booster = booster_from(document)
     booster.feature_names = [feature.model_name for feature in layout.features] if layout.named else None
     booster.feature_types = layout.feature_types if layout.named or categorical else None
-    booster.set_attr(**attributes | {ATTRIBUTE: Schema(layout, text).attribute()})
+    booster.set_attr(**attributes | {ATTRIBUTE: schema.attribute()})
     return booster
 
 

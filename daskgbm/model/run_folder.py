@@ -24,9 +24,11 @@ from daskgbm.model.store import PARTIAL, Store
 
 FORMAT = 1
 MODEL, RECORD, CHECKPOINTS = "model.ubj", "run.json", "checkpoints"
+#: Not config.yaml, which a user may well keep in this folder.
+CONFIGURATION = "run.yaml"
 _KEPT_CHECKPOINTS = 3
 _CHECKPOINT = re.compile(r"round-\d{8}\.zip")
-_LEFTOVER = re.compile(rf"(model\.ubj|run\.json|writer\.json|round-\d+\.zip)\.\w+{re.escape(PARTIAL)}")
+_LEFTOVER = re.compile(rf"(model\.ubj|run\.json|run\.yaml|writer\.json|round-\d+\.zip)\.\w+{re.escape(PARTIAL)}")
 
 
 class RunFolder:
@@ -79,7 +81,7 @@ class RunFolder:
     def clear(self) -> None:
         """Remove the run, and nothing else that the folder holds."""
         self._claim.check(lambda: self._store.read(RECORD) == self._last_record)
-        for name in (RECORD, MODEL, *self._checkpoints()):
+        for name in (RECORD, MODEL, CONFIGURATION, *self._checkpoints()):
             self._store.remove(name)
         self._last_record = None
 
@@ -110,8 +112,11 @@ class RunFolder:
     def write_model(self, booster: xgboost.Booster) -> None:
         self._write(MODEL, booster.save_raw("ubj"))
 
+    def write_configuration(self, content: bytes) -> None:
+        self._write(CONFIGURATION, content)
+
     def write_record(self, record: Mapping[str, Any]) -> None:
-        content = json.dumps(_strict({"format": FORMAT, **record}), indent=1).encode()
+        content = json.dumps(strict({"format": FORMAT, **record}), indent=1).encode()
         self._write(RECORD, content)
         self._last_record = content
 
@@ -160,10 +165,10 @@ def _read_model(store: Store) -> xgboost.Booster:
         raise InputError(f"{where} is not an XGBoost model, or is damaged.") from None
 
 
-def _strict(value: Any) -> Any:
+def strict(value: Any) -> Any:
     """JSON has no NaN, which is the AUC of a set with one class."""
     if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
+        return {key: strict(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_strict(item) for item in value]
+        return [strict(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

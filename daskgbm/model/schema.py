@@ -25,12 +25,14 @@ class Schema:
     text: TextOptions = field(default_factory=TextOptions)
     #: The places of categorical features whose levels the model did not store. They are read as codes.
     uncoded: frozenset[int] = frozenset()
+    #: Those that its training named.
+    metrics: tuple[str, ...] = ()
 
     def attribute(self) -> str:
         layout = replace(self.layout, features=()) if self.layout.sparse_width else self.layout
         na_values = [value for value in self.text.na_values if value not in NA_VALUES]
         text = {"na_values": na_values, "date_format": self.text.date_format, "missing": self.text.missing}
-        return json.dumps({"format": FORMAT, **layout.to_json(), **text})
+        return json.dumps({"format": FORMAT, **layout.to_json(), **text, "metrics": self.metrics})
 
     def matched(self, spec: Spec, columns: Sequence[str], declared: Collection[str], spare: Collection[str]) -> Layout:
         """The layout under a dataset's own names. By position if either has none, leaving out ``spare`` if need be."""
@@ -64,7 +66,7 @@ def schema_of(booster: xgboost.Booster) -> Schema:
         raise InputError("This model was written by a newer daskgbm. Upgrade to read it.")
     na_values = (*NA_VALUES, *stored["na_values"])
     text = TextOptions(na_values=na_values, date_format=stored["date_format"], missing=stored.get("missing"))
-    return Schema(Layout.from_json(stored), text)
+    return Schema(Layout.from_json(stored), text, metrics=tuple(stored.get("metrics", ())))
 
 
 def _stock_schema(booster: xgboost.Booster) -> Schema:

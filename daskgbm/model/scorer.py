@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import xgboost
+from numpy.typing import NDArray
 
 from daskgbm.data.layout import Layout, stacked
 from daskgbm.errors import InputError
@@ -31,14 +33,23 @@ class Wanted:
 class Scorer:
     """``layout`` is the model's, under the names of the rows to be scored. Its margins are columns of those."""
 
-    def __init__(self, model: bytes, layout: Layout, wanted: Wanted, device: Device) -> None:
-        self._booster = xgboost.Booster({"device": device.name, "nthread": 1}, model_file=bytearray(model))
+    def __init__(self, model: bytes, layout: Layout, wanted: Wanted, device: Device, threads: int = 1) -> None:
+        self._booster = xgboost.Booster({"device": device.name, "nthread": threads}, model_file=bytearray(model))
         self._layout, self._wanted, self._device = layout, wanted, device
         learner = json.loads(self._booster.save_config())["learner"]
         self._linear = learner["gradient_booster"]["name"] == "gblinear"
-        self._gives_classes = (
-            learner["objective"]["name"] in ("multi:softmax", "binary:hinge") and not wanted.output_margin
-        )
+        #: Whether its predictions are class indices.
+        self.classifies = learner["objective"]["name"] in ("multi:softmax", "binary:hinge")
+        self._gives_classes, self._lock = self.classifies and not wanted.output_margin, threading.Lock()
+
+    def values(self, rows: Any, margins: Any, output_margin: bool) -> NDArray[np.float32]:
+        """The predictions for encoded rows. Threads may call it at once."""
+        if self._linear:
+            with self._lock:
+                return np.asarray(self._predict(rows, margins, output_margin=output_margin))
+        kind = "margin" if output_margin else "value"
+        found = self._booster.inplace_predict(rows, predict_type=kind, base_margin=margins, validate_features=False)
+        return self._device.to_host(found)
 
     def score(self, table: pa.Table) -> pa.Table:
         rows = self._device.widen(self._layout.encode(table, self._device.allocate))
@@ -64,12 +75,7 @@ class Scorer:
 
     def _columns(self, rows: Any, margins: Any) -> list[Any]:
         wanted, classes = self._wanted, self._layout.classes
-        if self._linear:
-            values = self._predict(rows, margins, output_margin=wanted.output_margin)
-        else:
-            kind = "margin" if wanted.output_margin else "value"
-            found = self._booster.inplace_predict(rows, predict_type=kind, base_margin=margins, validate_features=False)
-            values = self._device.to_host(found)
+        values = self.values(rows, margins, wanted.output_margin)
         if self._gives_classes:
             indices = values.astype(np.int64).ravel()
             columns = [indices if classes is None else pa.array(classes).take(indices)]

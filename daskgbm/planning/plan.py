@@ -65,6 +65,8 @@ class Plan:
     #: In the ``sampled`` tier, the sample's share of the rows, and the rounds that grow on one sample.
     resample_fraction: float | None = None
     resample_rounds: int | None = None
+    #: Sentences on features that are likely to harm the model.
+    warnings: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return render(self)
@@ -72,14 +74,15 @@ class Plan:
 
 def plan_json(plan: Plan) -> dict[str, Any]:
     stored = asdict(plan)
-    return stored | {name: list(stored[name]) for name in ("workers", "columns", "notes", "tiers")}
+    return stored | {name: list(stored[name]) for name in ("workers", "columns", "notes", "tiers", "warnings")}
 
 
 def plan_from_json(stored: dict[str, Any]) -> Plan:
     workers = tuple(WorkerPlan(**worker) for worker in stored["workers"])
     columns = tuple(ColumnPlan(**column) for column in stored["columns"])
     tiers = tuple(TierPlan(**tier) for tier in stored.get("tiers", ()))
-    return replace(Plan(**stored), workers=workers, columns=columns, tiers=tiers, notes=tuple(stored.get("notes", ())))
+    notes, warnings = (tuple(stored.get(name, ())) for name in ("notes", "warnings"))
+    return replace(Plan(**stored), workers=workers, columns=columns, tiers=tiers, notes=notes, warnings=warnings)
 
 
 def render(plan: Plan, *, columns: bool = True) -> str:
@@ -105,7 +108,7 @@ def render(plan: Plan, *, columns: bool = True) -> str:
     text = io.StringIO()
     console = Console(file=text, width=200, color_system=None, force_jupyter=False)
     console.print(Text(f"{counted(plan.rows, 'row')} x {counted(features, 'feature')} on {plan.device}"))
-    for line in (f"Tier {plan.tier}: {plan.reason}", *plan.notes):
+    for line in (f"Tier {plan.tier}: {plan.reason}", *plan.notes, *(f"Warning: {own}" for own in plan.warnings)):
         console.print(Text(line), soft_wrap=True)
     for table in (workers, tiers, listing) if columns else (workers,):
         console.print("", table)

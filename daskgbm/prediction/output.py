@@ -46,6 +46,8 @@ class Output:
             for task in as_completed(tasks, loop=client.loop):
                 rows += outcome(task.result())
                 listener.advance(1)
+            if not rows and not (spec := scoring.parts[0].source.spec).selection.is_whole:
+                raise InputError(spec.selection.no_rows(spec.where))
             for name in filter(_PART.fullmatch, store.names()):
                 store.remove(name)
             with store.writing():

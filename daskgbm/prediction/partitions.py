@@ -59,6 +59,8 @@ class _Scoring:
 def lazy_frame(client: Client | None, spec: Spec, asked: Asked) -> dd.DataFrame:
     collection = spec.collection
     assert collection is not None
+    if not spec.selection.is_whole:
+        raise InputError("Predictions for a frame or an array line up with its rows, so select them in it, not here.")
     columns, table = collection.columns, collection.table
     dtypes = dict(zip(table.names, table.data.dtypes if table.is_frame else (), strict=False))
     recipe = asked.recipe(client, spec, columns, [name for name, dtype in dtypes.items() if dtype.name == "category"])

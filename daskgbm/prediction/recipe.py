@@ -80,12 +80,11 @@ class Recipe:
         read = 1024 if self.layout.sparse_width else 4 * len(self.layout.features)
         return max(1, _BATCH_BYTES // (read + self.row_bytes(kept)))
 
-    def scored(self, model: bytes, tables: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, pa.Table]]:
+    def scored(self, model: bytes, tables: Iterable[pa.Table], threads: int = 1) -> Iterator[tuple[pa.Table, pa.Table]]:
         """Each table, whose first columns are those of `reading`, with its predictions."""
         device, read = device_named(self.device), range(len(self.reading))
-        # Dask runs a part on each of its threads.
-        with device.active(1):
-            scorer = Scorer(model, self.layout, self.wanted, device)
+        with device.active(threads):
+            scorer = Scorer(model, self.layout, self.wanted, device, threads)
             for table in tables:
                 yield table, scorer.score(table.select(read))
 

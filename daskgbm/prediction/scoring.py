@@ -10,11 +10,10 @@ import pyarrow as pa
 from distributed import Client
 
 from daskgbm.data.batches import batches
-from daskgbm.data.files import list_files
 from daskgbm.data.kinds import Kind
 from daskgbm.data.layout import Layout
 from daskgbm.data.roles import feature_reading
-from daskgbm.data.source import Source, inspect_files
+from daskgbm.data.source import Source, files_of, inspect_files
 from daskgbm.data.spec import Spec
 from daskgbm.data.splits import Piece
 from daskgbm.data.strangers import unknown_levels, warn_of
@@ -60,18 +59,12 @@ def prepare(client: Client | None, spec: Spec, asked: Asked) -> Scoring:
     """Inspect the files, on the workers if there is a client, and refuse what cannot be scored."""
     spec, keep = spec.read_like(schema_of(asked.booster).text), asked.keep
     threads = max(1, sum(client.nthreads().values()) if client else dask.system.cpu_count())
-    (files,) = _each(client, list_files, [spec])
+    (files,) = _each(client, files_of, [spec])
     step = -(-len(files) // threads)
     inspected = _each(client, partial(inspect_files, spec), [files[i : i + step] for i in range(0, len(files), step)])
     tables = [table for own in inspected for table in own]
     source = Source.of(spec, tables)
-    unnamed = {name for table in tables for name in table.unnamed} - set(spec.features or ())
-    columns = [name for name in source.stored_columns + source.partition_keys if name not in unnamed]
-    recipe = asked.recipe(client, source.spec, columns, {name for own in tables for name in own.declared_categories})
-    reading = recipe.reading | feature_reading(source, recipe.layout.kinds)
-    for role, names in (("column", recipe.reading), ("--keep column", keep)):
-        for name in names:
-            source.require(name, role)
+    recipe, reading = matched(client, source, asked)
     (unknown,) = _each(client, partial(_unknown_levels, recipe.layout), [source.share(source.splits[:1])])
     warn_of(unknown, source.spec.where, recipe.layout)
 
@@ -84,6 +77,19 @@ def prepare(client: Client | None, spec: Spec, asked: Asked) -> Scoring:
     types = kept.common_schema(keep, _each(client, partial(kept.find_types, names=keep), shares) if keep else [])
     parts = tuple(Part(share, reading, types, recipe) for share in shares)
     return Scoring(asked.model, pa.schema([*types, *recipe.predictions]), parts)
+
+
+def matched(client: Client | None, source: Source, asked: Asked) -> tuple[Recipe, dict[str, Kind]]:
+    """How to score a source's rows, and how to read them."""
+    tables = source.tables.values()
+    unnamed = {name for table in tables for name in table.unnamed} - set(source.spec.features or ())
+    columns = [name for name in source.stored_columns + source.partition_keys if name not in unnamed]
+    recipe = asked.recipe(client, source.spec, columns, {name for own in tables for name in own.declared_categories})
+    reading = recipe.reading | feature_reading(source, recipe.layout.kinds)
+    for role, names in (("column", recipe.reading), ("--keep column", asked.keep)):
+        for name in names:
+            source.require(name, role)
+    return recipe, reading
 
 
 def _unknown_levels(layout: Layout, source: Source) -> dict[str, list[str]]:

@@ -22,7 +22,8 @@ def applies(source: Source, layout: Layout) -> bool:
     tables = source.tables.values()
     plain = all(table.columns.get(feature.name) is feature.kind for table in tables for feature in layout.features)
     unmarked = not source.spec.text.na_numbers and source.spec.text.missing is None
-    return bool(tables and plain and unmarked and not source.costly and not source.holders and find_spec("cudf"))
+    direct = not (source.costly or source.holders or source.sieve)
+    return bool(tables and plain and unmarked and direct and find_spec("cudf"))
 
 
 def decode(source: Source, layout: Layout, stretches: tuple[tuple[int, int, int], ...]) -> Any:

@@ -179,7 +179,11 @@ class Feed:
         if roles.bounded or not len(table):
             return Rows(features, None if roles.bounded else stacked(table, roles.labels), weight)
         margins = self.facts.margins(table) if self._paged else None
-        return Rows(features, self.packing.layout.encode_label(table, roles.labels), weight, margins)
+        label = self.packing.layout.encode_label(table, roles.labels)
+        if roles.class_weights:
+            by_class = np.array(roles.class_weights, np.float32)[label.astype(np.intp)]
+            weight = by_class if weight is None else weight * by_class
+        return Rows(features, label, weight, margins)
 
 
 def _weigh(rows: Rows) -> int:

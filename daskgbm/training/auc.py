@@ -75,7 +75,7 @@ def _histograms(chunks: Chunks, total: Total) -> Sums:
     """
     buckets = np.zeros(2**_HALF)
     for scores, _, weights in chunks():
-        buckets += np.bincount(_keys(scores) >> _HALF, weights, 2**_HALF)
+        buckets += np.bincount(ordered_bits(scores) >> _HALF, weights, 2**_HALF)
     buckets = total(buckets)
     used = np.flatnonzero(buckets)
     shifts, starts = np.full(2**_HALF, _HALF, np.uint32), np.zeros(2**_HALF, np.int64)
@@ -85,7 +85,7 @@ def _histograms(chunks: Chunks, total: Total) -> Sums:
 
     counts = np.zeros((2, max(1, widths.sum())))
     for scores, positive, weights in chunks():
-        keys = _keys(scores)
+        keys = ordered_bits(scores)
         bucket = keys >> _HALF
         bins = starts[bucket] + ((keys & (2**_HALF - 1)) >> shifts[bucket])
         share, weight = positive.astype(np.float64), 1.0 if weights is None else weights
@@ -94,7 +94,7 @@ def _histograms(chunks: Chunks, total: Total) -> Sums:
     return total(counts)
 
 
-def _keys(scores: Floats) -> NDArray[np.uint32]:
+def ordered_bits(scores: Floats) -> NDArray[np.uint32]:
     """The scores as integers in the same order."""
     bits = (scores + np.float32(0)).view(np.int32)  # Adding zero turns -0 into 0.
     return (bits ^ ((bits >> 31) | np.int32(-(2**31)))).view(np.uint32)

@@ -7,6 +7,7 @@ import numpy as np
 import xgboost
 
 from daskgbm.events import Scores
+from daskgbm.model.metrics import parsed
 from daskgbm.training import auc, group
 from daskgbm.training.hooks import Hooks
 from daskgbm.training.params import Settings
@@ -72,12 +73,6 @@ class Boosting:
             np.exp(scores, out=scores)
             scores /= scores.sum(axis=1, keepdims=True)
         return scores
-
-
-def parsed(report: str) -> list[tuple[str, float]]:
-    """What `Booster.eval` says of a matrix that is named ``set``."""
-    entries = (entry.removeprefix("set-").rpartition(":") for entry in report.split()[1:])
-    return [(metric, float(value)) for metric, _, value in entries]
 
 
 def in_order(settings: Settings, local: list[tuple[str, float]], areas: Mapping[str, float]) -> dict[str, float]:

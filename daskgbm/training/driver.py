@@ -11,6 +11,7 @@ from daskgbm.data.source import Source
 from daskgbm.errors import DaskGBMError, counted
 from daskgbm.events import Listener, notice
 from daskgbm.model.export import export
+from daskgbm.model.schema import Schema
 from daskgbm.planning.plan import Plan
 from daskgbm.planning.planner import Schedule, schedule
 from daskgbm.planning.sampling import Fraction
@@ -120,9 +121,8 @@ class Driver:
         workers = measure(crew, device, request.limits)
         if self._study is None:
             frugal = [replace(worker, ram=worker.ram >> 2 * thrift) for worker in workers]
-            self._study = Studying(
-                crew, frugal, self._sources, request, self._listener, spills, device == "cuda"
-            ).study()
+            surveyors = surveying.Surveyors(crew, frugal, spills, self._listener)
+            self._study = Studying(surveyors, self._sources, request, device == "cuda").study()
         addresses = [worker.address for worker in workers]
         work = self._study.workload(request.settings, device, addresses, continues=request.earlier is not None)
         samplable = not unsupported(request.settings, request.hooks, self._study.tables[0].share.roles)
@@ -134,14 +134,15 @@ class Driver:
         return replace(scheduled, plan=self._study.described(scheduled.plan, request.settings))
 
     def _result(self, packing: Packing) -> Result:
-        journal = self._journal
+        request, journal = self._request, self._journal
         history, model = journal.progress.history, journal.progress.model
         assert model is not None
         assert journal.plan is not None
         if journal.was_finished and journal.folder is not None:
             notice(f"{journal.folder.url} is finished already.")
             return Result(journal.folder.model(), history.scores, journal.plan)
-        booster = export(model, packing, self._request.datasets[0].text, history.kept_rounds, self._request.earlier)
+        schema = Schema(packing.layout, request.datasets[0].text, metrics=request.settings.metrics)
+        booster = export(model, packing, schema, history.kept_rounds, request.earlier)
         if history.patience is not None and history.best_iteration is not None:
             booster.set_attr(best_iteration=str(booster.num_boosted_rounds() - 1), best_score=str(history.best_score))
         journal.finish(booster)

@@ -94,8 +94,16 @@ def changed_files(then: Sequence[Stamp], now: Sequence[Stamp]) -> str | None:
 
 
 def _options(spec: Spec, *, training: bool) -> dict[str, Any]:
-    text = spec.text
-    columns = {"features": spec.features, "exclude": sorted(spec.exclude), "categorical": sorted(spec.categorical)}
+    text, own = spec.text, spec.selection
+    columns: dict[str, Any] = {
+        "features": spec.features,
+        "exclude": sorted(spec.exclude),
+        "categorical": sorted(spec.categorical),
+    }
+    columns |= {"max_categories": spec.max_categories, "class_weight": _as_text(spec.class_weight)}
+    columns |= {"positive_class": _as_text(spec.positive_class), "valid_where": own.unless and own.unless.text}
+    if own.holdout:
+        columns |= {"valid_fraction": own.holdout.fraction, "valid_group": own.holdout.group}
     return {
         "label": spec.labels[0] if len(spec.labels) == 1 else spec.labels,
         "weight": spec.weight,
@@ -103,6 +111,8 @@ def _options(spec: Spec, *, training: bool) -> dict[str, Any]:
         "qid": spec.qid,
         "feature_weights": spec.feature_weights,
         "missing": text.missing,
+        "where": own.where and own.where.text,
+        "limit_rows": own.limit,
         **(columns if training else {}),
         "delimiter": text.delimiter,
         "header": text.header,
@@ -110,6 +120,13 @@ def _options(spec: Spec, *, training: bool) -> dict[str, Any]:
         "decimal": None if text.decimal == "." else text.decimal,
         "date_format": text.date_format,
     }
+
+
+def _as_text(classes: Any) -> Any:
+    """As a command line gives them."""
+    if isinstance(classes, tuple):
+        return sorted(f"{label}={weight}" for label, weight in classes)
+    return None if classes is None else str(classes)
 
 
 def _number(value: Any) -> Any:

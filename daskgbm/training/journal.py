@@ -18,6 +18,7 @@ from daskgbm.model.claim import ClaimLost
 from daskgbm.model.run_folder import FORMAT, RunFolder
 from daskgbm.planning.plan import Plan, plan_from_json, plan_json
 from daskgbm.training import fingerprint, stored_study
+from daskgbm.training.configuration import configuration
 from daskgbm.training.fingerprint import Stamp
 from daskgbm.training.history import History, Progress
 from daskgbm.training.request import Request
@@ -114,6 +115,7 @@ class Journal:
         self._survey_json = json.dumps(self.survey).encode()
         self.folder.clear()
         self.save("running")
+        self.folder.write_configuration(configuration(self._request))
 
     def advance(self, segments: Sequence[Progress]) -> None:
         """Take the ends of the latest segments, and write a checkpoint if one is due."""
@@ -139,6 +141,7 @@ class Journal:
     def finish(self, booster: xgboost.Booster) -> None:
         if self.folder is not None:
             self._try_to_write(self.progress)
+            self.folder.write_configuration(configuration(self._request))  # A resumed run may have more rounds.
             self.folder.write_model(booster)
             self.folder.write_record(self._record("finished", self.progress.history))
 

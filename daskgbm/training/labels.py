@@ -1,13 +1,15 @@
 """Whether a label suits the objective, and which class each of its values is."""
 
 from collections.abc import Callable
+from typing import Any
 
 from daskgbm.data.kinds import Kind
-from daskgbm.data.layout import Class
+from daskgbm.data.layout import Class, Layout
 from daskgbm.data.survey import MOST_CLASSES, Survey
 from daskgbm.data.tally import Tally
 from daskgbm.errors import InputError, some
 from daskgbm.events import notice
+from daskgbm.training.classes import class_named
 from daskgbm.training.params import Settings
 
 _UNIT: tuple[str, Callable[[Tally], bool]] = ("from 0 to 1", lambda label: label.low >= 0 and label.high <= 1)
@@ -24,8 +26,27 @@ _RANGES: dict[str, tuple[str, Callable[[Tally], bool]]] = {
 }
 
 
-def find_classes(survey: Survey, settings: Settings) -> tuple[Class, ...] | None:
-    """The sorted classes that a classifier's label maps to, or ``None`` if it is used as it is."""
+def find_classes(survey: Survey, settings: Settings, positive: Any, before: Layout | None) -> tuple[Class, ...] | None:
+    """The classes that a classifier's label maps to, or ``None`` if it is used as it is. ``before`` keeps its own."""
+    name, classes = survey.roles.label, (before and before.classes) or _sorted_classes(survey, settings)
+    if positive is not None:
+        own = classes or (0, 1)
+        if len(survey.roles.labels) > 1 or not (classes or set(survey.tallies[name].counts) <= {0, 1}):
+            raise InputError(f"--positive-class needs one label of two classes, which {name!r} is not.")
+        if class_named(positive, own, name) != own[1]:
+            if before is not None and before.label:
+                raise InputError(f"The positive class of the earlier model is {own[1]!r}, and it cannot change.")
+            classes = own[::-1]
+    if classes is None or (before and before.classes):
+        return classes
+    if settings.objective.startswith("binary:"):
+        notice(f"The positive class of {name!r} is {classes[1]!r}, and the negative one {classes[0]!r}.")
+    else:
+        notice(f"The label {name!r} has {len(classes)} classes, in this order: {some(classes)}.")
+    return classes
+
+
+def _sorted_classes(survey: Survey, settings: Settings) -> tuple[Class, ...] | None:
     name, kind, objective = survey.roles.label, survey.roles.label_kind, settings.objective
     label = survey.tallies[name]
     binary, given = objective.startswith("binary:"), int(settings.params.get("num_class", 0))
@@ -47,10 +68,6 @@ def find_classes(survey: Survey, settings: Settings) -> tuple[Class, ...] | None
             f"The label {name!r} has {count} distinct values ({some(classes)}), "
             f"but {objective} needs {needs}, as whole numbers, booleans or text."
         )
-    if binary:
-        notice(f"The positive class of {name!r} is {classes[1]!r}, and the negative one {classes[0]!r}.")
-    else:
-        notice(f"The label {name!r} has {len(classes)} classes, in this order: {some(classes)}.")
     return classes
 
 

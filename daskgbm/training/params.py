@@ -30,7 +30,7 @@ ALIASES = {
     "reg_lambda": "lambda",
 }
 # For suggestions, and to tell a parameter without effect from a misspelt one. XGBoost has the last word.
-_KNOWN = frozenset(
+KNOWN = frozenset(
     """aft_loss_distribution aft_loss_distribution_scale base_score boost_from_average booster colsample_bylevel
     colsample_bynode colsample_bytree device disable_default_eval_metric eval_metric grow_policy huber_slope
     interaction_constraints lambdarank_normalization lambdarank_num_pair_per_sample lambdarank_pair_method
@@ -148,8 +148,8 @@ def settings_of(given: Params, completing: Callable[[dict[str, Any]], dict[str, 
         raise InputError(f"nthread must be a whole number, not {threads!r}.")
     settings = Settings(params, device, int(threads) if int(threads) > 0 else None, tuple(dict.fromkeys(metrics)))
     for name in _try_out(settings):
-        if name not in _KNOWN:
-            raise InputError(f"Unknown parameter {name!r}.{did_you_mean(name, _KNOWN)}")
+        if name not in KNOWN:
+            raise InputError(f"Unknown parameter {name!r}.{did_you_mean(name, KNOWN)}")
         notice(f"The parameter {name} has no effect with these settings.")
     return settings
 

@@ -1,6 +1,7 @@
 """The arguments of a training run, checked before any cluster starts."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -15,6 +16,8 @@ from daskgbm.model.earlier import Earlier
 from daskgbm.model.run_folder import booster_of
 from daskgbm.options import positive
 from daskgbm.planning.planner import TIERS
+from daskgbm.training import classes
+from daskgbm.training.datasets import Evals, Validation, datasets_of
 from daskgbm.training.history import History
 from daskgbm.training.hooks import Hooks, stopping_rule
 from daskgbm.training.params import Params, Settings, settings_of
@@ -22,7 +25,6 @@ from daskgbm.training.resources import Limits
 from daskgbm.training.sampled.support import unsupported
 
 _SHORTEST_STALL_SECONDS = 2
-Evals = Iterable[tuple[Dataset, str]] | None
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Request:
     scratch: str | None
     checkpoint_every: int | None
     stall_seconds: float
+    #: Where `earlier` was read from, if it was.
+    earlier_location: str | None = None
 
     @classmethod
     def of(
@@ -52,11 +56,15 @@ class Request:
         rounds: int = 1,
         *,
         evals: Evals = None,
+        validation: Validation | None = None,
+        class_weight: Any = None,
+        positive_class: Any = None,
         early_stopping_rounds: int | None = None,
         obj: Any = None,
         custom_metric: Any = None,
         callbacks: Sequence[Any] = (),
         xgb_model: Any = None,
+        storage_options: Mapping[str, Any] | None = None,
         tier: str = "auto",
         resample_fraction: float | None = None,
         memory_limit: str | int | None = None,
@@ -66,13 +74,16 @@ class Request:
         stall_timeout: float = STALL_SECONDS,
     ) -> "Request":
         training = spec_of(dtrain, "dtrain")
-        earlier = None if xgb_model is None else Earlier.of(booster_of(xgb_model, training.options_for(xgb_model)))
-        datasets, named = _datasets(training.read_like(earlier.schema.text) if earlier else training, evals)
+        access = training.options_for(xgb_model) or storage_options
+        earlier = None if xgb_model is None else Earlier.of(booster_of(xgb_model, access))
         hooks, stopping = Hooks.of(obj, custom_metric, callbacks), stopping_rule(early_stopping_rounds, callbacks)
         if tier not in TIERS:
             raise InputError(f"Unknown tier {tier!r}: use {', '.join(TIERS)}.")
         fraction = None if resample_fraction is None else _fraction(resample_fraction, tier)
         settings = settings_of(params, earlier.completing if earlier else _for_custom_loss if obj else dict)
+        whole = training.read_like(earlier.schema.text) if earlier else training
+        of_classes = classes.checked(settings, class_weight, positive_class)
+        datasets, named = datasets_of(whole, evals, validation or Validation(), settings.seed, *of_classes)
         if stopping.patience:
             _check_stopping(stopping, named, settings, hooks)
         ram, vram = (
@@ -87,8 +98,9 @@ class Request:
                 f"The stall timeout must be {_SHORTEST_STALL_SECONDS} to 86,400 seconds, not {stall_timeout!r}."
             )
         rounds = positive(rounds, "The number of rounds")
-        where = (tier, fraction, limits, scratch)
-        request = cls(settings, datasets, named, rounds, stopping, hooks, earlier, *where, every, stall_timeout)
+        where = (tier, fraction, limits, scratch, every, stall_timeout)
+        location = anchored(xgb_model) if isinstance(xgb_model, str | os.PathLike) else None
+        request = cls(settings, datasets, named, rounds, stopping, hooks, earlier, *where, location)
         request.check_tier(training)
         return request
 
@@ -112,24 +124,10 @@ def _for_custom_loss(params: dict[str, Any]) -> dict[str, Any]:
 
 def _check_stopping(rule: History, evals: Mapping[str, int], settings: Settings, hooks: Hooks) -> None:
     if not evals or (settings.params.get("disable_default_eval_metric") and not (settings.metrics or hooks.metric)):
-        raise InputError("Early stopping needs an eval set (evals= or --valid) and a metric.")
+        raise InputError(
+            "Early stopping needs an eval set (evals=, --valid, --valid-where or --valid-fraction) and a metric."
+        )
     if rule.eval_set not in (None, *evals):
         raise InputError(f"Early stopping is to watch {rule.eval_set!r}, but no eval set has that name.")
     if settings.drops_trees:
         raise InputError("Early stopping cannot go back to the best round with dropout, which rescales earlier trees.")
-
-
-def _datasets(training: Spec, evals: Evals) -> tuple[tuple[Spec, ...], dict[str, int]]:
-    datasets, named = [training], {}
-    if not training.labels and (training.collection or training.format in ("parquet", "csv")):
-        raise InputError("Training needs a label: pass label= to the Dataset.")
-    for entry in [evals] if isinstance(evals, Dataset) else evals or ():
-        if not isinstance(entry, tuple | list) or len(entry) != 2 or not isinstance(entry[1], str):
-            raise InputError('evals must be a list of pairs, such as [(dvalid, "valid")].')
-        spec, name = spec_of(entry[0], "An eval set").read_like(datasets[0].text), entry[1]
-        if name in named:
-            raise InputError(f"Two eval sets are named {name!r}.")
-        if spec not in datasets:
-            datasets.append(spec)
-        named[name] = datasets.index(spec)
-    return tuple(datasets), named

@@ -26,10 +26,13 @@ class Shelving:
     def __init__(self, client: Client, datasets: Sequence[Spec], scratch: str | None) -> None:
         self._client, self._scratch, self._name = client, scratch, f"shelf-{uuid.uuid4().hex}"
         #: The datasets that are collections, without the columns that training does not need.
-        self.specs = {key: _narrowed(spec, datasets[0]) for key, spec in enumerate(datasets) if spec.collection}
+        self.specs = {key: _narrowed(spec, datasets) for key, spec in enumerate(datasets) if spec.collection}
+        #: Other selections of the training set's rows. They are read from its shelves.
+        self._twins = [key for key in self.specs if key and datasets[key].collection is datasets[0].collection]
         self._strands: dict[Place, Strand] = {
             (key, place): strand
             for key, spec in self.specs.items()
+            if key not in self._twins
             for place, strand in enumerate(strands_of(spec.collection))  # type: ignore[arg-type]
         }
         self._ordered = datasets[0].qid is not None
@@ -47,10 +50,11 @@ class Shelving:
         listener.begin("Computing", len(lacking))
         self._send(crew, sorted(key for key in lacking if not self._strands[key[0]].is_lazy), listener)
         self._compute(crew, sorted(key for key in lacking if self._strands[key[0]].is_lazy), listener)
-        strands: dict[int, list[list[Receipt]]] = {key: [] for key in self.specs}
+        strands: dict[int, list[list[Receipt]]] = {key: [] for key, _ in self._strands}
         for place, count in self._counts.items():
             strands[place[0]].append([self._receipts[place, number] for number in range(count)])
-        return {key: partitions(own, self.specs[key].where) for key, own in strands.items()}
+        found = {key: partitions(own, self.specs[key].where) for key, own in strands.items()}
+        return found | dict.fromkeys(self._twins, found[0])
 
     @cached_property
     def _graph(self) -> tuple[dict[Any, Any], dict[Place, list[Hashable]]]:
@@ -120,12 +124,15 @@ class Shelving:
             )
 
 
-def _narrowed(spec: Spec, training: Spec) -> Spec:
+def _narrowed(spec: Spec, datasets: Sequence[Spec]) -> Spec:
     assert spec.collection is not None
+    training = datasets[0]
     if spec.width:
         return spec
     columns, special = spec.collection.columns, {*spec.special, *training.special}
-    for name in (*spec.special, *(spec.features or ()), *spec.exclude, *spec.categorical) * (spec is training):
+    deciding = [name for own in datasets if own.collection is spec.collection for name in own.selection.columns]
+    named = (*spec.special, *(spec.features or ()), *spec.exclude, *spec.categorical) * (spec is training)
+    for name in (*named, *deciding):
         if name not in columns:
             raise InputError(f"The column {name!r} is not in {spec.where}.{did_you_mean(name, columns)}")
     if spec.named != training.named and training.collection:
@@ -133,7 +140,7 @@ def _narrowed(spec: Spec, training: Spec) -> Spec:
     features = training.features or (training.collection.columns if training.collection else columns)
     if lacking := [name for name in features if name not in {*columns, *special, *training.exclude}]:
         raise InputError(f"The feature {lacking[0]!r} is not in {spec.where}.{did_you_mean(lacking[0], columns)}")
-    collection = spec.collection.only(special | set(features) - set(training.exclude))
+    collection = spec.collection.only({*special, *deciding} | set(features) - set(training.exclude))
     left = set(collection.columns)
     exclude, categorical = (tuple(name for name in names if name in left) for names in (spec.exclude, spec.categorical))
     return replace(spec, collection=collection, exclude=exclude, categorical=categorical)

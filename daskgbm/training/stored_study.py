@@ -21,6 +21,7 @@ def dump(study: Study) -> dict[str, Any]:
     return {
         "layout": study.layout.to_json(),
         "packing": study.packing.to_json(),
+        "warnings": study.warnings,
         "max_bin": study.bins.max_bin,
         "knots": [knots.tolist() for knots in study.bins.knots],
         "tables": [_dump_table(table) for table in study.tables],
@@ -31,7 +32,8 @@ def load(stored: Mapping[str, Any], sources: Sequence[Source]) -> Study:
     """``sources`` are the same files, opened where they are now."""
     tables = tuple(_load_table(key, *pair) for key, pair in enumerate(zip(stored["tables"], sources, strict=True)))
     bins = Bins(tuple(np.array(knots, np.float32) for knots in stored["knots"]), stored["max_bin"])
-    return Study(tables, Packing.from_json(stored.get("packing"), Layout.from_json(stored["layout"])), bins)
+    packing = Packing.from_json(stored.get("packing"), Layout.from_json(stored["layout"]))
+    return Study(tables, packing, bins, tuple(stored.get("warnings", ())))
 
 
 def _dump_table(table: Table) -> dict[str, Any]:
@@ -53,6 +55,7 @@ def _dump_table(table: Table) -> dict[str, Any]:
         "qid": roles.qid,
         "leads": list(table.leads.items()),
         "sparse": roles.sparse,
+        "class_weights": roles.class_weights,
         "unused": roles.unused,
     }
 
@@ -70,6 +73,7 @@ def _load_table(key: int, stored: Mapping[str, Any], source: Source) -> Table:
         margins=tuple(stored.get("margins", ())),
         qid=stored.get("qid"),
         sparse=stored.get("sparse", False),
+        class_weights=tuple(stored.get("class_weights", ())),
     )
     rows = {split.index: split.rows for split in splits if split.rows}
     homes = {index: fields[4] for index, fields in enumerate(stored["splits"]) if fields[4] is not None}

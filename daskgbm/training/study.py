@@ -66,6 +66,7 @@ class Study:
     tables: tuple[Table, ...]
     packing: Packing
     bins: Bins
+    warnings: tuple[str, ...] = ()
 
     @property
     def layout(self) -> Layout:
@@ -90,7 +91,7 @@ class Study:
                 if plan.tier == "sampled"
                 else f"subsample={share} does not save memory or reading: every row stays in the matrix.{offer}",
             )
-        return replace(plan, unlabelled_rows=unlabelled, columns=self._columns(), notes=notes)
+        return replace(plan, unlabelled_rows=unlabelled, columns=self._columns(), notes=notes, warnings=self.warnings)
 
     def _columns(self) -> tuple[ColumnPlan, ...]:
         train = self.tables[0]
@@ -128,7 +129,7 @@ class Study:
             row_bytes=(read + roles.sparse * 8 * (1 + sum(present))) * (1 + table.unlabelled_rows / rows),
             decoder_bytes=len(roles.reading) * max(file.decoder_bytes for file in source.tables.values()),
             all_float=self.packing.is_plain and set(self.layout.kinds.values()) <= {Kind.NUMBER, Kind.TIME},
-            weighted=roles.weight is not None,
+            weighted=roles.weight is not None or bool(roles.class_weights),
             spilled=source.costly,
             homes=homes,
             sparse=roles.sparse,

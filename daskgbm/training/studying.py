@@ -3,11 +3,10 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
 
 import xgboost
 
-from daskgbm.cluster.crew import Crew
 from daskgbm.data.kinds import Kind
 from daskgbm.data.layout import Layout
 from daskgbm.data.packing import Packing
@@ -15,33 +14,27 @@ from daskgbm.data.roles import Roles, evaluation_roles, training_roles
 from daskgbm.data.source import Source
 from daskgbm.data.survey import Survey
 from daskgbm.errors import InputError, counted, some
-from daskgbm.events import Listener, notice
+from daskgbm.events import notice
 from daskgbm.model import earlier
-from daskgbm.planning.facts import Resources
 from daskgbm.streaming.bins import Bins
 from daskgbm.streaming.feed import Share
-from daskgbm.training import constraints, surveying, tasks
+from daskgbm.training import constraints, tasks
 from daskgbm.training.arranging import arrange
+from daskgbm.training.capping import cap_levels
+from daskgbm.training.classes import class_weights
 from daskgbm.training.labels import check_label, find_classes
+from daskgbm.training.misgivings import misgivings
 from daskgbm.training.params import Settings
 from daskgbm.training.request import Request
 from daskgbm.training.study import Study, Table
-
-
-class _Surveyed(NamedTuple):
-    share: Share
-    survey: Survey
-    readers: dict[int, int]
+from daskgbm.training.surveying import Surveyed, Surveyors
 
 
 @dataclass(frozen=True)
 class Studying:
-    crew: Crew
-    workers: Sequence[Resources]
+    surveyors: Surveyors
     sources: Sequence[Source]
     request: Request
-    listener: Listener
-    spills: bool
     gpu: bool
 
     def study(self) -> Study:
@@ -59,7 +52,7 @@ class Studying:
 
         surveyed = [self._survey_training(roles)]
         training = surveyed[0].survey
-        layout = self._layout(training, before)
+        layout = self._layout(surveyed[0], before)
         settings = tasks.settled(request.settings, training.roles, layout.classes)
         surveyed += [self._survey_evaluation(key, training, layout) for key in range(1, len(self.sources))]
         for own in surveyed:
@@ -70,18 +63,22 @@ class Studying:
             if settings.constrains or source.spec.feature_weights is not None:
                 self._check_by_feature(layout.names)
 
+        weights = class_weights(source.spec.class_weight, training, settings, layout.classes)
+        training.roles = replace(training.roles, class_weights=weights)
+
         tables = tuple(Table.of(own.share, own.survey, layout, own.readers) for own in surveyed)
         bins = Bins.sketch(training, layout, settings.max_bin, bytewise=request.tier == "sampled")
         packing = arrange(layout, bins, [own.survey for own in surveyed], settings, self.gpu)
         if request.hooks.see_the_trees and packing.columns != Packing.plain(layout).columns:
             packing = Packing.plain(layout, ["No column is packed, because callbacks can look at the trees."])
-        return Study(tables, packing, bins)
+        evals = {name: surveyed[key].survey for name, key in request.evals.items()}
+        doubts = misgivings(training, evals, partial(self.surveyors.integers_among, surveyed[0]))
+        return Study(tables, packing, bins, tuple(doubts))
 
-    def _survey(self, key: int, blank: Survey) -> _Surveyed:
-        share = Share(key, self.sources[key], blank.roles)
-        return _Surveyed(share, *surveying.survey(self.crew, self.workers, share, blank, self.spills, self.listener))
+    def _survey(self, key: int, blank: Survey) -> Surveyed:
+        return self.surveyors.survey(Share(key, self.sources[key], blank.roles), blank)
 
-    def _survey_training(self, roles: Roles) -> _Surveyed:
+    def _survey_training(self, roles: Roles) -> Surveyed:
         source, max_bin = self.sources[0], self.request.settings.max_bin
         surveyed = self._survey(0, Survey.for_training(source, roles, max_bin))
         if late := surveyed.survey.late_kinds():
@@ -89,28 +86,30 @@ class Studying:
         surveyed.survey.check(source)
         return surveyed
 
-    def _survey_evaluation(self, key: int, training: Survey, layout: Layout) -> _Surveyed:
+    def _survey_evaluation(self, key: int, training: Survey, layout: Layout) -> Surveyed:
         roles = evaluation_roles(self.sources[key], training.roles.retyped(layout.kinds))
         surveyed = self._survey(key, Survey.for_evaluation(roles, training.flags))
         surveyed.survey.check(self.sources[key])
-        surveying.compare_levels(self.crew, self.workers[surveyed.readers[0]], surveyed.share, layout)
+        self.surveyors.compare_levels(surveyed, layout)
         return surveyed
 
-    def _layout(self, training: Survey, before: Layout | None) -> Layout:
-        source, roles = self.sources[0], training.roles
-        classes = (before and before.classes) or find_classes(training, self.request.settings)
+    def _layout(self, surveyed: Surveyed, before: Layout | None) -> Layout:
+        source, training, roles = self.sources[0], surveyed.survey, surveyed.survey.roles
+        classes = find_classes(training, self.request.settings, source.spec.positive_class, before)
+        most = source.spec.max_categories
+        capped = cap_levels(self.surveyors, surveyed, most) if most else frozenset()
         known = {
             feature.name: feature.integer_levels for feature in (before.features if before else ()) if feature.levels
         }
         numeric = (
             name for name in roles.declared & roles.features.keys() if known.get(name, source.holds_numbers(name))
         )
-        layout = replace(Layout.of(training, frozenset(numeric), classes), named=source.spec.named)
+        layout = replace(Layout.of(training, frozenset(numeric), classes, capped), named=source.spec.named)
         layout = earlier.extends(layout, before) if before else layout
         _remark(layout, roles)
         return layout
 
-    def _check(self, surveyed: _Surveyed, settings: Settings, layout: Layout) -> None:
+    def _check(self, surveyed: Surveyed, settings: Settings, layout: Layout) -> None:
         survey, where, before = surveyed.survey, surveyed.share.source.spec.where, self.request.earlier
         check_label(survey, where, settings, layout.classes)
         tasks.check_margins(settings, survey.roles, where)

@@ -1,16 +1,17 @@
 """Opening and surveying a dataset on the workers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 from daskgbm.cluster.crew import Crew
 from daskgbm.cluster.desk import Desk
 from daskgbm.data.batches import batches
-from daskgbm.data.files import File, list_files
+from daskgbm.data.files import File
 from daskgbm.data.kinds import row_bytes
 from daskgbm.data.layout import Layout
-from daskgbm.data.source import Source, inspect_files
+from daskgbm.data.source import Source, files_of, inspect_files
 from daskgbm.data.spec import Spec
 from daskgbm.data.splits import TableFile
 from daskgbm.data.strangers import unknown_levels, warn_of
@@ -20,12 +21,16 @@ from daskgbm.events import Listener
 from daskgbm.planning.facts import Resources
 from daskgbm.planning.memory import brisk_rows, spill_budget
 from daskgbm.planning.shards import evened, share_out
+from daskgbm.streaming.device import Device
 from daskgbm.streaming.feed import Share
 from daskgbm.streaming.read_ahead import read_ahead
 from daskgbm.streaming.spill import Spill
 from daskgbm.training.fingerprint import Stamp, stamp
+from daskgbm.training.misgivings import stored_as_integers
 
 SPILL = "spill"
+A = TypeVar("A")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -50,35 +55,57 @@ def stamp_files(crew: Crew, files: Sequence[File]) -> list[Stamp]:
     return [found for stamps in crew.run(_stamp, _dealt(crew, files)).values() for found in stamps]
 
 
-def compare_levels(crew: Crew, reader: Resources, share: Share, layout: Layout) -> None:
-    """``reader`` has surveyed the first split."""
-    (unknown,) = crew.run(_unknown_levels, {reader.address: (reader, share.narrowed([0]), layout)}).values()
-    warn_of(unknown, share.source.spec.where, layout)
+class Surveyed(NamedTuple):
+    share: Share
+    survey: Survey
+    #: The place among the workers of the one that read each split.
+    readers: dict[int, int]
 
 
-def survey(
-    crew: Crew, workers: Sequence[Resources], share: Share, blank: Survey, spills: bool, listener: Listener
-) -> tuple[Survey, dict[int, int]]:
-    """The filled survey, and the place among ``workers`` of the one that read each split."""
-    source = share.source
-    addresses, units = [worker.address for worker in workers], {unit[0].index: unit for unit in source.units()}
-    rows = {first: sum(split.rows for split in unit) for first, unit in units.items()}
-    homes = evened(rows, addresses, holders) if (holders := source.holders) else None
-    shards = {
-        address: [split.index for first in own for split in units[first]]
-        for address, own in share_out(rows, addresses, homes).items()
-    }
-    jobs = {
-        worker.address: _Job(share.narrowed(shards[worker.address]), blank, worker, spills)
-        for worker in workers
-        if shards[worker.address]
-    }
-    listener.begin("Surveying", source.rows)
-    merged, *others = crew.run(_survey, jobs, lambda rows: listener.advance(sum(rows))).values()
-    while others:
-        merged.merge(others.pop())
-    merged.expand(source.spec)
-    return merged, {split: place for place, splits in enumerate(shards.values()) for split in splits}
+@dataclass(frozen=True)
+class Surveyors:
+    crew: Crew
+    workers: Sequence[Resources]
+    #: Whether they keep the rows that are costly to read, for training.
+    spills: bool
+    listener: Listener
+
+    def survey(self, share: Share, blank: Survey) -> Surveyed:
+        source, workers = share.source, self.workers
+        addresses, units = [worker.address for worker in workers], {unit[0].index: unit for unit in source.units()}
+        rows = {first: sum(split.rows for split in unit) for first, unit in units.items()}
+        homes = evened(rows, addresses, holders) if (holders := source.holders) else None
+        shards = {
+            address: [split.index for first in own for split in units[first]]
+            for address, own in share_out(rows, addresses, homes).items()
+        }
+        jobs = {
+            worker.address: _Job(share.narrowed(shards[worker.address]), blank, worker, self.spills)
+            for worker in workers
+            if shards[worker.address]
+        }
+        self.listener.begin("Surveying", source.rows)
+        merged, *others = self.crew.run(_survey, jobs, lambda rows: self.listener.advance(sum(rows))).values()
+        while others:
+            merged.merge(others.pop())
+        merged.expand(source.spec)
+        return Surveyed(
+            share, merged, {split: place for place, splits in enumerate(shards.values()) for split in splits}
+        )
+
+    def compare_levels(self, surveyed: Surveyed, layout: Layout) -> None:
+        warn_of(self._peek(surveyed, _unknown_levels, layout), surveyed.share.source.spec.where, layout)
+
+    def integers_among(self, surveyed: Surveyed, names: list[str]) -> set[str]:
+        return self._peek(surveyed, _integers, names)
+
+    def _peek(self, surveyed: Surveyed, job: Callable[[Desk, tuple[Resources, Share, A]], R], question: A) -> R:
+        """At the first split that has rows, on the worker that has read it."""
+        first = min(surveyed.survey.kept)
+        reader = self.workers[surveyed.readers[first]]
+        return self.crew.run(job, {reader.address: (reader, surveyed.share.narrowed([first]), question)})[
+            reader.address
+        ]
 
 
 def spill_of(desk: Desk, worker: Resources) -> Spill:
@@ -107,12 +134,17 @@ def _unknown_levels(desk: Desk, question: tuple[Resources, Share, Layout]) -> di
         return unknown_levels(share.read(spill_of(desk, worker)), layout)
 
 
+def _integers(desk: Desk, question: tuple[Resources, Share, list[str]]) -> set[str]:
+    _, share, names = question
+    return stored_as_integers(share.source, names)
+
+
 def _stamp(desk: Desk, files: Sequence[File]) -> list[Stamp]:
     return [stamp(file) for file in files]
 
 
 def _list(desk: Desk, spec: Spec) -> list[File]:
-    return list_files(spec)
+    return files_of(spec)
 
 
 def _inspect(desk: Desk, part: tuple[Spec, Sequence[File]]) -> list[TableFile]:
@@ -125,4 +157,5 @@ def _survey(desk: Desk, job: _Job) -> Survey:
     ready = read_ahead(batches(pieces, rows), lambda batch: batch.table.nbytes, 1)
     with writing_scratch(desk), closing(ready):
         job.blank.fill(ready, job.worker.threads, desk.post)
+    Device().trim()
     return job.blank

@@ -16,6 +16,7 @@ inputs:
 outputs:
   # A path that stays the same from job to job is what lets a resubmitted job resume.
   run: {type: uri_folder, mode: rw_mount, path: "azureml://datastores/workspaceblobstore/paths/runs/first/"}
+  metrics: {type: uri_folder, mode: rw_mount}
   predictions: {type: uri_folder, mode: rw_mount}
 
 jobs:
@@ -40,12 +41,26 @@ jobs:
       # The mount's own disk cache has no limit, and would compete with the scratch files.
       DATASET_MOUNT_BLOCK_BASED_CACHE_ENABLED: "true"
       DATASET_MOUNT_BLOCK_FILE_CACHE_ENABLED: "false"
+  evaluate:
+    type: command
+    component: ./evaluate.yml
+    inputs:
+      run: ${{parent.jobs.train.outputs.run}}
+      data: ${{parent.inputs.valid}}
+      tls_key: ${{parent.inputs.tls_key}}
+    outputs:
+      metrics: ${{parent.outputs.metrics}}
+    resources:
+      instance_count: 1
+      shm_size: 4g
+    environment_variables: *mounts
   predict:
     type: command
     component: ./predict.yml
     inputs:
       run: ${{parent.jobs.train.outputs.run}}
       data: ${{parent.inputs.valid}}
+      after: ${{parent.jobs.evaluate.outputs.metrics}}
       tls_key: ${{parent.inputs.tls_key}}
     outputs:
       predictions: ${{parent.outputs.predictions}}

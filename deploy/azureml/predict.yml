@@ -8,6 +8,7 @@ is_deterministic: false
 inputs:
   run: {type: uri_folder, description: The output of the train component.}
   data: {type: uri_folder, description: Parquet or CSV files.}
+  after: {type: uri_folder, optional: true, description: "Not read. The step waits for whichever step writes it."}
   options: {type: string, optional: true, description: "More flags of daskgbm predict, such as --keep id."}
   tls_key: {type: uri_file, optional: true, description: A PEM certificate and key. Without it there is no TLS.}
 outputs:

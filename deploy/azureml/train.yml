@@ -10,7 +10,7 @@ inputs:
   data: {type: uri_folder, description: Parquet or CSV files.}
   label: {type: string, description: The column to predict. It cannot contain an apostrophe.}
   valid: {type: uri_folder, optional: true}
-  params: {type: uri_file, optional: true, description: XGBoost's parameters as YAML or JSON.}
+  params: {type: uri_file, optional: true, description: "XGBoost's parameters and any options, as for --config."}
   rounds: {type: integer, default: 100}
   early_stopping_rounds: {type: integer, optional: true}
   options: {type: string, optional: true, description: "More flags of daskgbm train, in shell syntax."}

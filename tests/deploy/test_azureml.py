@@ -1,5 +1,6 @@
 """The Azure ML files, offline. No client and no credential is constructed."""
 
+import json
 import os
 import re
 import runpy
@@ -54,7 +55,7 @@ def on_nodes(command, count=3):
     return [(node.communicate()[0], node.returncode)[::-1] for node in reversed(nodes)]
 
 
-@pytest.mark.parametrize("name", ["train.yml", "predict.yml"])
+@pytest.mark.parametrize("name", ["train.yml", "evaluate.yml", "predict.yml"])
 def test_components_validate(ml, name):
     component = ml.load_component(FOLDER / name)
     result = component._validate()
@@ -72,6 +73,7 @@ def test_the_pipeline_and_the_environment_as_submitted(ml, tmp_path):
         assert (result.passed, result._warnings) == (True, [])
         assert (step.resources.instance_count, step.resources.shm_size) == (3, "4g")
         assert step.environment_variables["DATASET_MOUNT_BLOCK_FILE_CACHE_ENABLED"] == "false"
+    assert list(job.jobs) == ["train", "evaluate", "predict"]
     assert (job.outputs["run"].path, job.outputs["run"].mode) == (f"{uri}run", "rw_mount")
 
     build = submit["environment"](tmp_path).build
@@ -101,6 +103,11 @@ def test_the_components_own_command_lines(tmp_path, monkeypatch):
     assert (status, "Resuming after 3 rounds" in output) == (0, True)
     booster = xgboost.Booster(model_file=run / "model.ubj")
     assert_same_predictions(booster, plain({"max_depth": 3}, mixed(), 6), features(mixed()))
+
+    ((status, output),) = on_nodes(rendered("evaluate.yml", run=run, data=data, metrics="scores"), 1)
+    assert status == 0, output
+    error = (booster.inplace_predict(features(mixed())) - mixed().y).abs().mean()
+    assert json.loads((tmp_path / "scores/metrics.json").read_text())["mae"] == pytest.approx(error, rel=1e-5)
 
     ((status, output),) = on_nodes(
         rendered("predict.yml", run=run, data=data, predictions="out", options="--keep a"), 1

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskgbm.data.batches import OFFSET_BITS
-from daskgbm.data.sample import draw
+from daskgbm.data.lots import draw
 from daskgbm.streaming.tape import Tape
 from daskgbm.training import group
 from daskgbm.training.sampled.ledger import Ledger

@@ -9,6 +9,7 @@ import numpy as np
 import xgboost
 
 from daskgbm.model.document import Document, document_of, forest_of
+from daskgbm.model.metrics import without_trees
 from daskgbm.model.unpack import Tree
 from daskgbm.streaming.codes import Coding
 from daskgbm.training.sampled.losses import Floats
@@ -25,8 +26,7 @@ class Forest:
         # As text, which takes a tenth of the memory, and is ready for the next checkpoint.
         self._trees: list[str] = list(map(_text, forest_of(document)["trees"]))
         forest_of(document)["trees"] = []
-        #: The model without its trees.
-        self.bare = _assembled(document, [], outputs)
+        self.bare = without_trees(document)
 
     def add(self, tree: Tree) -> None:
         self._trees.append(_text(_moved(tree, self._coding.cut) | {"id": len(self._trees)}))
@@ -37,7 +37,7 @@ class Forest:
 
     def base_margins(self) -> Floats:
         bare = xgboost.Booster(model_file=bytearray(self.bare))
-        row = np.zeros((1, len(self._coding.types)), np.float32)
+        row = np.zeros((1, 1), np.float32)
         return np.array(bare.inplace_predict(row, predict_type="margin"), np.float32).ravel()
 
     def scorer(self, start: int, stop: int, params: Mapping[str, Any]) -> xgboost.Booster:

@@ -1,0 +1,71 @@
+"""Which rows of a table a dataset takes."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Term:
+    """An operation on other terms, or else a ``column`` or a ``literal`` with its `value`."""
+
+    operation: str
+    operands: tuple["Term", ...] = ()
+    value: Any = None
+
+    @property
+    def columns(self) -> list[str]:
+        own = [self.value] if self.operation == "column" else []
+        return list(dict.fromkeys([*own, *(name for operand in self.operands for name in operand.columns)]))
+
+
+@dataclass(frozen=True)
+class Condition:
+    #: As the user wrote it.
+    text: str
+    term: Term = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Holdout:
+    fraction: float
+    #: Rows with one value in this column stay together.
+    group: str | None
+    seed: int
+    #: Whether these are the held-out rows, or all the others.
+    held: bool
+
+
+@dataclass(frozen=True)
+class Selection:
+    where: Condition | None = None
+    #: Rows of which this is true belong to another dataset. Those for which it is null stay.
+    unless: Condition | None = None
+    holdout: Holdout | None = None
+    limit: int | None = None
+
+    @property
+    def term(self) -> Term | None:
+        """Both conditions in one."""
+        terms = [self.where.term] if self.where else []
+        terms += [Term("not", (Term("is_true", (self.unless.term,)),))] if self.unless else []
+        return Term("and", tuple(terms)) if terms else None
+
+    @property
+    def columns(self) -> list[str]:
+        group = [self.holdout.group] if self.holdout and self.holdout.group else []
+        return list(dict.fromkeys([*(self.term.columns if self.term else ()), *group]))
+
+    @property
+    def is_whole(self) -> bool:
+        return self == Selection()
+
+    def no_rows(self, where: str) -> str:
+        """The message if it leaves nothing of the table at ``where``."""
+        demands = [f"matches the condition {self.where.text}"] if self.where else []
+        demands += [f"is left for training by the condition {self.unless.text}"] if self.unless else []
+        if own := self.holdout:
+            by = f" of the values of {own.group!r}" if own.group else ""
+            demands.append(
+                f"is {'held out' if own.held else 'left for training'} by a fraction of {own.fraction:g}{by}"
+            )
+        return f"No row of {where} {' and '.join(demands or [f'is among the {self.limit} asked for'])}."

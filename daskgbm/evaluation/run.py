@@ -1,0 +1,114 @@
+"""An evaluation on the workers: each streams its share through the model and into a scorecard."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+from distributed import Client
+
+from daskgbm.cluster.crew import Crew, Setback, roll_call
+from daskgbm.cluster.desk import Desk
+from daskgbm.data.batches import Batch, batches, labelled
+from daskgbm.data.flags import Flags
+from daskgbm.data.source import Reading, Source
+from daskgbm.data.strangers import unknown_levels, warn_of
+from daskgbm.data.survey import Survey
+from daskgbm.errors import counted
+from daskgbm.evaluation.question import Question
+from daskgbm.evaluation.scorecard import Scorecard
+from daskgbm.events import Listener, notice
+from daskgbm.model.document import document_of
+from daskgbm.model.metrics import without_trees
+from daskgbm.model.scorer import Wanted
+from daskgbm.planning.shards import evened, share_out
+from daskgbm.prediction.recipe import Asked, Recipe
+from daskgbm.prediction.scoring import matched
+from daskgbm.streaming.read_ahead import read_ahead
+from daskgbm.training import surveying
+from daskgbm.training.labels import check_label
+from daskgbm.training.recovery import REPLACEMENT_SECONDS, Recovery
+from daskgbm.training.shelving import Shelving
+
+
+@dataclass(frozen=True)
+class _Job:
+    source: Source
+    reading: Reading
+    recipe: Recipe
+    model: bytes
+    card: Scorecard
+
+
+def evaluation(client: Client, question: Question, scratch: str | None, listener: Listener) -> dict[str, float]:
+    """A lost worker makes it start again."""
+    shelving, recovery = Shelving(client, [question.spec], scratch), Recovery()
+    members, doubted = roll_call(client), set[str]()
+    while True:
+        crew = Crew(client, members, scratch)
+        try:
+            with crew:
+                if shelved := shelving.partitions(crew, listener):
+                    source = Source.of(shelving.specs[0], shelved[0])
+                else:
+                    source = surveying.open_source(crew, question.spec, surveying.find_files(crew, question.spec))
+                return _attempt(client, crew, question, source, listener)
+        except Setback as setback:
+            recovery.after(setback, 0)
+            doubted |= crew.lost
+            members = roll_call(client, doubted, len(members), REPLACEMENT_SECONDS)
+            notice(f"{setback} Starting again with {counted(len(members), 'worker')}.")
+
+
+def _attempt(client: Client, crew: Crew, question: Question, source: Source, listener: Listener) -> dict[str, float]:
+    asked, where = Asked(question.booster, (), Wanted(output_margin=True), question.device), source.spec.where
+    recipe, reading = matched(client, source, asked)
+    roles, settings = question.roles(source, recipe.layout, len(recipe.predictions))
+    card = Scorecard(settings, without_trees(document_of(question.booster)), recipe.layout, roles)
+    job = _Job(source, reading | roles.reading, recipe, asked.model, card)
+
+    addresses, units = [member.address for member in crew.members], {unit[0].index: unit for unit in source.units()}
+    rows = {first: sum(split.rows for split in unit) for first, unit in units.items()}
+    # Queries are joined across workers in order, so those then have adjoining rows.
+    homes = evened(rows, addresses, source.holders) if source.holders and roles.qid is None else None
+    jobs = {
+        address: replace(job, source=source.share(split for first in own for split in units[first]))
+        for address, own in share_out(rows, addresses, homes).items()
+        if own
+    }
+    listener.begin("Scoring", source.rows)
+    found = crew.run(_score, jobs, lambda rows: listener.advance(sum(rows)))
+    (survey, card, unknown), *others = (found[address] for address in jobs)
+    for later, theirs, _ in others:
+        survey.merge(later)
+        card.merge(theirs)
+    survey.check(source)
+    if survey.queries is not None:
+        survey.queries.leads(lambda split: source.tables[source.splits[split].file].file.url)
+    warn_of(unknown, where, recipe.layout)
+    if survey.unlabelled_rows:
+        warnings.warn(f"Leaving out {counted(survey.unlabelled_rows, 'row')} of {where} with no label.", stacklevel=1)
+    return card.result()
+
+
+def _score(desk: Desk, job: _Job) -> tuple[Survey, Scorecard, dict[str, list[str]]]:
+    card, source, recipe = job.card, job.source, job.recipe
+    survey = Survey.for_evaluation(card.roles, Flags.among([]))
+
+    def checked(ready: Iterable[Batch]) -> Iterator[pa.Table]:
+        """XGBoost would not say which column is at fault."""
+        for batch in ready:
+            survey.fill([batch], 1, desk.post)
+            table = batch.table if (kept := labelled(batch.table, card.roles)) is None else batch.table.filter(kept)
+            if len(table):
+                check_label(survey, source.spec.where, card.settings, card.layout.classes)
+                survey.check_facts(source, whole=False)
+                yield table
+
+    unknown = unknown_levels(source.share(source.splits[:1]).read(job.reading), recipe.layout)
+    with closing(read_ahead(batches(source.read(job.reading), recipe.batch_rows(0)), lambda batch: 1, 1)) as ready:
+        for table, margins in recipe.scored(job.model, checked(ready), desk.worker.state.nthreads):
+            card.add(table, np.column_stack([column.to_numpy() for column in margins.columns]))
+    return survey, card, unknown

@@ -1,0 +1,1 @@
+"""Predicting inside the caller's own process. Nothing here may import Dask."""

@@ -1,0 +1,138 @@
+"""SQL conditions select the rows that DuckDB selects, with and without the statistics' help."""
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from daskgbm import Dataset, InputError
+from daskgbm.data.dataset import spec_of
+from daskgbm.data.kinds import Kind
+from daskgbm.data.source import Source, files_of, inspect_files
+
+ROWS = 400
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    """One table as a frame of DuckDB's, as Parquet with small row groups, in Hive folders and as CSV."""
+    random, folder = np.random.default_rng(0), tmp_path_factory.mktemp("conditions")
+
+    def gaps(values):
+        return pa.array(values, mask=random.random(ROWS) < 0.15)
+
+    table = pa.table(
+        {
+            "row": np.arange(ROWS),
+            "month": np.sort(random.integers(1, 13, ROWS)),
+            "n": gaps(random.integers(-5, 6, ROWS)),
+            "x": gaps(np.sort(random.normal(size=ROWS).round(2))),
+            "city": gaps(np.sort(random.choice(["EWR", "JFK", "O'Hare", "Łódź", "a%b"], ROWS))),
+            "flag": gaps(random.random(ROWS) < 0.5),
+            "t": gaps(pd.date_range("2024-01-01", periods=ROWS, freq="13h", unit="us").to_numpy()),
+            "big id": 2**60 + np.arange(ROWS),
+        }
+    )
+    pq.write_table(table, folder / "groups.parquet", row_group_size=25)
+    pq.write_to_dataset(table, folder / "hive", ["month", "city"])
+    table.to_pandas(types_mapper=pd.ArrowDtype).to_csv(folder / "text.csv", index=False)
+    return table, folder
+
+
+def source_of(path, **options):
+    spec = spec_of(Dataset(path, **options), "data")
+    return Source.of(spec, inspect_files(spec, files_of(spec)))
+
+
+def selected(path, where):
+    try:
+        pieces = list(source_of(path, where=where).read({"row": Kind.PRECISE}))
+    except InputError as error:
+        if not str(error).startswith("No row of"):
+            raise
+        return []
+    return sorted(int(row) for piece in pieces for row in piece.rows["row"].to_pylist())
+
+
+def assert_as_duckdb(stored, where, names=("groups.parquet", "hive", "text.csv")):
+    table, folder = stored
+    expected = sorted(row for (row,) in duckdb.from_arrow(table).filter(where).select('"row"').fetchall())
+    for name in names:
+        assert selected(folder / name, where) == expected, name
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        "month >= 11 AND city != 'EWR'",
+        "NOT (n > 0 OR x < 0)",
+        "city IN ('O''Hare', 'Łódź') OR city IS NULL",
+        "n NOT IN (1, 2, NULL) OR month = 3",
+        "n NOT IN (-1, 2.0)",
+        "x NOT BETWEEN -0.5 AND 0.5",
+        "city NOT LIKE '%H_re' AND city ILIKE '%r%'",
+        "flag",
+        "flag IS NOT TRUE AND n IS NOT NULL",
+        "n % 3 = -1 OR n / 2 > 1.5 OR abs(x * 2) + 1 < 1.2",
+        "t >= '2024-03-01' AND t < TIMESTAMP '2024-04-02 12:00:00'",
+        "EXTRACT(hour FROM t) < 6 AND month(t) = 2 OR t::DATE = '2024-05-05'",
+        f'"big id" = {2**60 + 7}',
+        "5 < month AND lower(city) <> 'jfk' -- a comment",
+    ],
+)
+def test_what_people_write(stored, where):
+    assert_as_duckdb(stored, where)
+
+
+_SIGNS = st.sampled_from(["=", "!=", "<", "<=", ">", ">="])
+_SIMPLE = st.one_of(
+    st.builds("{} {} {}".format, st.sampled_from(["month", "n", "x"]), _SIGNS, st.sampled_from([-1, 0, 0.5, 3, 12])),
+    st.builds("city {} '{}'".format, _SIGNS, st.sampled_from(["EWR", "K", "a%b"])),
+    st.builds("{} IS NULL".format, st.sampled_from(["n", "x", "city"])),
+    st.builds("month IN ({}, {})".format, st.integers(0, 13), st.integers(0, 13)),
+)
+
+
+def _joined(inner):
+    pairs = st.builds("({}) {} ({})".format, inner, st.sampled_from(["AND", "OR"]), inner)
+    return pairs | st.builds("NOT ({})".format, inner) | st.builds("({}) IS NOT TRUE".format, inner)
+
+
+@settings(max_examples=60)
+@given(where=st.recursive(_SIMPLE, _joined, max_leaves=4))
+def test_pruning_never_loses_a_row(stored, where):
+    assert_as_duckdb(stored, where, ["groups.parquet", "hive"])
+
+
+def test_row_groups_that_cannot_match_are_not_read(stored):
+    assert source_of(stored[1] / "groups.parquet", where='"row" BETWEEN 60 AND 80').rows == 50
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        ("1 = 1", "names no column"),
+        ("", "names no column"),
+        ("month > 1; DROP TABLE x", "holds more than a condition"),
+        ("SELECT * FROM x WHERE month > 1", "holds more than a condition"),
+        ("month IN (SELECT 1 FROM read_csv('x'))", "holds more than a condition"),
+        ("month > 1 UNION SELECT 1", "holds more than a condition|cannot be read"),
+        ("month > 1 ORDER BY month", "holds more than a condition|cannot be read"),
+        ("__import__('os').getpid() > month", "holds more than a condition|cannot be read"),
+        ("month >=", "cannot be read"),
+        ("(" * 5000 + "n" + ")" * 5000, "nested too deeply|cannot be read"),
+        ("n = 1 OR " * 30_000, "the limit is 200,000"),
+        ("mnth > 1", "column 'mnth' is not in .* Did you mean 'month'"),
+        ("city = EWR", "Text goes in single quotes"),
+        ("t > 5", "cannot compare date and number"),
+        ("month", "takes 'month' for true or false"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_wrong_condition_is_explained(stored, where, message):
+    with pytest.raises(InputError, match=message):
+        selected(stored[1] / "groups.parquet", where)

@@ -1,0 +1,115 @@
+"""Held-out rows and limits: the same as copies of the data would give, without the copies."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+
+import daskgbm
+from daskgbm import Dataset, InputError
+from daskgbm.data.kinds import Kind
+from tests.helpers import CPU, assert_same_predictions, features, flights_zip, mixed, plain, run, source_of, write
+
+PARAMS = {"max_depth": 3}
+TABLE = mixed().assign(month=np.arange(3000) % 12 + 1)
+
+
+@pytest.mark.filterwarnings("ignore:Leaving out")
+def test_a_time_split_of_the_flights_equals_two_folders(client, tmp_path):
+    flights = pd.read_csv(flights_zip(), parse_dates=["time_hour"])
+    whole = write(flights, tmp_path / "all", 3, row_group_size=20_000)
+    early, late = (
+        write(flights[flights.month < 11], tmp_path / "a"),
+        write(flights[flights.month >= 11], tmp_path / "b"),
+    )
+    split = daskgbm.train(client, PARAMS | CPU, Dataset(whole, label="arr_delay"), 5, valid_where="month >= 11")
+    evals = [(Dataset(late), "valid")]
+    copied = daskgbm.train(client, PARAMS | CPU, Dataset(early, label="arr_delay"), 5, evals=evals)
+    assert split.history["valid"]["rmse"] == pytest.approx(copied.history["valid"]["rmse"], rel=1e-6)
+    assert split.booster.get_dump() == copied.booster.get_dump()
+
+
+def test_only_the_matching_hive_files_are_opened(client, tmp_path):
+    TABLE.to_parquet(tmp_path, partition_cols=["month"])
+    for path in tmp_path.glob("month=[1-6]/*"):
+        path.write_bytes(b"no Parquet")
+    data = Dataset(tmp_path, label="y", where="month > 6", exclude=["month"])
+    result = daskgbm.train(client, PARAMS | CPU, data, 3, valid_where="month >= 11")
+    kept = TABLE[TABLE.month.between(7, 10)].drop(columns="month")
+    assert_same_predictions(result.booster, plain(PARAMS, kept, 3), features(kept))
+
+
+@pytest.mark.parametrize("form", ["csv", "pandas", "dask"])
+def test_held_out_rows_reach_neither_bins_nor_levels_and_nulls_train(trio, tmp_path, form):
+    late = TABLE.b > 1.5
+    table = TABLE.assign(a=TABLE.a + 100 * late, city=TABLE.city.mask(late, "Bern"))
+    table.to_csv(tmp_path / "all.csv", index=False)
+    data = {"csv": tmp_path / "all.csv", "pandas": table, "dask": dd.from_pandas(table, 5)}[form]
+    result = daskgbm.train(trio, PARAMS | CPU, Dataset(data, label="y", exclude=["b"]), 3, valid_where="b > 1.5")
+    kept = table[~late].drop(columns="b")
+    assert_same_predictions(result.booster, plain(PARAMS, kept, 3), features(kept))
+    assert b"Bern" not in result.booster.attr("daskgbm").encode()
+    error = daskgbm.load(result).predict(table[late]) - table.y[late]
+    assert result.history["valid"]["rmse"][-1] == pytest.approx(np.sqrt(np.mean(error**2)), rel=1e-5)
+
+
+def test_a_fraction_depends_on_the_seed_and_not_on_the_workers(cluster_of, tmp_path):
+    data = Dataset(write(TABLE, tmp_path, 3), label="y")
+    one, three, other = (
+        daskgbm.train(cluster_of(workers), PARAMS | CPU | {"seed": seed}, data, 2, valid_fraction=0.25)
+        for workers, seed in ((1, 0), (3, 0), (1, 1))
+    )
+    assert one.plan.rows == three.plan.rows == pytest.approx(2250, abs=80)
+    assert one.history["valid"]["rmse"] == pytest.approx(three.history["valid"]["rmse"], rel=1e-6)
+    assert one.history["valid"]["rmse"] != pytest.approx(other.history["valid"]["rmse"], rel=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:.*name")
+@pytest.mark.parametrize("by", ["valid_group", "qid"])
+def test_groups_and_queries_are_held_out_whole(trio, tmp_path, by):
+    users = np.repeat(np.arange(100), 30)
+    table = TABLE.assign(user=users, name=[f"u{user}" for user in users], y=TABLE.y > 2).astype({"y": int})
+    path = write(table, tmp_path, 7)
+    data = Dataset(path, label="y", qid="user") if by == "qid" else Dataset(path, label="y", exclude=["user"])
+    options = {"objective": "rank:ndcg"} if by == "qid" else {}
+    result = daskgbm.train(trio, CPU | options, data, 1, valid_fraction=0.3, valid_group=None if options else "user")
+    trained = sum(f'"u{user}"' in result.booster.attr("daskgbm") for user in range(100))
+    assert (result.plan.rows, 55 < trained < 85) == (30 * trained, True)
+
+
+@pytest.mark.parametrize("form", ["groups", "one group", "csv"])
+def test_a_limit_takes_rows_from_all_over_and_reads_little_more(tmp_path, form):
+    table, path = pd.DataFrame({"row": np.arange(200_000) + 100_000}), tmp_path / "rows"
+    if form == "csv":
+        table.to_csv(path, index=False)
+    else:
+        table.to_parquet(path, row_group_size=5000 if form == "groups" else None)
+    source = source_of(path, limit_rows=4000)
+    rows = np.concatenate([piece.rows["row"].to_numpy() for piece in source.read({"row": Kind.PRECISE})])
+    assert len(set(rows)) == len(rows) == pytest.approx(4000, rel=0.1)
+    assert np.histogram(rows, 4, (100_000, 300_000))[0] == pytest.approx([1000] * 4, rel=0.2)
+    assert source.rows <= (200_000 if form == "one group" else 4400)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"valid_where": "month > 0"}, "No row of .* is left for training by the condition month > 0"),
+        ({"valid_where": "a = 0.12345"}, "No row of .* matches the condition a = 0.12345"),
+        ({"valid_where": "month > 1", "valid_fraction": 0.1}, "Give either"),
+        ({"valid_group": "city"}, "needs --valid-fraction"),
+        ({"valid_fraction": 20}, "between 0 and 1"),
+        ({"valid_fraction": 0.2, "valid_group": "town"}, "group column 'town' is not in"),
+    ],
+)
+def test_a_split_that_cannot_be_is_refused(client, tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        daskgbm.train(client, CPU, Dataset(write(TABLE, tmp_path), label="y"), **options)
+
+
+@pytest.mark.parametrize("where", ["nothing > 1", "month = 13", "month = 1; COPY x TO 'y'"])
+def test_the_command_says_one_thing_of_a_bad_filter_and_trains_nothing(client, tmp_path, where):
+    data, flags = write(TABLE, tmp_path / "data"), ["--scheduler", client.scheduler.address, "--device", "cpu"]
+    done = run("train", data, "--label", "y", "--where", where, "--out", tmp_path / "run", *flags)
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1), done.stderr
+    assert not list(tmp_path.glob("run/**/*.[uz][bi][jp]"))

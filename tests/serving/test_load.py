@@ -1,0 +1,120 @@
+"""`load` gives what `daskgbm.predict` gives, whichever way the rows come."""
+
+import json
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import polars
+import pyarrow as pa
+import pytest
+import scipy.sparse
+import xgboost
+
+import daskgbm
+from daskgbm import Dataset, InputError
+from daskgbm.cluster.local import local_cluster
+from tests.helpers import CPU, features, mixed, plain, write
+
+
+def raw(rows, seed):
+    table = mixed(rows, seed)
+    hours, codes = table["count"] * 31 + table.a, table["count"] % 7
+    return table.assign(
+        time=(pd.Timestamp("2024-03-01", tz="Asia/Tokyo") + pd.to_timedelta(hours, "h")).dt.floor("s").mask(codes == 1),
+        day=(pd.Timestamp("2024-01-01") + pd.to_timedelta(codes, "D")).dt.date,
+        zip=(codes + 10_000).astype("Int64").mask(table.a > 1.5),
+        y=table.y + (hours > 600) * 3 + codes,
+        **{"odd [name]": table.a**2},
+    )
+
+
+NEW = raw(120, 1).drop(columns="y").assign(extra="x")
+NEW = NEW.assign(city=NEW.city.replace({"Oslo": "Bern", "Lima": None}), zip=NEW.zip.replace(10_003, 99)).iloc[:, ::-1]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """A run folder, and the batch predictions of the new rows."""
+    folder = tmp_path_factory.mktemp("serving")
+    with local_cluster("cpu", 1) as client:
+        daskgbm.train(client, CPU, Dataset(raw(3000, 0), label="y", categorical=["zip"]), 20, out=folder / "run")
+        scores = daskgbm.predict(client, folder / "run", Dataset(write(NEW, folder / "new"))).compute()
+    return folder / "run", scores.prediction.to_numpy()
+
+
+FORMS = {
+    "pandas": lambda rows: rows,
+    "categories": lambda rows: rows.astype({"city": "category", "zip": "float64"}),
+    "polars": polars.from_pandas,
+    "arrow": pa.Table.from_pandas,
+    "records": lambda rows: rows.to_dict("records"),
+    "columns": lambda rows: rows.to_dict("list"),
+    "json": lambda rows: json.loads(rows.to_json(orient="records", date_format="iso", double_precision=15)),
+    "text": lambda rows: rows.astype(str).fillna("").to_dict("records"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_whole_and_row_by_row(trained, form):
+    model, expected = daskgbm.load(trained[0]), trained[1]
+    np.testing.assert_array_equal(model.predict(FORMS[form](NEW)), expected)
+    np.testing.assert_array_equal([model.predict(FORMS[form](NEW[i : i + 1]))[0] for i in range(120)], expected)
+    assert model.predict(FORMS[form](NEW[:0])).shape == (0,)
+
+
+def test_threads_share_a_model_and_it_pickles(trained):
+    model = pickle.loads(pickle.dumps(daskgbm.load(trained[0] / "model.ubj")))
+    with ThreadPoolExecutor(8) as pool:
+        found = np.concatenate(list(pool.map(model.predict, NEW.to_dict("records") * 10)))
+    np.testing.assert_array_equal(found, np.tile(trained[1], 10))
+
+
+def test_it_imports_no_dask(trained):
+    program = (
+        "import sys, daskgbm, pandas; model = daskgbm.load(sys.argv[1]);"
+        "model.predict(dict.fromkeys(model.features)); model.predict(pandas.read_parquet(sys.argv[2]));"
+        "print({'dask', 'distributed'} & set(sys.modules))"
+    )
+    command = [sys.executable, "-c", program, trained[0], trained[0].parent / "new"]
+    assert subprocess.check_output(command, text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"a": "1,5"}, "Column 'a'"),
+        ({"a": float("inf")}, "Column 'a'"),
+        ({"time": "yesterday"}, "Column 'time'"),
+        ({"a": [1, 2]}, "Give all as many"),
+        ({"city": {"name": "Oslo"}}, "Column 'city'"),
+    ],
+)
+def test_a_bad_value_is_named(trained, change, message):
+    with pytest.raises(InputError, match=message):
+        daskgbm.load(trained[0]).predict(NEW.iloc[0].to_dict() | change)
+
+
+def test_a_misspelt_feature_is_no_missing_value(trained):
+    for rows in (renamed := NEW.rename(columns={"city": "City"}), renamed[:1], renamed.to_dict("records")):
+        with pytest.raises(InputError, match=r"lack the feature 'city'. Did you mean 'City'"):
+            daskgbm.load(trained[0]).predict(rows)
+
+
+@pytest.mark.parametrize("objective", ["multi:softprob", "multi:softmax"])
+def test_classes(client, objective):
+    table = mixed().assign(y=lambda own: pd.cut(own.y, [-99, 1, 3, 99], labels=["low", "mid", "top"]))
+    result = daskgbm.train(client, CPU | {"objective": objective}, Dataset(table, label="y"), 2)
+    expected = daskgbm.predict(client, result, table).compute().to_numpy().squeeze()
+    assert daskgbm.load(result).predict(table).tolist() == expected.tolist()
+
+
+def test_stock_models_with_and_without_names():
+    table, numbers = mixed(), np.random.default_rng(0).normal(size=(50, 3))
+    named, bare = plain({}, table, 3), xgboost.train({}, xgboost.DMatrix(numbers, numbers[:, 1]), 3)
+    np.testing.assert_array_equal(daskgbm.load(named).predict(table), named.inplace_predict(features(table)))
+    for rows in (numbers, scipy.sparse.csr_matrix(numbers)):
+        np.testing.assert_array_equal(daskgbm.load(bare).predict(rows), bare.inplace_predict(rows))

@@ -1,0 +1,82 @@
+"""Capped levels, class weights and the plan's warnings."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import log_loss
+from sklearn.utils.class_weight import compute_sample_weight
+
+import daskgbm
+from daskgbm import Dataset, InputError
+from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
+
+PARAMS, BINARY = {"max_depth": 3}, {"max_depth": 3, "objective": "binary:logistic"}
+TABLE = mixed()
+# With a bin for each value, since XGBoost would place its bins by the class weights too.
+FRAUD = TABLE.round(1).assign(y=np.where(TABLE.y > 5, "fraud", "honest"))
+
+
+@pytest.mark.parametrize(("rows", "form"), [(3000, "parquet"), (300_000, "parquet"), (300_000, "csv")])
+def test_the_most_frequent_levels_stay_and_the_rest_are_missing(client, tmp_path, rows, form):
+    random = np.random.default_rng(0)
+    ids = np.where(random.random(rows) < 0.4, random.zipf(1.3, rows), random.integers(10**9, size=rows))
+    table = pd.DataFrame({"shop": [f"m{own}" for own in ids], "y": ids % 3 + random.normal(size=rows)})
+    getattr(table, f"to_{form}")(tmp_path / f"all.{form}", index=False)
+    result = daskgbm.train(client, PARAMS | CPU, Dataset(tmp_path, label="y", max_categories=20), 3)
+    top = [level for level, _ in sorted(Counter(table.shop).items(), key=lambda pair: (-pair[1], pair[0]))[:20]]
+    capped = table.assign(shop=table.shop.where(table.shop.isin(top)))
+    expected = plain(PARAMS, capped, 3).inplace_predict(features(capped))
+    np.testing.assert_allclose(daskgbm.load(result).predict(table), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("asked", ["balanced", {"fraud": 7}])
+def test_class_weights_multiply_the_training_rows_weights_and_no_others(trio, notices, asked):
+    table = FRAUD.assign(w=TABLE["count"] % 3 + 1.0)
+    data = Dataset(table, label="y", weight="w")
+    result = daskgbm.train(
+        trio, BINARY | CPU, data, 3, evals=[(data, "train")], class_weight=asked, positive_class="fraud"
+    )
+    weights = compute_sample_weight(asked if asked == "balanced" else {"honest": 1} | asked, table.y)
+    expected = plain(BINARY, table.assign(y=table.y == "fraud", w=table.w * weights), 3, "w")
+    assert_same_predictions(result.booster, expected, features(table, "w"))
+    loss = log_loss(table.y == "fraud", expected.inplace_predict(features(table, "w")), sample_weight=table.w)
+    assert result.history["train"]["logloss"][-1] == pytest.approx(loss, rel=1e-5)
+    assert "not calibrated" in notices.getvalue()
+    assert daskgbm.load(result).classes == ["honest", "fraud"]
+
+
+def test_zero_can_be_the_positive_class(client):
+    table = TABLE.assign(y=(TABLE.y > 3).astype(int))
+    result = daskgbm.train(client, BINARY | CPU, Dataset(table, label="y"), 2, positive_class=0)
+    assert_same_predictions(result.booster, plain(BINARY, table.assign(y=1 - table.y), 2), features(table))
+
+
+@pytest.mark.parametrize(
+    ("params", "options", "message"),
+    [
+        (BINARY, {"positive_class": "Fraud"}, "has no class 'Fraud'. Its classes are 'fraud'"),
+        (BINARY, {"class_weight": {"x": 2}}, "has no class 'x'"),
+        (BINARY, {"class_weight": {"fraud": -1}}, "0 or more"),
+        (PARAMS, {"class_weight": "balanced"}, "not reg:squarederror"),
+    ],
+)
+def test_wrong_classes_are_refused(client, params, options, message):
+    with pytest.raises(InputError, match=message):
+        daskgbm.train(client, params | CPU, Dataset(FRAUD, label="y"), **options)
+
+
+def test_the_plan_warns_of_what_hurts_and_of_nothing_else(client, tmp_path):
+    table = TABLE.assign(
+        serial=np.arange(3000),
+        account=10**9 + TABLE["count"],
+        day=pd.date_range("2024-01-01", periods=3000, freq="h"),
+        same=1.5,
+    )
+    plan = daskgbm.plan(client, CPU, Dataset(write(table, tmp_path), label="y"), valid_where="serial >= 2500")
+    expected = {"serial": "like an id", "account": "float32", "day": "past the training range", "same": "Constant"}
+    for warning, (name, words) in zip(plan.warnings, expected.items(), strict=True):
+        assert (repr(name) in warning, words in warning) == (True, True), warning
+    assert "like an id" in str(plan)
+    assert not daskgbm.plan(client, CPU, Dataset(TABLE, label="y"), valid_fraction=0.2).warnings
