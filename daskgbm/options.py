@@ -20,7 +20,7 @@ def positive(number: Any, what: str) -> int:
 def read_mapping(path: Path, *, as_text: bool = False) -> dict[str, Any]:
     try:
         stored = yaml.load(path.read_bytes(), yaml.BaseLoader if as_text else yaml.SafeLoader) or {}
-    except (OSError, yaml.YAMLError) as error:
+    except (OSError, ValueError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read {path}: {error}") from error
     if not isinstance(stored, dict):
         raise InputError(f"{path} must map names to values, as YAML or JSON.")

@@ -165,6 +165,8 @@ def evaluate(
     folder, _, name = anchored(out or "").rpartition("/")
     if store := out and Store(folder or "/", reading.storage_options):
         store.require_writable()
+        if store.local and store.system.isdir(store.path(name)):
+            raise InputError(f"--out takes a file, and {out} is a folder.")
     with cluster.connect(question.device) as client, Display() as display:
         found = evaluation(client, question, cluster.scratch and anchored(cluster.scratch), display)
     text, width = json.dumps(strict(found)), max(map(len, found))

@@ -56,6 +56,8 @@ def _convert(values: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
     if stored is Kind.CATEGORY:
         values = parse(_text(values), kind, options)
     elif (stored is Kind.TIME) != (kind is Kind.TIME):
+        if pc.all(values.is_null(nan_is_null=True)).as_py():  # As pandas reads an empty column.
+            return pa.nulls(len(values), ARROW_TYPES[kind])
         wanted = "dates" if kind is Kind.TIME else "numbers"
         raise BadValue(f"is of type {values.type}, where {wanted} are expected.")
     if kind is Kind.TIME:

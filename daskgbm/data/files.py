@@ -47,6 +47,8 @@ class File:
     #: For a remote file: the URL as the user gave it, the storage options, and the path in that store.
     access: tuple[str, Mapping[str, Any], str] | None = field(default=None, repr=False, compare=False)
     queries: "File | None" = None
+    #: Hive keys that are text among all of the dataset's files, of which a condition may have left only numbers.
+    text_keys: frozenset[str] = frozenset()
 
     @property
     def suffix(self) -> str:

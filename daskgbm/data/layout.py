@@ -22,6 +22,7 @@ Class = str | int | float | bool
 # pandas writes the integers of a column with gaps as "3.0", and they are the level 3 all the same.
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0)?")
 # XGBoost refuses the brackets in a name, and writes control characters into JSON that it cannot read back.
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(:\d\d)?(?:\.0+)?(?:Z|\+00:?00)?)?")
 _UNSAFE = re.compile(r"[\[\]<\x00-\x1f]")
 
 
@@ -45,7 +46,15 @@ class Feature:
         """Null for a level that is not among `levels`."""
         seen = values.dictionary
         seen = pc.replace_substring_regex(seen, r"\.0$", "") if self.integer_levels else seen
-        return pc.index_in(seen, self._level_array).take(values.indices)
+        codes = pc.index_in(seen, self._level_array)
+        if codes.null_count and self._by_spelling:
+            others = (None if level is None else self.code_by_spelling(level) for level in seen.to_pylist())
+            codes = pc.coalesce(codes, pa.array(others, codes.type))
+        return codes.take(values.indices)
+
+    def code_by_spelling(self, level: str) -> int | None:
+        """That of the same boolean or time, as ``True`` for ``true``: each reader writes them in its own way."""
+        return self._by_spelling.get(_one_spelling(level)) if self._by_spelling else None
 
     def block_type(self, table: pa.Table) -> type:
         if self.kind is Kind.CATEGORY:
@@ -70,6 +79,17 @@ class Feature:
     @cached_property
     def _level_array(self) -> pa.Array:
         return pa.array(self.levels, pa.string())
+
+    @cached_property
+    def _by_spelling(self) -> dict[str | None, int]:
+        spelt = ((_one_spelling(level), code) for code, level in reversed(list(enumerate(self.levels))))
+        return {spelling: code for spelling, code in spelt if spelling is not None}
+
+
+def _one_spelling(level: str) -> str | None:
+    if match := _TIME.fullmatch(level):
+        return f"{match[1]} {match[2] or '00:00'}{match[3] or ':00'}"
+    return level.lower() if level.lower() in ("true", "false") else None
 
 
 @dataclass(frozen=True)

@@ -68,4 +68,9 @@ class Selection:
             demands.append(
                 f"is {'held out' if own.held else 'left for training'} by a fraction of {own.fraction:g}{by}"
             )
-        return f"No row of {where} {' and '.join(demands or [f'is among the {self.limit} asked for'])}."
+        if self.limit is None:
+            return f"No row of {where} {' and '.join(demands)}."
+        return (
+            f"No row of {where} {' and '.join(demands or ['is left'])}, among the {self.limit:,} or so that "
+            "--limit-rows takes. Raise it, or leave it out."
+        )

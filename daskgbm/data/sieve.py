@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daskgbm.data.convert import BadValue
@@ -51,10 +52,7 @@ class Sieve:
             chosen &= bool(found.as_py()) if isinstance(found, pa.Scalar) else found.fill_null(False).to_numpy(False)
         if selection.holdout is None and self.thinning == 1:
             return chosen
-        if self.group is None:
-            keys = _places(table, start, piece)
-        else:
-            keys = level_hashes(columns[self.group].cast(pa.string()))
+        keys = _places(table, start, piece) if self.group is None else level_hashes(_as_text(columns[self.group]))
         if (holdout := selection.holdout) is not None:
             chosen &= (_lots(keys, holdout.seed) < holdout.fraction) == holdout.held
         return chosen & (_lots(keys, _LIMIT_SALT) < self.thinning)
@@ -67,6 +65,15 @@ class Sieve:
         except (BadValue, pa.ArrowInvalid) as problem:
             raise InputError(f"Column {name!r} of {table.file.url} {problem}") from None
         return values if stored else values.take(pa.repeat(0, len(rows)))
+
+
+def _as_text(values: pa.Array) -> pa.Array:
+    """A whole number is spelt alike whether it is stored as an integer or, as pandas does beside gaps, as a float."""
+    text = values.cast(pa.string())
+    if not pa.types.is_floating(values.type):
+        return text
+    whole = pc.and_(pc.equal(pc.trunc(values), values), pc.less(pc.abs(values), 2.0**63))
+    return pc.if_else(whole, pc.if_else(whole, values, 0).cast(pa.int64(), safe=False).cast(pa.string()), text)
 
 
 def _places(table: TableFile, start: int, piece: Piece) -> Hashes:

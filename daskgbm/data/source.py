@@ -202,7 +202,8 @@ class Source:
         stored.update(itertools.islice((pair for pair in guessed if pair[0] is not Kind.EMPTY), 1))
         folders = (partition_values(t.file.url)[name] for t in self.tables.values() if name not in t.columns)
         keyed = Counter(value for value in folders if value is not None)
-        stored.setdefault(kind_of_text(keyed), "the folder names")
+        is_text = keyed and any(name in table.file.text_keys for table in self.tables.values())
+        stored.setdefault(Kind.CATEGORY if is_text else kind_of_text(keyed), "the folder names")
         kind = common_kind(stored)
         if kind is None:
             found = " but ".join(f"{kind} in {url}" for kind, url in stored.items() if kind is not Kind.EMPTY)

@@ -13,6 +13,7 @@ _BINARY = {
     **{"eq": "equal", "gt": "greater", "gte": "greater_equal", "lt": "less", "lte": "less_equal"},
     **{name: name for name in ("add", "sub", "mul", "div", "mod", "like", "ilike")},
 }
+_COMPARING = ("eq", "neq", "gt", "gte", "lt", "lte")
 _DATE_PARTS = ("year", "quarter", "month", "day", "hour", "minute")
 _UNARY = ("not", "neg", "abs", "lower", "upper", *_DATE_PARTS)
 _ALLOWED = (
@@ -72,6 +73,11 @@ def _term(node: Any, depth: int) -> Term:
         return applied(key, *node.flatten())
     if key in _UNARY:
         return applied(key, node.this)
+    if key in _COMPARING and any(own.key in _COMPARING for own in node.iter_expressions()):
+        raise InputError(
+            f"The condition {excerpt(node.sql('duckdb'))} chains comparisons, which SQL would read as comparing true "
+            "or false with a value. Use BETWEEN, or join them with AND."
+        )
     if key in _BINARY:
         return applied(_BINARY[key], node.this, node.expression)
     if key == "neq":

@@ -44,7 +44,7 @@ class Question:
         settings = settings_of(params | {"eval_metric": list(metrics or (*schema.metrics, *usual))})
 
         labels = spec.labels or (() if objective == "survival:aft" else layout.targets or (layout.label,))
-        spec = replace(spec.read_like(schema.text), labels=tuple(filter(None, labels)))
+        spec = replace(schema.selecting(spec.read_like(schema.text)), labels=tuple(filter(None, labels)))
         if spec.collection is not None and spec.named and layout.named:  # Its other columns need not be computed.
             margins = spec.margins or tuple(name for name in layout.margins if name in spec.collection.columns)
             features = tuple(name for name, kind in layout.kinds.items() if kind is not Kind.EMPTY)

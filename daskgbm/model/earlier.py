@@ -116,7 +116,8 @@ def extends(layout: Layout, earlier: Layout) -> Layout:
         if old.integer_levels and new.levels and not new.integer_levels:
             raise InputError(f"xgb_model has whole numbers as the levels of {new.name!r}, and the data has other text.")
         if old.levels:
-            levels = tuple(dict.fromkeys(old.levels + new.levels))
+            added = (level for level in new.levels if old.code_by_spelling(level) is None)
+            levels = tuple(dict.fromkeys((*old.levels, *added)))
             features[place] = Feature(new.name, Kind.CATEGORY, levels, old.integer_levels, new.capped)
     return replace(layout, features=tuple(features))
 

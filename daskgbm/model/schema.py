@@ -34,6 +34,12 @@ class Schema:
         text = {"na_values": na_values, "date_format": self.text.date_format, "missing": self.text.missing}
         return json.dumps({"format": FORMAT, **layout.to_json(), **text, "metrics": self.metrics})
 
+    def selecting(self, spec: Spec) -> Spec:
+        """With a condition that takes the model's categories as training did: as text, in which 010 is not 10."""
+        own = (feature.name for feature in self.layout.features if feature.levels)
+        deciding = [name for name in own if name in spec.selection.columns]
+        return replace(spec, categorical=tuple(dict.fromkeys([*spec.categorical, *deciding])))
+
     def matched(self, spec: Spec, columns: Sequence[str], declared: Collection[str], spare: Collection[str]) -> Layout:
         """The layout under a dataset's own names. By position if either has none, leaving out ``spare`` if need be."""
         layout = self.layout

@@ -57,7 +57,8 @@ class Scoring:
 
 def prepare(client: Client | None, spec: Spec, asked: Asked) -> Scoring:
     """Inspect the files, on the workers if there is a client, and refuse what cannot be scored."""
-    spec, keep = spec.read_like(schema_of(asked.booster).text), asked.keep
+    schema, keep = schema_of(asked.booster), asked.keep
+    spec = schema.selecting(spec.read_like(schema.text))
     threads = max(1, sum(client.nthreads().values()) if client else dask.system.cpu_count())
     (files,) = _each(client, files_of, [spec])
     step = -(-len(files) // threads)

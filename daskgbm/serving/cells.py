@@ -34,7 +34,10 @@ def column(values: pa.Array, name: str, kind: Kind, options: TextOptions) -> pa.
             values = pc.if_else(pc.is_in(values, pa.array(options.na_values)), None, values)
             if kind is Kind.NUMBER and pc.any(pc.is_in(values, pa.array([*TRUE, *FALSE]))).as_py():
                 values = converted(values, Kind.BOOLEAN, options, name, WHERE)
-    return converted(values, kind, options, name, WHERE)
+    try:
+        return converted(values, kind, options, name, WHERE)
+    except InputError as error:  # Its advice is on the options of training.
+        raise InputError(re.sub(r"(?<=\.) [^.]*--.*", "", str(error))) from None
 
 
 def encoder(feature: Feature, options: TextOptions) -> Encoder:
@@ -45,6 +48,8 @@ def encoder(feature: Feature, options: TextOptions) -> Encoder:
     quick = maker(feature, options)
 
     def encode(value: Any) -> float:
+        if isinstance(value, np.ndarray) and not value.ndim:
+            value = None if value is np.ma.masked else value[()]
         if value is None or value is pd.NA or value is pd.NaT or (isinstance(value, float) and value != value):
             return math.nan
         return _by_arrow(value, feature, options) if (found := quick(value)) is None else found
@@ -54,8 +59,9 @@ def encoder(feature: Feature, options: TextOptions) -> Encoder:
 
 def _by_arrow(value: Any, feature: Feature, options: TextOptions) -> float:
     try:
-        values = pa.array([str(value) if isinstance(value, pd.Interval | pd.Period) else value], from_pandas=True)
-    except (pa.ArrowException, TypeError, OverflowError):
+        plain = pd.Timestamp(value) if isinstance(value, np.datetime64) else value
+        values = pa.array([str(plain) if isinstance(plain, pd.Interval | pd.Period) else plain], from_pandas=True)
+    except (pa.ArrowException, TypeError, OverflowError, ValueError):
         raise InputError(
             f"Column {feature.name!r} of {WHERE} holds {excerpt(value)}, which is no plain value."
         ) from None
@@ -72,7 +78,8 @@ def _number(feature: Feature, options: TextOptions) -> Callable[[Any], float | N
             if value in options.na_values:
                 return math.nan
             value = float(value) if _PLAIN_NUMBER.fullmatch(value) else None
-        if not isinstance(value, float | int | np.floating | np.integer | np.bool_) or not -(2**53) < value < 2**53:
+        plain = isinstance(value, float | int | np.floating | np.integer | np.bool_)
+        if not plain or isinstance(value, np.timedelta64) or not -(2**53) < value < 2**53:
             return None
         return None if marks and np.float32(value) in marks else float(value)
 
@@ -84,7 +91,9 @@ def _level(feature: Feature, options: TextOptions) -> Callable[[Any], float | No
 
     def quick(value: Any) -> float | None:
         if isinstance(value, str):
-            return codes.get(value.removesuffix(".0") if feature.integer_levels else value, math.nan)
+            code = codes.get(value.removesuffix(".0") if feature.integer_levels else value)
+            code = feature.code_by_spelling(value) if code is None else code
+            return math.nan if code is None else code
         return codes.get(str(value), math.nan) if type(value) is int else None
 
     return quick

@@ -1,4 +1,4 @@
-"""A run's arguments as a file for ``daskgbm train --config``. It holds no secret, and nothing of the cluster."""
+"""A run's arguments as a file for ``daskgbm train --config``. It holds no secret, and no address."""
 
 import json
 from collections.abc import Iterator

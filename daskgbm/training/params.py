@@ -231,7 +231,7 @@ def _try_out(settings: Settings) -> list[str]:
     """Let XGBoost judge the parameters on two rows. Returns the names that it did not use."""
     params = {name: value for name, value in settings.booster_params("cpu").items() if name not in _BY_FEATURE}
     params |= {"validate_parameters": True, "verbosity": 1, "nthread": 1}
-    labels = [0.5, 1]
+    labels = [0, 1] if settings.objective == "binary:hinge" else [0.5, 1]
     if settings.objective.startswith("multi:"):
         params.setdefault("num_class", 2)
         labels = [0, 1]

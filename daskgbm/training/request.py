@@ -84,6 +84,7 @@ class Request:
         whole = training.read_like(earlier.schema.text) if earlier else training
         of_classes = classes.checked(settings, class_weight, positive_class)
         datasets, named = datasets_of(whole, evals, validation or Validation(), settings.seed, *of_classes)
+        datasets = tuple(map(earlier.schema.selecting, datasets)) if earlier else datasets
         if stopping.patience:
             _check_stopping(stopping, named, settings, hooks)
         ram, vram = (

@@ -108,6 +108,12 @@ def test_pruning_never_loses_a_row(stored, where):
     assert_as_duckdb(stored, where, ["groups.parquet", "hive"])
 
 
+@pytest.mark.parametrize("where", ["store != 'web'", "store LIKE '0%' OR store = '8'", "store IN ('007', '8')"])
+def test_a_hive_key_stays_text_when_only_numbers_are_left(tmp_path, where):
+    pq.write_to_dataset(pa.table({"row": [0, 1, 2, 3], "store": ["007", "8", "web", "app"]}), tmp_path, ["store"])
+    assert selected(tmp_path, f"({where}) AND store != 'app'") == [0, 1]
+
+
 def test_row_groups_that_cannot_match_are_not_read(stored):
     assert source_of(stored[1] / "groups.parquet", where='"row" BETWEEN 60 AND 80').rows == 50
 
@@ -123,6 +129,8 @@ def test_row_groups_that_cannot_match_are_not_read(stored):
         ("month > 1 UNION SELECT 1", "holds more than a condition|cannot be read"),
         ("month > 1 ORDER BY month", "holds more than a condition|cannot be read"),
         ("__import__('os').getpid() > month", "holds more than a condition|cannot be read"),
+        ("3 <= month <= 5", "chains comparisons"),
+        ("n = 1 OR 1 < month != 4", "chains comparisons"),
         ("month >=", "cannot be read"),
         ("(" * 5000 + "n" + ")" * 5000, "nested too deeply|cannot be read"),
         ("n = 1 OR " * 30_000, "the limit is 200,000"),

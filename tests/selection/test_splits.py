@@ -77,6 +77,28 @@ def test_groups_and_queries_are_held_out_whole(trio, tmp_path, by):
     assert (result.plan.rows, 55 < trained < 85) == (30 * trained, True)
 
 
+def test_a_group_keeps_its_side_when_its_id_is_stored_as_a_float(client):
+    tables = (TABLE.assign(user=(10**11 + TABLE["count"]).astype(kind)) for kind in (int, float))
+    options = {"valid_fraction": 0.3, "valid_group": "user"}
+    whole, floating = (daskgbm.plan(client, CPU, Dataset(own, "y", exclude="user"), **options) for own in tables)
+    assert whole.rows == floating.rows
+
+
+def test_evaluate_and_predict_select_the_rows_that_training_held_out(client, tmp_path):
+    table, where = TABLE.assign(zip=np.array(["010", "10", "0010"])[TABLE.month % 3]), "zip = '010' AND a > 0"
+    table.to_csv(path := tmp_path / "all.csv", index=False)
+    result = daskgbm.train(client, CPU, Dataset(path, label="y", categorical="zip"), 2, valid_where=where)
+    found = daskgbm.evaluate(client, result, Dataset(path, where=where))
+    assert found["rmse"] == pytest.approx(result.history["valid"]["rmse"][-1], rel=1e-5)
+    assert len(daskgbm.predict(client, result, Dataset(path, where=where))) == sum((table.zip == "010") & (table.a > 0))
+
+
+def test_a_condition_that_the_limit_leaves_without_rows_blames_the_limit(client, tmp_path):
+    data = Dataset(write(TABLE.assign(row=range(3000)), tmp_path, 10), label="y", limit_rows=100)
+    with pytest.raises(InputError, match="that --limit-rows takes"):
+        daskgbm.train(client, CPU, data, valid_where="row % 300 = 299")
+
+
 @pytest.mark.parametrize("form", ["groups", "one group", "csv"])
 def test_a_limit_takes_rows_from_all_over_and_reads_little_more(tmp_path, form):
     table, path = pd.DataFrame({"row": np.arange(200_000) + 100_000}), tmp_path / "rows"

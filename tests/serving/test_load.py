@@ -98,15 +98,34 @@ def test_a_bad_value_is_named(trained, change, message):
         daskgbm.load(trained[0]).predict(NEW.iloc[0].to_dict() | change)
 
 
+def test_numpys_own_values_and_an_empty_column_of_times(trained):
+    model, row = daskgbm.load(trained[0]), NEW.iloc[0].to_dict()
+    odd = {"a": np.array(row["a"]), "day": np.datetime64(row["day"]), "b": np.ma.masked}
+    assert model.predict(row | odd) == model.predict(row | {"b": None})
+    np.testing.assert_array_equal(model.predict(NEW.assign(time=np.nan)), model.predict(NEW.assign(time=None)))
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_booleans_and_dates_as_categories_match_in_any_spelling(client, tmp_path, form):
+    table = raw(300, 0)[["flag", "day"]].assign(y=lambda own: 5 * own.flag + pd.to_datetime(own.day).dt.day)
+    getattr(table, f"to_{form}")(tmp_path / f"all.{form}", index=False)
+    data = Dataset(tmp_path, label="y", categorical=["flag", "day"])
+    model = daskgbm.load(daskgbm.train(client, CPU | {"eta": 1, "lambda": 0}, data, 5))
+    for rows in (table, table.astype(str), table.assign(day=pd.to_datetime(table.day))):
+        for given in (rows, rows.to_dict("records")):
+            np.testing.assert_allclose(model.predict(given), table.y, atol=0.01)
+
+
 def test_a_misspelt_feature_is_no_missing_value(trained):
     for rows in (renamed := NEW.rename(columns={"city": "City"}), renamed[:1], renamed.to_dict("records")):
         with pytest.raises(InputError, match=r"lack the feature 'city'. Did you mean 'City'"):
             daskgbm.load(trained[0]).predict(rows)
 
 
-@pytest.mark.parametrize("objective", ["multi:softprob", "multi:softmax"])
+@pytest.mark.parametrize("objective", ["multi:softprob", "multi:softmax", "binary:hinge"])
 def test_classes(client, objective):
     table = mixed().assign(y=lambda own: pd.cut(own.y, [-99, 1, 3, 99], labels=["low", "mid", "top"]))
+    table = table[table.y != "mid"] if objective == "binary:hinge" else table
     result = daskgbm.train(client, CPU | {"objective": objective}, Dataset(table, label="y"), 2)
     expected = daskgbm.predict(client, result, table).compute().to_numpy().squeeze()
     assert daskgbm.load(result).predict(table).tolist() == expected.tolist()
