@@ -8,7 +8,7 @@ from daskgbm.errors import InputError, counted, size
 from daskgbm.planning import memory
 from daskgbm.planning.facts import Resources, Workload
 from daskgbm.planning.fitting import fitting, footprint, shortfall, tunings, with_rooms
-from daskgbm.planning.memory import Tuning, Usage
+from daskgbm.planning.memory import Resampling, Tuning, Usage
 from daskgbm.planning.plan import Plan, TierPlan, WorkerPlan
 from daskgbm.planning.remedies import advice
 from daskgbm.planning.sampling import Fraction
@@ -16,6 +16,7 @@ from daskgbm.planning.shards import Shard, shards_of
 from daskgbm.planning.traffic import read_bytes_per_tree
 
 TIERS = ("auto", "memory", "host", "disk", "sampled")
+_POOR_SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,20 @@ def _plan(work: Workload, workers: Sequence[Resources], shards: Sequence[Shard],
     tiers = _tiers(work, shards, tuning)
     plan = Plan(tuning.tier, reason, device, work.train.rows, 0, tuning.batch_rows, tuple(rows), (), notes, tiers)
     if own := tuning.resampling:
-        how = f"{100 * own.fraction:.3g}% of the rows, redrawn every {counted(own.rounds, 'round')}"
-        note = f"Trees grow on {how}, so the model is approximate."
-        return replace(plan, notes=(*notes, note), resample_fraction=own.fraction, resample_rounds=own.rounds)
+        plan = replace(plan, resample_fraction=own.fraction, resample_rounds=own.rounds)
+        return replace(plan, notes=notes + _of_sample(plan, own))
     return replace(plan, notes=notes + _recommendation(plan))
+
+
+def _of_sample(plan: Plan, own: Resampling) -> tuple[str, ...]:
+    drawn = round(own.fraction * plan.rows)
+    how = f"{100 * own.fraction:.3g}% of the rows, about {drawn:,}, redrawn every {counted(own.rounds, 'round')}"
+    notes = [f"Trees grow on {how}, so the model is approximate." if own.fraction < 1 else "The sample is all rows."]
+    if own.fraction < 1 and drawn < _POOR_SAMPLE_ROWS:
+        notes.append("So few rows make a poor model. Raise --resample-fraction.")
+    if any(tier.fits and tier.tier == "memory" for tier in plan.tiers):
+        notes.append("The memory tier fits too, and is exact.")
+    return tuple(notes)
 
 
 def _tiers(work: Workload, shards: Sequence[Shard], chosen: Tuning) -> tuple[TierPlan, ...]:

@@ -1,5 +1,6 @@
 """The seam between CPU and GPU: where a batch is staged and widened, and how a matrix is cached."""
 
+import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -49,7 +50,8 @@ class Device:
         """Give freed memory back, so that the next stage does not come on top of this one."""
         pa.allocate_buffer(64)  # mimalloc releases nothing for a thread that has never allocated.
         pa.default_memory_pool().release_unused()
-        pa.system_memory_pool().release_unused()
+        if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
+            malloc_trim(0)
 
 
 def device_named(name: str) -> Device:

@@ -1,6 +1,6 @@
 """Choosing the cheapest packing that leaves the meaning of the data and of every parameter as it is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +26,7 @@ _LARGEST_FILLED = 1e37
 def arrange(layout: Layout, bins: Bins, surveys: Sequence[Survey], settings: Settings, gpu: bool) -> Packing:
     """``surveys`` are those of the training set and then of each eval set."""
     if layout.sparse_width:
-        return Packing.plain(layout)
+        return Packing.plain(layout, _overshooting(surveys, layout.kinds))
     return _Choice(layout, bins, surveys, settings, gpu).packing()
 
 
@@ -161,14 +161,17 @@ class _Choice:
             notes.append(f"Only the true values of {counted(len(sparse), 'column')} are stored.")
         if gappy := of(Way.FILLED):
             notes.append(f"The gaps in {some(gappy, 3)} get columns of their own, which keeps the matrix dense.")
-        if past := [name for name in of(Way.PLAIN) if self._overshoots(name)]:
-            notes.append(
-                f"An eval set has values far above the training range in {some(past, 3)}. Its metrics take them for "
-                "the maximum, whereas the saved model may send them with the missing values."
-            )
-        return notes
+        return notes + _overshooting(self.surveys, of(Way.PLAIN))
 
-    def _overshoots(self, name: str) -> bool:
-        own = self.train.tallies[name]
-        highs = (survey.tallies[name].high for survey in self.surveys[1:] if name in survey.tallies)
+
+def _overshooting(surveys: Sequence[Survey], names: Iterable[str]) -> list[str]:
+    def overshoots(name: str) -> bool:
+        own = surveys[0].tallies[name]
+        highs = (survey.tallies[name].high for survey in surveys[1:] if name in survey.tallies)
         return bool(own.missing) and any(high >= own.high + abs(own.high) + 1e-5 for high in highs)
+
+    past = list(filter(overshoots, names))
+    return [
+        f"An eval set has values far above the training range in {some(past, 3)}. Its metrics take them for "
+        "the maximum, whereas the saved model may send them with the missing values."
+    ] * bool(past)

@@ -12,7 +12,8 @@ from daskgbm.training.datasets import VALID
 from daskgbm.training.request import Request
 
 
-def configuration(request: Request) -> bytes:
+def configuration(request: Request, resample_fraction: float | None) -> bytes:
+    """``resample_fraction`` is the planned one, which decides the model."""
     spec, settings = request.datasets[0], request.settings
     params = {**settings.params, "eval_metric": settings.metrics, "nthread": settings.threads}
     weights = spec.class_weight
@@ -29,7 +30,7 @@ def configuration(request: Request) -> bytes:
         "rounds": request.rounds,
         "early_stopping_rounds": request.stopping.patience,
         "tier": request.tier,
-        "resample_fraction": request.resample_fraction,
+        "resample_fraction": resample_fraction,
         "device": settings.device,
         "memory_limit": request.limits.ram,
         "device_memory_limit": request.limits.vram,

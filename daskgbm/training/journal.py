@@ -68,7 +68,10 @@ class Journal:
         state, self._survey_json = json.loads(members[_STATE]), members[_SURVEY]
         if state["format"] > FORMAT:
             raise InputError(f"{self.folder.url} was written by a newer daskgbm. Upgrade to go on with it.")
-        if changes := fingerprint.changed_arguments(state["arguments"], fingerprint.arguments(self._request)):
+        then = state["arguments"]
+        if (fraction := self._request.resample_fraction) and fraction == state["plan"].get("resample_fraction"):
+            then |= {"resample_fraction": fraction}  # As run.yaml gives it.
+        if changes := fingerprint.changed_arguments(then, fingerprint.arguments(self._request)):
             raise self._refusal("; ".join(changes))
         history = History(**state["history"])
         record = self.folder.record
@@ -115,7 +118,7 @@ class Journal:
         self._survey_json = json.dumps(self.survey).encode()
         self.folder.clear()
         self.save("running")
-        self.folder.write_configuration(configuration(self._request))
+        self.folder.write_configuration(self._configuration())
 
     def advance(self, segments: Sequence[Progress]) -> None:
         """Take the ends of the latest segments, and write a checkpoint if one is due."""
@@ -141,7 +144,7 @@ class Journal:
     def finish(self, booster: xgboost.Booster) -> None:
         if self.folder is not None:
             self._try_to_write(self.progress)
-            self.folder.write_configuration(configuration(self._request))  # A resumed run may have more rounds.
+            self.folder.write_configuration(self._configuration())  # A resumed run may have more rounds.
             self.folder.write_model(booster)
             self.folder.write_record(self._record("finished", self.progress.history))
 
@@ -159,6 +162,9 @@ class Journal:
             self._saved_rounds = history.rounds
         self.folder.write_record(self._record(status, history))
         self._due = max(self._due, began + min(_CHECKPOINT_FACTOR * (time.monotonic() - began), _MOST_SECONDS))
+
+    def _configuration(self) -> bytes:
+        return configuration(self._request, self.plan.resample_fraction if self.plan else None)
 
     def _course(self) -> dict[str, Any]:
         assert self.plan is not None

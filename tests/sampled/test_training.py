@@ -124,3 +124,11 @@ def test_from_the_command_line(folder, tmp_path):
     assert (record(tmp_path)["tier"], record(tmp_path)["plan"]["resample_fraction"]) == ("sampled", 0.5)
     tiers = json.loads(run("plan", *shared, "--json").stdout)["tiers"]
     assert [tier["tier"] for tier in tiers] == ["memory", "disk", "sampled"]
+
+
+def test_run_yaml_holds_the_planned_fraction_and_resumes_its_own_run(client, tmp_path):
+    data = daskgbm.Dataset(write(mixed(), tmp_path / "data"), label="y")
+    daskgbm.train(client, CPU, data, 1, tier="sampled", out=tmp_path / "run")
+    assert "resample_fraction: 1.0" in (tmp_path / "run/run.yaml").read_text()
+    result = daskgbm.train(client, CPU, data, 2, tier="sampled", resample_fraction=1, out=tmp_path / "run")
+    assert result.booster.num_boosted_rounds() == 2

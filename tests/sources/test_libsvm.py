@@ -134,3 +134,10 @@ def test_a_query_file_gives_the_model_that_qids_give(trio, tmp_path):
     (tmp_path / "plain.query").write_text("5\n")
     with pytest.raises(InputError, match=r"plain.query have 5 rows, but \S+ has 1,200"):
         daskgbm.train(trio, params | CPU, Dataset(tmp_path / "plain"), 3)
+
+
+def test_the_plan_notes_an_eval_set_far_above_the_training_range(client, tmp_path):
+    (tmp_path / "a.libsvm").write_text("1 0:1 1:1\n0 1:2\n" * 20)
+    (tmp_path / "b.libsvm").write_text("1 0:21 1:1\n")
+    training, other = (daskgbm.Dataset(tmp_path / name) for name in ("a.libsvm", "b.libsvm"))
+    assert "far above the training range in '0'" in str(daskgbm.plan(client, CPU, training, evals=[(other, "b")]))

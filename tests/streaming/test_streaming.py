@@ -28,7 +28,7 @@ def surveyed(path, **options):
     roles = training_roles(source)
     survey = Survey.for_training(source, roles, 256)
     survey.fill(batches(source.read(roles.reading), 1000), 1, lambda rows: None)
-    return Share(0, source, roles), Layout.of(survey, frozenset(source.spec.categorical), None)
+    return Share(0, source, roles), Layout.of(survey, frozenset(source.spec.categorical), None, frozenset())
 
 
 def test_read_ahead_works_while_the_consumer_does_not_and_stops_at_its_budget():
@@ -101,14 +101,15 @@ def test_blocks_are_compact(tmp_path):
     assert sum(block.values.nbytes for block in blocks) == 100 * (3 * 4 + 1 + 1)
 
 
-def test_a_thread_that_has_read_nothing_gives_back_what_a_reader_freed():
+def test_a_thread_that_has_read_nothing_gives_back_what_arrow_and_malloc_have_freed():
     program = """import threading, psutil, pyarrow as pa
 from daskgbm.streaming.device import Device
 def mib_after(work):
     (thread := threading.Thread(target=work)).start()
     thread.join()
     return psutil.Process().memory_info().rss >> 20
-before = mib_after(int)
+before, kept = mib_after(int), []
 mib_after(lambda: [pa.repeat(1, 2**17) for _ in range(300)])
+mib_after(lambda: kept.append([b"x" * (2**16 + n) for n in range(4000)][-1]))
 print(mib_after(Device().trim) - before)"""
     assert int(subprocess.check_output([sys.executable, "-c", program])) < 100

@@ -141,16 +141,16 @@ class SampledBoosting:
             weights = np.ones(len(page.labels)) if page.weights is None else page.weights.astype(np.float64)
             if classes > 1:
                 return np.bincount(page.labels.astype(np.intp), weights, classes).astype(np.float64)
-            return np.array([weights.sum(), (weights * page.labels).sum()])
+            # scale_pos_weight is for the labels that are exactly 1.
+            others = weights * (page.labels != 1)
+            return np.array([others.sum(), (weights - others).sum(), (others * page.labels).sum()])
 
-        sums = group.total(sum(self._ledgers[0].scan(of_page), np.zeros(max(2, classes))))
+        sums = group.total(sum(self._ledgers[0].scan(of_page), np.zeros(classes if classes > 1 else 3)))
         labels, weights = np.arange(len(sums), dtype=np.float64), sums
-        if objective.endswith(":logistic"):
-            weights = np.array([max(sums[0] - sums[1], 0), sums[1]])
-        elif classes == 1:
-            labels, weights = sums[1:] / sums[0], sums[:1]
+        if classes == 1:
+            labels, weights = np.array([sums[2] / sums[0] if sums[0] else 1, 1]), sums[:2]
         # No few labels give the intercept of this loss, so it starts from their mean.
-        params = {"base_score": labels[0]} if objective == "reg:pseudohubererror" else {}
+        params = {"base_score": np.average(labels, weights=weights)} if objective == "reg:pseudohubererror" else {}
         stand_in = (labels.astype(np.float32), weights.astype(np.float32))
         return self._bench.pool.submit(
             treeless, {**params, **self._course.params}, self._bench.coding.types, *stand_in

@@ -76,14 +76,14 @@ def _huber(loss: "Loss", predicted: Floats, labels: Floats) -> tuple[Floats, Flo
 class _Objective(NamedTuple):
     predict: Callable[[Floats], Floats]
     derive: Callable[["Loss", Floats, Floats], tuple[Floats, Floats]]
-    #: Whether XGBoost applies ``scale_pos_weight``.
+    #: Whether XGBoost applies ``scale_pos_weight``, which from 3.5 only the logistic losses do.
     scales_ones: bool = False
 
 
 OBJECTIVES = {
-    "reg:squarederror": _Objective(np.asarray, _squared, True),
+    "reg:squarederror": _Objective(np.asarray, _squared, not _BOUNDED),
     "reg:pseudohubererror": _Objective(np.asarray, _huber),
-    "reg:gamma": _Objective(np.exp, _gamma, True),
+    "reg:gamma": _Objective(np.exp, _gamma, not _BOUNDED),
     "reg:tweedie": _Objective(np.exp, _tweedie),
     "count:poisson": _Objective(np.exp, _poisson),
     "reg:logistic": _Objective(_sigmoid, _logistic, True),
