@@ -24,7 +24,7 @@ from daskgbm.model.scorer import Scorer, Wanted
 from daskgbm.serving import cells
 from daskgbm.streaming.device import Device
 
-#: Up to here, a pandas frame is quicker value by value than column by column.
+#: Up to here, a table is quicker value by value than column by column.
 _FEW_ROWS = 16
 #: The features, and the base margins if there are any.
 _Encoded = tuple[Any, NDArray[np.float32] | None]
@@ -108,15 +108,18 @@ class Model:
                 f"predict takes a table in memory, a dict or a list of dicts, not this {type(rows).__name__}. "
                 "For files and Dask collections, use daskgbm.predict."
             )
-        if isinstance(rows, pd.DataFrame) and len(rows) <= _FEW_ROWS and self._goes_by_value(rows.columns):
+        if isinstance(rows, pd.DataFrame) and len(rows) <= _FEW_ROWS and self._goes_by_value(rows.columns.tolist()):
             return self._of_values(dict(zip(rows.columns.tolist(), rows.to_numpy(object).T, strict=True)), len(rows))
+        if not hasattr(rows, "iloc") and len(getattr(rows, "shape", ())) == 2 and rows.shape[0] <= _FEW_ROWS:
+            table = pa.table(rows) if hasattr(rows, "__arrow_c_stream__") else None
+            if table is not None and self._goes_by_value(names := table.column_names):
+                columns = zip(names, table.columns, strict=True)
+                return self._of_values({n: own.to_pylist() for n, own in columns if n in self._encoders}, len(table))
         return self._of_table(rows)
 
-    def _goes_by_value(self, names: pd.Index) -> bool:
-        schema = self._schema
-        return bool(
-            schema.layout.named and not schema.uncoded and names.is_unique and self._needed <= {*names.tolist()}
-        )
+    def _goes_by_value(self, names: Sequence[Any]) -> bool:
+        schema, distinct = self._schema, set(names)
+        return schema.layout.named and not schema.uncoded and len(distinct) == len(names) and self._needed <= distinct
 
     def _columns_of(self, given: Mapping[str, Any]) -> tuple[Mapping[str, Any], int]:
         """Of a dict of one row, or of columns."""
