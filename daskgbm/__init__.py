@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from daskgbm.api import evaluate, plan, predict, train
+    from daskgbm.api import evaluate, plan, predict, prepare, train
     from daskgbm.data.dataset import Dataset
     from daskgbm.errors import DaskGBMError, InputError
     from daskgbm.launching.launch import launch
     from daskgbm.planning.plan import Plan
     from daskgbm.serving.model import Model, load
+    from daskgbm.training.prepared import Prepared
     from daskgbm.training.result import Result
 
 __version__ = "0.1.0"
@@ -19,12 +20,14 @@ __all__ = [
     "InputError",
     "Model",
     "Plan",
+    "Prepared",
     "Result",
     "evaluate",
     "launch",
     "load",
     "plan",
     "predict",
+    "prepare",
     "train",
 ]
 
@@ -35,12 +38,14 @@ _MODULES = {
     "InputError": "errors",
     "Model": "serving.model",
     "Plan": "planning.plan",
+    "Prepared": "training.prepared",
     "Result": "training.result",
     "evaluate": "api",
     "launch": "launching.launch",
     "load": "serving.model",
     "plan": "api",
     "predict": "api",
+    "prepare": "api",
     "train": "api",
 }
 

@@ -1,14 +1,14 @@
-"""`train`, `plan`, `predict` and `evaluate`."""
+"""`train`, `prepare`, `plan`, `predict` and `evaluate`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import xgboost
 from distributed import Client
 
 from daskgbm.cluster.crew import STALL_SECONDS
-from daskgbm.cluster.local import current_client, local_cluster
+from daskgbm.cluster.local import given_client, local_cluster
 from daskgbm.data.collection import is_collection
 from daskgbm.data.dataset import Dataset, Location, Name, anchored, column_names, spec_of
 from daskgbm.errors import InputError
@@ -19,14 +19,15 @@ from daskgbm.planning.plan import Plan
 from daskgbm.prediction import scoring
 from daskgbm.prediction.recipe import Asked
 from daskgbm.reporting.progress import Display
+from daskgbm.training import prepared
 from daskgbm.training.datasets import Evals, Validation
 from daskgbm.training.driver import Driver
 from daskgbm.training.hooks import printing_period
-from daskgbm.training.journal import open_journal
 from daskgbm.training.params import Params
-from daskgbm.training.recovery import sigterm_interrupts
+from daskgbm.training.prepared import Prepared
 from daskgbm.training.request import Request
 from daskgbm.training.result import Result
+from daskgbm.training.running import Outputs, cluster_for, run
 
 if TYPE_CHECKING:
     import dask.dataframe
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 def train(
     client: Client | None,
     params: Params,
-    dtrain: Dataset,
+    dtrain: Dataset | Prepared,
     num_boost_round: int = 10,
     *,
     evals: Evals = None,
@@ -53,6 +54,7 @@ def train(
     out: Location | None = None,
     storage_options: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    mlflow: bool | None = None,
     checkpoint_every: int | None = None,
     stall_timeout: float = STALL_SECONDS,
     tier: str = "auto",
@@ -70,7 +72,7 @@ def train(
     Args:
         client: With ``None``, the current client, or else a local cluster for the length of the call.
         params: XGBoost's parameters. ``device`` may also be ``"auto"``, which is the default.
-        dtrain: The training set.
+        dtrain: The training set, or what `prepare` made of it and of the eval sets.
         num_boost_round: The most rounds to boost.
         evals: Pairs of a dataset and its name, scored after each round.
         early_stopping_rounds: Stop once the last metric of the last eval set has not improved for this many
@@ -89,6 +91,7 @@ def train(
         out: The run folder: a path or an fsspec URL. If it holds this run already, training goes on from there.
         storage_options: For ``out``. By default those of ``dtrain``, if that is in the same kind of store.
         overwrite: Start again, and replace the run that ``out`` holds.
+        mlflow: Log the parameters, the metrics and the model to MLflow. By default, only inside an Azure ML job.
         checkpoint_every: Save a checkpoint every so many rounds, and not every 30 seconds.
         stall_timeout: The seconds after which a worker that does not answer is given up.
         tier: Where the binned matrix lives: ``"memory"``, ``"host"``, ``"disk"``, or the fastest that fits.
@@ -102,13 +105,10 @@ def train(
         InputError: The data or an argument is wrong, no tier fits, or ``out`` holds another run or is in use.
         DaskGBMError: Training failed for another reason.
     """
-    callbacks = list(callbacks or ())
-    request = Request.of(
-        params,
-        dtrain,
-        num_boost_round,
-        evals=evals,
-        validation=Validation(valid_where, valid_fraction, valid_group),
+    callbacks, validation = list(callbacks or ()), Validation(valid_where, valid_fraction, valid_group)
+    options = _set(
+        evals=evals if evals is None or isinstance(evals, Dataset) else list(evals),
+        validation=None if validation == Validation() else validation,
         class_weight=class_weight,
         positive_class=positive_class,
         early_stopping_rounds=early_stopping_rounds,
@@ -116,7 +116,7 @@ def train(
         custom_metric=custom_metric,
         callbacks=callbacks,
         xgb_model=xgb_model,
-        tier=tier,
+        tier=None if tier == "auto" else tier,
         resample_fraction=resample_fraction,
         memory_limit=memory_limit,
         device_memory_limit=device_memory_limit,
@@ -124,13 +124,53 @@ def train(
         checkpoint_every=checkpoint_every,
         stall_timeout=stall_timeout,
     )
-    with (
-        sigterm_interrupts(),
-        open_journal(request, out, overwrite=overwrite, storage_options=storage_options) as journal,
-        _cluster(client, request) as connected,
-        Display(every=printing_period(verbose_eval, callbacks)) as display,
-    ):
-        return Driver(connected, request, display, journal).train()
+    outputs = Outputs(out, overwrite, storage_options, mlflow, printing_period(verbose_eval, callbacks))
+    if isinstance(dtrain, Prepared):
+        request = prepared.trial_request(dtrain, params, num_boost_round, options)
+        with prepared.lent(dtrain, client) as stock:
+            return run(request, nullcontext(stock.client), outputs, stock)
+    request = Request.of(params, dtrain, num_boost_round, **options)
+    return run(request, cluster_for(client, request), outputs)
+
+
+def prepare(
+    client: Client | None,
+    params: Params,
+    dtrain: Dataset,
+    *,
+    evals: Evals = None,
+    valid_where: str | None = None,
+    valid_fraction: float | None = None,
+    valid_group: str | None = None,
+    class_weight: str | Mapping[Any, float] | None = None,
+    positive_class: Any = None,
+    tier: str = "auto",
+    memory_limit: str | int | None = None,
+    device_memory_limit: str | int | None = None,
+    scratch: Location | None = None,
+) -> Prepared:
+    """Build the binned matrices once, and keep them on the workers for `train`, whose arguments these are.
+
+    A trial gives the model of a separate run. If its parameters need other matrices, or a worker is lost, they are
+    built again. Leaving the result's ``with`` block, or closing it, frees everything.
+
+    Raises:
+        InputError: The data or an argument is wrong, or no tier fits.
+    """
+    options = {
+        "evals": evals if evals is None or isinstance(evals, Dataset) else list(evals),
+        "validation": Validation(valid_where, valid_fraction, valid_group),
+        "class_weight": class_weight,
+        "positive_class": positive_class,
+        "tier": tier,
+        "memory_limit": memory_limit,
+        "device_memory_limit": device_memory_limit,
+        "scratch": scratch,
+    }
+    data = Prepared(dtrain, params, options)
+    with Display() as display:
+        prepared.build(data, client, display)
+    return data
 
 
 def plan(
@@ -168,7 +208,7 @@ def plan(
         device_memory_limit=device_memory_limit,
         scratch=scratch,
     )
-    with _cluster(client, request) as connected, Display() as display:
+    with cluster_for(client, request) as connected, Display() as display:
         return Driver(connected, request, display).plan()
 
 
@@ -210,8 +250,8 @@ def predict(
         booster, column_names(keep), Wanted(output_margin, pred_leaf, pred_contribs, pred_interactions), _known(device)
     )
     if spec.collection is not None:
-        return partitions.lazy_frame(_given(client), spec, asked)
-    return frame.lazy_frame(scoring.prepare(_given(client), spec, asked))
+        return partitions.lazy_frame(given_client(client), spec, asked)
+    return frame.lazy_frame(scoring.prepare(given_client(client), spec, asked))
 
 
 def evaluate(
@@ -244,7 +284,7 @@ def evaluate(
     spec, scratch = spec_of(data, "data"), None if scratch is None else anchored(scratch)
     booster = booster_of(model, storage_options or spec.options_for(model))
     question = Question.of(booster, spec, column_names(metrics), _known(device))
-    given = _given(client)
+    given = given_client(client)
     with nullcontext(given) if given else local_cluster(device, None, None, scratch) as connected, Display() as display:
         return evaluation(connected, question, scratch, display)
 
@@ -255,13 +295,5 @@ def _known(device: str) -> str:
     return device
 
 
-def _given(client: Client | None) -> Client | None:
-    if client is not None and (not isinstance(client, Client) or client.asynchronous):
-        raise InputError("The first argument must be a Dask client that is not asynchronous, or None.")
-    return client or current_client()
-
-
-def _cluster(client: Client | None, request: Request) -> AbstractContextManager[Client]:
-    if (client := _given(client)) is not None:
-        return nullcontext(client)
-    return local_cluster(request.settings.device, None, request.limits.ram, request.scratch)
+def _set(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

@@ -9,7 +9,7 @@ class DaskGBMError(Exception):
     """A failure that daskgbm can explain. Its message is complete without a traceback."""
 
 
-class InputError(DaskGBMError):
+class InputError(DaskGBMError, ValueError):
     """The data, a parameter or an option is wrong, or the job cannot fit. Trying again will not help."""
 
 

@@ -1,7 +1,7 @@
 """What a run tells the outside while it works."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -30,3 +30,24 @@ class Listener:
 
     def boosted(self, iteration: int, rounds: int, scores: Scores) -> None:
         """One of ``rounds`` rounds is complete."""
+
+
+class Audience(Listener):
+    def __init__(self, listeners: Sequence[Listener]) -> None:
+        self._listeners = listeners
+
+    def planned(self, plan: "Plan") -> None:
+        for listener in self._listeners:
+            listener.planned(plan)
+
+    def begin(self, stage: str, total: int) -> None:
+        for listener in self._listeners:
+            listener.begin(stage, total)
+
+    def advance(self, steps: int) -> None:
+        for listener in self._listeners:
+            listener.advance(steps)
+
+    def boosted(self, iteration: int, rounds: int, scores: Scores) -> None:
+        for listener in self._listeners:
+            listener.boosted(iteration, rounds, scores)

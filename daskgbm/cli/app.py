@@ -60,22 +60,20 @@ def train(
     reading: Reading,
     cluster: Cluster,
     overwrite: Overwrite = False,
+    mlflow: Annotated[
+        bool | None, typer.Option("--mlflow/--no-mlflow", help="Log to MLflow. By default, in Azure ML jobs.")
+    ] = None,
 ) -> None:
     """Train a model into a run folder. The same command again resumes it."""
     import_lean()
     from daskgbm.data.remote import shown
     from daskgbm.model.run_folder import MODEL
-    from daskgbm.reporting.progress import Display, summary
-    from daskgbm.training.driver import Driver
-    from daskgbm.training.journal import open_journal
+    from daskgbm.reporting.progress import summary
+    from daskgbm.training.running import Outputs, run
 
     request = training.request(data, reading, cluster)
-    with (
-        open_journal(request, out, overwrite=overwrite, storage_options=reading.storage_options) as journal,
-        cluster.connect(request.settings.device) as client,
-        Display(show_plan=True) as display,
-    ):
-        result = Driver(client, request, display, journal).train()
+    outputs = Outputs(out, overwrite, reading.storage_options, mlflow, show_plan=True)
+    result = run(request, cluster.connect(request.settings.device), outputs)
     added = result.booster.num_boosted_rounds() - (request.earlier.rounds if request.earlier else 0)
     print(summary(added, result.plan.rows, result.history))
     print(f"Model: {shown(out).rstrip('/')}/{MODEL}")
@@ -91,6 +89,7 @@ def plan(
     as_json: Annotated[bool, typer.Option("--json", help="Print the plan as one JSON object.")] = False,
     out: Annotated[str | None, typer.Option(hidden=True)] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", hidden=True)] = False,
+    mlflow: Annotated[bool | None, typer.Option("--mlflow/--no-mlflow", hidden=True)] = None,
 ) -> None:
     """Survey the data, and show its columns and what training would take. Takes the options of train."""
     import_lean()

@@ -50,6 +50,12 @@ def current_client() -> Client | None:
     return client
 
 
+def given_client(client: Client | None) -> Client | None:
+    if client is not None and (not isinstance(client, Client) or client.asynchronous):
+        raise InputError("The first argument must be a Dask client that is not asynchronous, or None.")
+    return client or current_client()
+
+
 @contextmanager
 def connect(address: str) -> Iterator[Client]:
     try:

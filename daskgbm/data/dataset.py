@@ -15,6 +15,7 @@ from daskgbm.data.spec import MOST_DECLARED_LEVELS, NA_VALUES, Spec, TextOptions
 from daskgbm.data.sql import condition_of
 from daskgbm.errors import InputError
 from daskgbm.options import positive
+from daskgbm.views.pages import html
 
 FORMATS = ("parquet", "csv", "libsvm")
 Name = str | int
@@ -122,6 +123,23 @@ class Dataset:
     def __repr__(self) -> str:
         labels = self._spec.labels
         return f"Dataset({self._spec.where!r}, label={labels[0] if len(labels) == 1 else list(labels) or None!r})"
+
+    def _repr_html_(self) -> str:
+        spec, own = self._spec, self._spec.selection
+        facts = {
+            "data": spec.where,
+            "label bounds" if spec.bounded else "label": spec.labels,
+            "weight": spec.weight,
+            "qid": spec.qid,
+            "base margin": spec.margins,
+            "features": "all other columns" if spec.features is None else spec.features,
+            "exclude": spec.exclude,
+            "categorical": spec.categorical,
+            "max categories": spec.max_categories,
+            "where": own.where and own.where.text,
+            "limit rows": own.limit,
+        }
+        return html("dataset.html", facts={name: value for name, value in facts.items() if value})
 
 
 class _Names:

@@ -14,7 +14,7 @@ import xgboost
 
 from daskgbm.cluster import machine
 from daskgbm.diagnosis.finding import Finding
-from daskgbm.streaming.device import gpu_problem
+from daskgbm.streaming.devices import gpu_problem
 
 _OLDEST_SINCE_3_3 = (7, 5)
 

@@ -127,7 +127,7 @@ def try_gpus(scheduler: str, key: Path | None, device: str, nodes: Collection[st
 
 
 def _ready_gpu(dask_worker: Worker) -> str | None:
-    from daskgbm.streaming.device import gpu_problem
+    from daskgbm.streaming.devices import gpu_problem
 
     os.environ.update(nccl_environment(dask_worker.ip) | dict(os.environ))  # No node has set it on a cloud machine.
     return gpu_problem()

@@ -23,12 +23,14 @@ from daskgbm.model.schema import ATTRIBUTE, Schema, schema_of
 from daskgbm.model.store import PARTIAL, Store
 
 FORMAT = 1
-MODEL, RECORD, CHECKPOINTS = "model.ubj", "run.json", "checkpoints"
+MODEL, RECORD, REPORT, CHECKPOINTS = "model.ubj", "run.json", "report.html", "checkpoints"
 #: Not config.yaml, which a user may well keep in this folder.
 CONFIGURATION = "run.yaml"
 _KEPT_CHECKPOINTS = 3
 _CHECKPOINT = re.compile(r"round-\d{8}\.zip")
-_LEFTOVER = re.compile(rf"(model\.ubj|run\.json|run\.yaml|writer\.json|round-\d+\.zip)\.\w+{re.escape(PARTIAL)}")
+_LEFTOVER = re.compile(
+    rf"(model\.ubj|run\.json|run\.yaml|report\.html|writer\.json|round-\d+\.zip)\.\w+{re.escape(PARTIAL)}"
+)
 
 
 class RunFolder:
@@ -81,7 +83,7 @@ class RunFolder:
     def clear(self) -> None:
         """Remove the run, and nothing else that the folder holds."""
         self._claim.check(lambda: self._store.read(RECORD) == self._last_record)
-        for name in (RECORD, MODEL, CONFIGURATION, *self._checkpoints()):
+        for name in (RECORD, MODEL, CONFIGURATION, REPORT, *self._checkpoints()):
             self._store.remove(name)
         self._last_record = None
 
@@ -114,6 +116,9 @@ class RunFolder:
 
     def write_configuration(self, content: bytes) -> None:
         self._write(CONFIGURATION, content)
+
+    def write_report(self, page: str) -> None:
+        self._write(REPORT, page.encode(errors="replace"))
 
     def write_record(self, record: Mapping[str, Any]) -> None:
         content = json.dumps(strict({"format": FORMAT, **record}), indent=1).encode()

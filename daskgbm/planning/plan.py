@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from daskgbm.errors import counted, size
+from daskgbm.views.pages import html
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,9 @@ class Plan:
     def __repr__(self) -> str:
         return render(self)
 
+    def _repr_html_(self) -> str:
+        return html("plan.html", plan=self, headline=_headline(self))
+
 
 def plan_json(plan: Plan) -> dict[str, Any]:
     stored = asdict(plan)
@@ -85,10 +89,14 @@ def plan_from_json(stored: dict[str, Any]) -> Plan:
     return replace(Plan(**stored), workers=workers, columns=columns, tiers=tiers, notes=notes, warnings=warnings)
 
 
-def render(plan: Plan, *, columns: bool = True) -> str:
+def _headline(plan: Plan) -> str:
     features = sum(
         column.levels or 0 if column.kind == "sparse" else column.role == "feature" for column in plan.columns
     )
+    return f"{counted(plan.rows, 'row')} x {counted(features, 'feature')} on {plan.device}"
+
+
+def render(plan: Plan, *, columns: bool = True) -> str:
     gpu = plan.device == "cuda"
     workers = _table("worker", "rows", "RAM", *["VRAM"] * gpu, "disk", "scratch")
     for worker in plan.workers:
@@ -107,7 +115,7 @@ def render(plan: Plan, *, columns: bool = True) -> str:
 
     text = io.StringIO()
     console = Console(file=text, width=200, color_system=None, force_jupyter=False)
-    console.print(Text(f"{counted(plan.rows, 'row')} x {counted(features, 'feature')} on {plan.device}"))
+    console.print(Text(_headline(plan)))
     for line in (f"Tier {plan.tier}: {plan.reason}", *plan.notes, *(f"Warning: {own}" for own in plan.warnings)):
         console.print(Text(line), soft_wrap=True)
     for table in (workers, tiers, listing) if columns else (workers,):

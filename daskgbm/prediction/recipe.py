@@ -15,7 +15,8 @@ from daskgbm.errors import InputError, counted, some
 from daskgbm.events import notice
 from daskgbm.model.schema import schema_of
 from daskgbm.model.scorer import Scorer, Wanted
-from daskgbm.streaming.device import Device, device_named, gpu_problem
+from daskgbm.streaming.device import Device
+from daskgbm.streaming.devices import device_named, gpu_problem
 
 _BATCH_BYTES = 8 * 2**20
 #: A part's result is held whole when it becomes a Dask partition.

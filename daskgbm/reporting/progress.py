@@ -1,14 +1,16 @@
-"""Progress bars on a terminal, and the lines that the user asked for anywhere."""
+"""A progress bar where someone is watching, and the lines that the user asked for anywhere."""
 
+import time
 from collections.abc import Mapping, Sequence
 from types import TracebackType
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from daskgbm.errors import counted
 from daskgbm.events import Listener, Scores
 from daskgbm.planning.plan import Plan, render
+from daskgbm.reporting.bars import suitable_bar
+
+#: The pace of a shorter time says little.
+_PACE_SECONDS = 1.0
 
 
 def describe(scores: Scores) -> str:
@@ -16,60 +18,43 @@ def describe(scores: Scores) -> str:
 
 
 class Display(Listener):
-    """Draws on standard error, and only if that is a terminal."""
-
     def __init__(self, *, every: int = 0, show_plan: bool = False) -> None:
-        self._every, self._show_plan = every, show_plan
-        console = Console(stderr=True, force_jupyter=False)
-        self._visible = console.is_terminal
-        self._bars = Progress(
-            TextColumn("{task.description:10}"),
-            BarColumn(),
-            TaskProgressColumn(),
-            TimeRemainingColumn(elapsed_when_finished=True),
-            TextColumn("{task.fields[detail]}", markup=False),
-            console=console,
-            refresh_per_second=4,
-            transient=True,
-        )
-        self._stage: tuple[str, TaskID] | None = None
+        self._every, self._show_plan, self._bar = every, show_plan, suitable_bar()
+        self._stage, self._total, self._done = "", 0, 0
+        #: When the stage began, and how far it was by then.
+        self._began, self._at_first = 0.0, 0
 
     def __enter__(self) -> "Display":
         return self
 
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
-        self._end()
+        self._bar.hide()
 
     def planned(self, plan: Plan) -> None:
-        self._end()
         if self._show_plan:
+            self._bar.hide()
             print(render(plan, columns=False), end="\n\n", flush=True)
 
     def begin(self, stage: str, total: int) -> None:
-        self._end()
-        self._stage = stage, self._bars.add_task(stage, total=total, detail="")
-        if self._visible:
-            self._bars.start()
+        self._stage, self._total, self._done, self._at_first, self._began = stage, total, 0, 0, time.monotonic()
+        self._show("")
 
     def advance(self, steps: int) -> None:
-        if self._stage is not None:
-            self._bars.advance(self._stage[1], steps)
+        self._done += steps
+        self._show("")
 
     def boosted(self, iteration: int, rounds: int, scores: Scores) -> None:
-        if self._stage is None or self._stage[0] != "Boosting":
-            self.begin("Boosting", rounds)
-        assert self._stage is not None
-        detail = f"{iteration + 1}/{rounds} {describe(scores).rpartition(chr(9))[2]}"
-        self._bars.update(self._stage[1], completed=iteration + 1, detail=detail)
+        if not self._done:  # A resumed run starts further on.
+            self._at_first = iteration
+        self._done = iteration + 1
+        self._show(f"{self._done}/{rounds}  {describe(scores).rpartition(chr(9))[2]}")
         if self._every and scores and (iteration % self._every == 0 or iteration + 1 == rounds):
             print(f"[{iteration}]\t{describe(scores)}", flush=True)
 
-    def _end(self) -> None:
-        if self._stage is not None:
-            if self._visible:
-                self._bars.stop()
-            self._bars.remove_task(self._stage[1])
-            self._stage = None
+    def _show(self, detail: str) -> None:
+        seconds, steps = time.monotonic() - self._began, self._done - self._at_first
+        left = seconds * max(self._total - self._done, 0) / steps if steps and seconds >= _PACE_SECONDS else None
+        self._bar.show(self._stage, self._done, self._total, detail, left)
 
 
 def summary(rounds: int, rows: int, history: Mapping[str, Mapping[str, Sequence[float]]]) -> str:

@@ -113,8 +113,8 @@ class Model:
         if not hasattr(rows, "iloc") and len(getattr(rows, "shape", ())) == 2 and rows.shape[0] <= _FEW_ROWS:
             table = pa.table(rows) if hasattr(rows, "__arrow_c_stream__") else None
             if table is not None and self._goes_by_value(names := table.column_names):
-                columns = zip(names, table.columns, strict=True)
-                return self._of_values({n: own.to_pylist() for n, own in columns if n in self._encoders}, len(table))
+                pairs = zip(names, table.columns, strict=True)
+                return self._of_values({n: own.to_pylist() for n, own in pairs if n in self._encoders}, len(table))
         return self._of_table(rows)
 
     def _goes_by_value(self, names: Sequence[Any]) -> bool:

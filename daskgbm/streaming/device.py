@@ -1,7 +1,6 @@
 """The seam between CPU and GPU: where a batch is staged and widened, and how a matrix is cached."""
 
 import ctypes
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -52,26 +51,3 @@ class Device:
         pa.default_memory_pool().release_unused()
         if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
             malloc_trim(0)
-
-
-def device_named(name: str) -> Device:
-    if name == "cpu":
-        return Device()
-    from daskgbm.streaming.cuda import Cuda
-
-    return Cuda()
-
-
-def gpu_problem() -> str | None:
-    """Why this process cannot train on a GPU, or ``None`` if a real trial succeeds."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return "CUDA_VISIBLE_DEVICES hides every GPU"
-    try:
-        from daskgbm.streaming.cuda import trial
-
-        trial()
-    except ModuleNotFoundError as error:
-        return f"{error.name}, of the cuda12 and cuda13 extras, is not installed"
-    except Exception as error:  # CuPy, the CUDA driver and XGBoost each fail in their own way.
-        return str(error).strip().partition("\n")[0] or type(error).__name__
-    return None

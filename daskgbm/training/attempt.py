@@ -10,8 +10,9 @@ from daskgbm.streaming.matrix import passes
 from daskgbm.training.constraints import column_weights, for_columns
 from daskgbm.training.history import Progress
 from daskgbm.training.journal import Journal
+from daskgbm.training.keep import Keeping
 from daskgbm.training.orders import Orders, RankJob
-from daskgbm.training.rank import Round, run_rank, start_tracker
+from daskgbm.training.rank import Built, Round, run_rank, start_tracker
 from daskgbm.training.request import Request
 from daskgbm.training.study import Study
 
@@ -20,9 +21,11 @@ _FINISH_SECONDS = 10.0
 
 
 class Attempt:
-    def __init__(self, crew: Crew, request: Request, journal: Journal, listener: Listener) -> None:
+    def __init__(
+        self, crew: Crew, request: Request, journal: Journal, listener: Listener, keeping: Keeping | None
+    ) -> None:
         self._crew, self._request, self._journal, self._listener = crew, request, journal, listener
-        self._boosting = False
+        self._keeping, self._built, self._boosting = keeping, False, False
 
     def run(self, study: Study, schedule: Schedule) -> None:
         """Each segment goes to the journal as it ends, so a failure loses only the one under way."""
@@ -66,16 +69,20 @@ class Attempt:
             rounds=request.rounds,
             progress=self._journal.progress,
             checkpoint_every=request.checkpoint_every if self._journal.folder else None,
+            keeping=self._keeping,
         )
 
-    def _hear(self, news: list[int | str | Round | Progress]) -> None:
+    def _hear(self, news: list[int | str | Built | Round | Progress]) -> None:
         if segments := [item for item in news if isinstance(item, Progress)]:
             self._journal.advance(segments)
         for item in news:
             if isinstance(item, Round):
                 self._boosting = True
                 self._listener.boosted(item.iteration, self._request.rounds, item.scores)
+            elif isinstance(item, Built):
+                self._built = True
+                self._listener.begin("Boosting", self._request.rounds)
             elif isinstance(item, str):
                 notice(item)
-            elif isinstance(item, int) and not self._boosting:
+            elif isinstance(item, int) and not self._built:
                 self._listener.advance(item)

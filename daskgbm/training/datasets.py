@@ -23,9 +23,11 @@ class Validation:
     where: str | None = None
     fraction: float | None = None
     group: str | None = None
+    #: In place of the parameter.
+    seed: int | None = None
 
     def split(self, whole: Spec, seed: int) -> tuple[Spec, Spec | None]:
-        selection, fraction = whole.selection, self.fraction
+        selection, fraction, seed = whole.selection, self.fraction, seed if self.seed is None else self.seed
         if self.group is not None and fraction is None:
             raise InputError("--valid-group needs --valid-fraction.")
         if self.where is not None and fraction is not None:

@@ -1,58 +1,64 @@
-"""The driver: it has the data surveyed, plans, and makes attempts until the rounds are done."""
+"""The driver: it makes attempts until the rounds are done."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from distributed import Client
 
 from daskgbm.cluster.crew import Crew, Setback, roll_call
 from daskgbm.data.packing import Packing
-from daskgbm.data.source import Source
 from daskgbm.errors import DaskGBMError, counted
-from daskgbm.events import Listener, notice
+from daskgbm.events import Audience, Listener, notice
 from daskgbm.model.export import export
 from daskgbm.model.schema import Schema
 from daskgbm.planning.plan import Plan
-from daskgbm.planning.planner import Schedule, schedule
-from daskgbm.planning.sampling import Fraction
-from daskgbm.training import stored_study, surveying
 from daskgbm.training.attempt import Attempt
+from daskgbm.training.groundwork import Groundwork, Settled
 from daskgbm.training.journal import Journal
 from daskgbm.training.recovery import REPLACEMENT_SECONDS, Recovery
 from daskgbm.training.request import Request
-from daskgbm.training.resources import choose_device, measure, require_one_xgboost
 from daskgbm.training.result import Result
-from daskgbm.training.sampled.support import unsupported
-from daskgbm.training.shelving import Shelving
-from daskgbm.training.study import Study
-from daskgbm.training.studying import Studying
+from daskgbm.training.stock import Stock, TrialGroundwork
 
 
 class Driver:
-    def __init__(self, client: Client, request: Request, listener: Listener, journal: Journal | None = None) -> None:
-        self._client, self._request, self._listener = client, request, listener
-        self._journal = journal or Journal(request)
-        self._recovery = Recovery(self._journal.progress.history.rounds)
-        self._shelving = Shelving(client, request.datasets, request.scratch)
-        # Each is settled by the first attempt that gets that far.
-        self._device = request.settings.device
-        self._sources: list[Source] = []
-        self._study: Study | None = None
+    def __init__(
+        self,
+        client: Client,
+        request: Request,
+        listener: Listener,
+        journal: Journal | None = None,
+        stock: Stock | None = None,
+    ) -> None:
+        self._client, self._request = client, request
+        self._journal = journal = journal or Journal(request)
+        self._listener = Audience([journal.stopwatch, listener])
+        self._recovery = Recovery(journal.progress.history.rounds)
+        if stock is None:
+            self._groundwork = Groundwork(Settled.at_first(client, request), request, journal, self._listener)
+        else:
+            self._groundwork = TrialGroundwork(stock, request, journal, self._listener)
+        self._settled = self._groundwork.settled
 
     def plan(self) -> Plan:
         with Crew(self._client, roll_call(self._client), self._request.scratch, self._request.stall_seconds) as crew:
-            self._open(crew)
-            return self._schedule(crew, spills=False).plan
+            self._groundwork.open(crew)
+            return self._groundwork.schedule(crew, 0, spills=False).plan
+
+    def prepare(self) -> Plan:
+        """Build the matrices of a request for no rounds."""
+        self._attempt_until_done()
+        assert self._journal.plan is not None
+        return self._journal.plan
 
     def train(self) -> Result:
         journal = self._journal
         try:
             self._attempt_until_done()
-            assert self._study is not None
-            return self._result(self._study.packing)
+            assert self._settled.study is not None
+            return self._result(self._settled.study.packing)
         except BaseException as error:
             interrupted = isinstance(error, KeyboardInterrupt)
-            if self._study is not None:
+            if self._settled.study is not None:
                 with suppress(DaskGBMError, OSError):  # The first failure is the one to report.
                     journal.save("interrupted" if interrupted else "failed")
                     if journal.folder is not None and journal.progress.model is not None and not journal.was_finished:
@@ -73,65 +79,24 @@ class Driver:
                 rounds = journal.progress.history.rounds
                 journal.recoveries.append({"rounds": rounds, "reason": str(setback)})
                 self._recovery.after(setback, rounds)
+                self._listener.begin("Recovering", 1)
                 doubted |= crew.lost
                 members = roll_call(self._client, doubted, len(members), REPLACEMENT_SECONDS)
                 notice(f"{setback} Going on after {counted(rounds, 'round')}, with {counted(len(members), 'worker')}.")
 
     @property
     def _is_complete(self) -> bool:
-        return self._journal.progress.history.ends(self._request.rounds)
+        return bool(self._request.rounds) and self._journal.progress.history.ends(self._request.rounds)
 
     def _attempt(self, crew: Crew) -> None:
-        self._open(crew)
+        self._groundwork.open(crew)
         if not self._is_complete:
-            scheduled = self._schedule(crew, spills=True)
-            assert self._study is not None
-            self._journal.begin(self._study, scheduled.plan)
-            Attempt(crew, self._request, self._journal, self._listener).run(self._study, scheduled)
-
-    def _open(self, crew: Crew) -> None:
-        """Find the run's files and compute its collections, make sure that they are those which it began with, and
-        take up the survey of them if there is one."""
-        journal, datasets, shelving = self._journal, self._request.datasets, self._shelving
-        shelved, files = shelving.partitions(crew, self._listener), []
-        for key, spec in enumerate(datasets):
-            found = [own.file for own in shelved[key]] if key in shelved else surveying.find_files(crew, spec)
-            files.append(journal.admit(key, found))
-        journal.vouch([surveying.stamp_files(crew, own) for own in files])
-
-        first, sources = not self._sources, []
-        for key, (spec, own) in enumerate(zip(datasets, files, strict=True)):
-            if key in shelved:
-                admitted = {file.relative for file in own}
-                sources.append(Source.of(shelving.specs[key], [p for p in shelved[key] if p.file.relative in admitted]))
-            else:
-                sources.append(surveying.open_source(crew, spec, own) if first else self._sources[key])
-        self._sources = sources
-        if self._study is not None and shelved:  # Some partitions have moved.
-            self._study = stored_study.load(stored_study.dump(self._study), sources)
-        elif self._study is None and journal.survey is not None:
-            self._study = stored_study.load(journal.survey, sources)
-            if not self._is_complete:
-                notice(f"Resuming after {counted(journal.progress.history.rounds, 'round')}.")
-
-    def _schedule(self, crew: Crew, *, spills: bool) -> Schedule:
-        request, thrift = self._request, self._recovery.thrift
-        require_one_xgboost(crew)
-        self._device = device = choose_device(crew, self._device)
-        workers = measure(crew, device, request.limits)
-        if self._study is None:
-            frugal = [replace(worker, ram=worker.ram >> 2 * thrift) for worker in workers]
-            surveyors = surveying.Surveyors(crew, frugal, spills, self._listener)
-            self._study = Studying(surveyors, self._sources, request, device == "cuda").study()
-        addresses = [worker.address for worker in workers]
-        work = self._study.workload(request.settings, device, addresses, continues=request.earlier is not None)
-        samplable = not unsupported(request.settings, request.hooks, self._study.tables[0].share.roles)
-        before = self._journal.plan.resample_fraction if self._journal.plan else None
-        work = replace(work, samplable=samplable, fraction=Fraction(request.resample_fraction, before or 1.0))
-        scheduled = schedule(work, workers, request.tier, thrift)
-        if before and (now := scheduled.plan.resample_fraction) != before:
-            notice(f"The sample shrinks from {before:g} to {now:g} of the rows, to fit the workers.")
-        return replace(scheduled, plan=self._study.described(scheduled.plan, request.settings))
+            scheduled, study = self._groundwork.schedule(crew, self._recovery.thrift, spills=True), self._settled.study
+            assert study is not None
+            self._journal.begin(study, scheduled.plan)
+            Attempt(crew, self._request, self._journal, self._listener, self._groundwork.keeping()).run(
+                study, scheduled
+            )
 
     def _result(self, packing: Packing) -> Result:
         request, journal = self._request, self._journal
@@ -140,10 +105,11 @@ class Driver:
         assert journal.plan is not None
         if journal.was_finished and journal.folder is not None:
             notice(f"{journal.folder.url} is finished already.")
-            return Result(journal.folder.model(), history.scores, journal.plan)
+            return Result(journal.folder.model(), history.scores, journal.plan, history.kept_rounds)
+        journal.stopwatch.begin("Saving", 1)
         schema = Schema(packing.layout, request.datasets[0].text, metrics=request.settings.metrics)
         booster = export(model, packing, schema, history.kept_rounds, request.earlier)
         if history.patience is not None and history.best_iteration is not None:
             booster.set_attr(best_iteration=str(booster.num_boosted_rounds() - 1), best_score=str(history.best_score))
         journal.finish(booster)
-        return Result(booster, history.scores, journal.plan)
+        return Result(booster, history.scores, journal.plan, history.kept_rounds)

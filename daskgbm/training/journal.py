@@ -2,6 +2,7 @@
 
 import json
 import time
+import uuid
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ from daskgbm.events import notice
 from daskgbm.model.claim import ClaimLost
 from daskgbm.model.run_folder import FORMAT, RunFolder
 from daskgbm.planning.plan import Plan, plan_from_json, plan_json
+from daskgbm.reporting.report import page
+from daskgbm.reporting.stopwatch import Stopwatch
 from daskgbm.training import fingerprint, stored_study
 from daskgbm.training.configuration import configuration
 from daskgbm.training.fingerprint import Stamp
@@ -49,7 +52,7 @@ class Journal:
         self._request, self.folder = request, folder
         self.progress = Progress(request.stopping)
         self.plan: Plan | None = None
-        self.attempts = 0
+        self.id, self.attempts, self.stopwatch = uuid.uuid4().hex, 0, Stopwatch()
         self.recoveries: list[dict[str, Any]] = []
         self.peaks: dict[str, int] = {}
         #: Each dataset's files, and the stored survey of them once there is one.
@@ -81,6 +84,8 @@ class Journal:
         self.progress, self._saved_rounds = Progress(history, members.get(self._booster)), history.rounds
         self.plan, self.attempts = plan_from_json(state["plan"]), state["attempts"]
         self.recoveries, self.peaks = state["recoveries"], state["peak_ram_bytes"]
+        self.id = state.get("id", self.id)
+        self.stopwatch.seconds.update(record.get("seconds", {}))
         self.survey = json.loads(self._survey_json)
         self.stamps = [[Stamp(*entry) for entry in stamps] for stamps in self.survey["stamps"]]
         self.was_finished = record.get("status") == "finished" and self.folder.has_sound_model
@@ -107,6 +112,12 @@ class Journal:
             if change := fingerprint.changed_files(then, now):
                 raise self._refusal(f"the {fingerprint.dataset_name(self._request, key)} {change}")
         self.stamps = stamps
+
+    def adopt(self, stamps: list[list[Stamp]]) -> None:
+        """Take the files to be these, which have been read already."""
+        if self.stamps and list(map(len, self.stamps)) != list(map(len, stamps)):
+            raise self._refusal("the prepared data has other files")
+        self.vouch(stamps)
 
     def begin(self, study: Study, plan: Plan) -> None:
         """An attempt is about to train. Only now does a run that is being overwritten go."""
@@ -140,13 +151,26 @@ class Journal:
 
     def save(self, status: str) -> None:
         self._write(status, self.progress)
+        if status != "running" and self.survey is not None and self.plan is not None and not self.was_finished:
+            self._report(self._record(status, self.progress.history), None)
 
     def finish(self, booster: xgboost.Booster) -> None:
         if self.folder is not None:
             self._try_to_write(self.progress)
             self.folder.write_configuration(self._configuration())  # A resumed run may have more rounds.
             self.folder.write_model(booster)
-            self.folder.write_record(self._record("finished", self.progress.history))
+            self.folder.write_record(record := self._record("finished", self.progress.history))
+            self._report(record, booster)
+
+    def report(self, booster: xgboost.Booster) -> str:
+        return page(self._record("finished", self.progress.history), fingerprint.arguments(self._request), booster)
+
+    def _report(self, record: dict[str, Any], booster: xgboost.Booster | None) -> None:
+        try:
+            if self.folder is not None:
+                self.folder.write_report(page(record, fingerprint.arguments(self._request), booster))
+        except DaskGBMError as error:
+            warnings.warn(f"The run has no report. {error}", stacklevel=1)
 
     def _write(self, status: str, progress: Progress) -> None:
         if self.folder is None or self.plan is None or self.survey is None or self.was_finished:
@@ -168,7 +192,7 @@ class Journal:
 
     def _course(self) -> dict[str, Any]:
         assert self.plan is not None
-        course = {"attempts": self.attempts, "recoveries": self.recoveries, "peak_ram_bytes": self.peaks}
+        course = {"id": self.id, "attempts": self.attempts, "recoveries": self.recoveries, "peak_ram_bytes": self.peaks}
         return course | {"plan": plan_json(self.plan)}
 
     def _record(self, status: str, history: History) -> dict[str, Any]:
@@ -184,6 +208,7 @@ class Journal:
             "best_iteration": history.best_iteration,
             "best_score": history.best_score,
             "history": history.scores,
+            "seconds": self.stopwatch.so_far(),
             **self._course(),
         }
 

@@ -39,7 +39,9 @@ def find_classes(survey: Survey, settings: Settings, positive: Any, before: Layo
             classes = own[::-1]
     if classes is None or (before and before.classes):
         return classes
-    if settings.objective.startswith("binary:"):
+    if classes == tuple(range(len(classes))) and settings.binary_if_two:
+        return classes
+    if settings.objective.startswith("binary:") or (settings.binary_if_two and len(classes) == 2):
         notice(f"The positive class of {name!r} is {classes[1]!r}, and the negative one {classes[0]!r}.")
     else:
         notice(f"The label {name!r} has {len(classes)} classes, in this order: {some(classes)}.")
@@ -59,6 +61,10 @@ def _sorted_classes(survey: Survey, settings: Settings) -> tuple[Class, ...] | N
         return None
     if len(survey.roles.labels) > 1 or (kind is Kind.PRECISE and _problem(label, settings) is None):
         return None
+    if kind is Kind.PRECISE and max(-label.low, label.high) >= 2**53:
+        raise InputError(
+            f"The label {name!r} has numbers past 2^53, too large to tell classes apart. Store it as text."
+        )
     classes = (False, True) if kind is Kind.BOOLEAN else tuple(sorted(map(_plain, label.counts)))
     wanted = 2 if binary else given or max(2, len(classes))
     if label.overflowed or len(classes) != wanted or any(isinstance(value, float) for value in classes):

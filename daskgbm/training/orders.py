@@ -15,6 +15,7 @@ from daskgbm.streaming.feed import Feed, Share
 from daskgbm.training import group
 from daskgbm.training.history import Progress
 from daskgbm.training.hooks import Hooks
+from daskgbm.training.keep import Keeping
 from daskgbm.training.params import Settings
 from daskgbm.training.surveying import spill_of
 
@@ -42,6 +43,7 @@ class Orders:
     progress: Progress
     #: End a segment at each multiple of this many rounds.
     checkpoint_every: int | None
+    keeping: Keeping | None = None
 
 
 @dataclass(frozen=True)

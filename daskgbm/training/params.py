@@ -65,6 +65,8 @@ class Settings:
     #: From the data: how many labels a row has, and whether rows form queries.
     targets: int = 1
     grouped: bool = False
+    #: Whether a label of two classes turns the objective into binary:logistic.
+    binary_if_two: bool = False
 
     @property
     def global_metrics(self) -> list[str]:

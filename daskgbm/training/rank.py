@@ -12,12 +12,14 @@ import xgboost
 from daskgbm.cluster.desk import Desk
 from daskgbm.events import Scores
 from daskgbm.streaming.codes import Coding
-from daskgbm.streaming.device import Device, device_named
+from daskgbm.streaming.device import Device
+from daskgbm.streaming.devices import device_named
 from daskgbm.streaming.matrix import blanks_are_safe, build_matrix
 from daskgbm.training import group
 from daskgbm.training.booster import Boosting
 from daskgbm.training.history import Progress
 from daskgbm.training.hooks import Calls
+from daskgbm.training.keep import Keep
 from daskgbm.training.orders import RankJob, feeds
 from daskgbm.training.sampled.rank import paged
 from daskgbm.training.surveying import SPILL, writing_scratch
@@ -32,6 +34,10 @@ class Grower(Protocol):
     def boost(self, iteration: int) -> Scores: ...
 
     def model(self) -> bytes: ...
+
+
+class Built:
+    """All ranks have their rows, and the first round begins."""
 
 
 @dataclass(frozen=True)
@@ -56,14 +62,19 @@ def start_tracker(desk: Desk, ranks: int) -> group.Rendezvous:
 def run_rank(desk: Desk, job: RankJob) -> int:
     """Returns the worker's peak memory."""
     orders, device = job.orders, device_named(job.orders.device)
+    keep = Keep.on(desk, orders.keeping.name, orders.device) if orders.keeping else None
+    if keep:
+        keep.content = None
     take_in: Callable[[], Grower]
     with device.active(job.shard.worker.threads):
         with writing_scratch(desk):  # What XGBoost must do alone comes before the communicator.
             if orders.tuning.resampling:
                 take_in = partial(paged, desk, job, device, Coding(orders.bins, orders.packing))
+            elif keep and keep.matrices:
+                take_in = partial(_on, keep.matrices, job)
             else:
                 blanks = orders.device == "cpu" and blanks_are_safe(orders.tuning.tier, desk.folder)
-                take_in = partial(_exact, desk, job, device, orders.bins.reference(orders.packing), blanks)
+                take_in = partial(_exact, desk, job, keep, device, orders.bins.reference(orders.packing), blanks)
         ties = Ties()
         desk.unblock = ties.cut
         desk.holds_much = orders.device == "cuda" or sum(job.shard.rows) * (len(orders.packing.columns) + 20) > 2**26
@@ -72,19 +83,31 @@ def run_rank(desk: Desk, job: RankJob) -> int:
             group.anyone(True)  # Until all are here, one may still borrow from this spill.
             desk.drop(SPILL)
             device.trim()
-            _boost(desk, job, grower)
+            before = keep.digest() if keep and (orders.hooks.objective or orders.hooks.metric) else None
+            if orders.rounds:
+                _boost(desk, job, grower)
+    if keep and orders.keeping and (before is None or before == keep.digest()):
+        keep.content = orders.keeping.content
     return desk.peak_rss
 
 
-def _exact(desk: Desk, job: RankJob, device: Device, reference: xgboost.DMatrix, blanks: bool) -> Boosting:
-    orders, matrices = job.orders, desk.hold("matrices", Matrices)
+def _exact(
+    desk: Desk, job: RankJob, keep: Keep | None, device: Device, reference: xgboost.DMatrix, blanks: bool
+) -> Boosting:
+    orders = job.orders
+    matrices, folder = (keep.matrices, keep.folder) if keep else (desk.hold("matrices", Matrices), desk.folder)
     for key, feed in enumerate(feeds(desk, job, device)):
         feed.prefer_cudf(desk.post)
         # XGBoost wants an eval matrix to refer to the training matrix itself.
         ref = matrices[0] if matrices else reference
-        cache, once = desk.folder / f"cache-{key}", blanks and orders.dense[key]
+        cache, once = folder / f"cache-{key}", blanks and orders.dense[key]
         matrices.append(build_matrix(feed, ref, orders.bins.max_bin, orders.tuning, cache, desk.post, read_once=once))
     matrices[0].set_info(feature_weights=orders.feature_weights)
+    return _on(matrices, job)
+
+
+def _on(matrices: list[xgboost.DMatrix], job: RankJob) -> Boosting:
+    orders = job.orders
     evals = {name: matrices[key] for name, key in orders.evals.items()}
     return Boosting(orders.settings, orders.hooks, job.params, matrices[0], evals, orders.progress.model)
 
@@ -95,6 +118,7 @@ def _boost(desk: Desk, job: RankJob, grower: Grower) -> None:
     # The sampled tier is about to work for long at the end of each period.
     periods = [orders.checkpoint_every, orders.tuning.resampling and orders.tuning.resampling.rounds]
     report = desk.post if job.rank == 0 else lambda news: desk.check()
+    report(Built())
     segment_end, last = time.monotonic() + _SHORTEST_SEGMENT_SECONDS, False
     while not last:
         calls.before_round()

@@ -17,7 +17,7 @@ from daskgbm.cluster.desk import Desk
 from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.planning.facts import Resources
-from daskgbm.streaming.device import device_named, gpu_problem
+from daskgbm.streaming.devices import device_named, gpu_problem
 
 
 @dataclass(frozen=True)

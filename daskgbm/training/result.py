@@ -4,15 +4,19 @@ from typing import Any
 
 import xgboost
 
+from daskgbm.model.importance import importance
 from daskgbm.planning.plan import Plan
+from daskgbm.views.pages import html
 
 
 class Result(dict[str, Any]):
     """The ``"booster"`` and ``"history"`` that ``xgboost.dask.train`` returns, also as attributes, with the plan."""
 
-    def __init__(self, booster: xgboost.Booster, history: dict[str, dict[str, list[float]]], plan: Plan) -> None:
+    def __init__(
+        self, booster: xgboost.Booster, history: dict[str, dict[str, list[float]]], plan: Plan, kept: int
+    ) -> None:
         super().__init__(booster=booster, history=history)
-        self.plan = plan
+        self.plan, self._kept = plan, kept
 
     @property
     def booster(self) -> xgboost.Booster:
@@ -26,3 +30,7 @@ class Result(dict[str, Any]):
 
     def __repr__(self) -> str:
         return f"<daskgbm.Result: {self.booster.num_boosted_rounds()} rounds on {self.plan.rows:,} rows>"
+
+    def _repr_html_(self) -> str:
+        gains, rounds = importance(self.booster, "total_gain"), self.booster.num_boosted_rounds()
+        return html("result.html", rounds=rounds, plan=self.plan, history=self.history, kept=self._kept, gains=gains)

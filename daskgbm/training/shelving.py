@@ -119,8 +119,8 @@ class Shelving:
         if (before.rows, before.digest) != (outcome.rows, outcome.digest):
             (key, _), number = outcome.key
             raise InputError(
-                f"Partition {number} of {self.specs[key].where} was lost with a worker, and has other rows when it is "
-                "computed again. Seed whatever is random in it, or write it to Parquet first."
+                f"Partition {number} of {self.specs[key].where} had to be computed again, and now has other rows. "
+                "Leave it unchanged and seed whatever is random in it, or write it to Parquet first."
             )
 
 

@@ -22,6 +22,7 @@ from daskgbm.training import constraints, tasks
 from daskgbm.training.arranging import arrange
 from daskgbm.training.capping import cap_levels
 from daskgbm.training.classes import class_weights
+from daskgbm.training.hooks import Hooks
 from daskgbm.training.labels import check_label, find_classes
 from daskgbm.training.misgivings import misgivings
 from daskgbm.training.params import Settings
@@ -37,7 +38,7 @@ class Studying:
     request: Request
     gpu: bool
 
-    def study(self) -> Study:
+    def study(self) -> tuple[Study, list[Survey]]:
         source, request = self.sources[0], self.request
         roles = training_roles(source)
         if before := request.earlier.matched(source, roles) if request.earlier else None:
@@ -46,7 +47,7 @@ class Studying:
         tasks.check_task(request.settings, roles)
         request.check_tier(roles)
         if not roles.sparse:
-            self._check_by_feature(list(roles.features))
+            _check_by_feature(request, list(roles.features))
         for other in self.sources[1:]:
             evaluation_roles(other, roles)
 
@@ -61,19 +62,18 @@ class Studying:
             width = max(max(own.survey.width, own.share.source.spec.width) for own in surveyed)
             layout = replace(layout, sparse_width=max(width, before.width if before else 0))
             if settings.constrains or source.spec.feature_weights is not None:
-                self._check_by_feature(layout.names)
+                _check_by_feature(request, layout.names)
 
         weights = class_weights(source.spec.class_weight, training, settings, layout.classes)
         training.roles = replace(training.roles, class_weights=weights)
 
         tables = tuple(Table.of(own.share, own.survey, layout, own.readers) for own in surveyed)
         bins = Bins.sketch(training, layout, settings.max_bin, bytewise=request.tier == "sampled")
-        packing = arrange(layout, bins, [own.survey for own in surveyed], settings, self.gpu)
-        if request.hooks.see_the_trees and packing.columns != Packing.plain(layout).columns:
-            packing = Packing.plain(layout, ["No column is packed, because callbacks can look at the trees."])
+        surveys = [own.survey for own in surveyed]
         evals = {name: surveyed[key].survey for name, key in request.evals.items()}
         doubts = misgivings(training, evals, partial(self.surveyors.integers_among, surveyed[0]))
-        return Study(tables, packing, bins, tuple(doubts))
+        packing = _packing(layout, bins, surveys, settings, request.hooks, self.gpu)
+        return Study(tables, packing, bins, tuple(doubts)), surveys
 
     def _survey(self, key: int, blank: Survey) -> Surveyed:
         return self.surveyors.survey(Share(key, self.sources[key], blank.roles), blank)
@@ -121,13 +121,35 @@ class Studying:
             left_out, labels = counted(survey.unlabelled_rows, "row"), " or ".join(map(repr, survey.roles.labels))
             warnings.warn(f"Leaving out {left_out} of {where} with no {labels}.", stacklevel=1)
 
-    def _check_by_feature(self, features: list[str]) -> None:
-        settings, weights = self.request.settings, self.sources[0].spec.feature_weights
-        constraints.with_positions(settings, features)
-        if weights is not None:
-            constraints.feature_weights(weights, features)
-            if not settings.samples_columns:
-                notice("feature_weights has no effect without a colsample parameter below 1.")
+
+def repacked(study: Study, surveys: Sequence[Survey], request: Request, gpu: bool) -> Study:
+    """For other parameters, which need the same bins and classes."""
+    settings, layout = study.settled(request.settings), study.layout
+    tasks.check_task(request.settings, surveys[0].roles)
+    if settings.constrains or request.datasets[0].feature_weights is not None:
+        _check_by_feature(request, layout.names)
+    for survey, spec in zip(surveys, request.datasets, strict=True):
+        check_label(survey, spec.where, settings, layout.classes)
+        tasks.check_margins(settings, survey.roles, spec.where)
+    return replace(study, packing=_packing(layout, study.bins, surveys, settings, request.hooks, gpu))
+
+
+def _packing(
+    layout: Layout, bins: Bins, surveys: Sequence[Survey], settings: Settings, hooks: Hooks, gpu: bool
+) -> Packing:
+    packing = arrange(layout, bins, surveys, settings, gpu)
+    if hooks.see_the_trees and packing.columns != Packing.plain(layout).columns:
+        return Packing.plain(layout, ["No column is packed, because callbacks can look at the trees."])
+    return packing
+
+
+def _check_by_feature(request: Request, features: list[str]) -> None:
+    settings, weights = request.settings, request.datasets[0].feature_weights
+    constraints.with_positions(settings, features)
+    if weights is not None:
+        constraints.feature_weights(weights, features)
+        if not settings.samples_columns:
+            notice("feature_weights has no effect without a colsample parameter below 1.")
 
 
 def _remark(layout: Layout, roles: Roles) -> None:

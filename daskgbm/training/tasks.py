@@ -30,6 +30,8 @@ def check_task(settings: Settings, roles: Roles) -> None:
 
 def settled(settings: Settings, roles: Roles, classes: tuple[Class, ...] | None) -> Settings:
     """With what the data decides."""
+    if settings.binary_if_two and len(classes or ()) == 2:
+        settings = replace(settings, params={**settings.params, "objective": "binary:logistic"})
     counted_classes = classes is not None and settings.objective.startswith("multi:")
     params = {**settings.params, **({"num_class": len(classes or ())} if counted_classes else {})}
     targets = 1 if roles.bounded else len(roles.labels)

@@ -1,9 +1,9 @@
 # From the repository's root:
 #   docker build -f deploy/docker/Dockerfile -t daskgbm .
-# Pass --build-arg EXTRAS=cuda12 for a CUDA 12 driver, or EXTRAS= for CPUs alone.
+# Pass --build-arg EXTRAS=cuda12,azureml for a CUDA 12 driver, or EXTRAS= for CPUs alone.
 # CUDA's libraries come as wheels, and the driver from the host.
 FROM python:3.12-slim
-ARG EXTRAS=cuda13
+ARG EXTRAS=cuda13,azureml
 
 RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
 COPY pyproject.toml README.md LICENSE /opt/daskgbm/

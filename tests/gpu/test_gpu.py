@@ -47,6 +47,16 @@ def test_each_tier_agrees_with_the_cpu(gpus, tmp_path, tier, objective):
     assert np.abs(on_gpu - on_cpu).mean() < 0.02
 
 
+@pytest.mark.parametrize("tier", ["memory", "host", "disk"])
+def test_trials_on_prepared_matrices_equal_separate_runs(gpus, tmp_path, tier):
+    frame = mixed(50_000)
+    data, options = Dataset(write(frame, tmp_path, 3), label="y"), {"tier": tier, "valid_fraction": 0.2}
+    with daskgbm.prepare(gpus, CUDA, data, **options) as prepared:
+        for params in (CUDA | {"max_depth": depth} for depth in (3, 6)):
+            trial, separate = daskgbm.train(gpus, params, prepared), daskgbm.train(gpus, params, data, **options)
+            assert trial.history["valid"]["rmse"] == pytest.approx(separate.history["valid"]["rmse"], rel=1e-5)
+
+
 def test_a_true_sample_reports_the_exported_models_score(gpus, tmp_path):
     frame = mixed(200_000)
     data = Dataset(write(frame, tmp_path, 3), label="y")

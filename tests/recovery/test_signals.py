@@ -68,7 +68,7 @@ def test_a_signal_keeps_the_rounds_and_leaves_nothing(tmp_path, number, send):
         assert not [*survivors(tmp_path / "tmp"), *(tmp_path / "tmp").iterdir()]
     assert (process.returncode, record(out)["status"]) == (130, "interrupted")
     assert said == f"{out} keeps {record(out)['rounds']} rounds. Run the same command again to go on.\n"
-    assert sorted(path.name for path in out.iterdir()) == ["checkpoints", "run.json"]
+    assert sorted(path.name for path in out.iterdir()) == ["checkpoints", "report.html", "run.json", "run.yaml"]
 
 
 def test_ctrl_c_while_the_workers_start_is_quiet(tmp_path):

@@ -95,7 +95,7 @@ def test_only_a_lost_workers_partitions_are_computed_again_and_they_must_be_the_
             psutil.Process(computed(log)[-1][1]).kill()
 
         random = counting(frame, log, change=lambda part: part.assign(a=np.random.default_rng().random(len(part))))
-        with pytest.raises(InputError, match="has other rows when it is computed again"):
+        with pytest.raises(InputError, match="computed again, and now has other rows"):
             train_with_faults(client, PARAMS | CPU, Dataset(random, label="y"), 30, {3: kill_a_holder})
 
 

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import xgboost
 from sklearn.metrics import log_loss, root_mean_squared_error
@@ -87,7 +88,8 @@ def test_far_beyond_the_sample_the_reported_metric_is_true_and_the_workers_leave
     data, params = Dataset(write(frame, tmp_path, 3), label="y"), {"eta": 1, "lambda": 0, "max_depth": 4} | CPU
 
     one = daskgbm.train(cluster_of(1), params, data, 3, evals=[(data, "train")])
-    three = daskgbm.train(cluster_of(3), params, data, 3, tier="disk", memory_limit="600MiB")
+    in_use = max(cluster_of(3).run(lambda: psutil.Process().memory_info().rss).values())
+    three = daskgbm.train(cluster_of(3), params, data, 3, tier="disk", memory_limit=in_use + 350 * 2**20)
     predicted = one.booster.inplace_predict(features(frame))
     assert one.history["train"]["rmse"][-1] == pytest.approx(root_mean_squared_error(frame.y, predicted), rel=1e-4)
     np.testing.assert_allclose(predicted[[11, 200_011, 300_011]], frame.y[[11, 200_011, 300_011]], atol=10)

@@ -1,0 +1,16 @@
+"""A run's report: one page that needs no network and runs no script."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import xgboost
+
+from daskgbm.model.importance import importance
+from daskgbm.views.pages import html
+
+
+def page(record: Mapping[str, Any], arguments: Mapping[str, Any], booster: xgboost.Booster | None) -> str:
+    """``record`` is as run.json. A run that has not finished has no booster."""
+    gains = {} if booster is None else importance(booster, "total_gain")
+    given = {name: value for name, value in arguments.items() if name != "evals" and not name.startswith("the eval")}
+    return html("report.html", run=record, plan=record["plan"], arguments=given, gains=gains)

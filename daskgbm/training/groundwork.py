@@ -1,0 +1,110 @@
+"""What comes before the matrices: opening the data, having it surveyed, and planning."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from distributed import Client
+
+from daskgbm.cluster.crew import Crew
+from daskgbm.data.source import Source
+from daskgbm.data.survey import Survey
+from daskgbm.errors import counted
+from daskgbm.events import Listener, notice
+from daskgbm.planning.facts import Resources
+from daskgbm.planning.planner import Schedule, schedule
+from daskgbm.planning.sampling import Fraction
+from daskgbm.training import stored_study, surveying
+from daskgbm.training.journal import Journal
+from daskgbm.training.keep import Keeping
+from daskgbm.training.request import Request
+from daskgbm.training.resources import choose_device, measure, require_one_xgboost
+from daskgbm.training.sampled.support import unsupported
+from daskgbm.training.shelving import Shelving
+from daskgbm.training.study import Study
+from daskgbm.training.studying import Studying
+
+
+@dataclass
+class Settled:
+    """Each of these is settled by the first attempt that gets that far."""
+
+    shelving: Shelving
+    device: str
+    sources: list[Source] = field(default_factory=list)
+    study: Study | None = None
+
+    @classmethod
+    def at_first(cls, client: Client, request: Request) -> "Settled":
+        return cls(Shelving(client, request.datasets, request.scratch), request.settings.device)
+
+
+class Groundwork:
+    #: Whether a collection's rows are dealt out in order, wherever they were computed.
+    _in_order = False
+
+    def __init__(self, settled: Settled, request: Request, journal: Journal, listener: Listener) -> None:
+        self.settled, self._request, self._journal, self._listener = settled, request, journal, listener
+
+    def open(self, crew: Crew) -> None:
+        """Find the run's files and compute its collections, make sure that they are those which it began with, and
+        take up the survey of them if there is one."""
+        journal, datasets, settled = self._journal, self._request.datasets, self.settled
+        shelved, files = settled.shelving.partitions(crew, self._listener), []
+        for key, spec in enumerate(datasets):
+            found = [own.file for own in shelved[key]] if key in shelved else surveying.find_files(crew, spec)
+            files.append(journal.admit(key, found))
+        journal.vouch([surveying.stamp_files(crew, own) for own in files])
+
+        sources = []
+        for key, (spec, own) in enumerate(zip(datasets, files, strict=True)):
+            if key in shelved:
+                admitted = {file.relative for file in own}
+                partitions = [partition for partition in shelved[key] if partition.file.relative in admitted]
+                sources.append(Source.of(settled.shelving.specs[key], partitions))
+            else:
+                sources.append(settled.sources[key] if settled.sources else surveying.open_source(crew, spec, own))
+        settled.sources = sources
+        if settled.study is not None and shelved:  # Some partitions have moved.
+            settled.study = stored_study.load(stored_study.dump(settled.study), sources)
+        elif settled.study is None and journal.survey is not None:
+            self._take_up_stored_study()
+
+    def schedule(self, crew: Crew, thrift: int, *, spills: bool) -> Schedule:
+        workers = self._measure(crew)
+        if self.settled.study is None:
+            self._survey(crew, workers, thrift, spills=spills)
+        return self._planned(workers, thrift)
+
+    def keeping(self) -> Keeping | None:
+        """Where the ranks keep their matrices, if these are to outlive the attempt."""
+        return None
+
+    def _take_up_stored_study(self) -> None:
+        assert self._journal.survey is not None
+        self.settled.study = stored_study.load(self._journal.survey, self.settled.sources)
+        if not (history := self._journal.progress.history).ends(self._request.rounds):
+            notice(f"Resuming after {counted(history.rounds, 'round')}.")
+
+    def _measure(self, crew: Crew) -> list[Resources]:
+        require_one_xgboost(crew)
+        self.settled.device = choose_device(crew, self.settled.device)
+        return measure(crew, self.settled.device, self._request.limits)
+
+    def _survey(self, crew: Crew, workers: Sequence[Resources], thrift: int, *, spills: bool) -> list[Survey]:
+        frugal, settled = [replace(worker, ram=worker.ram >> 2 * thrift) for worker in workers], self.settled
+        surveyors = surveying.Surveyors(crew, frugal, spills, self._listener)
+        settled.study, surveys = Studying(surveyors, settled.sources, self._request, settled.device == "cuda").study()
+        return surveys
+
+    def _planned(self, workers: Sequence[Resources], thrift: int) -> Schedule:
+        request, study = self._request, self.settled.study
+        addresses = [] if self._in_order else [worker.address for worker in workers]
+        assert study is not None
+        work = study.workload(request.settings, self.settled.device, addresses, continues=request.earlier is not None)
+        samplable = not unsupported(request.settings, request.hooks, study.tables[0].share.roles)
+        before = self._journal.plan.resample_fraction if self._journal.plan else None
+        work = replace(work, samplable=samplable, fraction=Fraction(request.resample_fraction, before or 1.0))
+        scheduled = schedule(work, workers, request.tier, thrift)
+        if before and (now := scheduled.plan.resample_fraction) != before:
+            notice(f"The sample shrinks from {before:g} to {now:g} of the rows, to fit the workers.")
+        return replace(scheduled, plan=study.described(scheduled.plan, request.settings))

@@ -1,0 +1,103 @@
+"""Data whose binned matrices stay on the workers, for many trials."""
+
+import threading
+import uuid
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from types import TracebackType
+from typing import Any
+
+from distributed import Client
+
+from daskgbm.data.dataset import Dataset
+from daskgbm.errors import InputError, counted
+from daskgbm.events import Listener
+from daskgbm.planning.plan import Plan
+from daskgbm.training.driver import Driver
+from daskgbm.training.groundwork import Settled
+from daskgbm.training.lease import Lease
+from daskgbm.training.params import Params
+from daskgbm.training.request import Request
+from daskgbm.training.running import cluster_for
+from daskgbm.training.stock import Stock
+
+_FREE_SECONDS = 10
+
+
+class Prepared:
+    """What `daskgbm.prepare` gives. `daskgbm.train` takes it in place of a `Dataset`."""
+
+    #: That of the parameters which it was prepared with.
+    plan: Plan
+
+    def __init__(self, dtrain: Dataset, params: Params, options: Mapping[str, Any]) -> None:
+        if options["tier"] == "sampled":
+            raise InputError("The sampled tier keeps no matrix, so there is nothing to prepare. Train on the Dataset.")
+        self._request = Request.of(params, dtrain, **options)
+        validation = replace(options["validation"], seed=self._request.settings.seed)
+        self._dtrain, self._options = dtrain, {**options, "validation": validation}
+        self._stack, self._turn = ExitStack(), threading.RLock()
+        self._stock: Stock | None = None
+
+    def close(self) -> None:
+        """Free the matrices, and end the cluster if `daskgbm.prepare` started it."""
+        with self._turn:
+            self._stock = None
+            self._stack.close()
+
+    def __enter__(self) -> "Prepared":
+        return self
+
+    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        where = "closed" if self._stock is None else f"in the {self.plan.tier} tier"
+        return f"<daskgbm.Prepared: {counted(self.plan.rows, 'row')}, {where}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("Prepared data cannot be copied, or leave the process that prepared it. Use threads.")
+
+
+def build(prepared: Prepared, given: Client | None, listener: Listener) -> None:
+    with ExitStack() as stack:
+        client, name = stack.enter_context(cluster_for(given, prepared._request)), f"keep-{uuid.uuid4().hex}"
+        lease, request = Lease(client, name), replace(prepared._request, rounds=0)
+        stack.callback(weakref.finalize(prepared, lease.end).detach)
+        stack.callback(lease.end, _FREE_SECONDS)
+        stock = Stock(name, client, lease, Settled.at_first(client, request))
+        prepared.plan = Driver(client, request, listener, stock=stock).prepare()
+        prepared._stock, prepared._stack = stock, stack.pop_all()
+
+
+def trial_request(prepared: Prepared, params: Params, rounds: int, options: Mapping[str, Any]) -> Request:
+    """``options`` are those of `Request.of` that `daskgbm.train` was given."""
+    own, first = prepared._options, prepared._request
+    if options.get("xgb_model") is not None:
+        raise InputError("xgb_model needs the raw rows, which prepared data no longer has. Train on the Dataset.")
+    if fixed := sorted(options.keys() & own.keys() - {"evals"}):
+        name = "The held-out rows are" if fixed[0] == "validation" else f"{fixed[0]} is"
+        raise InputError(f"{name} an argument of prepare, and cannot change from trial to trial.")
+    if isinstance(evals := options.get("evals", own["evals"]), list):
+        evals = [
+            (prepared._dtrain, *e[1:]) if isinstance(e, tuple | list) and e and e[0] is prepared else e for e in evals
+        ]
+    request = Request.of(params, prepared._dtrain, rounds, **{**own, **options, "evals": evals})
+    if request.datasets != first.datasets:
+        raise InputError("evals must hold the eval sets that were prepared, in their order. Leave it out to get them.")
+    if request.settings.device not in ("auto", prepared.plan.device):
+        raise InputError(f"The data was prepared on the device {prepared.plan.device}, not {request.settings.device}.")
+    return request
+
+
+@contextmanager
+def lent(prepared: Prepared, client: Client | None) -> Iterator[Stock]:
+    """To one trial at a time."""
+    with prepared._turn:
+        if (stock := prepared._stock) is None:
+            raise InputError("The prepared data has been freed. Train inside the with block of prepare.")
+        if client not in (None, stock.client):
+            raise InputError("The data was prepared with another client. Pass that one, or None.")
+        yield stock

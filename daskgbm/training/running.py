@@ -1,0 +1,60 @@
+"""A training run from start to end, with its run folder, its cluster and whoever listens."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from distributed import Client
+
+from daskgbm.cluster.local import given_client, local_cluster
+from daskgbm.data.dataset import Location
+from daskgbm.events import Audience
+from daskgbm.reporting.progress import Display
+from daskgbm.reporting.tracking import Tracking, in_azure_ml
+from daskgbm.training import fingerprint
+from daskgbm.training.driver import Driver
+from daskgbm.training.journal import open_journal
+from daskgbm.training.recovery import sigterm_interrupts
+from daskgbm.training.request import Request
+from daskgbm.training.result import Result
+from daskgbm.training.stock import Stock
+
+
+@dataclass(frozen=True)
+class Outputs:
+    folder: Location | None = None
+    overwrite: bool = False
+    storage_options: Mapping[str, Any] | None = None
+    mlflow: bool | None = None
+    #: Print the metrics after every so many rounds.
+    every: int = 0
+    show_plan: bool = False
+
+
+def run(
+    request: Request, cluster: AbstractContextManager[Client], outputs: Outputs, stock: Stock | None = None
+) -> Result:
+    with ExitStack() as stack:
+        stack.enter_context(sigterm_interrupts())
+        journal = stack.enter_context(
+            open_journal(request, outputs.folder, overwrite=outputs.overwrite, storage_options=outputs.storage_options)
+        )
+        tracking = None
+        if in_azure_ml() if outputs.mlflow is None else outputs.mlflow:
+            scores = journal.progress.history.scores
+            tracking = stack.enter_context(Tracking(journal.id, fingerprint.arguments(request), scores))
+        client = stack.enter_context(cluster)
+        display = stack.enter_context(Display(every=outputs.every, show_plan=outputs.show_plan))
+        result = Driver(
+            client, request, Audience([display, tracking] if tracking else [display]), journal, stock
+        ).train()
+        if tracking:
+            tracking.finished(result.booster, journal.report(result.booster))
+        return result
+
+
+def cluster_for(client: Client | None, request: Request) -> AbstractContextManager[Client]:
+    if (client := given_client(client)) is not None:
+        return nullcontext(client)
+    return local_cluster(request.settings.device, None, request.limits.ram, request.scratch)

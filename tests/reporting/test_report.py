@@ -1,0 +1,67 @@
+"""The report and the notebook views, read back with an HTML parser."""
+
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+import daskgbm
+from daskgbm import Dataset
+from daskgbm.errors import size
+from daskgbm.views.charts import curves
+from tests.faults import record
+from tests.helpers import CPU, mixed, write
+
+MARKUP = '<img src="x" onerror=alert(1)> & {{ 7 * 7 }}'
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+    @property
+    def is_inert(self):
+        return not any(tag in ("script", "img", "link") or own.keys() & {"src", "href"} for tag, own in self.tags)
+
+
+def test_the_report_and_the_views_show_the_run_and_keep_text_as_text(client, tmp_path):
+    table = mixed().rename(columns={"city": MARKUP})
+    data = Dataset(write(table, tmp_path / "<b>data"), label="y", categorical=MARKUP)
+    options = {"evals": [(data, MARKUP)], "valid_fraction": 0.2, "early_stopping_rounds": 2, "out": tmp_path / "run"}
+    result = daskgbm.train(client, CPU | {"eta": 1}, data, 50, **options)
+    run, report = record(tmp_path / "run"), Page((tmp_path / "run/report.html").read_text())
+    for page in (report, *(Page(own._repr_html_()) for own in (result, result.plan, data))):
+        assert page.is_inert
+        assert any(MARKUP in text for text in page.texts)
+
+    gains = result.booster.get_score(importance_type="total_gain")
+    expected = [f"{100 * gains['a'] / sum(gains.values()):.1f}%", f"valid {run['best_score']:.5g}", *run["seconds"]]
+    assert {*expected, *map(size, run["peak_ram_bytes"].values())} <= set(report.texts)
+    assert {"surveying", "reading", "boosting"} < set(run["seconds"])
+    lines = [own["points"].split() for tag, own in report.tags if tag == "polyline"]
+    assert [len(set(points)) for points in lines] == [run["rounds"]] * 2
+
+
+def test_a_failed_run_has_a_report(client, tmp_path):
+    with pytest.raises(daskgbm.DaskGBMError):
+        daskgbm.train(client, CPU, Dataset(mixed(), label="y"), obj=lambda margins, matrix: 1 / 0, out=tmp_path)
+    assert "Failed: 0 rounds on 3,000 rows" in Page((tmp_path / "report.html").read_text()).texts
+
+
+@pytest.mark.parametrize(
+    "values", [[0.5], [0.0] * 3, [np.nan] * 2, [1, np.inf, -2e30], list(np.geomspace(1, 1e-9, 5000))]
+)
+def test_any_history_stays_inside_its_chart(values):
+    (chart,) = curves({"valid": {"loss": values}})
+    points = [float(number) for point in chart.lines[0].points.split() for number in point.split(",")]
+    assert all(0 <= place <= 100 for place in [*points, *(place for place, _ in chart.up + chart.across)])
+    assert len(points) < 1000
+    assert len(chart.up) >= 2
