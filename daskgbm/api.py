@@ -107,7 +107,7 @@ def train(
     """
     callbacks, validation = list(callbacks or ()), Validation(valid_where, valid_fraction, valid_group)
     options = _set(
-        evals=evals if evals is None or isinstance(evals, Dataset) else list(evals),
+        evals=_listed(evals),
         validation=None if validation == Validation() else validation,
         class_weight=class_weight,
         positive_class=positive_class,
@@ -158,7 +158,7 @@ def prepare(
         InputError: The data or an argument is wrong, or no tier fits.
     """
     options = {
-        "evals": evals if evals is None or isinstance(evals, Dataset) else list(evals),
+        "evals": _listed(evals),
         "validation": Validation(valid_where, valid_fraction, valid_group),
         "class_weight": class_weight,
         "positive_class": positive_class,
@@ -297,3 +297,8 @@ def _known(device: str) -> str:
 
 def _set(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _listed(evals: Evals) -> Any:
+    """Every trial on prepared data goes through them again. A lone dataset is left to be refused by name."""
+    return evals if evals is None or isinstance(evals, Dataset) else list(evals)

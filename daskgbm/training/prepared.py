@@ -78,8 +78,8 @@ def trial_request(prepared: Prepared, params: Params, rounds: int, options: Mapp
     if options.get("xgb_model") is not None:
         raise InputError("xgb_model needs the raw rows, which prepared data no longer has. Train on the Dataset.")
     if fixed := sorted(options.keys() & own.keys() - {"evals"}):
-        name = "The held-out rows are" if fixed[0] == "validation" else f"{fixed[0]} is"
-        raise InputError(f"{name} an argument of prepare, and cannot change from trial to trial.")
+        name = "The choice of held-out rows" if fixed[0] == "validation" else fixed[0]
+        raise InputError(f"{name} is an argument of prepare, and cannot change from trial to trial.")
     if isinstance(evals := options.get("evals", own["evals"]), list):
         evals = [
             (prepared._dtrain, *e[1:]) if isinstance(e, tuple | list) and e and e[0] is prepared else e for e in evals
