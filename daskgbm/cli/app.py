@@ -117,6 +117,7 @@ def predict(
 ) -> None:
     """Score every row on the workers. The sorted names of the files give the input's order."""
     import_lean()
+    from daskgbm.cli.inputs import list_inputs
     from daskgbm.data.dataset import column_names, spec_of
     from daskgbm.data.remote import shown
     from daskgbm.model.run_folder import booster_of
@@ -127,7 +128,8 @@ def predict(
     from daskgbm.reporting.progress import Display
 
     booster = booster_of(model, reading.storage_options)
-    output = Output(out, reading.storage_options, overwrite=overwrite)
+    inputs = list_inputs(model, data, config, reading.storage_options)
+    output = Output(out, reading.storage_options, overwrite=overwrite, inputs=inputs)
     wanted = Wanted(columns.margin, columns.leaves, columns.contribs, columns.interactions)
     asked = Asked(booster, column_names(columns.keep or ()), wanted, cluster.device or "auto")
     dataset = reading.dataset(data, exclude=columns.exclude or (), base_margin=columns.base_margin or None)
@@ -151,9 +153,11 @@ def evaluate(
 ) -> None:
     """Compute a model's metrics over all rows. The label is the model's own, unless one is given."""
     import_lean()
+    from daskgbm.cli.inputs import list_inputs
     from daskgbm.data.dataset import anchored, spec_of
     from daskgbm.evaluation.question import Question
     from daskgbm.evaluation.run import evaluation
+    from daskgbm.model.overlap import refuse_overlap
     from daskgbm.model.run_folder import booster_of, strict
     from daskgbm.model.store import Store
     from daskgbm.reporting.progress import Display
@@ -166,6 +170,7 @@ def evaluate(
         store.require_writable()
         if store.local and store.system.isdir(store.path(name)):
             raise InputError(f"--out takes a file, and {out} is a folder.")
+        refuse_overlap(folder or "/", [name], list_inputs(model, data, config, reading.storage_options))
     with cluster.connect(question.device) as client, Display() as display:
         found = evaluation(client, question, cluster.scratch and anchored(cluster.scratch), display)
     text, width = json.dumps(strict(found)), max(map(len, found))

@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from distributed import Client, as_completed
 from daskgbm.data.dataset import Location
 from daskgbm.errors import InputError
 from daskgbm.events import Listener
+from daskgbm.model.overlap import refuse_overlap
 from daskgbm.model.store import Store
 from daskgbm.prediction.scoring import Part, Scoring, outcome, quietly
 
@@ -21,10 +22,18 @@ _PART = re.compile(r"predictions-\d+\.parquet")
 
 
 class Output:
-    def __init__(self, location: Location, storage_options: Mapping[str, Any], *, overwrite: bool) -> None:
+    def __init__(
+        self,
+        location: Location,
+        storage_options: Mapping[str, Any],
+        *,
+        overwrite: bool,
+        inputs: Mapping[str, Iterable[Location]] | None = None,
+    ) -> None:
         self._store = Store(location, storage_options)
         self._store.require_writable()
         names = [name for name in self._store.names() if not name.startswith(".")]
+        refuse_overlap(location, [*filter(_PART.fullmatch, names), "predictions-000000.parquet"], inputs or {})
         if strangers := [name for name in names if not _PART.fullmatch(name)]:
             raise InputError(f"{self._store.url} holds other files, such as {strangers[0]}. Choose an empty folder.")
         if names and not overwrite:
