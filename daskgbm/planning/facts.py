@@ -22,6 +22,8 @@ class Resources:
     disk_free: int
     #: Zero when training on the CPU.
     vram: int = 0
+    #: The GPU memory that was free, whatever the user's limit. Measured peaks are counted from here.
+    vram_free: int = 0
 
 
 @dataclass(frozen=True)

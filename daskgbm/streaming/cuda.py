@@ -74,6 +74,9 @@ class Cuda(Device):
         # Left to itself, XGBoost takes any matrix built with ref= for validation data and keeps none in VRAM.
         return {"cache_host_ratio": tuning.cache_host_ratio} if tuning.tier == "host" else {}
 
+    def free_vram(self) -> int:
+        return int(runtime.memGetInfo()[0])
+
     def trim(self) -> None:
         super().trim()
         runtime.deviceSynchronize()
@@ -94,11 +97,6 @@ def trial() -> None:
         booster = xgboost.train({"device": "cuda"}, matrix, 1)
     if not json.loads(booster.save_config())["learner"]["generic_param"]["device"].startswith("cuda"):
         raise DaskGBMError("XGBoost fell back to the CPU: its CUDA version may not suit the driver")
-
-
-def free_vram() -> int:
-    Cuda().trim()
-    return int(runtime.memGetInfo()[0])
 
 
 def card() -> str:

@@ -45,6 +45,10 @@ class Device:
     def matrix_options(self, tuning: Tuning) -> dict[str, Any]:
         return {}
 
+    def free_vram(self) -> int:
+        """Return the bytes of GPU memory that no process has taken. The CPU has none."""
+        return 0
+
     def trim(self) -> None:
         """Give freed memory back, so that the next stage does not come on top of this one."""
         pa.allocate_buffer(64)  # mimalloc releases nothing for a thread that has never allocated.

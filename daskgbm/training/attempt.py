@@ -47,7 +47,9 @@ class Attempt:
                 with suppress(DaskGBMError):  # The signal may have reached the workers too.
                     self._crew.finish(self._hear, _FINISH_SECONDS)
             raise
-        self._journal.peaks = {shard.worker.name: peaks[shard.worker.address] for shard in shards}
+        by_name = {shard.worker.name: peaks[shard.worker.address] for shard in shards}
+        self._journal.ram_peaks = {name: peak.ram for name, peak in by_name.items()}
+        self._journal.vram_peaks = {name: peak.vram for name, peak in by_name.items() if plan.device == "cuda"}
 
     def _orders(self, study: Study, schedule: Schedule) -> Orders:
         request, rendezvous = self._request, None

@@ -54,7 +54,9 @@ class Journal:
         self.plan: Plan | None = None
         self.id, self.attempts, self.stopwatch = uuid.uuid4().hex, 0, Stopwatch()
         self.recoveries: list[dict[str, Any]] = []
-        self.peaks: dict[str, int] = {}
+        #: The measured peaks of the last attempt that ran to its end, by worker name.
+        self.ram_peaks: dict[str, int] = {}
+        self.vram_peaks: dict[str, int] = {}
         #: Each dataset's files, and the stored survey of them once there is one.
         self.stamps: list[list[Stamp]] = []
         self.survey: dict[str, Any] | None = None
@@ -83,7 +85,8 @@ class Journal:
             raise self._refusal(f"it has {rounds} rounds, more than the {self._request.rounds} asked for")
         self.progress, self._saved_rounds = Progress(history, members.get(self._booster)), history.rounds
         self.plan, self.attempts = plan_from_json(state["plan"]), state["attempts"]
-        self.recoveries, self.peaks = state["recoveries"], state["peak_ram_bytes"]
+        self.recoveries = state["recoveries"]
+        self.ram_peaks, self.vram_peaks = state["peak_ram_bytes"], state.get("peak_vram_bytes", {})
         self.id = state.get("id", self.id)
         self.stopwatch.seconds.update(record.get("seconds", {}))
         self.survey = json.loads(self._survey_json)
@@ -192,8 +195,14 @@ class Journal:
 
     def _course(self) -> dict[str, Any]:
         assert self.plan is not None
-        course = {"id": self.id, "attempts": self.attempts, "recoveries": self.recoveries, "peak_ram_bytes": self.peaks}
-        return course | {"plan": plan_json(self.plan)}
+        return {
+            "id": self.id,
+            "attempts": self.attempts,
+            "recoveries": self.recoveries,
+            "peak_ram_bytes": self.ram_peaks,
+            "peak_vram_bytes": self.vram_peaks,
+            "plan": plan_json(self.plan),
+        }
 
     def _record(self, status: str, history: History) -> dict[str, Any]:
         assert self.plan is not None

@@ -15,6 +15,7 @@ from daskgbm.streaming.codes import Coding
 from daskgbm.streaming.device import Device
 from daskgbm.streaming.devices import device_named
 from daskgbm.streaming.matrix import blanks_are_safe, build_matrix
+from daskgbm.streaming.vram import VramMonitor
 from daskgbm.training import group
 from daskgbm.training.booster import Boosting
 from daskgbm.training.history import Progress
@@ -46,6 +47,14 @@ class Round:
     scores: Scores
 
 
+@dataclass(frozen=True)
+class Peaks:
+    """The most memory that a rank was seen to use, in bytes."""
+
+    ram: int
+    vram: int
+
+
 class Matrices(list[xgboost.DMatrix]):
     """A rank's matrices by dataset key. The desk holds them, so they can outlive a task."""
 
@@ -59,14 +68,13 @@ def start_tracker(desk: Desk, ranks: int) -> group.Rendezvous:
     return desk.hold("tracker", lambda: group.Tracker(ranks, desk.worker.ip)).rendezvous
 
 
-def run_rank(desk: Desk, job: RankJob) -> int:
-    """Returns the worker's peak memory."""
+def run_rank(desk: Desk, job: RankJob) -> Peaks:
     orders, device = job.orders, device_named(job.orders.device)
     keep = Keep.on(desk, orders.keeping.name, orders.device) if orders.keeping else None
     if keep:
         keep.content = None
     take_in: Callable[[], Grower]
-    with device.active(job.shard.worker.threads):
+    with device.active(job.shard.worker.threads), VramMonitor(device.free_vram, job.shard.worker.vram_free) as vram:
         with writing_scratch(desk):  # What XGBoost must do alone comes before the communicator.
             if orders.tuning.resampling:
                 take_in = partial(paged, desk, job, device, Coding(orders.bins, orders.packing))
@@ -88,7 +96,7 @@ def run_rank(desk: Desk, job: RankJob) -> int:
                 _boost(desk, job, grower)
     if keep and orders.keeping and (before is None or before == keep.digest()):
         keep.content = orders.keeping.content
-    return desk.peak_rss
+    return Peaks(desk.peak_rss, vram.peak_bytes)
 
 
 def _exact(

@@ -84,12 +84,8 @@ def _measure(desk: Desk, question: tuple[str, Limits, int]) -> Resources:
         # On the user's own cluster Dask pauses and then kills a worker, and it counts mapped cache pages.
         terminate = dask.config.get("distributed.worker.memory.terminate") or 1
         ram = min(ram, int(manager.memory_limit * min(manager.memory_pause_fraction or 1, terminate)))
-    vram = 0
-    if device == "cuda":
-        from daskgbm.streaming.cuda import free_vram
-
-        vram = min(free_vram(), limits.vram or 2**62)
     device_named(device).trim()
+    vram_free = device_named(device).free_vram()
     return Resources(
         address=worker.address,
         name=str(worker.name),
@@ -99,5 +95,6 @@ def _measure(desk: Desk, question: tuple[str, Limits, int]) -> Resources:
         scratch=desk.place,
         disk=f"{worker.ip}:{os.stat(desk.folder).st_dev}",
         disk_free=shutil.disk_usage(desk.folder).free,
-        vram=vram,
+        vram=min(vram_free, limits.vram or vram_free),
+        vram_free=vram_free,
     )

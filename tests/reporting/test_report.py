@@ -8,6 +8,7 @@ import pytest
 import daskgbm
 from daskgbm import Dataset
 from daskgbm.errors import size
+from daskgbm.reporting.report import page
 from daskgbm.views.charts import curves
 from tests.faults import record
 from tests.helpers import CPU, mixed, write
@@ -38,9 +39,9 @@ def test_the_report_and_the_views_show_the_run_and_keep_text_as_text(client, tmp
     options = {"evals": [(data, MARKUP)], "valid_fraction": 0.2, "early_stopping_rounds": 2, "out": tmp_path / "run"}
     result = daskgbm.train(client, CPU | {"eta": 1}, data, 50, **options)
     run, report = record(tmp_path / "run"), Page((tmp_path / "run/report.html").read_text())
-    for page in (report, *(Page(own._repr_html_()) for own in (result, result.plan, data))):
-        assert page.is_inert
-        assert any(MARKUP in text for text in page.texts)
+    for view in (report, *(Page(shown._repr_html_()) for shown in (result, result.plan, data))):
+        assert view.is_inert
+        assert any(MARKUP in text for text in view.texts)
 
     gains = result.booster.get_score(importance_type="total_gain")
     expected = [f"{100 * gains['a'] / sum(gains.values()):.1f}%", f"valid {run['best_score']:.5g}", *run["seconds"]]
@@ -65,3 +66,18 @@ def test_any_history_stays_inside_its_chart(values):
     assert all(0 <= place <= 100 for place in [*points, *(place for place, _ in chart.up + chart.across)])
     assert len(points) < 1000
     assert len(chart.up) >= 2
+
+
+def test_the_report_shows_measured_vram_beside_the_plan(client, tmp_path):
+    daskgbm.train(client, CPU, Dataset(write(mixed(), tmp_path / "data", 2), label="y"), 1, out=tmp_path / "run")
+    run = record(tmp_path / "run")
+    assert run["peak_vram_bytes"] == {}
+    assert "measured VRAM" not in Page(page(run, {}, None)).texts
+
+    run["plan"]["device"] = "cuda"
+    worker = run["plan"]["workers"][0]
+    worker.update(vram_bytes=3 * 2**30, vram_limit_bytes=16 * 2**30)
+    run["peak_vram_bytes"] = {worker["name"]: 7 * 2**29}
+    texts = list(filter(None, Page(page(run, {}, None)).texts))
+    assert texts[texts.index("planned VRAM") + 1] == "measured VRAM"
+    assert texts[texts.index("3.0 GiB of 16.0 GiB") + 1] == "3.5 GiB"

@@ -20,6 +20,7 @@ from daskgbm.streaming.device import Device
 from daskgbm.streaming.feed import Feed, Share
 from daskgbm.streaming.read_ahead import read_ahead
 from daskgbm.streaming.spill import Spill
+from daskgbm.streaming.vram import VramMonitor
 from tests.helpers import mixed, source_of, write
 
 
@@ -113,3 +114,15 @@ mib_after(lambda: [pa.repeat(1, 2**17) for _ in range(300)])
 mib_after(lambda: kept.append([b"x" * (2**16 + n) for n in range(4000)][-1]))
 print(mib_after(Device().trim) - before)"""
     assert int(subprocess.check_output([sys.executable, "-c", program])) < 100
+
+
+def test_the_vram_monitor_keeps_the_highest_use_that_it_saw():
+    readings = [900, 400, 700]
+
+    def read_free_bytes():
+        return readings.pop(0) if readings else 1000
+
+    with VramMonitor(read_free_bytes, free_when_planned=1000) as monitor:
+        while readings:
+            time.sleep(0.01)
+    assert monitor.peak_bytes == 600
