@@ -38,9 +38,10 @@ _STUCK_FACTOR = 10
 class Setback(DaskGBMError):
     """A failure that another attempt may not meet."""
 
-    def __init__(self, message: str, *, memory: bool = False) -> None:
+    def __init__(self, message: str, *, memory: bool = False, vram: bool = False) -> None:
         super().__init__(message)
-        self.memory = memory
+        #: Whether a worker ran out of memory, and whether that memory was the GPU's.
+        self.memory, self.vram = memory, vram
 
 
 def roll_call(client: Client, doubted: Collection[str] = (), wanted: int = 1, seconds: float = 0) -> list[Member]:
@@ -237,7 +238,8 @@ class Crew:
             return failure.error
         error: DaskGBMError
         if failure.out_of_memory:
-            error = Setback(f"Worker {member.name} ran out of memory.", memory=True)
+            kind = "GPU memory" if failure.out_of_vram else "memory"
+            error = Setback(f"Worker {member.name} ran out of {kind}.", memory=True, vram=failure.out_of_vram)
         elif _is_echo(failure):
             error = Setback(f"Worker {member.name} lost touch with its peers: {failure.summary}")
         else:

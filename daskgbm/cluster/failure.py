@@ -14,6 +14,8 @@ from daskgbm.errors import DaskGBMError
 _OUT_OF_MEMORY = re.compile(
     r"bad_alloc|bad_malloc|cudaErrorMemoryAllocation|out of memory|Memory allocation error", re.I
 )
+#: How XGBoost, CuPy, cuDF and NCCL report it. A bare cudaErrorMemoryAllocation may be about pinned host memory.
+_OUT_OF_VRAM = re.compile(r"Memory allocation error on worker|Out of memory allocating|out_of_memory|Cuda failure 2 ")
 #: Where XGBoost's errors come from when a peer has gone.
 _NETWORK = re.compile(r"/collective/|\b(socket|comm|loop|allreduce|allgather|broadcast|coll)\.(cc|cu|h):\d")
 
@@ -29,6 +31,8 @@ class Failed:
     summary: str
     trace: str
     out_of_memory: bool
+    #: Whether the memory that ran out was the GPU's.
+    out_of_vram: bool
     #: Whether it may only follow from a failure elsewhere.
     is_echo: bool
 
@@ -42,11 +46,13 @@ class Failed:
         explained = next((type(link)(str(link)) for link in chain if isinstance(link, DaskGBMError)), None)
         cause = chain[-1]
         message = str(cause).partition("Stack trace")[0].strip()
-        out_of_memory = isinstance(cause, MemoryError) or bool(_OUT_OF_MEMORY.search(message))
+        out_of_vram = bool(_OUT_OF_VRAM.search(message))
+        out_of_memory = out_of_vram or isinstance(cause, MemoryError) or bool(_OUT_OF_MEMORY.search(message))
         is_echo = isinstance(cause, Stopped | PeerLost) or bool(_NETWORK.search(message))
         summary = f"{type(cause).__name__}: {' '.join(message.split())[:300]}"
         trace = "".join(traceback.format_exception(error))
-        return cls(explained, summary, trace, out_of_memory, is_echo and not explained and not out_of_memory)
+        is_echo = is_echo and not explained and not out_of_memory
+        return cls(explained, summary, trace, out_of_memory, out_of_vram, is_echo)
 
 
 @dataclass(frozen=True)

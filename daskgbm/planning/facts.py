@@ -95,6 +95,8 @@ class Workload:
     #: Whether the sampled tier could train it.
     samplable: bool = False
     fraction: Fraction = field(default_factory=Fraction)
+    #: How often a worker has run out of GPU memory under a plan that was predicted to fit.
+    vram_failures: int = 0
 
     @property
     def batch_row_bytes(self) -> float:

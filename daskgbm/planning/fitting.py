@@ -73,12 +73,22 @@ def _node_limits(work: Workload, rows: int, budget: int) -> list[int | None]:
 
 
 def _host_ratio(work: Workload, shards: Sequence[Shard], tuning: Tuning) -> float:
-    """The least share of the matrix that has to leave VRAM. XGBoost's own choice ignores the per-row state."""
+    """Return the share of the matrix that has to leave VRAM. XGBoost's own choice ignores the per-row state."""
     ratio = 0.0
     for shard in shards:
         excess = memory.usage(work, shard.worker, shard.rows, tuning).vram - HEADROOM * shard.worker.vram
         ratio = max(ratio, excess / max(1, memory.matrix_bytes(work, shard.rows)))
-    return min(1.0, math.ceil(100 * ratio) / 100)
+    least_percent = min(100, math.ceil(100 * ratio))
+    if not work.vram_failures:
+        return least_percent / 100
+
+    # The prediction was too low, so each failure halves what stays in VRAM, as far as the host has room for the rest.
+    def overflows_host(percent: int) -> bool:
+        return shortfall(work, shards, replace(tuning, cache_host_ratio=percent / 100)) is not None
+
+    wanted_percent = 100 - (100 - least_percent) // 2**work.vram_failures
+    too_many = least(overflows_host, least_percent + 1, wanted_percent)
+    return (wanted_percent if too_many is None else too_many - 1) / 100
 
 
 def shortfall(work: Workload, shards: Sequence[Shard], tuning: Tuning) -> str | None:

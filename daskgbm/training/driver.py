@@ -14,7 +14,7 @@ from daskgbm.planning.plan import Plan
 from daskgbm.training.attempt import Attempt
 from daskgbm.training.groundwork import Groundwork, Settled
 from daskgbm.training.journal import Journal
-from daskgbm.training.recovery import REPLACEMENT_SECONDS, Recovery
+from daskgbm.training.recovery import REPLACEMENT_SECONDS, MemoryFailures, Recovery
 from daskgbm.training.request import Request
 from daskgbm.training.result import Result
 from daskgbm.training.stock import Stock, TrialGroundwork
@@ -42,7 +42,7 @@ class Driver:
     def plan(self) -> Plan:
         with Crew(self._client, roll_call(self._client), self._request.scratch, self._request.stall_seconds) as crew:
             self._groundwork.open(crew)
-            return self._groundwork.schedule(crew, 0, spills=False).plan
+            return self._groundwork.schedule(crew, MemoryFailures(), spills=False).plan
 
     def prepare(self) -> Plan:
         """Build the matrices of a request for no rounds."""
@@ -91,7 +91,8 @@ class Driver:
     def _attempt(self, crew: Crew) -> None:
         self._groundwork.open(crew)
         if not self._is_complete:
-            scheduled, study = self._groundwork.schedule(crew, self._recovery.thrift, spills=True), self._settled.study
+            scheduled = self._groundwork.schedule(crew, self._recovery.memory_failures, spills=True)
+            study = self._settled.study
             assert study is not None
             self._journal.begin(study, scheduled.plan)
             Attempt(crew, self._request, self._journal, self._listener, self._groundwork.keeping()).run(

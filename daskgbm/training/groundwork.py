@@ -16,6 +16,7 @@ from daskgbm.planning.sampling import Fraction
 from daskgbm.training import stored_study, surveying
 from daskgbm.training.journal import Journal
 from daskgbm.training.keep import Keeping
+from daskgbm.training.recovery import MemoryFailures
 from daskgbm.training.request import Request
 from daskgbm.training.resources import choose_device, measure, require_one_xgboost
 from daskgbm.training.sampled.support import unsupported
@@ -69,11 +70,11 @@ class Groundwork:
         elif settled.study is None and journal.survey is not None:
             self._take_up_stored_study()
 
-    def schedule(self, crew: Crew, thrift: int, *, spills: bool) -> Schedule:
+    def schedule(self, crew: Crew, failures: MemoryFailures, *, spills: bool) -> Schedule:
         workers = self._measure(crew)
         if self.settled.study is None:
-            self._survey(crew, workers, thrift, spills=spills)
-        return self._planned(workers, thrift)
+            self._survey(crew, workers, failures, spills=spills)
+        return self._planned(workers, failures)
 
     def keeping(self) -> Keeping | None:
         """Where the ranks keep their matrices, if these are to outlive the attempt."""
@@ -90,21 +91,25 @@ class Groundwork:
         self.settled.device = choose_device(crew, self.settled.device)
         return measure(crew, self.settled.device, self._request.limits)
 
-    def _survey(self, crew: Crew, workers: Sequence[Resources], thrift: int, *, spills: bool) -> list[Survey]:
-        frugal, settled = [replace(worker, ram=worker.ram >> 2 * thrift) for worker in workers], self.settled
+    def _survey(
+        self, crew: Crew, workers: Sequence[Resources], failures: MemoryFailures, *, spills: bool
+    ) -> list[Survey]:
+        settled, host_failures = self.settled, failures.total - failures.vram
+        frugal = [replace(worker, ram=worker.ram // 4**host_failures) for worker in workers]
         surveyors = surveying.Surveyors(crew, frugal, spills, self._listener)
         settled.study, surveys = Studying(surveyors, settled.sources, self._request, settled.device == "cuda").study()
         return surveys
 
-    def _planned(self, workers: Sequence[Resources], thrift: int) -> Schedule:
+    def _planned(self, workers: Sequence[Resources], failures: MemoryFailures) -> Schedule:
         request, study = self._request, self.settled.study
         addresses = [] if self._in_order else [worker.address for worker in workers]
         assert study is not None
         work = study.workload(request.settings, self.settled.device, addresses, continues=request.earlier is not None)
         samplable = not unsupported(request.settings, request.hooks, study.tables[0].share.roles)
         before = self._journal.plan.resample_fraction if self._journal.plan else None
-        work = replace(work, samplable=samplable, fraction=Fraction(request.resample_fraction, before or 1.0))
-        scheduled = schedule(work, workers, request.tier, thrift)
+        fraction = Fraction(request.resample_fraction, before or 1.0)
+        work = replace(work, samplable=samplable, fraction=fraction, vram_failures=failures.vram)
+        scheduled = schedule(work, workers, request.tier, failures.total)
         if before and (now := scheduled.plan.resample_fraction) != before:
             notice(f"The sample shrinks from {before:g} to {now:g} of the rows, to fit the workers.")
         return replace(scheduled, plan=study.described(scheduled.plan, request.settings))

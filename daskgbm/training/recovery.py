@@ -4,7 +4,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from daskgbm.cluster.crew import Setback
 from daskgbm.errors import DaskGBMError
@@ -15,13 +15,21 @@ MOST_FRUITLESS_ATTEMPTS = 5
 REPLACEMENT_SECONDS = 15.0
 
 
+@dataclass(frozen=True, order=True)
+class MemoryFailures:
+    """How often workers have run out of memory. Each time makes the next plan leaner."""
+
+    total: int = 0
+    #: How many of them were on a GPU.
+    vram: int = 0
+
+
 @dataclass
 class Recovery:
     #: The rounds that were safe at the last setback, and the setbacks since that last rose.
     rounds: int = 0
     fruitless: int = 0
-    #: How much more frugal than its prediction the next plan is to be.
-    thrift: int = 0
+    memory_failures: MemoryFailures = field(default_factory=MemoryFailures)
 
     def after(self, setback: Setback, rounds: int) -> None:
         """Prepare for another attempt, or raise. Only progress buys more attempts, so they are bounded."""
@@ -31,7 +39,8 @@ class Recovery:
             raise DaskGBMError(f"Giving up after {self.fruitless} attempts in a row that got no further. {setback}")
         # A kill for memory can leave no evidence, as when a whole container goes. Dying again and again is some.
         if setback.memory or self.fruitless >= 3:
-            self.thrift += 1
+            before = self.memory_failures
+            self.memory_failures = MemoryFailures(before.total + 1, before.vram + setback.vram)
 
 
 @contextmanager

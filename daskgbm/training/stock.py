@@ -19,6 +19,7 @@ from daskgbm.training.groundwork import Groundwork, Settled
 from daskgbm.training.journal import Journal
 from daskgbm.training.keep import Keep, Keeping
 from daskgbm.training.lease import Lease
+from daskgbm.training.recovery import MemoryFailures
 from daskgbm.training.request import Request
 from daskgbm.training.study import Study
 from daskgbm.training.studying import repacked
@@ -41,7 +42,7 @@ class Stock:
     workers: Sequence[Resources] = ()
     threads: int | None = None
     content: str = ""
-    thrift: int = 0
+    memory_failures: MemoryFailures = field(default_factory=MemoryFailures)
 
 
 class TrialGroundwork(Groundwork):
@@ -62,10 +63,10 @@ class TrialGroundwork(Groundwork):
     def open(self, crew: Crew) -> None:
         """The data is opened only if it has to be read."""
 
-    def schedule(self, crew: Crew, thrift: int, *, spills: bool) -> Schedule:
+    def schedule(self, crew: Crew, failures: MemoryFailures, *, spills: bool) -> Schedule:
         stock = self._stock
-        stock.thrift = thrift = max(thrift, stock.thrift)
-        if (outcome := self._reused(crew, thrift)) is not None:
+        stock.memory_failures = failures = max(failures, stock.memory_failures)
+        if (outcome := self._reused(crew, failures)) is not None:
             if isinstance(outcome, Schedule):
                 return outcome
             notice(f"Building the prepared matrices again: {outcome}.")
@@ -81,17 +82,17 @@ class TrialGroundwork(Groundwork):
         if self.settled.study is None:
             stock.surveyed_for = _needs(self._request)
             stock.surveys, stock.study = (), None
-            stock.surveys = self._survey(crew, stock.workers, thrift, spills=spills)
+            stock.surveys = self._survey(crew, stock.workers, failures, spills=spills)
         if not self._resumed:  # Its partitions may have moved.
             stock.study = self.settled.study
-        scheduled = self._planned(stock.workers, thrift)
+        scheduled = self._planned(stock.workers, failures)
         stock.content = self._content(scheduled)
         return scheduled
 
     def keeping(self) -> Keeping:
         return Keeping(self._stock.name, self._stock.content)
 
-    def _reused(self, crew: Crew, thrift: int) -> Schedule | str | None:
+    def _reused(self, crew: Crew, failures: MemoryFailures) -> Schedule | str | None:
         """The schedule on the kept matrices, or why they will not do. Nothing, if there are none yet."""
         stock = self._stock
         if not stock.content:
@@ -102,7 +103,7 @@ class TrialGroundwork(Groundwork):
             return "the workers have changed"
         if stock.threads != self._request.limits.threads:
             return "nthread has changed"
-        scheduled = self._planned(stock.workers, thrift)
+        scheduled = self._planned(stock.workers, failures)
         if self._content(scheduled) != stock.content:
             return "this trial needs other columns, another tier or fewer workers"
         questions = {shard.worker.address: (stock.name, self.settled.device) for shard in scheduled.shards}

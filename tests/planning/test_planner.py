@@ -152,3 +152,20 @@ def test_the_sample_follows_the_memory_and_not_the_table():
     greedy = replace(workload(10**9, 10), samplable=True, fraction=Fraction(0.9))
     with pytest.raises(InputError, match=f"Lower --resample-fraction to {plan(10**9).resample_fraction}"):
         schedule(greedy, workers(1), "sampled")
+
+
+@pytest.mark.parametrize(("rows", "tier"), [(10**7, "auto"), (2 * 10**8, "auto"), (2 * 10**8, "host")])
+def test_running_out_of_vram_moves_half_of_what_was_there_to_the_host(rows, tier):
+    work, card = workload(rows, gpu=True), workers(1, 64 * GIB, 16 * GIB)
+    first = schedule(work, card, tier)
+    retry = schedule(replace(work, vram_failures=1), card, tier, thrift=1)
+    assert retry.plan.tier == "host"
+    matrix_in_vram = rows * 100 * (1 - (first.tuning.cache_host_ratio or 0))
+    assert retry.plan.workers[0].vram_bytes < first.plan.workers[0].vram_bytes - 0.4 * matrix_in_vram
+
+
+def test_running_out_of_vram_moves_no_more_to_the_host_than_fits_there():
+    work, card = workload(10**8, gpu=True), workers(1, 6 * GIB, 16 * GIB)
+    retry = schedule(replace(work, vram_failures=3), card, "host", thrift=3)
+    assert 0.3 < retry.tuning.cache_host_ratio < 0.6
+    assert retry.plan.workers[0].ram_bytes <= 0.9 * 6 * GIB
