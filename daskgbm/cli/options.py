@@ -35,6 +35,10 @@ class Reading:
         Literal["parquet", "csv", "libsvm"] | None, _text("By default each file's first bytes decide.")
     ] = None
     na_value: Annotated[list[str] | None, _text("A CSV cell that means missing.", metavar="TEXT")] = None
+    keep_default_na: Annotated[
+        bool | None,
+        _text("Whether NA, None, null and the like mean missing.", "--keep-default-na/--no-keep-default-na"),
+    ] = None
     delimiter: Annotated[str | None, _text(r"The CSV separator, if detection fails; \t is a tab.", metavar="CHAR")] = (
         None
     )
@@ -71,6 +75,7 @@ class Reading:
             missing=self.missing,
             storage_options=self.storage_options,
             na_values=self.na_value or (),
+            keep_default_na=self.keep_default_na,
             delimiter="\t" if self.delimiter == r"\t" else self.delimiter,
             header=self.header,
             decimal=self.decimal,

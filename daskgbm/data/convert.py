@@ -1,6 +1,6 @@
 """Bringing a column, however it was stored, to the one Arrow type of its kind."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -83,6 +83,12 @@ def _entries(rows: pa.Array, options: TextOptions) -> pa.Array:
     starts, indices, values = kept(flat, ~(np.isnan(flat[2]) | np.isin(flat[2], marks)))
     _finite(pa.array(values), pa.float32())
     return listed(starts, indices, values)
+
+
+def clean_text(text: pa.Array, markers: Iterable[str]) -> pa.Array:
+    """Trim the text, and replace the null markers in it with nulls."""
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.is_in(text, pa.array(list(markers), pa.string())), None, text)
 
 
 def parse(text: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from daskgbm.data.convert import clean_text
 from daskgbm.data.dialect import Dialect, not_utf8, sniff
 from daskgbm.data.files import File
 from daskgbm.data.kinds import Kind
@@ -121,7 +122,7 @@ class CsvFile:
                 raise not_utf8(self.file.url) if "UTF8" in str(error) else self._open_quote() from error
         if not table.num_rows:
             return None
-        cells = [self._clean(table[name].combine_chunks()) for name in as_text]
+        cells = [self._clean(name, table[name].combine_chunks()) for name in as_text]
         return pa.record_batch(cells, names=list(as_text))
 
     def _parse(self, text: bytearray, types: Mapping[str, pa.DataType], marker: str) -> pa.Table:
@@ -157,11 +158,12 @@ class CsvFile:
             )
         return table
 
-    def _clean(self, cells: pa.Array) -> pa.Array:
+    def _clean(self, name: str, cells: pa.Array) -> pa.Array:
         if cells.type != pa.string():
             return cells
-        cells = pc.utf8_trim_whitespace(cells)
-        return pc.if_else(pc.is_in(cells, pa.array(self.options.na_values)), None, cells)
+        known = dict(self.options.known_categories).get(name, ())
+        cleaned = clean_text(cells, set(self.options.na_values) - {category.strip() for category in known})
+        return pc.if_else(pc.is_in(cells, pa.array(known)), cells, cleaned) if known else cleaned
 
     def _open_quote(self) -> InputError:
         return InputError(

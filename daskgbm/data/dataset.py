@@ -11,7 +11,7 @@ from fsspec.core import split_protocol
 
 from daskgbm.data.collection import Collection, is_collection, is_lazy
 from daskgbm.data.selection import Selection
-from daskgbm.data.spec import MOST_DECLARED_LEVELS, NA_VALUES, Spec, TextOptions
+from daskgbm.data.spec import MOST_DECLARED_LEVELS, Spec, TextOptions
 from daskgbm.data.sql import condition_of
 from daskgbm.errors import InputError
 from daskgbm.options import positive
@@ -50,6 +50,8 @@ class Dataset:
         delimiter: The CSV separator. By default it is detected.
         header: Whether CSV files name their columns. By default it is detected.
         na_values: CSV cells that mean missing, besides those that pandas knows. Numbers apply to any table.
+        keep_default_na: ``False`` reads ``NA``, ``None`` and the other markers that pandas knows as text, so that
+            only empty cells and ``na_values`` are missing. By default an eval set or a prediction follows training.
         decimal: The decimal mark in CSV numbers.
         date_format: The ``strptime`` format of CSV dates that are not ISO 8601.
     """
@@ -78,6 +80,7 @@ class Dataset:
         delimiter: str | None = None,
         header: bool | None = None,
         na_values: str | float | Iterable[str | float] = (),
+        keep_default_na: bool | None = None,
         decimal: str = ".",
         date_format: str | None = None,
     ) -> None:
@@ -98,7 +101,11 @@ class Dataset:
             names.several(base_margin, "base_margin"),
             names.one(qid, "qid"),
         )
-        na_values, collection = column_names((*NA_VALUES, *column_names(na_values))), names.collection
+        collection = names.collection
+        if keep_default_na not in (None, True, False):
+            raise InputError(f"keep_default_na must be True or False, not {keep_default_na!r}.")
+        text = TextOptions(delimiter, header, decimal=decimal, date_format=date_format, missing=_missing(missing))
+        text = text.with_na_values(column_names(na_values), None if keep_default_na is None else bool(keep_default_na))
         self._spec = Spec(
             paths=_paths(data) if collection is None else (collection.title,),
             labels=labels,
@@ -113,7 +120,7 @@ class Dataset:
             max_categories=max_categories and int(max_categories),
             selection=Selection(None if where is None else condition_of(where), limit=limit),
             format=format,
-            text=TextOptions(delimiter, header, na_values, decimal, date_format, _missing(missing)),
+            text=text,
             storage_options=dict(storage_options or {}),
             collection=collection,
             named=collection is None or collection.named,

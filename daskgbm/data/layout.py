@@ -147,6 +147,13 @@ class Layout:
     def kinds(self) -> dict[str, Kind]:
         return {feature.name: feature.kind for feature in self.features}
 
+    def categories_by_column(self, labels: Sequence[str]) -> dict[str, tuple[str, ...]]:
+        """Return each feature's categories, and text classes under a dataset's own label if it names one."""
+        categories = {feature.name: feature.levels for feature in self.features if feature.levels}
+        if classes := tuple(label for label in self.classes or () if isinstance(label, str)):
+            categories[labels[0] if labels else self.label] = classes
+        return categories
+
     @property
     def width(self) -> int:
         return self.sparse_width or len(self.features)

@@ -118,6 +118,20 @@ class Source:
             raise InputError(f"The {roles[nested[0]]} {nested[0]!r} is nested, so it cannot select rows.")
         return Sieve(spec, kinds, group, thinning)
 
+    def with_text_options(self, text: TextOptions) -> "Source":
+        """Return the same splits, to be read with other options. The files are not inspected again."""
+        tables = {
+            number: replace(table, options=text) if isinstance(table, CsvFile) else table
+            for number, table in self.tables.items()
+        }
+        return replace(self, spec=replace(self.spec, text=text), tables=tables)
+
+    def with_categories_of(self, training: Spec, categories: Mapping[str, Iterable[str]]) -> "Source":
+        """Return an eval set whose CSV cells keep the categories that the training set's survey found."""
+        if self.spec.paths == training.paths:  # Held-out rows must be selected exactly as the training rows were.
+            return self
+        return self.with_text_options(self.spec.text.with_known_categories(categories, training.text))
+
     def share(self, splits: Iterable[Split]) -> "Source":
         """Only these splits, and only their files: what one worker is sent."""
         splits = tuple(splits)

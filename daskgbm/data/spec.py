@@ -1,7 +1,7 @@
 """A `Dataset`'s arguments, checked and in one spelling."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -25,11 +25,51 @@ class TextOptions:
 
     delimiter: str | None = None
     header: bool | None = None
+    #: Every marker that is in effect: the default ones, unless they are turned off, and the user's.
     na_values: tuple[str, ...] = NA_VALUES
     decimal: str = "."
     date_format: str | None = None
     #: XGBoost's ``missing``. Unlike `na_values` it leaves labels and weights alone.
     missing: float | None = None
+    #: Whether `NA_VALUES` apply. ``None`` follows the training set or the model, and otherwise means yes.
+    keep_default_na: bool | None = None
+    #: The members of `NA_VALUES` that the user also named.
+    named_defaults: tuple[str, ...] = ()
+    #: For some columns, the categories or classes of a model that must be read as they are written.
+    known_categories: tuple[tuple[str, tuple[str, ...]], ...] = ()
+
+    def with_na_values(self, markers: Iterable[str], keep_default_na: bool | None) -> "TextOptions":
+        """Return these options with the user's null markers. An empty cell is always missing."""
+        markers = tuple(dict.fromkeys(marker for marker in markers if marker))
+        defaults = ("",) if keep_default_na is False else NA_VALUES
+        return replace(
+            self,
+            na_values=tuple(dict.fromkeys(defaults + markers)),
+            keep_default_na=keep_default_na,
+            named_defaults=tuple(sorted(set(markers) & set(NA_VALUES))),
+        )
+
+    @property
+    def user_na_values(self) -> list[str]:
+        """The null markers that the user named."""
+        return [marker for marker in self.na_values if marker not in NA_VALUES or marker in self.named_defaults]
+
+    def with_known_categories(self, categories: Mapping[str, Iterable[str]], training: "TextOptions") -> "TextOptions":
+        """Return options under which neither trimming nor a null marker changes a category that a model knows.
+
+        A marker that the user named for this dataset, and not for ``training``, still means missing.
+        """
+        overruled = set(self.na_values) - {""} - (set(self.user_na_values) - set(training.user_na_values))
+        known = []
+        for name, values in categories.items():
+            padded_or_marker = tuple(
+                value
+                for value in values
+                if (value.strip() in overruled if value.strip() in self.na_values else value != value.strip())
+            )
+            if padded_or_marker:
+                known.append((name, padded_or_marker))
+        return replace(self, known_categories=tuple(known))
 
     @cached_property
     def na_numbers(self) -> list[float]:
@@ -83,9 +123,9 @@ class Spec:
 
     def read_like(self, training: TextOptions) -> "Spec":
         """With the training set's missing values and date format too: without them -999 would be a number."""
+        keep_default_na = training.keep_default_na if self.text.keep_default_na is None else self.text.keep_default_na
         text = replace(
-            self.text,
-            na_values=tuple(dict.fromkeys(self.text.na_values + training.na_values)),
+            self.text.with_na_values(self.text.user_na_values + training.user_na_values, keep_default_na),
             date_format=self.text.date_format or training.date_format,
             missing=training.missing if self.text.missing is None else self.text.missing,
         )

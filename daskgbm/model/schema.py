@@ -9,7 +9,7 @@ import xgboost
 
 from daskgbm.data.kinds import ENTRIES, Kind
 from daskgbm.data.layout import Feature, Layout
-from daskgbm.data.spec import NA_VALUES, Spec, TextOptions
+from daskgbm.data.spec import Spec, TextOptions
 from daskgbm.errors import InputError, counted, some
 
 #: The booster attribute that holds the schema, and the version of its content.
@@ -30,15 +30,27 @@ class Schema:
 
     def attribute(self) -> str:
         layout = replace(self.layout, features=()) if self.layout.sparse_width else self.layout
-        na_values = [value for value in self.text.na_values if value not in NA_VALUES]
-        text = {"na_values": na_values, "date_format": self.text.date_format, "missing": self.text.missing}
+        text: dict[str, object] = {
+            "na_values": self.text.user_na_values,
+            "date_format": self.text.date_format,
+            "missing": self.text.missing,
+        }
+        if self.text.keep_default_na is False:
+            text["keep_default_na"] = False
         return json.dumps({"format": FORMAT, **layout.to_json(), **text, "metrics": self.metrics})
 
     def selecting(self, spec: Spec) -> Spec:
-        """With a condition that takes the model's categories as training did: as text, in which 010 is not 10."""
-        own = (feature.name for feature in self.layout.features if feature.levels)
-        deciding = [name for name in own if name in spec.selection.columns]
-        return replace(spec, categorical=tuple(dict.fromkeys([*spec.categorical, *deciding])))
+        """Return a spec that reads the model's categories as training did.
+
+        A condition takes them as text, in which 010 is not 10, and a CSV cell that spells one is not missing.
+        """
+        categories = (feature.name for feature in self.layout.features if feature.levels)
+        deciding = [name for name in categories if name in spec.selection.columns]
+        return replace(
+            spec,
+            categorical=tuple(dict.fromkeys([*spec.categorical, *deciding])),
+            text=spec.text.with_known_categories(self.layout.categories_by_column(spec.labels), self.text),
+        )
 
     def matched(self, spec: Spec, columns: Sequence[str], declared: Collection[str], spare: Collection[str]) -> Layout:
         """The layout under a dataset's own names. By position if either has none, leaving out ``spare`` if need be."""
@@ -70,8 +82,8 @@ def schema_of(booster: xgboost.Booster) -> Schema:
     stored = json.loads(attribute)
     if stored["format"] > FORMAT:
         raise InputError("This model was written by a newer daskgbm. Upgrade to read it.")
-    na_values = (*NA_VALUES, *stored["na_values"])
-    text = TextOptions(na_values=na_values, date_format=stored["date_format"], missing=stored.get("missing"))
+    text = TextOptions(date_format=stored["date_format"], missing=stored.get("missing"))
+    text = text.with_na_values(stored["na_values"], stored.get("keep_default_na"))
     return Schema(Layout.from_json(stored), text, metrics=tuple(stored.get("metrics", ())))
 
 

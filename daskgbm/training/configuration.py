@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from daskgbm.data.remote import shown
-from daskgbm.data.spec import NA_VALUES, Spec
+from daskgbm.data.spec import Spec
 from daskgbm.training.datasets import VALID
 from daskgbm.training.request import Request
 
@@ -63,7 +63,8 @@ def _reading(spec: Spec) -> dict[str, Any]:
     text = spec.text
     return {
         "format": spec.format,
-        "na_value": [value for value in text.na_values if value not in NA_VALUES],
+        "na_value": text.user_na_values,
+        "keep_default_na": text.keep_default_na,
         "delimiter": text.delimiter,
         "header": text.header,
         "decimal": None if text.decimal == "." else text.decimal,

@@ -95,6 +95,7 @@ def changed_files(then: Sequence[Stamp], now: Sequence[Stamp]) -> str | None:
 
 def _options(spec: Spec, *, training: bool) -> dict[str, Any]:
     text, own = spec.text, spec.selection
+    defaults_are_off = text.keep_default_na is False
     columns: dict[str, Any] = {
         "features": spec.features,
         "exclude": sorted(spec.exclude),
@@ -116,7 +117,8 @@ def _options(spec: Spec, *, training: bool) -> dict[str, Any]:
         **(columns if training else {}),
         "delimiter": text.delimiter,
         "header": text.header,
-        "na_values": sorted(set(text.na_values) - set(NA_VALUES)),
+        "na_values": sorted(set(text.user_na_values) - set(() if defaults_are_off else NA_VALUES)),
+        "keep_default_na": False if defaults_are_off else None,
         "decimal": None if text.decimal == "." else text.decimal,
         "date_format": text.date_format,
     }

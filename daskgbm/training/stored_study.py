@@ -57,6 +57,7 @@ def _dump_table(table: Table) -> dict[str, Any]:
         "sparse": roles.sparse,
         "class_weights": roles.class_weights,
         "unused": roles.unused,
+        "known_categories": source.spec.text.known_categories,
     }
 
 
@@ -64,6 +65,9 @@ def _load_table(key: int, stored: Mapping[str, Any], source: Source) -> Table:
     opened = {table.file.relative: table for table in source.tables.values()}
     splits = tuple(Split(index, *fields[:4]) for index, fields in enumerate(stored["splits"]))
     source = replace(source, tables=dict(enumerate(opened[path] for path in stored["files"])), splits=splits)
+    # The stored row counts and bins hold only if the cells are read as the survey read them.
+    known_categories = tuple((name, tuple(values)) for name, values in stored.get("known_categories", ()))
+    source = source.with_text_options(replace(source.spec.text, known_categories=known_categories))
     roles = Roles(
         features={name: Kind(kind) for name, kind in stored["features"]},
         labels=(stored["label"][0], *stored.get("more_labels", ())),
