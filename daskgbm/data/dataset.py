@@ -7,9 +7,8 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
-from fsspec.core import split_protocol
-
 from daskgbm.data.collection import Collection, is_collection, is_lazy
+from daskgbm.data.locations import is_url
 from daskgbm.data.selection import Selection
 from daskgbm.data.spec import MOST_DECLARED_LEVELS, Spec, TextOptions
 from daskgbm.data.sql import condition_of
@@ -225,7 +224,7 @@ def _feature_weights(given: Any) -> dict[str, float] | tuple[float, ...] | None:
 def anchored(location: Location) -> str:
     """A URL as it is, or a path made absolute: workers have their own working directories."""
     path = os.fspath(location)
-    return path if split_protocol(path)[0] else os.path.abspath(os.path.expanduser(path))
+    return path if is_url(path) else os.path.abspath(os.path.expanduser(path))
 
 
 def column_names(names: str | float | Iterable[str | float]) -> tuple[str, ...]:

@@ -21,6 +21,7 @@ import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from daskgbm.data import remote
+from daskgbm.data.locations import resolve_location
 from daskgbm.data.spec import Spec
 from daskgbm.errors import InputError, some
 
@@ -62,7 +63,8 @@ class File:
     def open(self, *, buffered: bool = True) -> Iterator[IO[bytes]]:
         """The stored bytes. Whatever goes wrong while reading them is reported with the file's name."""
         try:
-            stream: Any = pa.OSFile(self.url) if self.access is None else remote.Ranges(*self.access, self.size)
+            # Arrow would encode the path as UTF-8, which not every file name is.
+            stream: Any = remote.Ranges(*self.access, self.size) if self.access else pa.OSFile(os.fsencode(self.url))
             if buffered and not self.local:
                 stream = io.BufferedReader(stream, _REMOTE_BUFFER_BYTES * (16 if self.compressed else 1))
             with stream:
@@ -134,7 +136,7 @@ def list_files(spec: Spec) -> list[File]:
 
 def _files_at(location: str, spec: Spec) -> tuple[str, list[File]]:
     """The folder that a file, folder or glob starts from, and its files."""
-    system, path = fsspec.url_to_fs(location, **spec.storage_options)
+    system, path = resolve_location(location, spec.storage_options)
     system.invalidate_cache()  # A worker may have listed this place for an earlier run.
     local = isinstance(system, LocalFileSystem)
 
@@ -169,7 +171,9 @@ def _expand(system: fsspec.AbstractFileSystem, path: str) -> tuple[str, dict[str
     root = path.rstrip("/")
     while glob.has_magic(root) and not system.isdir(root):
         root = posixpath.dirname(root)
-    pending = {path: system.info(path)} if system.isdir(path) else system.glob(path, detail=True)
+    # The root exists under its literal name, so brackets in it are not part of the pattern.
+    pattern = glob.escape(root) + path[len(root) :]
+    pending = {path: system.info(path)} if system.isdir(path) else system.glob(pattern, detail=True)
     infos = {}
     while pending:
         name, info = pending.popitem()

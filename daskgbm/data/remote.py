@@ -6,8 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-import fsspec
-
+from daskgbm.data.locations import resolve_location
 from daskgbm.errors import DaskGBMError, InputError
 
 T = TypeVar("T")
@@ -97,7 +96,8 @@ class Ranges(io.RawIOBase):
         return len(content)
 
     def _fetch(self, start: int, stop: int) -> bytes:
-        content = fsspec.url_to_fs(self._location, **self._options)[0].cat_file(self._path, start=start, end=stop)
+        system, _ = resolve_location(self._location, self._options)
+        content = system.cat_file(self._path, start=start, end=stop)
         if len(content) != stop - start:
             raise OSError(f"{len(content):,} bytes came, where {stop - start:,} were asked for")
         return bytes(content)

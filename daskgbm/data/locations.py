@@ -1,0 +1,27 @@
+"""Telling URLs from local paths, and finding the fsspec filesystem of either."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import fsspec
+
+_URL = re.compile(r"[\w+.-]+(::[\w+.-]+)*://")
+#: These filesystems cannot wrap another one, so "::" in their URLs is part of a name and not an fsspec chain.
+_UNCHAINED_PROTOCOLS = ("file", "local", "memory", "s3", "s3a", "gs", "gcs", "az", "abfs", "abfss")
+
+
+def is_url(location: str) -> bool:
+    return _URL.match(location) is not None
+
+
+def resolve_location(location: str, storage_options: Mapping[str, Any]) -> tuple[fsspec.AbstractFileSystem, str]:
+    """Return the filesystem of an absolute path or a URL, and the path in that filesystem.
+
+    Unlike ``fsspec.url_to_fs``, this function accepts a file or folder with ``::`` in its name.
+    """
+    if is_url(location) and location.partition("://")[0] not in _UNCHAINED_PROTOCOLS:
+        system, path = fsspec.url_to_fs(location, **storage_options)
+        return system, path
+    system, _ = fsspec.url_to_fs(location.partition("::")[0], **storage_options)
+    return system, system._strip_protocol(location)
