@@ -8,6 +8,9 @@ from collections.abc import Iterable
 class DaskGBMError(Exception):
     """A failure that daskgbm can explain. Its message is complete without a traceback."""
 
+    #: The name of the worker on which it happened, if it happened on one.
+    worker: str | None = None
+
 
 class InputError(DaskGBMError, ValueError):
     """The data, a parameter or an option is wrong, or the job cannot fit. Trying again will not help."""

@@ -31,7 +31,9 @@ EMPTY_SECONDS = 120.0
 #: After an error that may only echo another worker's, how long to wait for the first cause.
 _ECHO_SECONDS = 5.0
 _LEAVE_SECONDS = 10.0
-#: A job that has not stopped after so many stall timeouts, as inside NCCL, never will.
+#: How long to wait for a worker that is known to be restarting. One with a GPU takes a while to import its libraries.
+_RESTART_SECONDS = 60.0
+#: A job that is still computing after so many stall timeouts is given up.
 _STUCK_FACTOR = 10
 
 
@@ -105,14 +107,33 @@ class Crew:
         # The next attempt needs these workers, and a slow round cannot be cut short. Otherwise there is no need to
         # wait long: a desk clears itself once its job has stopped.
         _, late = wait(farewells, _STUCK_FACTOR * self._stall_seconds if retrying else _LEAVE_SECONDS)
+        restarting = []
         for farewell, member in farewells.items():
-            if retrying and farewell in late:
-                notice(f"Giving up worker {member.name}, whose task does not stop.")
-                self._lose(member, Silence("it is stuck", stalled=True))
-            elif farewell not in late and isinstance(silence := farewell.exception(), Silence):
-                self._lose(member, silence)
-            farewell.cancel()
+            if farewell in late:
+                farewell.cancel()
+                if retrying:
+                    notice(f"Giving up worker {member.name}, whose task does not stop.")
+                    self._lose(member, Silence("it is stuck", stalled=True))
+            elif (problem := farewell.exception()) is not None:
+                if isinstance(problem, Silence):
+                    self._lose(member, problem)
+            elif farewell.result() == desk.RESTARTING:
+                notice(f"Restarting worker {member.name}, whose task does not stop.")
+                restarting.append(member.address)
+            elif farewell.result() == desk.STUCK:
+                notice(
+                    f"Worker {member.name} has a task that does not stop, and no nanny. Restart it to free its memory."
+                )
         self._tasks.clear()
+        if restarting:
+            self._await_restarts(restarting)
+
+    def _await_restarts(self, addresses: list[str]) -> None:
+        """Wait for the new workers, so that the next attempt or run is not planned without them."""
+        expected = len(self.members) - len(self.lost)
+        self.lost.update(addresses)
+        with suppress(DaskGBMError):  # The failure that stopped the jobs is the one to report.
+            roll_call(self._client, self.lost, expected, _RESTART_SECONDS)
 
     def everyone(self, job: Callable[[Desk, A], R], argument: A) -> list[R]:
         return list(self.run(job, {member.address: argument for member in self.members}).values())
@@ -231,21 +252,25 @@ class Crew:
             silence.memory = self._lines[member].killed_for_memory(vitals, seconds=2)
 
     def _explain(self, member: Member, failure: Failed | Silence) -> DaskGBMError:
-        if isinstance(failure, Silence):
-            reason = "it was killed for want of memory" if failure.memory else failure
-            return Setback(f"Worker {member.name} was lost: {reason}.", memory=failure.memory)
-        if failure.error is not None:
-            return failure.error
-        error: DaskGBMError
-        if failure.out_of_memory:
-            kind = "GPU memory" if failure.out_of_vram else "memory"
-            error = Setback(f"Worker {member.name} ran out of {kind}.", memory=True, vram=failure.out_of_vram)
-        elif _is_echo(failure):
-            error = Setback(f"Worker {member.name} lost touch with its peers: {failure.summary}")
-        else:
-            error = DaskGBMError(f"Worker {member.name} failed: {failure.summary}")
-        error.add_note(failure.trace)
+        error = _error_for(member, failure)
+        error.worker = member.name
+        if isinstance(failure, Failed):
+            error.add_note(failure.trace)
         return error
+
+
+def _error_for(member: Member, failure: Failed | Silence) -> DaskGBMError:
+    if isinstance(failure, Silence):
+        reason = "it was killed for want of memory" if failure.memory else failure
+        return Setback(f"Worker {member.name} was lost: {reason}.", memory=failure.memory)
+    if failure.error is not None:
+        return failure.error
+    if failure.out_of_memory:
+        kind = "GPU memory" if failure.out_of_vram else "memory"
+        return Setback(f"Worker {member.name} ran out of {kind}.", memory=True, vram=failure.out_of_vram)
+    if failure.is_echo:
+        return Setback(f"Worker {member.name} lost touch with its peers: {failure.summary}")
+    return DaskGBMError(f"Worker {member.name} failed: {failure.summary}")
 
 
 def mixed_versions(package: str, member: Member, theirs: str, ours: str) -> InputError:

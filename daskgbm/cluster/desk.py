@@ -1,6 +1,7 @@
 """The worker's side of a run: what it holds between tasks, and its line to the driver."""
 
 import asyncio
+import os
 import pickle
 import threading
 import time
@@ -9,13 +10,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 import psutil
 from distributed import Status, Worker, get_worker
 
 from daskgbm.cluster.failure import Failed, Stopped, Vitals
 from daskgbm.cluster.scratch import Scratch, outside
+from daskgbm.cluster.stopping import Action, Blocking, StopWatchdog
 from daskgbm.data import peers
 from daskgbm.errors import InputError
 
@@ -23,10 +25,13 @@ from daskgbm.errors import InputError
 LEASE_SECONDS = 15.0
 #: News waits this long at most, so that it travels in few messages. The end of a job does not wait.
 POLL_SECONDS = 0.25
-HANDLER, CLEARED, SPOILT = "daskgbm", "cleared", "spoilt"
+HANDLER = "daskgbm"
+#: The answers to a request to leave. A worker whose job does not stop is `RESTARTING`, or `STUCK` if it has no nanny.
+CLEARED, RESTARTING, STUCK = "cleared", "restarting", "stuck"
 LEAVE, LEAVE_FOR_NOW = "leave", "leave for now"
 _WATCH_SECONDS = 0.05
-_HOPELESS_CHECKS = 10
+#: How long a failed job waits for the driver to take its report.
+_DELIVERY_SECONDS = 5.0
 
 
 class Closeable(Protocol):
@@ -62,16 +67,17 @@ class Desk:
         self.peak_rss = 0
         #: The driver's wish that the job end at its next good moment, or at once.
         self.finishing, self._stopping = threading.Event(), threading.Event()
-        #: Set by a job that can block outside Python. It is called again and again until the job has stopped,
-        #: and returns whether the job never will. Such a job is abandoned, with whatever memory it holds.
-        self.unblock: Callable[[], bool] = lambda: False
-        #: Whether that would be too much to go on with, and whether it has come to that.
-        self.holds_much = self.spoilt = False
+        #: Set by a job that can block in native code, so that it is interrupted or its worker restarted.
+        self.blocking: Blocking | None = None
+        #: The answer to a request to leave, once there is one.
+        self.farewell: str | None = None
         #: Whether the driver has left for another attempt, and not for good.
         self.returning = False
         self._held: dict[str, Closeable] = {}
         self._news: deque[object] = deque()
         self._job_ended = asyncio.Event()
+        self._job_thread: threading.Thread | None = None
+        self._polls = 0
         self._loop = asyncio.get_running_loop()
         self._heard = self._unpaused = time.monotonic()
         self._busy = threading.Lock()
@@ -98,9 +104,22 @@ class Desk:
         self.check()
         self._news.append(news)
 
+    def report_failure(self, error: Exception) -> None:
+        """Tell the driver that the job has failed, and wait until it knows.
+
+        A job calls this before any clean-up that could block or crash, and so swallow the error.
+        """
+        self._send_outcome(Failed.of(error))
+        # The poll under way or the next one takes the report, and the poll after that shows that it has arrived.
+        acknowledged, deadline = self._polls + 2, time.monotonic() + _DELIVERY_SECONDS
+        while self._polls < acknowledged and time.monotonic() < deadline:
+            if self._stopping.wait(0.01):
+                return
+
     def work(self, job: Callable[["Desk", Any], Any], argument: Any) -> None:
         """Run a job in a thread of its own, so that one which never ends does not take Dask's thread with it."""
         thread = threading.Thread(target=self._work, args=(job, argument), name="job-of-daskgbm", daemon=True)
+        self._job_thread = thread
         thread.start()
         while thread.is_alive() and not self.cleared.is_set():
             thread.join(1)
@@ -113,6 +132,11 @@ class Desk:
                 outcome = Done(job(self, argument))
             except Exception as error:
                 outcome = Failed.of(error)
+            self.blocking = None
+        self._send_outcome(outcome)
+
+    def _send_outcome(self, outcome: Done | Failed) -> None:
+        """The driver heeds only the first outcome of a job."""
         self._news.append(outcome)
         with suppress(RuntimeError):  # The worker has shut down.
             self._loop.call_soon_threadsafe(self._job_ended.set)
@@ -120,6 +144,7 @@ class Desk:
     async def answer(self, request: str) -> list[object]:
         self._heard = time.monotonic()
         if request == "poll":
+            self._polls += 1
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._job_ended.wait(), POLL_SECONDS)
             self._job_ended.clear()
@@ -137,6 +162,7 @@ class Desk:
             deadline = time.monotonic() + POLL_SECONDS
             while not self.cleared.is_set() and time.monotonic() < deadline:
                 await asyncio.sleep(0.01)
+            return [self.farewell] if self.farewell else []
         return []
 
     def _watch(self) -> None:
@@ -150,19 +176,51 @@ class Desk:
             if now - self._heard > LEASE_SECONDS:
                 break
         self._stopping.set()
-        hopeless = 0
-        while hopeless < _HOPELESS_CHECKS and not self._busy.acquire(timeout=0.2):
-            hopeless = hopeless + 1 if self.unblock() else 0
-        self.spoilt = hopeless == _HOPELESS_CHECKS and self.holds_much
+        self._clear(self._wait_for_job())
+
+    def _wait_for_job(self) -> Action | None:
+        """Wait until the job has stopped and return ``None``, or return what to do about a job that does not stop."""
+        watchdog, began = StopWatchdog(retrying=self.returning), time.monotonic()
+        while not self._busy.acquire(timeout=0.2):
+            if (blocking := self.blocking) is not None:
+                action = watchdog.judge(blocking, time.monotonic() - began, self._job_cpu_seconds())
+                if action is not Action.WAIT:
+                    return action
+        self._busy.release()
+        return None
+
+    def _job_cpu_seconds(self) -> float:
+        job_id = self._job_thread and self._job_thread.native_id
+        threads = psutil.Process().threads()
+        return sum(thread.user_time + thread.system_time for thread in threads if thread.id == job_id)
+
+    def _clear(self, action: Action | None) -> None:
+        if action is Action.RESTART and self.worker.nanny:
+            self._restart()
         try:
-            for name in reversed(list(self._held)):
-                self.drop(name)
+            # Freeing GPU memory waits for the device, and so for the very job that is stuck.
+            if action is not Action.RESTART:
+                for name in reversed(list(self._held)):
+                    self.drop(name)
+        except Exception:
+            # After some errors a CUDA context fails every call, and only a new process gets a sound one.
+            if self.worker.nanny:
+                self._restart()
+            raise
         finally:
             self._scratch.remove()
             self._news.clear()
+            self.farewell = STUCK if action is Action.RESTART else CLEARED
             self.cleared.set()
-            if hopeless < _HOPELESS_CHECKS:
-                self._busy.release()
+
+    def _restart(self) -> NoReturn:
+        """End this process, which frees its RAM and VRAM. Its nanny then starts another, even if the driver is gone."""
+        self.farewell = RESTARTING
+        try:
+            self._scratch.remove()
+            time.sleep(3 * POLL_SECONDS)  # A driver that is waiting learns why the worker goes.
+        finally:
+            os._exit(1)
 
 
 _desks: dict[str, Desk] = {}
@@ -184,7 +242,7 @@ def claim(run: str, scratch: str | None, dask_worker: Worker) -> Vitals | None:
         desk = _desk_of(run, dask_worker)
         if desk is None:
             last = _desks[dask_worker.address]
-            state = SPOILT if last.run == run and last.spoilt else CLEARED
+            state = last.farewell if last.run == run else CLEARED
             return pickle.dumps([state]) if request in (LEAVE, LEAVE_FOR_NOW) else None
         return pickle.dumps(await desk.answer(request), pickle.HIGHEST_PROTOCOL)
 

@@ -68,14 +68,20 @@ class Line:
     def send(self, request: str) -> Future[list[object]]:
         return self._spawn(self._ask(request))
 
-    def leave(self, *, returning: bool) -> Future[None]:
-        """Stop the worker's job and clear its desk, however long that takes, as long as the worker answers."""
+    def leave(self, *, returning: bool) -> Future[object]:
+        """Stop the worker's job and clear its desk, however long that takes, as long as the worker answers.
 
-        async def leave() -> None:
-            while not (answer := await self._ask(desk.LEAVE_FOR_NOW if returning else desk.LEAVE)):
+        The result is the desk's farewell. For a worker that restarts itself, it comes once the old process has gone.
+        """
+        request = desk.LEAVE_FOR_NOW if returning else desk.LEAVE
+
+        async def leave() -> object:
+            while not (answer := await self._ask(request)):
                 pass
-            if answer == [desk.SPOILT]:
-                raise Silence("its task hangs, and holds its memory", stalled=True)
+            with suppress(Silence):
+                while answer == [desk.RESTARTING] and await self._ask(request) == answer:
+                    pass
+            return answer[0]
 
         return self._spawn(leave())
 

@@ -13,7 +13,7 @@ from daskgbm.data.spec import Spec
 from daskgbm.diagnosis import gpus, probes
 from daskgbm.diagnosis.finding import Finding
 from daskgbm.errors import DaskGBMError, InputError, counted, size, some
-from daskgbm.training.rank import start_tracker
+from daskgbm.training.group import start_tracker
 
 _ESSENTIAL = ("daskgbm", "xgboost")
 _REDUCE_SECONDS = 60

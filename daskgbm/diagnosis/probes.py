@@ -16,7 +16,6 @@ from daskgbm.data.spec import Spec
 from daskgbm.diagnosis import gpus
 from daskgbm.errors import InputError
 from daskgbm.training import group
-from daskgbm.training.ties import Ties
 
 REDUCED_BYTES = 16 * 2**20
 _WRITTEN_BYTES = 64 * 2**20
@@ -70,9 +69,8 @@ def data(desk: Desk, spec: Spec) -> list[tuple[str, int]] | str:
 def all_reduce(desk: Desk, job: tuple[group.Rendezvous, int, int, bool]) -> float:
     """The seconds for one sum over all ranks. With GPUs they also grow a tree together, which takes NCCL."""
     rendezvous, rank, ranks, on_gpus = job
-    ties, ones = Ties(), np.ones(REDUCED_BYTES // 8)
-    desk.unblock = ties.cut
-    with group.joined(rendezvous, rank, ties):
+    ones = np.ones(REDUCED_BYTES // 8)
+    with group.joined(desk, rendezvous, rank, "cuda" if on_gpus else "cpu"):
         group.anyone(True)
         began = time.perf_counter()
         summed = group.total(ones)

@@ -8,11 +8,12 @@ from daskgbm.events import Listener, notice
 from daskgbm.planning.planner import Schedule
 from daskgbm.streaming.matrix import passes
 from daskgbm.training.constraints import column_weights, for_columns
+from daskgbm.training.group import start_tracker
 from daskgbm.training.history import Progress
 from daskgbm.training.journal import Journal
 from daskgbm.training.keep import Keeping
 from daskgbm.training.orders import Orders, RankJob
-from daskgbm.training.rank import Built, Round, run_rank, start_tracker
+from daskgbm.training.rank import Built, Round, run_rank
 from daskgbm.training.request import Request
 from daskgbm.training.study import Study
 

@@ -14,6 +14,8 @@ from xgboost import collective, config_context
 from xgboost.core import _LIB, XGBoostError
 from xgboost.tracker import RabitTracker
 
+from daskgbm.cluster.desk import Desk
+from daskgbm.cluster.stopping import Blocking
 from daskgbm.errors import DaskGBMError
 from daskgbm.training.ties import Ties
 
@@ -52,9 +54,24 @@ def _log(message: bytes) -> None:
 _LOG_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_log)
 
 
+def start_tracker(desk: Desk, ranks: int) -> Rendezvous:
+    """Start a new tracker on this worker, in place of any earlier one."""
+    desk.drop("tracker")
+    # The worker's own view of its address: the client may know it through a proxy.
+    return desk.hold("tracker", lambda: Tracker(ranks, desk.worker.ip)).rendezvous
+
+
 @contextmanager
-def joined(rendezvous: Rendezvous | None, rank: int, ties: Ties) -> Iterator[None]:
-    """Be a rank of the group in this thread. Severing ``ties`` makes any wait for a peer fail."""
+def joined(
+    desk: Desk, rendezvous: Rendezvous | None, rank: int, device: str, *, holds_much_memory: bool = False
+) -> Iterator[None]:
+    """Be a rank of the group in this thread, under the desk's supervision. A lone rank has no ``rendezvous``.
+
+    An error in the block reaches the driver before the rank leaves the communicator. Leaving waits inside NCCL for
+    the node's other ranks, which may never come.
+    """
+    ties, on_gpu = Ties(), device == "cuda"
+    desk.blocking = Blocking(ties.cut, on_gpu and rendezvous is not None, on_gpu or holds_much_memory)
     if rendezvous is None:
         yield
         return
@@ -66,8 +83,10 @@ def joined(rendezvous: Rendezvous | None, rank: int, ties: Ties) -> Iterator[Non
         with ties.opening():
             communicator.__enter__()
         yield
-    except BaseException:
-        ties.sever()  # The peers then fail at once, even if the tracker is gone.
+    except BaseException as error:
+        if isinstance(error, Exception):
+            desk.report_failure(error)
+        ties.sever()  # Peers that wait on sockets then fail at once, even if the tracker is gone.
         raise
     finally:
         # By now the model is either agreed on or lost, so a failure to take leave changes nothing.

@@ -24,7 +24,6 @@ from daskgbm.training.keep import Keep
 from daskgbm.training.orders import RankJob, feeds
 from daskgbm.training.sampled.rank import paged
 from daskgbm.training.surveying import SPILL, writing_scratch
-from daskgbm.training.ties import Ties
 
 _SHORTEST_SEGMENT_SECONDS = 1.0
 #: A segment lasts this many times as long as saving the model took, so that saving stays a small share.
@@ -58,14 +57,13 @@ class Peaks:
 class Matrices(list[xgboost.DMatrix]):
     """A rank's matrices by dataset key. The desk holds them, so they can outlive a task."""
 
+    def __init__(self, device: Device) -> None:
+        super().__init__()
+        self._device = device
+
     def close(self) -> None:
         self.clear()
-        Device().trim()
-
-
-def start_tracker(desk: Desk, ranks: int) -> group.Rendezvous:
-    # The worker's own view of its address: the client may know it through a proxy.
-    return desk.hold("tracker", lambda: group.Tracker(ranks, desk.worker.ip)).rendezvous
+        self._device.trim()
 
 
 def run_rank(desk: Desk, job: RankJob) -> Peaks:
@@ -83,10 +81,11 @@ def run_rank(desk: Desk, job: RankJob) -> Peaks:
             else:
                 blanks = orders.device == "cpu" and blanks_are_safe(orders.tuning.tier, desk.folder)
                 take_in = partial(_exact, desk, job, keep, device, orders.bins.reference(orders.packing), blanks)
-        ties = Ties()
-        desk.unblock = ties.cut
-        desk.holds_much = orders.device == "cuda" or sum(job.shard.rows) * (len(orders.packing.columns) + 20) > 2**26
-        with group.joined(orders.rendezvous, job.rank, ties), writing_scratch(desk):
+        large = sum(job.shard.rows) * (len(orders.packing.columns) + 20) > 2**26
+        with (
+            group.joined(desk, orders.rendezvous, job.rank, orders.device, holds_much_memory=large),
+            writing_scratch(desk),
+        ):
             grower = take_in()
             group.anyone(True)  # Until all are here, one may still borrow from this spill.
             desk.drop(SPILL)
@@ -103,7 +102,8 @@ def _exact(
     desk: Desk, job: RankJob, keep: Keep | None, device: Device, reference: xgboost.DMatrix, blanks: bool
 ) -> Boosting:
     orders = job.orders
-    matrices, folder = (keep.matrices, keep.folder) if keep else (desk.hold("matrices", Matrices), desk.folder)
+    matrices = keep.matrices if keep else desk.hold("matrices", partial(Matrices, device))
+    folder = keep.folder if keep else desk.folder
     for key, feed in enumerate(feeds(desk, job, device)):
         feed.prefer_cudf(desk.post)
         # XGBoost wants an eval matrix to refer to the training matrix itself.

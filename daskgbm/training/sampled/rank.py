@@ -18,6 +18,7 @@ def paged(desk: Desk, job: RankJob, device: Device, coding: Coding) -> SampledBo
     orders, threads, resampling = job.orders, job.shard.worker.threads, job.orders.tuning.resampling
     assert resampling is not None
     held: ExitStack[bool | None] = desk.hold("pages", ExitStack)
+    held.callback(device.trim)
     pool = ThreadPoolExecutor(threads, "daskgbm-pages")
     bench, loss = Bench(desk.folder, device, coding, threads, pool, desk.check), Loss(orders.settings)
     ledgers = [held.enter_context(closing(Ledger(bench, dense))) for dense in orders.dense]
