@@ -23,10 +23,10 @@ from fsspec.implementations.local import LocalFileSystem
 from daskgbm.data import remote
 from daskgbm.data.locations import resolve_location
 from daskgbm.data.spec import Spec
+from daskgbm.data.table_formats import LOG_FOLDERS, TableDetector, table_error
 from daskgbm.errors import InputError, some
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_TABLE_LOGS = ("_delta_log", ".hoodie")
 #: Beside a LIBSVM file, the sizes of its queries.
 _QUERY_SUFFIXES = (".query", ".group")
 _REMOTE_BUFFER_BYTES = 2**16
@@ -109,9 +109,10 @@ def partition_values(path: str) -> dict[str, str | None]:
 def list_files(spec: Spec) -> list[File]:
     """Every file of a dataset: the inputs in the order given, each one's files in natural order."""
     roots, found, targets = [], [], set()
+    detector = TableDetector()
     for location in spec.paths:
         try:
-            listing = partial(_files_at, location, spec)
+            listing = partial(_files_at, location, spec, detector)
             root, files = remote.persisting(listing) if "://" in location else listing()
         except InputError:
             raise
@@ -134,7 +135,7 @@ def list_files(spec: Spec) -> list[File]:
     return files
 
 
-def _files_at(location: str, spec: Spec) -> tuple[str, list[File]]:
+def _files_at(location: str, spec: Spec, detector: TableDetector) -> tuple[str, list[File]]:
     """The folder that a file, folder or glob starts from, and its files."""
     system, path = resolve_location(location, spec.storage_options)
     system.invalidate_cache()  # A worker may have listed this place for an earlier run.
@@ -149,6 +150,8 @@ def _files_at(location: str, spec: Spec) -> tuple[str, list[File]]:
         return File(remote.shown(system.unstrip_protocol(name)), size, remote.shown(name), False, tag, access)
 
     root, infos = _expand(system, path)
+    if path not in infos:  # Naming the current files one by one is the way to read a Delta, Hudi or Iceberg table.
+        detector.refuse_tables(system, root, infos)
     files = {name: file(name, infos[name]) for name in sorted(infos, key=_natural)}
     # In a folder they have been listed. Beside a glob's files, only those of text are worth a request each.
     unlisted = [name for name in files if not name.endswith((".parquet", *_QUERY_SUFFIXES))] * (
@@ -177,11 +180,8 @@ def _expand(system: fsspec.AbstractFileSystem, path: str) -> tuple[str, dict[str
     infos = {}
     while pending:
         name, info = pending.popitem()
-        if posixpath.basename(name) in _TABLE_LOGS:
-            raise InputError(
-                f"{posixpath.dirname(name)} is a Delta or Hudi table, whose folder also holds deleted rows. "
-                "Pass the list of its current files."
-            )
+        if table_format := LOG_FOLDERS.get(posixpath.basename(name.rstrip("/"))):
+            raise table_error(posixpath.dirname(name.rstrip("/")), table_format)
         if _hidden(name[len(root) :]):
             continue
         if info["type"] == "directory" or (info.get("islink") and system.isdir(name)):

@@ -40,7 +40,7 @@ def persisting(call: Callable[[], T]) -> T:
         try:
             return call()
         except Exception as error:  # The errors of the cloud SDKs are no OSErrors.
-            if _lasts(error):
+            if is_permanent(error):
                 raise
         time.sleep(pause)
     return call()
@@ -49,10 +49,10 @@ def persisting(call: Callable[[], T]) -> T:
 def explained(error: Exception, what: str, options: Mapping[str, Any]) -> DaskGBMError:
     """Raise it ``from None``: the cause may quote a secret."""
     cause = " ".join(str(error).split()) or type(error).__name__
-    return (InputError if _lasts(error) else DaskGBMError)(shown(f"{what}: {cause}", options))
+    return (InputError if is_permanent(error) else DaskGBMError)(shown(f"{what}: {cause}", options))
 
 
-def _lasts(error: Exception) -> bool:
+def is_permanent(error: Exception) -> bool:
     status = getattr(error, "status_code", getattr(error, "status", None))
     return isinstance(error, (*_LASTING, DaskGBMError)) or status in (400, 401, 403, 404)
 

@@ -12,7 +12,7 @@ import daskgbm
 from daskgbm import DaskGBMError, Dataset, InputError
 from daskgbm.data import remote
 from tests import stores
-from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, run
+from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, run, source_of
 
 PARAMS = {"max_depth": 4, "min_child_weight": 20}
 FRAME = mixed(30_000)
@@ -134,3 +134,17 @@ def test_an_error_that_stays_is_given_up_and_is_no_input_error(monkeypatch):
 )
 def test_secrets_are_taken_out_of_messages(text, options, shown):
     assert remote.shown(text, options) == shown
+
+
+def test_a_partition_of_a_delta_table_is_refused_and_its_listed_files_are_read(store):
+    store.system.pipe("bucket/delta/_delta_log/00000000000000000000.json", b"{}")
+    store.system.pipe("bucket/delta/region=eu/0.parquet", parquet(FRAME[:5]))
+    for path in ("delta/region=eu", "delta/*/*.parquet"):
+        with pytest.raises(InputError, match="bucket/delta is a Delta table"):
+            source_of(f"{store.url}/{path}", storage_options=store.options)
+    assert source_of([f"{store.url}/delta/region=eu/0.parquet"], storage_options=store.options).rows == 5
+
+
+def test_a_user_who_may_read_only_the_datas_prefix_is_not_refused(store):
+    store.proxy.fault = lambda method, path: None if "train" in path else "denied"
+    assert source_of(f"{store.url}/train", storage_options=store.options).rows == len(FRAME)

@@ -1,0 +1,59 @@
+"""A folder or glob inside a Delta, Hudi or Iceberg table is refused, and a list of its files is read."""
+
+import fsspec
+import pandas as pd
+import pytest
+
+from daskgbm import InputError
+from tests.helpers import read, source_of
+
+LOGS = {
+    "Delta": "_delta_log/00000000000000000000.json",
+    "Hudi": ".hoodie/hoodie.properties",
+    "Iceberg": "metadata/00001-a.metadata.json",
+}
+
+
+@pytest.fixture(params=["file", "memory"])
+def lake(request, tmp_path):
+    return f"{request.param}://{tmp_path}"
+
+
+def put(url, content=b"{}"):
+    with fsspec.open(url, "wb") as stream:
+        stream.write(content)
+
+
+def write_table(lake, log):
+    put(f"{lake}/table/{log}")
+    for name, value in (("current", 1), ("deleted", -1)):
+        put(f"{lake}/table/data/region=eu/{name}.parquet", pd.DataFrame({"x": [value]}).to_parquet())
+
+
+@pytest.mark.parametrize("table_format", LOGS)
+@pytest.mark.parametrize(
+    "path", ["", "table", "table/data/", "table/data/region=eu", "table/*/*/*.parquet", "*/data", "**/*.parquet"]
+)
+def test_a_path_that_reaches_into_a_table_is_refused(lake, table_format, path):
+    write_table(lake, LOGS[table_format])
+    with pytest.raises(InputError, match=f"/table is an? {table_format} table.*list of its current files"):
+        source_of(f"{lake}/{path}")
+
+
+@pytest.mark.parametrize("table_format", LOGS)
+def test_a_list_of_current_files_is_read(lake, table_format):
+    write_table(lake, LOGS[table_format])
+    assert read(source_of([f"{lake}/table/data/region=eu/current.parquet"]))["x"].to_pylist() == [1]
+
+
+def test_a_link_into_a_table_is_refused(tmp_path):
+    write_table(tmp_path, LOGS["Delta"])
+    (tmp_path / "eu").symlink_to(tmp_path / "table/data/region=eu")
+    with pytest.raises(InputError, match="is a Delta table"):
+        source_of(tmp_path / "eu")
+
+
+def test_plain_folders_named_data_and_metadata_beside_a_table_are_read(lake):
+    write_table(lake, "metadata/columns.json")
+    put(f"{lake}/other/{LOGS['Delta']}")
+    assert read(source_of(f"{lake}/table/data"))["x"].to_pylist() == [1, -1]
