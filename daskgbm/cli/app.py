@@ -133,7 +133,7 @@ def predict(
     wanted = Wanted(columns.margin, columns.leaves, columns.contribs, columns.interactions)
     asked = Asked(booster, column_names(columns.keep or ()), wanted, cluster.device or "auto")
     dataset = reading.dataset(data, exclude=columns.exclude or (), base_margin=columns.base_margin or None)
-    with cluster.connect(asked.device) as client, Display() as display:
+    with output.claim(), cluster.connect(asked.device) as client, Display() as display:
         rows = output.write(client, scoring.prepare(client, spec_of(dataset, "DATA"), asked), display)
     print(f"Wrote predictions for {counted(rows, 'row')} to {shown(out)}")
 
