@@ -84,7 +84,7 @@ class CsvFile:
 
     def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: Finish) -> Iterator[Piece]:
         try:
-            with self.file.open() as stream:
+            with self.file.open_unchanged() as stream:
                 content = self.file.decompressed(stream)
                 records = Records(content, self.dialect, splits[0].start, seekable=not self.file.compressed)
                 for split in splits:

@@ -9,8 +9,8 @@ import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import IO, Any
@@ -21,10 +21,11 @@ import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from daskgbm.data import remote
+from daskgbm.data.identity import LocalIdentity
 from daskgbm.data.locations import resolve_location
 from daskgbm.data.spec import Spec
 from daskgbm.data.table_formats import LOG_FOLDERS, TableDetector, table_error
-from daskgbm.errors import InputError, some
+from daskgbm.errors import DaskGBMError, InputError, some
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 #: Beside a LIBSVM file, the sizes of its queries.
@@ -50,6 +51,8 @@ class File:
     queries: "File | None" = None
     #: Hive keys that are text among all of the dataset's files, of which a condition may have left only numbers.
     text_keys: frozenset[str] = frozenset()
+    #: For a local file, what it was when it was inspected.
+    identity: LocalIdentity | None = field(default=None, repr=False, compare=False)
 
     @property
     def suffix(self) -> str:
@@ -81,6 +84,46 @@ class File:
         ) as error:
             raise InputError(f"Cannot read {self.url}: {error}") from error
 
+    def with_identity(self) -> "File":
+        """Record what a local file is now, for `open_unchanged`. A remote file has its `tag` from the listing."""
+        if not self.local:
+            return self
+        with self.open() as stream:
+            identity = LocalIdentity.capture(stream.fileno())
+        if identity.status.st_size != self.size:
+            raise self.changed_error()
+        return replace(self, identity=identity)
+
+    @contextmanager
+    def open_unchanged(self, *, buffered: bool = True) -> Iterator[IO[bytes]]:
+        """As `open`, but raise an error, at the latest on closing, if the file is not the one that was inspected."""
+        with self.open(buffered=buffered) as stream, ExitStack() as stack:
+            if self.access is not None:
+                # One request at the end vouches for every range that was fetched before it.
+                is_unchanged = partial(remote.is_unchanged, *self.access, self.size, self.tag)
+            else:
+                assert self.identity is not None
+                descriptor = os.dup(stream.fileno())  # A decompressor may close the stream.
+                stack.callback(os.close, descriptor)
+                is_unchanged = partial(self.identity.matches, descriptor)
+                if not is_unchanged():
+                    raise self.changed_error()
+            try:
+                yield stream
+            except Exception:
+                # Bytes of two versions look like a damaged file, and that message would mislead.
+                if _has_changed(is_unchanged):
+                    raise self.changed_error() from None
+                raise
+            if not is_unchanged():
+                raise self.changed_error()
+
+    def changed_error(self) -> InputError:
+        return InputError(
+            f"{self.url} changed while it was being read: it was replaced or modified after it was first opened. "
+            "Wait until nothing writes to it, or work on a copy, and start again."
+        )
+
     def decompressed(self, stream: IO[bytes]) -> Any:
         """A reader of the content of `open`'s stream."""
         if self.suffix in _ARROW_CODECS:
@@ -94,6 +137,14 @@ class File:
         if len(members) != 1:
             raise InputError(f"{self.url} must hold exactly one table, but holds: {some(members)}. Unzip it.")
         return archive.open(members[0])
+
+
+def _has_changed(is_unchanged: Callable[[], bool]) -> bool:
+    """A store that cannot be reached is no evidence of a change."""
+    try:
+        return not is_unchanged()
+    except DaskGBMError:
+        return False
 
 
 def partition_values(path: str) -> dict[str, str | None]:
@@ -145,8 +196,7 @@ def _files_at(location: str, spec: Spec, detector: TableDetector) -> tuple[str, 
         size = system.size(name) if info.get("islink") else info["size"]
         if local:
             return File(name, size, name, True)
-        tag = next((str(info[key]).strip('"') for key in ("ETag", "etag") if info.get(key)), None)
-        access = (location, spec.storage_options, name)
+        tag, access = remote.etag_of(info), (location, spec.storage_options, name)
         return File(remote.shown(system.unstrip_protocol(name)), size, remote.shown(name), False, tag, access)
 
     root, infos = _expand(system, path)

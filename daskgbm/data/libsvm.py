@@ -87,7 +87,7 @@ class LibsvmFile:
     def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: Finish) -> Iterator[Piece]:
         remaining, row = iter(splits), self.marks.get(splits[0].start, 0)
         split, offset = next(remaining), 0
-        with self.file.open() as stream:
+        with self.file.open_unchanged() as stream:
             content, stops = self.file.decompressed(stream), [split.stop for split in splits]
             for position, text in _blocks(self.file, content, split.start, stops, _TEXT_BYTES):
                 while position >= split.stop:

@@ -1,6 +1,7 @@
 """Parquet files, split by rows within their row groups."""
 
 import itertools
+import zlib
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,14 +36,17 @@ class ParquetFile:
     decoder_bytes: int
     #: The row groups in which no row can be selected.
     skipped: frozenset[int]
+    #: For a remote file. It tells of a change before any row is fetched, and in a store without ETags too.
+    footer_checksum: int | None = None
     is_text = False
     holder = None
 
     @classmethod
     def inspect(cls, file: File, spec: Spec) -> "ParquetFile":
         with file.open(buffered=False) as stream:
+            footer = None if file.local else _fetch_footer(file, stream)
             try:
-                parquet = pq.ParquetFile(_footer(file, stream))
+                parquet = pq.ParquetFile(stream if footer is None else pa.BufferReader(footer))
             except pa.ArrowInvalid as error:
                 raise InputError(f"{file.url} is truncated, or is not a Parquet file: {error}") from error
         schema, metadata = parquet.schema_arrow, parquet.metadata
@@ -57,6 +61,7 @@ class ParquetFile:
             tuple(itertools.accumulate((group.num_rows for group in groups), initial=0)),
             _decoder_bytes(max(groups, key=lambda group: group.num_rows), file.local) if groups else 0,
             hopeless_groups(spec, parquet),
+            None if footer is None else zlib.crc32(footer),
         )
 
     @property
@@ -77,10 +82,8 @@ class ParquetFile:
         as_levels = [name for name, kind in columns.items() if kind is self.columns[name] is Kind.CATEGORY]
         rows = max(256, int(PIECE_BYTES / max(row_bytes(self.columns[name] for name in columns), 8)))
         rows = min(rows, stop - self.edges[bisect_right(self.edges, start) - 1])
-        with self.file.open(buffered=False) as stream:
-            metadata = pq.read_metadata(_footer(self.file, stream))
-            if metadata.num_rows != self.rows:
-                raise InputError(f"{self.file.url} changed while it was being read.")
+        with self.file.open_unchanged(buffered=False) as stream:
+            metadata = self._read_metadata(stream)
             groups = range(bisect_right(self.edges, start) - 1, bisect_left(self.edges, stop))
             parquet = pq.ParquetFile(
                 stream,
@@ -102,6 +105,14 @@ class ParquetFile:
                 if position != self.edges[group + 1]:
                     raise InputError(f"{self.file.url} is damaged: a row group lacks some of its rows.")
 
+    def _read_metadata(self, stream: IO[bytes]) -> pq.FileMetaData:
+        if self.file.local:
+            return pq.read_metadata(stream)
+        footer = _fetch_footer(self.file, stream)
+        if zlib.crc32(footer) != self.footer_checksum:
+            raise self.file.changed_error()
+        return pq.read_metadata(pa.BufferReader(footer))
+
     def _buffering(self, metadata: pq.FileMetaData, groups: range, columns: int) -> dict[str, Any]:
         """Arrow's defaults would hold a whole row group's compressed bytes, however large it is."""
         if self.file.local:
@@ -111,15 +122,13 @@ class ParquetFile:
         return {"pre_buffer": False, "buffer_size": max(_BUFFER_BYTES, _FETCHED_BYTES // max(columns, 1))}
 
 
-def _footer(file: File, stream: IO[bytes]) -> Any:
-    """Something to read the metadata from. Arrow would fetch the last 64 KiB, whatever columns lie there."""
-    if file.local:
-        return stream
+def _fetch_footer(file: File, stream: IO[bytes]) -> bytes:
+    """Fetch just the footer. Arrow would fetch the last 64 KiB, whatever columns lie there."""
     stream.seek(max(0, file.size - 8))
     end = stream.read(8)
     length = int.from_bytes(end[:4], "little") if end.endswith(MAGIC) else 0
     stream.seek(max(0, file.size - 8 - length))
-    return pa.BufferReader(stream.read(length) + end)
+    return stream.read(length) + end
 
 
 def _without_deltas(names: list[str], metadata: pq.FileMetaData, groups: range) -> list[str]:

@@ -57,6 +57,29 @@ def is_permanent(error: Exception) -> bool:
     return isinstance(error, (*_LASTING, DaskGBMError)) or status in (400, 401, 403, 404)
 
 
+def etag_of(info: Mapping[str, Any]) -> str | None:
+    return next((str(info[key]).strip('"') for key in ("ETag", "etag") if info.get(key)), None)
+
+
+def is_unchanged(location: str, options: Mapping[str, Any], path: str, size: int, etag: str | None) -> bool:
+    """Return whether an object still has this size and ETag, at the cost of one request."""
+
+    def fetch_info() -> Mapping[str, Any]:
+        system, _ = resolve_location(location, options)
+        system.invalidate_cache()
+        return dict(system.info(path))
+
+    try:
+        info = persisting(fetch_info)
+    except FileNotFoundError:
+        return False
+    except Exception as error:  # The errors of the cloud SDKs are not OSErrors.
+        raise explained(error, f"Cannot read {shown(path)} of {location}", options) from None
+    # Some stores, such as a web server, give an ETag only in some of their answers.
+    same_etag = etag is None or etag_of(info) in (None, etag)
+    return same_etag and info["size"] == size
+
+
 class Ranges(io.RawIOBase):
     """A file that fetches just the bytes that are asked for. fsspec's own read far ahead."""
 

@@ -46,6 +46,7 @@ def inspect_files(spec: Spec, files: Sequence[File]) -> list[TableFile]:
     for file in files:
         if not file.size:
             continue
+        file = file.with_identity()
         if (form := spec.format or _format(file, spec.text)) == "parquet":
             tables.append(parquet.ParquetFile.inspect(file, spec))
         elif form == "libsvm":

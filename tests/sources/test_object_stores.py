@@ -12,7 +12,7 @@ import daskgbm
 from daskgbm import DaskGBMError, Dataset, InputError
 from daskgbm.data import remote
 from tests import stores
-from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, run, source_of
+from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, read, run, source_of
 
 PARAMS = {"max_depth": 4, "min_child_weight": 20}
 FRAME = mixed(30_000)
@@ -148,3 +148,21 @@ def test_a_partition_of_a_delta_table_is_refused_and_its_listed_files_are_read(s
 def test_a_user_who_may_read_only_the_datas_prefix_is_not_refused(store):
     store.proxy.fault = lambda method, path: None if "train" in path else "denied"
     assert source_of(f"{store.url}/train", storage_options=store.options).rows == len(FRAME)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_a_replaced_object_is_noticed_with_one_request_for_each_read(store, suffix):
+    def upload(values):
+        frame = pd.DataFrame({"x": values, "y": 0})
+        content = parquet(frame, compression=None) if suffix == "parquet" else frame.to_csv(index=False).encode()
+        store.system.pipe(f"bucket/replaced-{suffix}/t.{suffix}", content)
+
+    upload([1, 2, 3, 4] * 1000)
+    source, methods = source_of(f"{store.url}/replaced-{suffix}", storage_options=store.options), []
+    store.proxy.fault = lambda method, path: methods.append(method)
+    assert read(source).num_rows == 4000
+    assert len(source.splits) > 100
+    assert methods.count("HEAD") == 1
+    upload([1, 3, 2, 4] * 1000)
+    with pytest.raises(InputError, match=f"t.{suffix} changed while it was being read"):
+        read(source)

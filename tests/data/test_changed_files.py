@@ -1,0 +1,117 @@
+"""A file that changes after it was inspected is never read as if it were the same."""
+
+import gzip
+import os
+import pickle
+import shutil
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pytest
+
+import daskgbm
+from daskgbm import Dataset, InputError
+from daskgbm.data.kinds import Kind
+from daskgbm.training.studying import Studying
+from tests.helpers import CPU, plain, read, source_of
+
+FORMATS = {
+    "t.parquet": lambda frame: frame.to_parquet(compression=None, use_dictionary=False),
+    "t.csv": lambda frame: frame.to_csv(index=False).encode(),
+    "t.csv.gz": lambda frame: gzip.compress(frame.to_csv(index=False).encode(), 0, mtime=0),
+    "t.libsvm": lambda frame: "".join(f"{y} 0:{x}\n" for x, y in zip(frame.x, frame.y, strict=True)).encode(),
+}
+
+
+def versions(name, rows):
+    """Return two files of equal size, rows and statistics, in which two labels have changed places."""
+    first = pd.DataFrame({"x": np.arange(rows), "y": np.arange(rows) % 2})
+    second, middle = first.copy(), rows // 3
+    second.loc[middle : middle + 1, "y"] = 1 - second.y
+    contents = FORMATS[name](first), FORMATS[name](second)
+    assert len(contents[0]) == len(contents[1])
+    return contents
+
+
+def write_yesterday(path, content):
+    path.write_bytes(content)
+    os.utime(path, (1e9, 1e9))
+    return path
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("rows", [100, 150_000])
+@pytest.mark.parametrize("in_place", [True, False])
+def test_a_file_with_other_content_is_refused(tmp_path, name, rows, in_place):
+    first, second = versions(name, rows)
+    source = source_of(path := write_yesterday(tmp_path / name, first))
+    written = path if in_place else tmp_path / "new"
+    written.write_bytes(second)
+    written.replace(path)
+    with pytest.raises(InputError, match=f"{name} changed while it was being read"):
+        read(source)
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv"])
+@pytest.mark.parametrize("truncated", [True, False])
+def test_a_change_in_the_middle_of_a_read_is_refused(tmp_path, name, truncated):
+    first, second = versions(name, 700_000)
+    pieces = source_of(path := write_yesterday(tmp_path / name, first)).read(dict.fromkeys("xy", Kind.NUMBER))
+    next(pieces)
+    path.write_bytes(second[:999] if truncated else second)
+    with pytest.raises(InputError, match="changed while it was being read"):
+        list(pieces)
+
+
+def test_a_small_file_that_is_written_again_with_the_same_content_is_read(tmp_path):
+    content, _ = versions("t.parquet", 100)
+    source = source_of(path := write_yesterday(tmp_path / "t.parquet", content))
+    path.write_bytes(content)
+    assert read(source).num_rows == 100
+
+
+def test_another_machine_may_have_its_own_copy_but_no_other_file(tmp_path, monkeypatch):
+    content, _ = versions("t.parquet", 150_000)
+    source = pickle.loads(pickle.dumps(source_of(path := write_yesterday(tmp_path / "t.parquet", content))))
+    path.chmod(0o600)
+    assert read(source).num_rows == 150_000
+    monkeypatch.setattr("socket.gethostname", lambda: "another-node")
+    shutil.copy(path, tmp_path / "copy").replace(path)
+    assert read(source).num_rows == 150_000
+    path.write_bytes(FORMATS["t.parquet"](pd.read_parquet(path) + 1))
+    with pytest.raises(InputError, match="changed while it was being read"):
+        read(source)
+
+
+def test_a_store_without_etags_is_checked_by_the_footer(tmp_path):
+    memory, frame = fsspec.filesystem("memory"), pd.DataFrame({"x": np.arange(100.0)})
+    memory.pipe(f"{tmp_path}/t.parquet", FORMATS["t.parquet"](frame))
+    source = source_of(f"memory://{tmp_path}")
+    memory.pipe(f"{tmp_path}/t.parquet", FORMATS["t.parquet"](frame + 1))
+    with pytest.raises(InputError, match="changed while it was being read"):
+        read(source)
+
+
+def test_a_file_replaced_after_the_survey_stops_training(client, tmp_path, monkeypatch):
+    frame, path = pd.DataFrame({"x": np.arange(1000.0), "y": np.arange(1000.0)}), tmp_path / "t.parquet"
+    write_yesterday(path, frame.to_parquet())
+    survey = Studying.study
+
+    def survey_and_replace(self):
+        result = survey(self)
+        frame.assign(x=frame.x + 5000).to_parquet(path)
+        return result
+
+    monkeypatch.setattr(Studying, "study", survey_and_replace)
+    with pytest.raises(InputError, match=r"t\.parquet changed while it was being read"):
+        daskgbm.train(client, CPU, Dataset(path, label="y"), 2)
+
+
+def test_a_file_replaced_before_lazy_predictions_are_computed_is_refused(tmp_path):
+    first, second = versions("t.parquet", 100)
+    path = write_yesterday(tmp_path / "t.parquet", first)
+    predictions = daskgbm.predict(None, plain({}, pd.read_parquet(path), 1), Dataset(path))
+    path.write_bytes(second)
+    with pytest.raises(InputError, match="changed while it was being read"):
+        predictions.compute(scheduler="sync")
