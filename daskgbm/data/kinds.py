@@ -1,5 +1,6 @@
 """What a column's values mean, told from its Arrow type or from its text."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -40,7 +41,22 @@ _NUMBER_LIKE = re.compile(
     re.IGNORECASE,
 )
 _AMOUNT = re.compile(r"([A-Z]{3}) -?\d[\d.,]*|-?\d[\d.,]* ?([^\d\s.,]{1,8})")
-_MARKER = re.compile(r"\W+|unk(nown)?|missing|n\W?[ad]\W?|nil|null|none|nan|undefined|not available", re.IGNORECASE)
+_MARKER = re.compile(
+    r"""
+    [\W_]+
+    | [\W_]*(?:unk(?:nown)?|missing|n\W?[ad]|nil|null|none|nan|(?-i:NaT)|undef(?:ined)?)[\W_]*
+    | \W*(?:no\W?(?:data|value)|not\W?(?:available|applicable|known|set|reported|specified))\W*
+    | \W+(?:empty|blank)\W+
+    | \\+N                      # MySQL, PostgreSQL and Hive
+    | \#[A-Z/0]+[!?] | Err:\d+  # The errors of spreadsheet formulas
+    | \.[A-Z]                   # SAS and Stata
+    | -?1\.\#(?:IND|QNAN) | -?nan\(ind\) | \#N/A\ N/A
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+#: Beside whole numbers these may be categories, as in the results 1, X and 2. Beside decimals they mean missing.
+_LIKELY_MARKER = re.compile(r"\W*(?:(?:[^\W\d]\W*){1,2}|x+|empty|blank|void|invalid|err(?:or)?|tb[acd])\W*", re.I)
+_DECIMAL = re.compile(r"\d*[.,]\d+")
 _FEW_LEVELS = 20
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE_LIKE = re.compile(
@@ -96,7 +112,16 @@ def kind_of_text(counts: Mapping[str, int]) -> Kind:
         # By distinct values too: a number column can be mostly one word.
         if sum(matched) >= 0.9 * total or len(matched) >= 0.8 * len(counts):
             return kind
+    word = find_word_among_numbers(counts)
+    if word is not None and _LIKELY_MARKER.fullmatch(word) and any(_DECIMAL.search(value) for value in counts):
+        return Kind.NUMBER
     return Kind.NUMBER if _are_amounts(counts) else Kind.CATEGORY
+
+
+def find_word_among_numbers(values: Collection[str]) -> str | None:
+    """Return the only one of some distinct values that is not a number, if at least two others are numbers."""
+    words = list(itertools.islice((value for value in values if not number_like(value)), 2))
+    return words[0] if len(words) == 1 and len(values) > 2 else None
 
 
 def _are_amounts(values: Collection[str]) -> bool:

@@ -1,16 +1,16 @@
 """Noticing a dataset whose categories are spelt differently from the training set's."""
 
 import warnings
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from contextlib import closing
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskgbm.data.kinds import Kind
+from daskgbm.data.kinds import Kind, find_word_among_numbers
 from daskgbm.data.layout import Layout
 from daskgbm.data.splits import Piece
-from daskgbm.errors import some
+from daskgbm.errors import excerpt, some
 
 _FEWEST_VALUES = 10
 
@@ -40,5 +40,17 @@ def warn_of(unknown: dict[str, list[str]], where: str, layout: Layout) -> None:
             warnings.warn(
                 f"Most of the first values of {feature.name!r} in {where} count as missing: "
                 f"it has {some(unknown[feature.name])}, where training had {some(feature.levels, 3)}.",
+                stacklevel=1,
+            )
+
+
+def warn_of_words_among_numbers(layout: Layout, declared: Collection[str]) -> None:
+    """Warn about each feature that one word has made categorical, because that word may be a null marker."""
+    for feature in layout.features:
+        if feature.name not in declared and (word := find_word_among_numbers(feature.levels)) is not None:
+            warnings.warn(
+                f"Column {feature.name!r} is read as categories, although it holds only numbers and {excerpt(word)}. "
+                "If that means missing, name it with --na-value in CSV, or store it as null. "
+                "To confirm the categories, use --categorical.",
                 stacklevel=1,
             )

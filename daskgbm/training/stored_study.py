@@ -79,6 +79,10 @@ def _load_table(key: int, stored: Mapping[str, Any], source: Source) -> Table:
         sparse=stored.get("sparse", False),
         class_weights=tuple(stored.get("class_weights", ())),
     )
+    if source.sieve is not None:
+        # A later version may judge the same text differently, and the condition must still select the same rows.
+        text = {name: Kind.CATEGORY for name in source.sieve.kinds if roles.features.get(name) is Kind.CATEGORY}
+        source = replace(source, sieve=replace(source.sieve, kinds={**source.sieve.kinds, **text}))
     rows = {split.index: split.rows for split in splits if split.rows}
     homes = {index: fields[4] for index, fields in enumerate(stored["splits"]) if fields[4] is not None}
     nulls = tuple(stored["nulls"])

@@ -1,5 +1,7 @@
 """Text such as NA, None or \\N is missing, a category or a refusal, and never silently the wrong one."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -68,3 +70,30 @@ def test_the_run_and_the_model_remember_that_the_default_markers_are_off(client,
         daskgbm.train(client, EXACT, Dataset(text, label="y"), 4, out=out)
     (tmp_path / "new.csv").write_text("country,y\nnull,0\nNA,10\n")
     assert len(predictions(out, Dataset(tmp_path / "new.csv", where="country IS NOT NULL"))) == 2
+
+
+MARKERS = [r"\N", r"\\N", "(null)", "[NULL]", "<nil>", "NaT", "#DIV/0!", "#NAME?", "Err:502", ".a", "No data", "__"]
+
+
+@pytest.mark.parametrize(
+    ("numbers", "marker"),
+    [(numbers, marker) for numbers in ([0.5, 1.5, 3.0], [0, 1]) for marker in MARKERS]
+    + [([0.5, 1.5, 3.0], marker) for marker in ("M", "k.A.", "xxx", "blank")],
+)
+def test_a_few_numbers_and_a_marker_are_refused_until_the_marker_is_named(tmp_path, numbers, marker):
+    (tmp_path / "t.csv").write_text("x,y\n" + "".join(f"{cell},1\n" for cell in [*numbers, marker] * 30))
+    with pytest.raises(InputError, match=f"holds {re.escape(repr(marker))}.*--na-value"):
+        read(source_of(tmp_path))
+    assert read(source_of(tmp_path, na_values=marker))["x"].to_pylist() == [*numbers, None] * 30
+
+
+@pytest.mark.parametrize("cells", [["1", "X", "2"], ["2", "4", "more"], ["1.6", "2.0", "Electric"], ["a", r"\N"]])
+def test_categories_that_include_numbers_stay_categories(tmp_path, cells):
+    (tmp_path / "t.csv").write_text("x,y\n" + "".join(f"{cell},1\n" for cell in cells * 30))
+    assert read(source_of(tmp_path))["x"].to_pylist() == cells * 30
+
+
+def test_numbers_below_a_long_run_of_markers_are_refused(client, tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n" + "\\N,1\n" * 60_000 + "0.5,1\n1.5,2\n")
+    with pytest.raises(InputError, match="--na-value"):
+        daskgbm.train(client, CPU, Dataset(tmp_path, label="y"), 1)
