@@ -7,8 +7,11 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
+import pyarrow as pa
+
 from daskgbm.data.collection import Collection, is_collection, is_lazy
 from daskgbm.data.locations import is_url
+from daskgbm.data.pandas_index import find_index_columns
 from daskgbm.data.selection import Selection
 from daskgbm.data.spec import MOST_DECLARED_LEVELS, Spec, TextOptions
 from daskgbm.data.sql import condition_of
@@ -17,6 +20,7 @@ from daskgbm.options import positive
 from daskgbm.views.pages import html
 
 FORMATS = ("parquet", "csv", "libsvm")
+_ARROW_TABLES = (pa.Table, pa.RecordBatch)
 Name = str | int
 Location = str | os.PathLike[str]
 #: A column's name or, beside a frame or an array, its values.
@@ -124,6 +128,7 @@ class Dataset:
             collection=collection,
             named=collection is None or collection.named,
             width=0 if collection is None else collection.sparse_width,
+            index_columns=find_index_columns(data.schema) if isinstance(data, _ARROW_TABLES) else frozenset(),
         )
 
     def __repr__(self) -> str:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from daskgbm.data.files import File
 from daskgbm.data.kinds import Kind, kind_of_type, row_bytes
+from daskgbm.data.pandas_index import find_index_columns
 from daskgbm.data.pruning import hopeless_groups
 from daskgbm.data.spec import Spec
 from daskgbm.data.splits import PIECE_BYTES, Finish, Piece, Split, even_cuts, pieces_of
@@ -36,6 +37,8 @@ class ParquetFile:
     decoder_bytes: int
     #: The row groups in which no row can be selected.
     skipped: frozenset[int]
+    #: The columns that hold a pandas index, under any name.
+    index_columns: frozenset[str] = frozenset()
     #: For a remote file. It tells of a change before any row is fetched, and in a store without ETags too.
     footer_checksum: int | None = None
     is_text = False
@@ -61,6 +64,7 @@ class ParquetFile:
             tuple(itertools.accumulate((group.num_rows for group in groups), initial=0)),
             _decoder_bytes(max(groups, key=lambda group: group.num_rows), file.local) if groups else 0,
             hopeless_groups(spec, parquet),
+            find_index_columns(schema),
             None if footer is None else zlib.crc32(footer),
         )
 

@@ -6,7 +6,10 @@ from dataclasses import dataclass, replace
 from daskgbm.data.kinds import ENTRIES, Kind, common_kind
 from daskgbm.data.source import Source
 from daskgbm.data.spec import Spec
-from daskgbm.errors import InputError
+from daskgbm.errors import InputError, some
+from daskgbm.events import notice
+
+_PANDAS_INDEX = "pandas index"
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ def training_roles(source: Source) -> Roles:
 
     keys, tables = source.partition_keys, source.tables.values()
     unnamed = {name for table in tables for name in table.unnamed}
+    index_columns = source.index_columns - spec.model_features
     declared = frozenset(spec.categorical).union(*(table.declared_categories for table in tables))
     unused, features = {}, {}
     for name in dict.fromkeys([*(spec.features or ()), *source.stored_columns, *keys]):
@@ -78,6 +82,8 @@ def training_roles(source: Source) -> Roles:
             unused[name] = "not chosen"
         elif name in unnamed and not named:
             unused[name] = "unnamed"
+        elif name in index_columns and not named:
+            unused[name] = _PANDAS_INDEX
         elif name in keys and not named and source.kind(name) is Kind.TIME:
             unused[name] = "date partition"
         else:
@@ -85,6 +91,11 @@ def training_roles(source: Source) -> Roles:
             kind = Kind.CATEGORY if kind is Kind.NUMBER and name in declared else kind
             # Converting a nested column fails with an example of its values.
             features[name] = Kind.NUMBER if kind is Kind.NESTED else kind
+    if left_out := [name for name, reason in unused.items() if reason == _PANDAS_INDEX]:
+        notice(
+            f"Leaving out {some(left_out)}, which pandas stored as the index of {spec.where}. To learn from an index, "
+            "list it with the other features in --feature, or call reset_index() before saving."
+        )
     if not features:
         raise InputError(f"No features: {spec.where} has no usable column besides the label.")
     return replace(roles, features=features, declared=declared, unused=tuple(unused.items()))

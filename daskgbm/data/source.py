@@ -180,6 +180,12 @@ class Source:
         return list(dict.fromkeys(name for table in self.tables.values() for name in table.columns))
 
     @property
+    def index_columns(self) -> frozenset[str]:
+        """The columns that the pandas metadata of any file marks as the index."""
+        files = (table for table in self.tables.values() if isinstance(table, parquet.ParquetFile))
+        return self.spec.index_columns.union(*(table.index_columns for table in files))
+
+    @property
     def partition_keys(self) -> list[str]:
         """The Hive keys below the inputs' common folder. Keys above it can still be asked for by name."""
         stored = set(self.stored_columns)

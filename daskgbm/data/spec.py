@@ -110,6 +110,10 @@ class Spec:
     #: Whether columns have names of their own, and the width that a sparse matrix has even if its last are empty.
     named: bool = True
     width: int = 0
+    #: The columns of an Arrow table that hold a pandas index. Parquet files have their own.
+    index_columns: frozenset[str] = frozenset()
+    #: The features of the model that is being continued, which stay features even if they are a pandas index.
+    model_features: frozenset[str] = field(default=frozenset(), repr=False)
 
     @property
     def where(self) -> str:

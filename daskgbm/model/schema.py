@@ -49,6 +49,7 @@ class Schema:
         return replace(
             spec,
             categorical=tuple(dict.fromkeys([*spec.categorical, *deciding])),
+            model_features=frozenset(self.layout.kinds),
             text=spec.text.with_known_categories(self.layout.categories_by_column(spec.labels), self.text),
         )
 
