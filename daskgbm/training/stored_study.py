@@ -30,10 +30,22 @@ def dump(study: Study) -> dict[str, Any]:
 
 def load(stored: Mapping[str, Any], sources: Sequence[Source]) -> Study:
     """``sources`` are the same files, opened where they are now."""
+    training_paths, features = sources[0].spec.paths, dict(stored["tables"][0]["features"])
+    sources = [
+        _restore_text_columns(source, features) if source.spec.paths == training_paths else source for source in sources
+    ]
     tables = tuple(_load_table(key, *pair) for key, pair in enumerate(zip(stored["tables"], sources, strict=True)))
     bins = Bins(tuple(np.array(knots, np.float32) for knots in stored["knots"]), stored["max_bin"])
     packing = Packing.from_json(stored.get("packing"), Layout.from_json(stored["layout"]))
     return Study(tables, packing, bins, tuple(stored.get("warnings", ())))
+
+
+def _restore_text_columns(source: Source, features: Mapping[str, str]) -> Source:
+    """Let a condition read the stored categories as text, even if this version would take the cells for numbers."""
+    if source.sieve is None:
+        return source
+    text = {name: Kind.CATEGORY for name in source.sieve.kinds if features.get(name) == Kind.CATEGORY}
+    return replace(source, sieve=replace(source.sieve, kinds={**source.sieve.kinds, **text}))
 
 
 def _dump_table(table: Table) -> dict[str, Any]:
@@ -79,10 +91,6 @@ def _load_table(key: int, stored: Mapping[str, Any], source: Source) -> Table:
         sparse=stored.get("sparse", False),
         class_weights=tuple(stored.get("class_weights", ())),
     )
-    if source.sieve is not None:
-        # A later version may judge the same text differently, and the condition must still select the same rows.
-        text = {name: Kind.CATEGORY for name in source.sieve.kinds if roles.features.get(name) is Kind.CATEGORY}
-        source = replace(source, sieve=replace(source.sieve, kinds={**source.sieve.kinds, **text}))
     rows = {split.index: split.rows for split in splits if split.rows}
     homes = {index: fields[4] for index, fields in enumerate(stored["splits"]) if fields[4] is not None}
     nulls = tuple(stored["nulls"])

@@ -1,6 +1,8 @@
 """Text such as NA, None or \\N is missing, a category or a refusal, and never silently the wrong one."""
 
 import re
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,7 @@ import yaml
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from tests.helpers import CPU, features, plain, read, run, source_of
+from tests.helpers import CPU, assert_same_predictions, features, plain, read, run, source_of
 
 EXACT = CPU | {"eta": 1, "lambda": 0}
 COUNTRIES = pd.DataFrame({"country": ["NA", "DE", None, "None", " FR"] * 40, "y": [10.0, 0, -10, 5, 20] * 40})
@@ -97,3 +99,12 @@ def test_numbers_below_a_long_run_of_markers_are_refused(client, tmp_path):
     (tmp_path / "t.csv").write_text("x,y\n" + "\\N,1\n" * 60_000 + "0.5,1\n1.5,2\n")
     with pytest.raises(InputError, match="--na-value"):
         daskgbm.train(client, CPU, Dataset(tmp_path, label="y"), 1)
+
+
+def test_a_run_that_began_before_a_marker_was_recognised_resumes(client, tmp_path):
+    """Version 0.1.0 trained the stored run for two rounds, and took the column ``x`` for categories."""
+    stored = shutil.copytree(Path(__file__).parent / "marker-run", tmp_path / "stored")
+    data = Dataset(stored / "t.csv", label="y", where="x != '3.0'")
+    result = daskgbm.train(client, CPU, data, 4, out=stored / "run")
+    frame = pd.read_csv(stored / "t.csv").query("x != '3.0'")
+    assert_same_predictions(result.booster, plain({}, frame, 4), features(frame))
