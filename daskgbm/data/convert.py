@@ -54,7 +54,7 @@ def _convert(values: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
     if kind in (Kind.CATEGORY, Kind.EMPTY):
         return _levels(values)
     if stored is Kind.CATEGORY:
-        values = parse(_text(values), kind, options)
+        values = _parse_cells(clean_text(_text(values), options.na_values), kind, options)
     elif (stored is Kind.TIME) != (kind is Kind.TIME):
         if pc.all(values.is_null(nan_is_null=True)).as_py():  # As pandas reads an empty column.
             return pa.nulls(len(values), ARROW_TYPES[kind])
@@ -65,6 +65,8 @@ def _convert(values: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
     elif types.is_decimal(values.type):
         values = values.cast(pa.float64(), safe=False)
     if kind is Kind.BOOLEAN:
+        if types.is_floating(values.type):  # A cast would make NaN true.
+            values = pc.if_else(values.is_null(nan_is_null=True), None, values.cast(pa.float64()))
         return _convert(values.cast(pa.bool_()), kind, options)
     if kind is Kind.NUMBER and options.missing is not None:
         marked = pc.equal(values.cast(pa.float32(), safe=False), pa.scalar(options.missing, pa.float32()))
@@ -74,6 +76,15 @@ def _convert(values: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
         exact = values if types.is_float32(values.type) else values.cast(pa.float64(), safe=False)
         values = pc.if_else(pc.is_in(exact, pa.array(options.na_numbers, exact.type)), None, exact)
     return values.cast(pa.float32(), safe=False) if kind is Kind.BOUND else _finite(values, ARROW_TYPES[kind])
+
+
+def _parse_cells(text: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
+    """As `parse`, but a column of nothing but true and false may stand in for numbers."""
+    first = text.drop_null()[:1].to_pylist() if kind is Kind.NUMBER else []
+    is_boolean = bool(first) and first[0] in (*TRUE, *FALSE)
+    if is_boolean and set(text.drop_null().unique().to_pylist()) <= {*TRUE, *FALSE}:
+        kind = Kind.BOOLEAN
+    return parse(text, kind, options)
 
 
 def _entries(rows: pa.Array, options: TextOptions) -> pa.Array:

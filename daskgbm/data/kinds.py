@@ -118,6 +118,12 @@ def kind_of_text(counts: Mapping[str, int]) -> Kind:
     return Kind.NUMBER if _are_amounts(counts) else Kind.CATEGORY
 
 
+def kind_of_folders(counts: Mapping[str, int], markers: Collection[str]) -> Kind:
+    """Return the kind of a Hive key. Null markers count as missing only among numbers and dates."""
+    kind = kind_of_text({value: count for value, count in counts.items() if value not in markers})
+    return kind if kind in (Kind.NUMBER, Kind.TIME) else kind_of_text(counts)
+
+
 def find_word_among_numbers(values: Collection[str]) -> str | None:
     """Return the only one of some distinct values that is not a number, if at least two others are numbers."""
     words = list(itertools.islice((value for value in values if not number_like(value)), 2))

@@ -11,6 +11,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from daskgbm.data.empty_columns import judge_by_footer, judge_by_values
 from daskgbm.data.files import File
 from daskgbm.data.kinds import Kind, kind_of_type, row_bytes
 from daskgbm.data.pandas_index import find_index_columns
@@ -39,6 +40,8 @@ class ParquetFile:
     skipped: frozenset[int]
     #: The columns that hold a pandas index, under any name.
     index_columns: frozenset[str] = frozenset()
+    #: The columns with no value. pandas stores such a column as float, whatever it holds in other files.
+    empty_columns: frozenset[str] = frozenset()
     #: For a remote file. It tells of a change before any row is fetched, and in a store without ETags too.
     footer_checksum: int | None = None
     is_text = False
@@ -56,6 +59,10 @@ class ParquetFile:
         if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
             raise InputError(f"{file.url} has more than one column named {repeated[0]!r}.")
         groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+        empty, doubtful = judge_by_footer(parquet)
+        if doubtful:
+            with file.open(buffered=False) as stream:
+                empty += judge_by_values(pq.ParquetFile(stream, metadata=metadata, pre_buffer=True), doubtful)
         return cls(
             file,
             {field.name: kind_of_type(field.type) for field in schema},
@@ -65,6 +72,7 @@ class ParquetFile:
             _decoder_bytes(max(groups, key=lambda group: group.num_rows), file.local) if groups else 0,
             hopeless_groups(spec, parquet),
             find_index_columns(schema),
+            frozenset(empty),
             None if footer is None else zlib.crc32(footer),
         )
 

@@ -13,7 +13,7 @@ import pyarrow.types as types
 
 from daskgbm.data.convert import BadValue
 from daskgbm.data.files import File, partition_values
-from daskgbm.data.kinds import Kind, kind_of_text
+from daskgbm.data.kinds import Kind, kind_of_folders
 from daskgbm.data.selection import Term
 from daskgbm.data.spec import Spec, TextOptions
 from daskgbm.data.terms import COMPARISONS, comparable, truth
@@ -37,7 +37,8 @@ def matching_files(spec: Spec, files: Sequence[File], stored: Callable[[File], C
     keys = [partition_values(file.url) for file in files]
 
     def kept(names: Collection[str]) -> list[File]:
-        kinds = {name: kind_of_text(Counter(filter(None, (own.get(name) for own in keys)))) for name in names}
+        counts = {name: Counter(filter(None, (values.get(name) for values in keys))) for name in names}
+        kinds = {name: kind_of_folders(counts[name], spec.text.na_values) for name in names}
         kinds |= {name: Kind.CATEGORY for name in names if name in spec.categorical}
         folders = [tuple((name, own[name]) for name in names if name in own) for own in keys]
         verdicts = {folder: _may_match(term, _of_folder(folder, kinds, spec.text)) for folder in set(folders)}

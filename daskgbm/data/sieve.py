@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from daskgbm.data.convert import BadValue
 from daskgbm.data.digest import Hashes, level_hashes
+from daskgbm.data.empty_columns import has_no_values
 from daskgbm.data.files import partition_values
 from daskgbm.data.kinds import Kind
 from daskgbm.data.lots import draw, mix
@@ -60,6 +61,8 @@ class Sieve:
     def _column(self, table: TableFile, name: str, rows: pa.RecordBatch) -> pa.Array:
         stored = name in table.columns
         values = rows.column(name) if stored else pa.array([partition_values(table.file.url)[name]], pa.string())
+        if stored and not table.is_text and has_no_values(values):
+            return pa.nulls(len(rows))  # Its type may not be the one that the column has in other files.
         try:
             values = comparable(values, self.kinds[name] if table.is_text or not stored else None, self.spec.text)
         except (BadValue, pa.ArrowInvalid) as problem:

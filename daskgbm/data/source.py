@@ -14,7 +14,7 @@ from daskgbm.data import libsvm, parquet
 from daskgbm.data.convert import converted
 from daskgbm.data.csv import CsvFile
 from daskgbm.data.files import File, list_files, partition_values
-from daskgbm.data.kinds import ENTRIES, Kind, common_kind, kind_of_text
+from daskgbm.data.kinds import ENTRIES, Kind, common_kind, kind_of_folders
 from daskgbm.data.libsvm_text import LABEL, QID, WEIGHT
 from daskgbm.data.limit import limited
 from daskgbm.data.pruning import matching_files
@@ -68,6 +68,10 @@ def _format(file: File, text: TextOptions) -> str:
     if suffixes & {".csv", ".tsv"} or text.delimiter or text.header is not None:
         return "csv"
     return "libsvm" if suffixes & {".libsvm", ".svm", ".svmlight"} or libsvm.is_libsvm(head) else "csv"
+
+
+def _is_empty(table: TableFile, name: str) -> bool:
+    return isinstance(table, parquet.ParquetFile) and name in table.empty_columns
 
 
 @dataclass(frozen=True)
@@ -217,19 +221,23 @@ class Source:
     def kind(self, name: str, role: str = "column") -> Kind:
         """What a column holds, over all files."""
         self.require(name, role)
-        stored = {t.columns[name]: t.file.url for t in self.tables.values() if name in t.columns and not t.is_text}
+        typed = [table for table in self.tables.values() if name in table.columns and not table.is_text]
+        stored = {table.columns[name]: table.file.url for table in typed if not _is_empty(table, name)}
         # What text holds is a guess, so the first file with any value decides, and reading checks the rest.
         guessed = ((t.columns[name], t.file.url) for t in self.tables.values() if name in t.columns and t.is_text)
         stored.update(itertools.islice((pair for pair in guessed if pair[0] is not Kind.EMPTY), 1))
         folders = (partition_values(t.file.url)[name] for t in self.tables.values() if name not in t.columns)
         keyed = Counter(value for value in folders if value is not None)
         is_text = keyed and any(name in table.file.text_keys for table in self.tables.values())
-        stored.setdefault(Kind.CATEGORY if is_text else kind_of_text(keyed), "the folder names")
+        stored.setdefault(
+            Kind.CATEGORY if is_text else kind_of_folders(keyed, self.spec.text.na_values), "the folder names"
+        )
         kind = common_kind(stored)
         if kind is None:
             found = " but ".join(f"{kind} in {url}" for kind, url in stored.items() if kind is not Kind.EMPTY)
             raise InputError(f"Column {name!r} is of kind {found}. Use --categorical or --exclude on it.")
-        return kind
+        # The type of an empty column counts unless it contradicts the values in the other files.
+        return common_kind([kind, *(table.columns[name] for table in typed)]) or kind
 
     def holds_numbers(self, name: str) -> bool:
         try:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.types as types
 
-from daskgbm.data.convert import BadValue, parse
+from daskgbm.data.convert import BadValue, clean_text, parse
 from daskgbm.data.kinds import Kind, kind_of_type
 from daskgbm.data.selection import Term
 from daskgbm.data.spec import TextOptions
@@ -29,7 +29,9 @@ def comparable(values: pa.Array, written: Kind | None, options: TextOptions) -> 
     if types.is_dictionary(values.type):
         values = values.dictionary_decode()
     if kind_of_type(values.type) is Kind.CATEGORY:
-        values = _parsed(values.cast(pa.string()), written or Kind.CATEGORY, options)
+        values = values.cast(pa.string())
+        if written in (Kind.NUMBER, Kind.BOOLEAN, Kind.TIME):
+            values = _parsed(clean_text(values, options.na_values), written, options)
     dtype = values.type
     if types.is_time(dtype) or types.is_duration(dtype):
         ticks = values.view(pa.int32() if dtype.bit_width == 32 else pa.int64())
