@@ -90,7 +90,8 @@ def train(
         positive_class: The label that a binary model gives the probability of. By default, the one that sorts last.
         out: The run folder: a path or an fsspec URL. If it holds this run already, training goes on from there.
         storage_options: For ``out``. By default those of ``dtrain``, if that is in the same kind of store.
-        overwrite: Start again, and replace the run that ``out`` holds.
+        overwrite: Start again, and replace the run that ``out`` holds. Its model stays until the new one is
+            complete. If this same call was interrupted and the data is unchanged, it resumes instead.
         mlflow: Log the parameters, the metrics and the model to MLflow. By default, only inside an Azure ML job.
         checkpoint_every: Save a checkpoint every so many rounds, and not every 30 seconds.
         stall_timeout: The seconds after which a worker that does not answer is given up.

@@ -16,7 +16,8 @@ import xgboost
 
 from daskgbm.data.dataset import Location
 from daskgbm.data.spec import TextOptions
-from daskgbm.errors import InputError
+from daskgbm.errors import DaskGBMError, InputError
+from daskgbm.events import notice
 from daskgbm.model.claim import Claim
 from daskgbm.model.document import first_rounds
 from daskgbm.model.schema import ATTRIBUTE, Schema, schema_of
@@ -65,10 +66,7 @@ class RunFolder:
     @property
     def record(self) -> dict[str, Any]:
         """What run.json held when this writer came. Nothing, if it is absent or damaged."""
-        try:
-            return dict(json.loads(self._found_record or b"{}"))
-        except (ValueError, TypeError):
-            return {}
+        return _parse_record(self._found_record)
 
     @property
     def has_sound_model(self) -> bool:
@@ -81,9 +79,12 @@ class RunFolder:
         return _read_model(self._store)
 
     def clear(self) -> None:
-        """Remove the run, and nothing else that the folder holds."""
+        """Remove the run's state. Its model and configuration stay until the next run writes its own.
+
+        The next run may have been started from either of them, and needs them if it is interrupted.
+        """
         self._claim.check(lambda: self._store.read(RECORD) == self._last_record)
-        for name in (RECORD, MODEL, CONFIGURATION, REPORT, *self._checkpoints()):
+        for name in (RECORD, REPORT, *self._checkpoints()):
             self._store.remove(name)
         self._last_record = None
 
@@ -139,7 +140,10 @@ def booster_of(model: Any, storage_options: Mapping[str, Any] | None = None) -> 
     if hasattr(model, "get_booster"):
         return _of_estimator(model)
     if isinstance(model, str | os.PathLike):
-        return _read_model(Store(model, storage_options))
+        store = Store(model, storage_options)
+        booster = _read_model(store)
+        _mention_unfinished_run(store)
+        return booster
     if not isinstance(model, xgboost.Booster):
         raise InputError(f"A model is a Booster, a run folder or a model file, not this {type(model).__name__}.")
     return model
@@ -168,6 +172,22 @@ def _read_model(store: Store) -> xgboost.Booster:
     except ValueError:
         where = store.url if name is None else f"{store.url}/{name}"
         raise InputError(f"{where} is not an XGBoost model, or is damaged.") from None
+
+
+def _mention_unfinished_run(store: Store) -> None:
+    """A run that continues or replaces another keeps the earlier model in its folder until it finishes."""
+    with suppress(DaskGBMError):  # The model may be all that the user is allowed to read.
+        if store.is_file(store.root):
+            return
+        if _parse_record(store.read(RECORD)).get("status", "finished") != "finished":
+            notice(f"The run in {store.url} has not finished, so its {MODEL} is still the model from before that run.")
+
+
+def _parse_record(content: bytes | None) -> dict[str, Any]:
+    try:
+        return dict(json.loads(content or b"{}"))
+    except (ValueError, TypeError):
+        return {}
 
 
 def strict(value: Any) -> Any:

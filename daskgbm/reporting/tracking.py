@@ -35,13 +35,8 @@ class Tracking(Listener):
         self, name: str, arguments: Mapping[str, Any], history: Mapping[str, Mapping[str, Sequence[float]]]
     ) -> None:
         """``history`` is of the rounds that the run has already."""
-        self._name, self._arguments = name, arguments
-        self._pending = deque(
-            (_key(title, metric), value, step, time.time())
-            for title, own in history.items()
-            for metric, values in own.items()
-            for step, value in enumerate(values)
-        )
+        self._arguments = arguments
+        self.continue_run(name, history)
         #: For each metric, the rounds that the server has. A resumed run repeats some.
         self._logged: dict[str, set[int]] = {}
         self._tags: dict[str, str] = {}
@@ -52,6 +47,16 @@ class Tracking(Listener):
         self._run: str | None = None
         #: The run that this one happens inside. Whoever started that ends it.
         self._outer: str | None = None
+
+    def continue_run(self, name: str, history: Mapping[str, Mapping[str, Sequence[float]]]) -> None:
+        """Log to the run of this name, which has these rounds already. Call it before training is planned."""
+        self._name = name
+        self._pending = deque(
+            (_key(title, metric), value, step, time.time())
+            for title, metrics in history.items()
+            for metric, values in metrics.items()
+            for step, value in enumerate(values)
+        )
 
     def __enter__(self) -> "Tracking":
         try:

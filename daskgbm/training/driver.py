@@ -57,13 +57,9 @@ class Driver:
             assert self._settled.study is not None
             return self._result(self._settled.study.packing)
         except BaseException as error:
-            interrupted = isinstance(error, KeyboardInterrupt)
             if self._settled.study is not None:
                 with suppress(DaskGBMError, OSError):  # The first failure is the one to report.
-                    journal.save("interrupted" if interrupted else "failed")
-                    if journal.folder is not None and journal.progress.model is not None and not journal.was_finished:
-                        rounds = counted(journal.progress.history.rounds, "round")
-                        notice(f"{journal.folder.url} keeps {rounds}. Run the same command again to go on.")
+                    journal.save_after(error)
             raise
 
     def _attempt_until_done(self) -> None:
@@ -109,7 +105,7 @@ class Driver:
             return Result(journal.folder.model(), history.scores, journal.plan, history.kept_rounds)
         journal.stopwatch.begin("Saving", 1)
         schema = Schema(packing.layout, request.datasets[0].text, metrics=request.settings.metrics)
-        booster = export(model, packing, schema, history.kept_rounds, request.earlier)
+        booster = export(model, packing, schema, history.kept_rounds, journal.earlier)
         if history.patience is not None and history.best_iteration is not None:
             booster.set_attr(best_iteration=str(booster.num_boosted_rounds() - 1), best_score=str(history.best_score))
         journal.finish(booster)

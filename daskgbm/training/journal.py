@@ -4,9 +4,9 @@ import json
 import time
 import uuid
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import xgboost
@@ -16,6 +16,7 @@ from daskgbm.data.files import File
 from daskgbm.errors import DaskGBMError, InputError, counted, some
 from daskgbm.events import notice
 from daskgbm.model.claim import ClaimLost
+from daskgbm.model.earlier import Earlier
 from daskgbm.model.run_folder import FORMAT, RunFolder
 from daskgbm.planning.plan import Plan, plan_from_json, plan_json
 from daskgbm.reporting.report import page
@@ -30,7 +31,7 @@ from daskgbm.training.study import Study
 CHECKPOINT_SECONDS = 30.0
 #: A slow store gets fewer checkpoints, so that writing them stays a small share of the time.
 _CHECKPOINT_FACTOR, _MOST_SECONDS = 50, 600
-_STATE, _SURVEY = "state.json", "survey.json"
+_STATE, _SURVEY, _INIT_MODEL = "state.json", "survey.json", "init-model.ubj"
 
 
 @contextmanager
@@ -41,15 +42,38 @@ def open_journal(
         yield Journal(request)
         return
     with RunFolder(out, storage_options or request.datasets[0].options_for(out)) as folder:
-        journal = Journal(request, folder)
-        if folder.holds_run and not overwrite:
+        journal = Journal(request, folder, overwrite=overwrite)
+        if folder.holds_run and overwrite:
+            journal.look_for_interrupted_overwrite()
+        elif folder.holds_run:
             journal.resume()
         yield journal
 
 
+@dataclass(frozen=True)
+class _Checkpoint:
+    """A checkpoint that the request may resume from, provided that the data is unchanged."""
+
+    members: Mapping[str, bytes]
+    state: Mapping[str, Any]
+    survey: dict[str, Any]
+    #: The request, with the model that the run started from.
+    request: Request
+
+    @property
+    def stamps(self) -> list[list[Stamp]]:
+        return [[Stamp(*entry) for entry in stamps] for stamps in self.survey["stamps"]]
+
+
 class Journal:
-    def __init__(self, request: Request, folder: RunFolder | None = None) -> None:
-        self._request, self.folder = request, folder
+    def __init__(self, request: Request, folder: RunFolder | None = None, *, overwrite: bool = False) -> None:
+        self._request, self.folder, self._overwrite = request, folder, overwrite
+        #: Called if the run resumes only after its files have been checked, which changes `id` and `progress`.
+        self.on_late_resume: Callable[[], None] = lambda: None
+        self._candidate: _Checkpoint | None = None
+        #: The model that the run starts from, if the run is going to replace that model's file.
+        self._init_model: bytes | None = None
+        self._model_is_written = False
         self.progress = Progress(request.stopping)
         self.plan: Plan | None = None
         self.id, self.attempts, self.stopwatch = uuid.uuid4().hex, 0, Stopwatch()
@@ -64,36 +88,98 @@ class Journal:
         self._booster = "booster.json" if request.tier == "sampled" else "booster.ubj"
         self._survey_json, self._saved_rounds, self._due = b"", -1, 0.0
 
+    @property
+    def earlier(self) -> Earlier | None:
+        """The model that the run adds its rounds to."""
+        return self._request.earlier
+
     def resume(self) -> None:
         """Go on from the newest sound checkpoint, if it is of this very run."""
+        self._restore(self._load_checkpoint())
+
+    def look_for_interrupted_overwrite(self) -> None:
+        """Prepare to resume if the folder holds the unfinished work of this same ``--overwrite`` command.
+
+        People and job schedulers repeat a command that was interrupted. Its rounds are kept only where starting
+        again would grow the same trees, so the decision waits until `vouch` has seen the files.
+        """
+        assert self.folder is not None
+        record = self.folder.record
+        if not record.get("overwrite") or record["status"] == "finished" or not record["rounds"]:
+            return
+        if any(self._request.hooks.names.values()):
+            self._announce_restart("daskgbm cannot tell whether your own code has changed")
+        elif record.get("xgboost") != xgboost.__version__:
+            self._announce_restart("the version of XGBoost has changed")
+        else:
+            try:
+                self._candidate = self._load_checkpoint()
+            except InputError:
+                self._announce_restart("it cannot be resumed with these arguments")
+
+    def _resume_if_unchanged(self, checkpoint: _Checkpoint, stamps: list[list[Stamp]]) -> None:
+        self._candidate = None
+        if checkpoint.stamps == stamps:
+            self._restore(checkpoint)
+            self.on_late_resume()
+        else:
+            self._announce_restart("the data has changed")
+
+    def _announce_restart(self, reason: str) -> None:
+        assert self.folder is not None
+        notice(f"--overwrite replaces the unfinished run in {self.folder.url}, because {reason}.")
+
+    def _load_checkpoint(self) -> _Checkpoint:
+        """Return the newest sound checkpoint. Raise `InputError` if it is of a run with other arguments."""
         assert self.folder is not None
         members = self.folder.newest_checkpoint()
         if members is None:
             raise self._refusal("it has no sound checkpoint")
-        state, self._survey_json = json.loads(members[_STATE]), members[_SURVEY]
+        state, request = json.loads(members[_STATE]), self._request
         if state["format"] > FORMAT:
             raise InputError(f"{self.folder.url} was written by a newer daskgbm. Upgrade to go on with it.")
+        history, record = History(**state["history"]), self.folder.record
+        finished = record.get("status") == "finished"
+        if (
+            _INIT_MODEL in members
+            and not finished
+            and history.ends(request.rounds)
+            and self._starts_from_folders_model()
+        ):
+            # The run may have been killed just after it replaced the model that it started from.
+            earlier = Earlier.of(xgboost.Booster(model_file=bytearray(members[_INIT_MODEL])))
+            request = replace(request, earlier=replace(earlier, model=members[_INIT_MODEL]))
         then = state["arguments"]
-        if (fraction := self._request.resample_fraction) and fraction == state["plan"].get("resample_fraction"):
+        if (fraction := request.resample_fraction) and fraction == state["plan"].get("resample_fraction"):
             then |= {"resample_fraction": fraction}  # As run.yaml gives it.
-        if changes := fingerprint.changed_arguments(then, fingerprint.arguments(self._request)):
+        if changes := fingerprint.changed_arguments(then, fingerprint.arguments(request)):
             raise self._refusal("; ".join(changes))
+        rounds = max(history.rounds, record["rounds"] if finished else 0)
+        if rounds > request.rounds:
+            raise self._refusal(f"it has {rounds} rounds, more than the {request.rounds} asked for")
+        return _Checkpoint(members, state, json.loads(members[_SURVEY]), request)
+
+    def _restore(self, checkpoint: _Checkpoint) -> None:
+        assert self.folder is not None
+        members, state, record = checkpoint.members, checkpoint.state, self.folder.record
         history = History(**state["history"])
-        record = self.folder.record
-        rounds = max(history.rounds, record["rounds"] if record.get("status") == "finished" else 0)
-        if rounds > self._request.rounds:
-            raise self._refusal(f"it has {rounds} rounds, more than the {self._request.rounds} asked for")
+        self._request, self._init_model = checkpoint.request, members.get(_INIT_MODEL)
         self.progress, self._saved_rounds = Progress(history, members.get(self._booster)), history.rounds
-        self.plan, self.attempts = plan_from_json(state["plan"]), state["attempts"]
-        self.recoveries = state["recoveries"]
+        self.plan, self.id = plan_from_json(state["plan"]), state.get("id", self.id)
         self.ram_peaks, self.vram_peaks = state["peak_ram_bytes"], state.get("peak_vram_bytes", {})
-        self.id = state.get("id", self.id)
         self.stopwatch.seconds.update(record.get("seconds", {}))
-        self.survey = json.loads(self._survey_json)
-        self.stamps = [[Stamp(*entry) for entry in stamps] for stamps in self.survey["stamps"]]
+        self.survey, self._survey_json, self.stamps = checkpoint.survey, members[_SURVEY], checkpoint.stamps
         self.was_finished = record.get("status") == "finished" and self.folder.has_sound_model
-        if record.get("attempts", 0) > self.attempts:  # Some got no further than the checkpoint.
-            self.attempts, self.recoveries = record["attempts"], record["recoveries"]
+        # run.json also counts the attempts that got no further than the checkpoint.
+        latest = record if record.get("attempts", 0) > state["attempts"] else state
+        self.attempts += latest["attempts"]
+        self.recoveries[:0] = latest["recoveries"]
+
+    def _starts_from_folders_model(self) -> bool:
+        assert self.folder is not None
+        if self.earlier is None or not self.folder.has_sound_model:
+            return False
+        return self.folder.model().save_raw("ubj") == self.earlier.model
 
     def admit(self, key: int, files: Sequence[File]) -> list[File]:
         """Those of a dataset's files that belong to the run, in the run's order."""
@@ -111,6 +197,8 @@ class Journal:
 
     def vouch(self, stamps: list[list[Stamp]]) -> None:
         """Refuse files that are not those which the run began with."""
+        if self._candidate is not None:
+            self._resume_if_unchanged(self._candidate, stamps)
         for key, (then, now) in enumerate(zip(self.stamps, stamps, strict=False)):
             if change := fingerprint.changed_files(then, now):
                 raise self._refusal(f"the {fingerprint.dataset_name(self._request, key)} {change}")
@@ -123,13 +211,16 @@ class Journal:
         self.vouch(stamps)
 
     def begin(self, study: Study, plan: Plan) -> None:
-        """An attempt is about to train. Only now does a run that is being overwritten go."""
+        """An attempt is about to train. Only now is a run that is being overwritten removed, except for its model."""
         self.plan, self.was_finished = plan, False
         if self.folder is None or self.survey is not None:
             self._try_to_write(self.progress)
             return
         self.survey = {**stored_study.dump(study), "stamps": self.stamps}
         self._survey_json = json.dumps(self.survey).encode()
+        if self._starts_from_folders_model():
+            assert self.earlier is not None
+            self._init_model = self.earlier.model
         self.folder.clear()
         self.save("running")
         self.folder.write_configuration(self._configuration())
@@ -157,11 +248,25 @@ class Journal:
         if status != "running" and self.survey is not None and self.plan is not None and not self.was_finished:
             self._report(self._record(status, self.progress.history), None)
 
+    def save_after(self, error: BaseException) -> None:
+        """Save the completed rounds of a run that ``error`` has ended, and tell the user how to resume."""
+        if self.folder is None or self.was_finished:
+            return
+        if self._model_is_written:
+            self.folder.write_record(self._record("finished", self.progress.history))
+            return
+        self.save("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
+        if self.progress.model is not None:
+            command = "the command again without --overwrite" if self._overwrite else "the same command again"
+            rounds = counted(self.progress.history.rounds, "round")
+            notice(f"{self.folder.url} keeps {rounds}. Run {command} to go on.")
+
     def finish(self, booster: xgboost.Booster) -> None:
         if self.folder is not None:
             self._try_to_write(self.progress)
             self.folder.write_configuration(self._configuration())  # A resumed run may have more rounds.
             self.folder.write_model(booster)
+            self._model_is_written = True
             self.folder.write_record(record := self._record("finished", self.progress.history))
             self._report(record, booster)
 
@@ -183,9 +288,11 @@ class Journal:
         if history.rounds > self._saved_rounds:
             state = {"format": FORMAT, "arguments": fingerprint.arguments(self._request), "history": asdict(history)}
             members = {_STATE: json.dumps(state | self._course()).encode(), _SURVEY: self._survey_json}
-            self.folder.write_checkpoint(
-                history.rounds, members | ({self._booster: progress.model} if progress.model else {})
-            )
+            if progress.model:
+                members[self._booster] = progress.model
+            if self._init_model:
+                members[_INIT_MODEL] = self._init_model
+            self.folder.write_checkpoint(history.rounds, members)
             self._saved_rounds = history.rounds
         self.folder.write_record(self._record(status, history))
         self._due = max(self._due, began + min(_CHECKPOINT_FACTOR * (time.monotonic() - began), _MOST_SECONDS))
@@ -208,6 +315,8 @@ class Journal:
         assert self.plan is not None
         return {
             "status": status,
+            "overwrite": self._overwrite,
+            "xgboost": xgboost.__version__,
             "rows": self.plan.rows,
             "unlabelled_rows": self.plan.unlabelled_rows,
             "rounds": history.rounds,

@@ -14,7 +14,7 @@ from daskgbm.reporting.progress import Display
 from daskgbm.reporting.tracking import Tracking, in_azure_ml
 from daskgbm.training import fingerprint
 from daskgbm.training.driver import Driver
-from daskgbm.training.journal import open_journal
+from daskgbm.training.journal import Journal, open_journal
 from daskgbm.training.recovery import sigterm_interrupts
 from daskgbm.training.request import Request
 from daskgbm.training.result import Result
@@ -42,8 +42,7 @@ def run(
         )
         tracking = None
         if in_azure_ml() if outputs.mlflow is None else outputs.mlflow:
-            scores = journal.progress.history.scores
-            tracking = stack.enter_context(Tracking(journal.id, fingerprint.arguments(request), scores))
+            tracking = stack.enter_context(_track(journal, request))
         client = stack.enter_context(cluster)
         display = stack.enter_context(Display(every=outputs.every, show_plan=outputs.show_plan))
         result = Driver(
@@ -52,6 +51,12 @@ def run(
         if tracking:
             tracking.finished(result.booster, journal.report(result.booster))
         return result
+
+
+def _track(journal: Journal, request: Request) -> Tracking:
+    tracking = Tracking(journal.id, fingerprint.arguments(request), journal.progress.history.scores)
+    journal.on_late_resume = lambda: tracking.continue_run(journal.id, journal.progress.history.scores)
+    return tracking
 
 
 def cluster_for(client: Client | None, request: Request) -> AbstractContextManager[Client]:
