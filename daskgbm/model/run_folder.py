@@ -20,6 +20,7 @@ from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
 from daskgbm.model.claim import Claim
 from daskgbm.model.document import first_rounds
+from daskgbm.model.run_record import parse_record
 from daskgbm.model.schema import ATTRIBUTE, Schema, schema_of
 from daskgbm.model.store import PARTIAL, Store
 
@@ -43,11 +44,16 @@ class RunFolder:
         self.url = self._store.url
         self._claim = Claim(self._store)
         self._damaged: list[str] = []
+        self.storage_options = storage_options or {}
+        #: What run.json held when this writer came. Nothing, if it is absent or damaged.
+        self.record: dict[str, Any] = {}
 
     def __enter__(self) -> "RunFolder":
         self._existed = not self._store.local or self._store.system.exists(self._store.root)
         self._claim.take()
-        self._found_record = self._last_record = self._store.read(RECORD)
+        self._last_record = self._store.read(RECORD)
+        self.record = parse_record(self._last_record)
+        self.has_damaged_record = self._last_record is not None and not self.record
         for folder in ("", f"{CHECKPOINTS}/"):
             for name in filter(_LEFTOVER.fullmatch, self._store.names(folder)):
                 self._store.remove(folder + name)
@@ -61,12 +67,10 @@ class RunFolder:
 
     @property
     def holds_run(self) -> bool:
-        return bool({MODEL, RECORD} & set(self._store.names()) or self._checkpoints())
-
-    @property
-    def record(self) -> dict[str, Any]:
-        """What run.json held when this writer came. Nothing, if it is absent or damaged."""
-        return _parse_record(self._found_record)
+        """A run that failed before it had a plan leaves only its error, which the next run may replace."""
+        names = set(self._store.names())
+        only_an_error = "error" in self.record and "plan" not in self.record
+        return MODEL in names or (RECORD in names and not only_an_error) or bool(self._checkpoints())
 
     @property
     def has_sound_model(self) -> bool:
@@ -179,15 +183,8 @@ def _mention_unfinished_run(store: Store) -> None:
     with suppress(DaskGBMError):  # The model may be all that the user is allowed to read.
         if store.is_file(store.root):
             return
-        if _parse_record(store.read(RECORD)).get("status", "finished") != "finished":
+        if parse_record(store.read(RECORD)).get("status", "finished") != "finished":
             notice(f"The run in {store.url} has not finished, so its {MODEL} is still the model from before that run.")
-
-
-def _parse_record(content: bytes | None) -> dict[str, Any]:
-    try:
-        return dict(json.loads(content or b"{}"))
-    except (ValueError, TypeError):
-        return {}
 
 
 def strict(value: Any) -> Any:

@@ -10,7 +10,7 @@ from daskgbm.views.pages import html
 
 
 def page(record: Mapping[str, Any], arguments: Mapping[str, Any], booster: xgboost.Booster | None) -> str:
-    """``record`` is as run.json. A run that has not finished has no booster."""
+    """``record`` is as run.json. A run that has not finished has no booster, and may have no plan."""
     gains = {} if booster is None else importance(booster, "total_gain")
     given = {name: value for name, value in arguments.items() if name != "evals" and not name.startswith("the eval")}
-    return html("report.html", run=record, plan=record["plan"], arguments=given, gains=gains)
+    return html("report.html", run=record, plan=record.get("plan"), arguments=given, gains=gains)

@@ -57,9 +57,8 @@ class Driver:
             assert self._settled.study is not None
             return self._result(self._settled.study.packing)
         except BaseException as error:
-            if self._settled.study is not None:
-                with suppress(DaskGBMError, OSError):  # The first failure is the one to report.
-                    journal.save_after(error)
+            with suppress(DaskGBMError, OSError):  # The first failure is the one to report.
+                journal.save_after(error, data_is_checked=self._settled.study is not None)
             raise
 
     def _attempt_until_done(self) -> None:

@@ -15,7 +15,7 @@ from xgboost.callback import (
     TrainingCheckPoint,
 )
 
-from daskgbm.errors import InputError
+from daskgbm.errors import InputError, some
 from daskgbm.options import positive
 from daskgbm.training import group
 from daskgbm.training.history import History
@@ -95,6 +95,12 @@ class Calls:
 
     def before_round(self) -> None:
         self._ask("before_iteration", self._history.rounds)
+        if self._history.stopped and not self._history.rounds:
+            names = some(type(callback).__name__ for callback in self._callbacks)
+            raise InputError(
+                f"A callback ({names}) stopped training before the first round, so there is no model. "
+                "Its before_iteration must return False for training to go on."
+            )
 
     def after_round(self) -> None:
         self._ask("after_iteration", self._history.rounds - 1)

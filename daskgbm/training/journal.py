@@ -17,7 +17,8 @@ from daskgbm.errors import DaskGBMError, InputError, counted, some
 from daskgbm.events import notice
 from daskgbm.model.claim import ClaimLost
 from daskgbm.model.earlier import Earlier
-from daskgbm.model.run_folder import FORMAT, RunFolder
+from daskgbm.model.run_folder import FORMAT, RECORD, RunFolder
+from daskgbm.model.run_record import describe_error
 from daskgbm.planning.plan import Plan, plan_from_json, plan_json
 from daskgbm.reporting.report import page
 from daskgbm.reporting.stopwatch import Stopwatch
@@ -74,6 +75,7 @@ class Journal:
         #: The model that the run starts from, if the run is going to replace that model's file.
         self._init_model: bytes | None = None
         self._model_is_written = False
+        self._error: dict[str, Any] | None = None
         self.progress = Progress(request.stopping)
         self.plan: Plan | None = None
         self.id, self.attempts, self.stopwatch = uuid.uuid4().hex, 0, Stopwatch()
@@ -95,7 +97,11 @@ class Journal:
 
     def resume(self) -> None:
         """Go on from the newest sound checkpoint, if it is of this very run."""
+        assert self.folder is not None
         self._restore(self._load_checkpoint())
+        if self.folder.has_damaged_record:
+            message = f"{self.folder.url}/{RECORD} is damaged. It will be written again from the newest checkpoint."
+            warnings.warn(message, stacklevel=1)
 
     def look_for_interrupted_overwrite(self) -> None:
         """Prepare to resume if the folder holds the unfinished work of this same ``--overwrite`` command.
@@ -248,18 +254,46 @@ class Journal:
         if status != "running" and self.survey is not None and self.plan is not None and not self.was_finished:
             self._report(self._record(status, self.progress.history), None)
 
-    def save_after(self, error: BaseException) -> None:
-        """Save the completed rounds of a run that ``error`` has ended, and tell the user how to resume."""
+    def save_after(self, error: BaseException, *, data_is_checked: bool) -> None:
+        """Save the completed rounds of a run that ``error`` has ended, with the reason, and say how to resume.
+
+        Until ``data_is_checked``, an interrupt or wrong input leaves the folder as it was.
+        """
         if self.folder is None or self.was_finished:
             return
         if self._model_is_written:
             self.folder.write_record(self._record("finished", self.progress.history))
             return
-        self.save("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
+        interrupted = isinstance(error, KeyboardInterrupt)
+        if (interrupted or isinstance(error, InputError)) and (self.survey is None or not data_is_checked):
+            return
+        if not interrupted:
+            options = [self.folder.storage_options, *(spec.storage_options for spec in self._request.datasets)]
+            self._error = describe_error(error, options)
+        if self.survey is None:
+            self._save_early_failure()
+            return
+        self.save("interrupted" if interrupted else "failed")
         if self.progress.model is not None:
             command = "the command again without --overwrite" if self._overwrite else "the same command again"
             rounds = counted(self.progress.history.rounds, "round")
             notice(f"{self.folder.url} keeps {rounds}. Run {command} to go on.")
+
+    def _save_early_failure(self) -> None:
+        """Record a failure that came before the plan, unless that would disturb a run that is being overwritten."""
+        assert self.folder is not None
+        if self.folder.holds_run:
+            return
+        record = {
+            "status": "failed",
+            "rounds": 0,
+            "attempts": self.attempts,
+            "recoveries": self.recoveries,
+            "seconds": self.stopwatch.so_far(),
+            "error": self._error,
+        }
+        self.folder.write_record(record)
+        self._report(record, None)
 
     def finish(self, booster: xgboost.Booster) -> None:
         if self.folder is not None:
@@ -327,6 +361,7 @@ class Journal:
             "best_score": history.best_score,
             "history": history.scores,
             "seconds": self.stopwatch.so_far(),
+            "error": self._error,
             **self._course(),
         }
 

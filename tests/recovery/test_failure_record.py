@@ -1,0 +1,110 @@
+"""A failed run says why it failed, and a damaged run.json does not stop the next run."""
+
+import json
+
+import pytest
+import xgboost
+
+import daskgbm
+from daskgbm import DaskGBMError, Dataset, InputError
+from daskgbm.cluster.crew import Setback
+from daskgbm.model.run_record import describe_error
+from daskgbm.training.recovery import Recovery
+from tests.faults import record
+from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
+
+FRAME = mixed(300)
+
+
+@pytest.fixture
+def train(client, tmp_path):
+    data = Dataset(write(FRAME, tmp_path / "data", 2), label="y")
+    return lambda rounds, **options: daskgbm.train(client, CPU, data, rounds, out=tmp_path / "run", **options)
+
+
+def test_the_error_its_worker_and_its_traceback_are_recorded_until_the_run_succeeds(client, train, tmp_path):
+    broken = tmp_path / "broken"
+
+    def fragile_loss(margins, matrix):
+        if broken.exists() and xgboost.collective.get_rank() == 1:
+            raise RuntimeError("no <script> gradient")
+        return margins - matrix.get_label(), 0 * margins + 1
+
+    broken.touch()
+    with pytest.raises(DaskGBMError) as caught:
+        train(2, obj=fragile_loss)
+    run, report = record(tmp_path / "run"), (tmp_path / "run/report.html").read_text()
+    assert (run["status"], run["error"]["message"]) == ("failed", str(caught.value))
+    assert run["error"]["worker"] == run["plan"]["workers"][1]["name"]
+    assert "in fragile_loss" in run["error"]["traceback"]
+    assert all(text in report for text in ("no &lt;script&gt; gradient", "in fragile_loss", "on worker 1"))
+    assert "<script>" not in report
+
+    broken.unlink()
+    train(2, obj=fragile_loss)
+    assert record(tmp_path / "run")["error"] is None
+
+
+def test_a_failure_before_the_plan_is_recorded_and_blocks_no_later_run(train, tmp_path, monkeypatch):
+    def fail_to_train(**options):
+        with monkeypatch.context() as patch:
+            patch.setattr("daskgbm.streaming.bins.Bins.sketch", lambda *arguments, **options: 1 / 0)
+            with pytest.raises(ZeroDivisionError):
+                train(2, **options)
+
+    fail_to_train()
+    error = record(tmp_path / "run")["error"]
+    assert (error["type"], error["worker"]) == ("ZeroDivisionError", None)
+    assert "division by zero" in (tmp_path / "run/report.html").read_text()
+
+    train(2)
+    finished = record(tmp_path / "run")
+    assert finished["status"] == "finished"
+    fail_to_train(overwrite=True)
+    assert record(tmp_path / "run") == finished
+
+
+def test_giving_up_names_the_last_lost_worker_and_no_secret():
+    setback = Setback("Cannot reach https://host/a?sig=abcdef with hunter2.")
+    setback.worker = "w-3"
+
+    def give_up():
+        try:
+            raise setback
+        except Setback:
+            Recovery(fruitless=10).after(setback, 0)
+
+    with pytest.raises(DaskGBMError, match="Giving up") as caught:
+        give_up()
+    described = describe_error(caught.value, [{}, {"secret": "hunter2"}])
+    assert described["worker"] == "w-3"
+    assert "Cannot reach https://host/a with ***" in described["message"]
+    assert not any(secret in json.dumps(described) for secret in ("hunter2", "abcdef"))
+
+
+def test_a_damaged_record_is_written_again_from_the_checkpoint(train, tmp_path):
+    train(2)
+    sound = record(tmp_path / "run")
+    damages = [
+        {"status": "finished"},
+        {key: value for key, value in sound.items() if key != "recoveries"} | {"attempts": 9},
+        sound | {"rounds": "2"},
+        sound | {"seconds": {"starting": None}},
+        sound | {"attempts": 9, "recoveries": [{}]},
+        [],
+    ]
+    for content in [*map(json.dumps, damages), '{"status": "fini']:
+        (tmp_path / "run/run.json").write_text(content)
+        with pytest.warns(UserWarning, match="run.json is damaged"):
+            result = train(2)
+        assert record(tmp_path / "run") | {"seconds": None} == sound | {"seconds": None}
+    assert_same_predictions(result.booster, plain({}, FRAME, 2), features(FRAME))
+
+
+def test_a_callback_that_stops_before_the_first_round_is_named(train):
+    class StopAtOnce(xgboost.callback.TrainingCallback):
+        def before_iteration(self, model, epoch, evals_log):
+            return xgboost.collective.get_rank() == 1
+
+    with pytest.raises(InputError, match=r"'StopAtOnce'.* before the first round"):
+        train(2, callbacks=[StopAtOnce()])
