@@ -1,0 +1,62 @@
+"""Runs that the first release left unfinished resume to the models that the first release gives.
+
+Each folder in format-1-interrupted was interrupted after 2 of 6 rounds. predictions.csv holds the predictions of the
+models that the same release finished from them. Never write these files again. A third of the rows have weight 0,
+so they also show that a resumed run keeps its stored bins.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+import yaml
+
+import daskgbm
+from daskgbm import Dataset
+from tests.faults import record
+from tests.helpers import CPU
+
+STORED = Path(__file__).parent / "format-1-interrupted"
+PARAMS = CPU | {"max_depth": 2}
+
+
+@pytest.fixture
+def data(tmp_path):
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    return Dataset(tmp_path / "train.csv", label="y", weight="w")
+
+
+def assert_resumed(run, name, notices):
+    assert "Resuming after 2 rounds" in notices.getvalue()
+    assert (record(run)["status"], record(run)["rounds"], record(run)["attempts"]) == ("finished", 6, 2)
+    booster, rows = xgboost.Booster(model_file=run / "model.ubj"), pd.read_csv(STORED / "train.csv")[["a", "b"]]
+    np.testing.assert_allclose(booster.inplace_predict(rows), pd.read_csv(STORED / "predictions.csv")[name], atol=1e-5)
+    # The release's own report and configuration are not taken for the user's.
+    assert "Finished" in (run / "report.html").read_text()
+    assert yaml.safe_load((run / "run.yaml").read_text())["data"] == [str(run.parent / "train.csv")]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("exact", {"valid_fraction": 0.25}), ("sampled", {"tier": "sampled", "resample_fraction": 0.5})],
+)
+def test_a_run_resumes(client, data, tmp_path, notices, name, options):
+    daskgbm.train(client, PARAMS, data, 6, out=tmp_path / name, **options)
+    assert_resumed(tmp_path / name, name, notices)
+
+
+def test_a_trial_whose_holdout_seed_was_not_recorded_resumes(client, data, tmp_path, notices):
+    with daskgbm.prepare(client, PARAMS | {"seed": 7}, data, valid_fraction=0.25) as prepared:
+        daskgbm.train(client, PARAMS, prepared, 6, out=tmp_path / "prepared")
+    assert_resumed(tmp_path / "prepared", "prepared", notices)
+
+
+def test_a_run_from_an_earlier_model_resumes(client, data, tmp_path, notices):
+    run = tmp_path / f"init-model-xgboost-{xgboost.__version__}"
+    if not run.exists():
+        pytest.skip("A run from an earlier model resumes only with the version of XGBoost that began it.")
+    daskgbm.train(client, PARAMS, data, 6, out=run, xgb_model=tmp_path / "earlier.ubj")
+    assert_resumed(run, "init-model", notices)
