@@ -77,6 +77,7 @@ class Training(Targets):
             scratch=cluster.scratch,
             checkpoint_every=self.checkpoint_every,
             stall_timeout=self.stall_timeout,
+            config_file=None if self.config is None else str(self.config.absolute()),
         )
 
     def _class_weight(self) -> str | dict[str, float] | None:

@@ -43,6 +43,11 @@ class Claim:
     def take(self) -> None:
         while not self._store.create(NAME, self._content(0)):
             seen = self._store.read(NAME)
+            if seen is not None and not _could_be_a_claim(seen):
+                raise InputError(
+                    f"{self._store.url}/{NAME} was not written by daskgbm, which needs that name for its lock. "
+                    "Move the file, or choose another folder."
+                )
             if seen is not None and self._is_alive(seen):
                 owner = _parsed(seen)
                 raise InputError(
@@ -97,6 +102,15 @@ class Claim:
 
     def _content(self, beats: int) -> bytes:
         return json.dumps({**self._owner, "beats": beats}).encode()
+
+
+def _could_be_a_claim(content: bytes) -> bool:
+    """A claim may be empty or cut short, if its writer died while creating it."""
+    parsed = _parsed(content)
+    if parsed:
+        return {"id", "host", "pid"} <= parsed.keys()
+    start = b'{"id": "'
+    return start.startswith(content.rstrip(b"\0")[: len(start)])
 
 
 def _parsed(content: bytes) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
 from daskgbm.model.claim import Claim
 from daskgbm.model.document import first_rounds
+from daskgbm.model.generated_files import is_generated_configuration, is_generated_report
 from daskgbm.model.run_record import parse_record
 from daskgbm.model.schema import ATTRIBUTE, Schema, schema_of
 from daskgbm.model.store import PARTIAL, Store
@@ -47,6 +48,10 @@ class RunFolder:
         self.storage_options = storage_options or {}
         #: What run.json held when this writer came. Nothing, if it is absent or damaged.
         self.record: dict[str, Any] = {}
+        self.has_damaged_record = False
+        #: The files that have the name of a report or a configuration, but are the user's. They are left alone.
+        self._user_files: set[str] = set()
+        self._mentioned: set[str] = set()
 
     def __enter__(self) -> "RunFolder":
         self._existed = not self._store.local or self._store.system.exists(self._store.root)
@@ -54,6 +59,9 @@ class RunFolder:
         self._last_record = self._store.read(RECORD)
         self.record = parse_record(self._last_record)
         self.has_damaged_record = self._last_record is not None and not self.record
+        # A copy of another run's run.yaml looks generated, but is the user's if no run in this folder wrote it.
+        if CONFIGURATION in self._store.names() and not self._wrote_configuration():
+            self._user_files.add(CONFIGURATION)
         for folder in ("", f"{CHECKPOINTS}/"):
             for name in filter(_LEFTOVER.fullmatch, self._store.names(folder)):
                 self._store.remove(folder + name)
@@ -73,6 +81,11 @@ class RunFolder:
         return MODEL in names or (RECORD in names and not only_an_error) or bool(self._checkpoints())
 
     @property
+    def run_files(self) -> list[str]:
+        """The names in the folder that make it count as a run."""
+        return [name for name in self._store.names() if name in (MODEL, RECORD, CHECKPOINTS)]
+
+    @property
     def has_sound_model(self) -> bool:
         try:
             return self.model() is not None
@@ -88,8 +101,10 @@ class RunFolder:
         The next run may have been started from either of them, and needs them if it is interrupted.
         """
         self._claim.check(lambda: self._store.read(RECORD) == self._last_record)
-        for name in (RECORD, REPORT, *self._checkpoints()):
+        for name in (RECORD, *self._checkpoints()):
             self._store.remove(name)
+        if not self._belongs_to_user(REPORT):
+            self._store.remove(REPORT)
         self._last_record = None
 
     def newest_checkpoint(self) -> dict[str, bytes] | None:
@@ -120,15 +135,36 @@ class RunFolder:
         self._write(MODEL, booster.save_raw("ubj"))
 
     def write_configuration(self, content: bytes) -> None:
-        self._write(CONFIGURATION, content)
+        self._write_unless_users(CONFIGURATION, content)
 
     def write_report(self, page: str) -> None:
-        self._write(REPORT, page.encode(errors="replace"))
+        self._write_unless_users(REPORT, page.encode(errors="replace"))
 
     def write_record(self, record: Mapping[str, Any]) -> None:
-        content = json.dumps(strict({"format": FORMAT, **record}), indent=1).encode()
+        record = {"format": FORMAT, **record, "user_files": sorted(self._user_files)}
+        content = json.dumps(strict(record), indent=1).encode()
         self._write(RECORD, content)
         self._last_record = content
+
+    def _write_unless_users(self, name: str, content: bytes) -> None:
+        if not self._belongs_to_user(name):
+            self._write(name, content)
+        elif name not in self._mentioned:
+            self._mentioned.add(name)
+            notice(f"Leaving your own {self.url}/{name} as it is. Move it away to get this run's {name}.")
+
+    def _belongs_to_user(self, name: str) -> bool:
+        content = self._store.read(name)
+        is_generated = is_generated_report if name == REPORT else is_generated_configuration
+        if content is None:
+            self._user_files.discard(name)
+        elif not is_generated(content):
+            self._user_files.add(name)
+        return name in self._user_files
+
+    def _wrote_configuration(self) -> bool:
+        """Return whether the folder holds a run that has written a run.yaml of its own."""
+        return self.holds_run and CONFIGURATION not in self.record.get("user_files", ())
 
     def _write(self, name: str, content: bytes | bytearray) -> None:
         self._claim.check(lambda: self._store.read(RECORD) == self._last_record)

@@ -26,6 +26,7 @@ def _is_sound(record: Mapping[str, Any]) -> bool:
         record.get("status") in _STATUSES
         and isinstance(record.get("rounds"), int)
         and isinstance(record.get("attempts"), int)
+        and isinstance(record.get("user_files", []), list)
         and isinstance(recoveries, list)
         and all(map(_is_recovery, recoveries))
         and isinstance(seconds, dict)

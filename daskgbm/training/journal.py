@@ -27,6 +27,7 @@ from daskgbm.training.configuration import configuration
 from daskgbm.training.fingerprint import Stamp
 from daskgbm.training.history import History, Progress
 from daskgbm.training.request import Request
+from daskgbm.training.run_inputs import refuse_folder_among_inputs
 from daskgbm.training.study import Study
 
 CHECKPOINT_SECONDS = 30.0
@@ -42,6 +43,7 @@ def open_journal(
     if out is None:
         yield Journal(request)
         return
+    refuse_folder_among_inputs(request, out)
     with RunFolder(out, storage_options or request.datasets[0].options_for(out)) as folder:
         journal = Journal(request, folder, overwrite=overwrite)
         if folder.holds_run and overwrite:
@@ -140,7 +142,12 @@ class Journal:
         assert self.folder is not None
         members = self.folder.newest_checkpoint()
         if members is None:
-            raise self._refusal("it has no sound checkpoint")
+            if self.folder.record:
+                raise self._refusal("it has no sound checkpoint")
+            raise InputError(
+                f"{self.folder.url} holds {some(self.folder.run_files)}, but no sound checkpoint to resume from. "
+                "Choose another folder, or use --overwrite to replace those files."
+            )
         state, request = json.loads(members[_STATE]), self._request
         if state["format"] > FORMAT:
             raise InputError(f"{self.folder.url} was written by a newer daskgbm. Upgrade to go on with it.")

@@ -47,6 +47,8 @@ class Request:
     stall_seconds: float
     #: Where `earlier` was read from, if it was.
     earlier_location: str | None = None
+    #: The file that ``--config`` named.
+    config_file: str | None = None
 
     @classmethod
     def of(
@@ -72,6 +74,7 @@ class Request:
         scratch: Location | None = None,
         checkpoint_every: int | None = None,
         stall_timeout: float = STALL_SECONDS,
+        config_file: str | None = None,
     ) -> "Request":
         training = spec_of(dtrain, "dtrain")
         access = training.options_for(xgb_model) or storage_options
@@ -101,7 +104,7 @@ class Request:
         rounds = positive(rounds, "The number of rounds")
         where = (tier, fraction, limits, scratch, every, stall_timeout)
         location = anchored(xgb_model) if isinstance(xgb_model, str | os.PathLike) else None
-        request = cls(settings, datasets, named, rounds, stopping, hooks, earlier, *where, location)
+        request = cls(settings, datasets, named, rounds, stopping, hooks, earlier, *where, location, config_file)
         request.check_tier(training)
         return request
 
