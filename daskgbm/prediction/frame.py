@@ -1,5 +1,6 @@
 """Predictions as a lazy Dask DataFrame."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,13 @@ def lazy_frame(scoring: Scoring) -> dd.DataFrame:
     partitions = [
         dask.delayed(partial(_partition, part, scoring.schema), name="daskgbm-predict")(model) for part in scoring.parts
     ]
-    frame: dd.DataFrame = dd.from_delayed(partitions, meta=as_frame(scoring.schema.empty_table()), verify_meta=False)
+    return frame_from_tasks(partitions, as_frame(scoring.schema.empty_table()))
+
+
+def frame_from_tasks(tasks: Sequence[Any], meta: pd.DataFrame) -> dd.DataFrame:
+    """Return a Dask DataFrame that has one delayed task for each partition."""
+    # With verify_meta=False, Dask makes each partition an alias of itself, which breaks any conversion to an array.
+    frame: dd.DataFrame = dd.from_delayed(tasks, meta=meta, verify_meta=True)
     return frame
 
 

@@ -20,7 +20,7 @@ from daskgbm.data.strangers import unknown_among, warn_of
 from daskgbm.data.tabulation import index_of, tabulate
 from daskgbm.errors import InputError, did_you_mean
 from daskgbm.model.schema import schema_of
-from daskgbm.prediction.frame import as_frame
+from daskgbm.prediction.frame import as_frame, frame_from_tasks
 from daskgbm.prediction.recipe import PART_BYTES, Asked, Recipe
 
 
@@ -89,9 +89,18 @@ def lazy_frame(client: Client | None, spec: Spec, asked: Asked) -> dd.DataFrame:
         frame: dd.DataFrame = strand.mapped(scoring, meta, model, slices=slices)
         return frame
     most_rows = max(1, PART_BYTES // recipe.row_bytes(len(asked.keep)))
-    tasks = [dask.delayed(partial(scoring, first=first))(parts, model) for first, parts in _parts(strand, most_rows)]
-    frame = dd.from_delayed(tasks, meta=meta, verify_meta=False)
-    return frame
+    untyped = [name for name in asked.keep if meta[name].dtype == object]
+    tasks = [
+        dask.delayed(partial(_score_partition, scoring, first, untyped))(parts, model)
+        for first, parts in _parts(strand, most_rows)
+    ]
+    return frame_from_tasks(tasks, meta)
+
+
+def _score_partition(scoring: _Scoring, first: int, untyped: Sequence[str], parts: Any, model: bytes) -> pd.DataFrame:
+    """Keep ``untyped`` columns as objects, because their values would give each partition a dtype of its own."""
+    frame = scoring(parts, model, first)
+    return frame.astype(dict.fromkeys(untyped, object)) if untyped else frame
 
 
 def _parts(strand: Strand, most_rows: int) -> Iterator[tuple[int, Any]]:
