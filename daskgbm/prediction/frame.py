@@ -40,4 +40,6 @@ def as_frame(table: pa.Table) -> pd.DataFrame:
 def _nullable(dtype: pa.DataType) -> Any:
     if pa.types.is_integer(dtype):
         return pd.api.types.pandas_dtype(str(dtype).replace("u", "U").replace("int", "Int"))
+    if pa.types.is_nested(dtype) or pa.types.is_fixed_size_binary(dtype):
+        return pd.ArrowDtype(dtype)  # Dask turns a column of objects into text, which these values do not survive.
     return pd.BooleanDtype() if pa.types.is_boolean(dtype) else None

@@ -30,21 +30,22 @@ T = TypeVar("T")
 class Part:
     source: Source
     reading: dict[str, Kind]
-    keep: pa.Schema
+    keep: tuple[kept.KeptColumn, ...]
     recipe: Recipe
 
     def tables(self, model: bytes) -> Iterator[pa.Table]:
         """The kept columns and the predictions, in input order."""
-        pieces = map(self._typed, self.source.read(self.reading, self.keep.names))
+        names = [column.name for column in self.keep]
+        pieces = map(self._typed, self.source.read(self.reading, names))
         tables = (batch.table for batch in batches(pieces, self.recipe.batch_rows(len(self.keep))))
         for table, predictions in self.recipe.scored(model, tables):
             columns = table.columns[len(self.reading) :]
-            yield pa.table(columns + predictions.columns, names=self.keep.names + predictions.column_names)
+            yield pa.table(columns + predictions.columns, names=names + predictions.column_names)
 
     def _typed(self, piece: Piece) -> Piece:
         rows = piece.rows
-        for i, field in enumerate(self.keep, len(self.reading)):
-            rows = rows.set_column(i, field.name, kept.as_type(rows.column(i), field.type, self.source.spec.text))
+        for i, column in enumerate(self.keep, len(self.reading)):
+            rows = rows.set_column(i, column.name, column.convert(rows.column(i), self.source.spec.text))
         return piece._replace(rows=rows)
 
 
@@ -75,9 +76,10 @@ def prepare(client: Client | None, spec: Spec, asked: Asked) -> Scoring:
     rows = {place: sum(split.rows for split in unit) for place, unit in enumerate(units)}
     shards = share_out(rows, [str(i) for i in range(count)]).values()
     shares = [source.share(split for place in shard for split in units[place]) for shard in shards if shard]
-    types = kept.common_schema(keep, _each(client, partial(kept.find_types, names=keep), shares) if keep else [])
-    parts = tuple(Part(share, reading, types, recipe) for share in shares)
-    return Scoring(asked.model, pa.schema([*types, *recipe.predictions]), parts)
+    columns = kept.choose_types(keep, partial(_each, client, items=shares))
+    parts = tuple(Part(share, reading, columns, recipe) for share in shares)
+    fields = [pa.field(column.name, column.dtype) for column in columns]
+    return Scoring(asked.model, pa.schema([*fields, *recipe.predictions]), parts)
 
 
 def matched(client: Client | None, source: Source, asked: Asked) -> tuple[Recipe, dict[str, Kind]]:
