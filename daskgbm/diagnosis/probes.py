@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import psutil
-import xgboost
 
 from daskgbm.cluster.desk import Desk
 from daskgbm.data.files import list_files
@@ -15,7 +14,9 @@ from daskgbm.data.source import Source, inspect_files
 from daskgbm.data.spec import Spec
 from daskgbm.diagnosis import gpus
 from daskgbm.errors import InputError
+from daskgbm.streaming.devices import device_named
 from daskgbm.training import group
+from daskgbm.training.nccl import grow_trial_trees
 
 REDUCED_BYTES = 16 * 2**20
 _WRITTEN_BYTES = 64 * 2**20
@@ -78,9 +79,5 @@ def all_reduce(desk: Desk, job: tuple[group.Rendezvous, int, int, bool]) -> floa
         if (summed != ranks).any():
             raise RuntimeError("the sum is wrong")
         if on_gpus:
-            import cupy
-
-            rows = cupy.asarray(np.random.default_rng(rank).random((4096, 64), np.float32))
-            matrix = xgboost.QuantileDMatrix(rows, label=rows.sum(axis=1))
-            group.require_same_model(bytes(xgboost.train({"device": "cuda"}, matrix, 2).save_raw()))
+            grow_trial_trees(device_named("cuda"), rank)
     return seconds

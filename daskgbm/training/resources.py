@@ -2,8 +2,11 @@
 
 import os
 import shutil
+import sys
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 import dask
 import psutil
@@ -18,6 +21,7 @@ from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.planning.facts import Resources
 from daskgbm.streaming.devices import device_named, gpu_problem
+from daskgbm.training.nccl import free_vram_in_group
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,28 @@ class Limits:
     ram: int | None = None
     vram: int | None = None
     threads: int | None = None
+
+
+@dataclass(frozen=True)
+class AllowedCores:
+    """The cores that a worker's process may run on."""
+
+    ids: frozenset[int]
+    #: How many cores' worth of time its container grants, if that is fewer.
+    quota: int | None = None
+
+
+@dataclass(frozen=True)
+class _Question:
+    """What a worker has to be told in order to measure itself."""
+
+    device: str
+    limits: Limits
+    #: The workers of its machine, itself included.
+    neighbours: int
+    cores: int
+    #: Its free GPU memory, if that has been measured together with the other workers.
+    vram_free: int | None
 
 
 def require_one_xgboost(crew: Crew) -> None:
@@ -53,9 +79,38 @@ def choose_device(crew: Crew, asked: str) -> str:
 
 
 def measure(crew: Crew, device: str, limits: Limits) -> list[Resources]:
+    """Return what each worker can use, in the order of the crew."""
     neighbours = Counter(member.host for member in crew.members)
-    questions = {member.address: (device, limits, neighbours[member.host]) for member in crew.members}
+    cores = share_cores([member.host for member in crew.members], crew.everyone(_allowed_cores, None))
+    uses_nccl = device == "cuda" and len(crew.members) > 1
+    vram_free = free_vram_in_group(crew, device) if uses_nccl else {}
+    questions = {
+        member.address: _Question(device, limits, neighbours[member.host], share, vram_free.get(member.address))
+        for member, share in zip(crew.members, cores, strict=True)
+    }
     return list(crew.run(_measure, questions).values())
+
+
+def share_cores(hosts: Sequence[str], allowed: Sequence[AllowedCores]) -> list[int]:
+    """Return each worker's fair number of cores, given its host and the cores that it may run on.
+
+    dask-cuda pins a worker to the socket of its GPU, so a core is divided only among the workers that can use it.
+    """
+    users = Counter((host, core) for host, cores in zip(hosts, allowed, strict=True) for core in cores.ids)
+    neighbours = Counter(hosts)
+    shares = []
+    for host, cores in zip(hosts, allowed, strict=True):
+        share = sum((Fraction(1, users[host, core]) for core in cores.ids), Fraction())
+        if cores.quota is not None:
+            share = min(share, Fraction(cores.quota, neighbours[host]))
+        shares.append(max(1, int(share)))
+    return shares
+
+
+def _allowed_cores(desk: Desk, _: None) -> AllowedCores:
+    usable = cpu_count()
+    ids = frozenset(os.sched_getaffinity(0) if sys.platform == "linux" else range(usable))
+    return AllowedCores(ids, usable if usable < len(ids) else None)
 
 
 def _xgboost_version(desk: Desk, _: None) -> str:
@@ -70,12 +125,12 @@ def _find_gpu(desk: Desk, _: None) -> tuple[str | None, str]:
     return None, card()
 
 
-def _measure(desk: Desk, question: tuple[str, Limits, int]) -> Resources:
-    device, limits, neighbours = question
+def _measure(desk: Desk, question: _Question) -> Resources:
+    device, limits, neighbours = question.device, question.limits, question.neighbours
     worker = desk.worker
     # dask-cuda gives a worker one thread for tasks, but decoding, or training on the CPU, needs its share of cores.
     shared = device == "cuda" or any(preload.name.startswith("dask_cuda") for preload in worker.preloads)
-    threads = limits.threads or (max(1, cpu_count() // neighbours) if shared else worker.state.nthreads)
+    threads = limits.threads or (question.cores if shared else worker.state.nthreads)
     pa.set_cpu_count(max(threads, pa.cpu_count()))  # A nanny's OMP_NUM_THREADS=1 caps Arrow too.
 
     ram = limits.ram or machine.memory_limit() // neighbours
@@ -85,7 +140,7 @@ def _measure(desk: Desk, question: tuple[str, Limits, int]) -> Resources:
         terminate = dask.config.get("distributed.worker.memory.terminate") or 1
         ram = min(ram, int(manager.memory_limit * min(manager.memory_pause_fraction or 1, terminate)))
     device_named(device).trim()
-    vram_free = device_named(device).free_vram()
+    vram_free = device_named(device).free_vram() if question.vram_free is None else question.vram_free
     return Resources(
         address=worker.address,
         name=str(worker.name),
