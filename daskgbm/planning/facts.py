@@ -53,6 +53,8 @@ class TableShape:
     homes: Mapping[int, int] = field(default_factory=dict)
     #: Whether a batch is a sparse matrix on the CPU.
     sparse: bool = False
+    #: The most values that one row has. It is known only for sparse input.
+    longest_row: int | None = None
 
     @property
     def rows(self) -> int:
@@ -78,6 +80,8 @@ class TreeShape:
     ranks_scores: bool = False
     #: Whether nodes are split one at a time, and not a level at a time.
     lossguide: bool = False
+    #: Whether vector leaves are grown on a random projection of the gradients, which is one more copy of them.
+    projects_gradients: bool = False
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,8 @@ def _node_limits(work: Workload, rows: int, budget: int) -> list[int | None]:
     nodes = memory.most_nodes(work.trees, rows)
     frugal = max(1, min(nodes // 2, memory.FEWEST_CACHED_NODES))
     affordable = max(frugal, budget // 4 // memory.node_bytes(work))
+    if work.gpu:  # XGBoost's own limit there is low, and each node that it drops costs a scan of the matrix.
+        return [min(nodes, affordable), frugal]
     return [None if nodes <= affordable else affordable, frugal]
 
 

@@ -4,20 +4,30 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from daskgbm.planning import ellpack
 from daskgbm.planning.facts import FeatureShape, Resources, TableShape, TreeShape, Workload
 
 MIB = 2**20
 #: Code, thread stacks and allocator slack that appear only once a worker reads and trains.
 _WARM_UP_BYTES = 64 * MIB
 _BRISK_BYTES, _BRISK_ROWS = 8 * MIB, 2**16
+#: Kernels that are loaded on first use, and XGBoost's small buffers. NCCL's share is measured, and not part of this.
 _CUDA_RESERVE_BYTES = 64 * MIB
-#: XGBoost holds the page in use and reads three ahead.
+#: On the CPU XGBoost holds the page in use and reads three ahead.
 _PAGES_IN_FLIGHT = 4
+#: On a GPU every paged matrix, an eval set's too, keeps buffers for this many pages.
+_GPU_PAGES_FOR_EACH_MATRIX = 2
+#: XGBoost splits this many nodes at once on a GPU. Their children's histograms exist whatever the cache's limit.
+_GPU_NODES_AT_ONCE = 1024
+#: How many pages the sampled tier has on a GPU at once.
+GPU_PAGES_SCANNED_AT_ONCE = 2
+#: AUC takes this many rows at a time on a GPU.
+GPU_AUC_CHUNK_ROWS = 2**20
 #: What each page on the CPU keeps, for each node that is split at once. Small pages make deep trees costly.
 _PARTITION_BYTES = 10 * 2**10
 #: XGBoost lists the rows of a column that fewer than this share of them have.
 _SPARSE_COLUMN = 0.2
-#: XGBoost expands 256 nodes at a time, so this many histograms exist whatever the cache's limit.
+#: On the CPU XGBoost expands 256 nodes at a time, so this many histograms exist whatever the cache's limit.
 FEWEST_CACHED_NODES = 512
 
 
@@ -74,26 +84,55 @@ def read_ahead_bytes(batch: int) -> int:
 def row_state_bytes(work: Workload, rows: Sequence[int]) -> int:
     """What stays resident for the rows of the training set and of each eval set, whatever the tier."""
     further = work.trees.outputs - 1
-    scoring = 8 * work.trees.outputs * work.trees.ranks_scores * (not work.gpu)
-    train = 40 + 4 * work.train.weighted + (12 if work.gpu else 16) * further + scoring
-    evals = (12 + 4 * table.weighted + 8 * further + scoring for table in work.evals)
+    train = _training_row_bytes(work) + 4 * work.train.weighted + _auc_row_bytes(work, work.train)
+    evals = (12 + 4 * table.weighted + 8 * further + _auc_row_bytes(work, table) for table in work.evals)
     return sum(count * (each + work.row_extras) for count, each in zip(rows, (train, *evals), strict=True))
+
+
+def _training_row_bytes(work: Workload) -> int:
+    """Return what XGBoost keeps for an unweighted training row, besides its features."""
+    trees = work.trees
+    # Each output has a cached margin, a working copy of it and a gradient pair.
+    outputs = 16 * trees.outputs + 8 * trees.outputs * trees.projects_gradients
+    if not work.gpu:
+        return 24 + outputs
+    # The label, two row indices for partitioning, and the row's leaf.
+    fixed = 4 + 8 + 4
+    if trees.vector_leaves:
+        return fixed + outputs + 16 * trees.outputs
+    # One output's gradient pair as 64-bit integers, and before that its copy out of the matrix of all outputs.
+    return fixed + outputs + 16 + (8 if trees.outputs > 1 else 0)
+
+
+def _auc_row_bytes(work: Workload, table: TableShape) -> int:
+    """Return the size of XGBoost's copy of the scores and of ours. A GPU also keeps our copy of label and weight."""
+    if not work.trees.ranks_scores:
+        return 0
+    return 8 * work.trees.outputs + (4 + 4 * table.weighted if work.gpu else 0)
 
 
 def matrix_bytes(work: Workload, rows: Sequence[int]) -> int:
     tables = (work.train, *work.evals)
-    each = (binned_row_bytes(table.features, work.gpu) for table in tables)
+    each = (table_row_bytes(table, work.gpu) for table in tables)
     return int(sum(count * size for count, size in zip(rows, each, strict=True)))
 
 
 def cache_row_bytes(work: Workload) -> float:
-    return max(binned_row_bytes(table.features, work.gpu) for table in (work.train, *work.evals))
+    return max(table_row_bytes(table, work.gpu) for table in (work.train, *work.evals))
+
+
+def table_row_bytes(table: TableShape, gpu: bool) -> float:
+    return binned_row_bytes(table.features, gpu, table.longest_row)
 
 
 def histogram_bytes(work: Workload, rows: int, cached_nodes: int | None) -> int:
     nodes = most_nodes(work.trees, rows)
-    limit = cached_nodes or (2**12 if work.gpu else 2**16)
-    return min(nodes, max(limit, min(nodes // 2, FEWEST_CACHED_NODES))) * node_bytes(work)
+    if not work.gpu:
+        return min(nodes, max(cached_nodes or 2**16, min(nodes // 2, FEWEST_CACHED_NODES))) * node_bytes(work)
+    cached = min(nodes, cached_nodes or nodes)
+    # The cache grows by copying itself. Nodes that it has no room for go to a second buffer.
+    overflow = min(nodes // 2, 2 * _GPU_NODES_AT_ONCE) if cached < nodes else 0
+    return (cached + max(cached // 2, overflow)) * node_bytes(work)
 
 
 def node_bytes(work: Workload) -> int:
@@ -126,17 +165,19 @@ def usage(work: Workload, worker: Resources, rows: Sequence[int], tuning: Tuning
     histograms = histogram_bytes(work, rows[0], tuning.cached_nodes)
     disk = spill - spill_ram + (matrix if tuning.tier == "disk" else 0)
 
-    page = max(tuning.page_bytes, 0) + matrix_bytes(work, [min(count, batch_rows) for count in rows])
-    paged = min(matrix, _PAGES_IN_FLIGHT * page)
     if work.gpu:
         on_host = math.ceil(matrix * (tuning.cache_host_ratio or 0))
-        resident = {"memory": matrix, "host": matrix - on_host + paged, "disk": paged}[tuning.tier]
-        # A batch arrives compact, is widened, and is turned row-major.
-        vram = _CUDA_RESERVE_BYTES + state + resident + max(3 * widened, histograms)
+        pages = _gpu_page_bytes(work, rows, tuning)
+        resident = {"memory": matrix, "host": matrix - on_host + pages, "disk": pages}[tuning.tier]
+        # One batch is being binned, while the next arrives compact, is widened, and is turned row-major.
+        building = 4 * widened
+        vram = _CUDA_RESERVE_BYTES + state + resident + max(building, histograms + _auc_chunk_bytes(work, max(rows)))
         labels = (8 + 8 * work.trees.outputs * work.trees.ranks_scores) * sum(rows)
         # CuPy rounds each pinned block up to a power of two.
-        return Usage(base + 2 * reading + labels + on_host + (paged if tuning.tier == "disk" else 0), vram, disk)
+        return Usage(base + 2 * reading + labels + on_host + (pages if tuning.tier == "disk" else 0), vram, disk)
 
+    page = matrix_bytes(work, [min(count, batch_rows) for count in rows])
+    paged = min(matrix, _PAGES_IN_FLIGHT * page)
     resident = matrix if tuning.tier == "memory" else paged
     # A batch of nothing but float32 is used as it was encoded.
     building = reading + widened * (not work.train.all_float) + 16 * sum(rows)
@@ -148,23 +189,43 @@ def usage(work: Workload, worker: Resources, rows: Sequence[int], tuning: Tuning
     return Usage(base + resident + max(building, boosting), 0, disk)
 
 
+def _gpu_page_bytes(work: Workload, rows: Sequence[int], tuning: Tuning) -> int:
+    """Return the VRAM for the pages that are being copied to the GPU or worked on."""
+    buffers, largest = 0.0, 0.0
+    for count, table in zip(rows, (work.train, *work.evals), strict=True):
+        row_bytes = table_row_bytes(table, gpu=True)
+        # Batches are joined into a page until it has reached its planned size.
+        page = min(count * row_bytes, tuning.page_bytes + tuning.batch_rows * row_bytes)
+        buffers += min(count * row_bytes, _GPU_PAGES_FOR_EACH_MATRIX * page)
+        largest = max(largest, page)
+    # While both of a matrix's buffers are in use, XGBoost allocates a third for the moment.
+    return int(buffers + largest)
+
+
+def _auc_chunk_bytes(work: Workload, rows: int) -> int:
+    return 48 * min(rows, GPU_AUC_CHUNK_ROWS) if work.trees.ranks_scores else 0
+
+
 def _sampled_usage(work: Workload, threads: int, rows: Sequence[int], tuning: Tuning, resampling: Resampling) -> Usage:
     """Once the rows are paged."""
     outputs, codes, batch_rows = work.trees.outputs, code_row_bytes(work.train), min(tuning.batch_rows, max(rows))
     drawn = math.ceil(resampling.fraction * rows[0])
     # The rows' labels, weights and margins, before XGBoost has its copy.
     facts = drawn * (8 + 4 * outputs)
-    state = drawn * (44 + 4 * outputs + (12 if work.gpu else 16) * (outputs - 1))
-    growing = state + int(drawn * binned_row_bytes(work.train.features, work.gpu))
+    state = drawn * (_training_row_bytes(work) + 4 + 4 * outputs)
+    features, longest_row = work.train.features, work.train.longest_row
+    row_bytes = ellpack.unplanned_row_bytes(features, longest_row) if work.gpu else binned_row_bytes(features, False)
+    growing = state + int(drawn * row_bytes)
     growing += histogram_bytes(work, drawn, tuning.cached_nodes)
     routing = batch_rows * (3 * codes + 10 * resampling.rounds * outputs)
     # What the allocator has given to the scanning threads stays with them.
-    scanning = min(threads * batch_rows, max(rows)) * (48 + 48 * outputs)
+    pages = GPU_PAGES_SCANNED_AT_ONCE if work.gpu else threads
+    scanning = min(pages * batch_rows, max(rows)) * (48 + 48 * outputs)
     leaves = resampling.rounds * outputs * leaf_bytes(work.trees)
     tables = zip(rows, (work.train, *work.evals), strict=True)
     disk = drawn * codes + sum(n * (code_row_bytes(own) + fact_bytes(work, own) + leaves) for n, own in tables)
     if work.gpu:
-        return Usage(scanning + routing + 2 * facts, _CUDA_RESERVE_BYTES + growing + routing, disk)
+        return Usage(scanning + routing + 2 * facts, _CUDA_RESERVE_BYTES + growing + routing + scanning, disk)
     return Usage(scanning + max(routing, facts + growing + threads * node_bytes(work)), 0, disk)
 
 
@@ -188,15 +249,10 @@ def leaf_bytes(trees: TreeShape) -> int:
     return code_bytes(min(1 << min(trees.max_depth or 32, 32), trees.max_leaves or 2**32), True)
 
 
-def binned_row_bytes(features: Sequence[FeatureShape], gpu: bool) -> float:
-    widest, lacking = max(feature.bins for feature in features), sum(1 - feature.present for feature in features)
+def binned_row_bytes(features: Sequence[FeatureShape], gpu: bool, longest_row: int | None = None) -> float:
     if gpu:
-        # There may be no complete row, and bins are then numbered across all features.
-        symbols = widest + (lacking > 0) if lacking < 1 else sum(feature.bins for feature in features) + 1
-        # Each row has room for as many values as the fullest. Flags that are stored only if set are seldom all set.
-        flags = [feature.present for feature in features if feature.sparse]
-        values = len(features) - len(flags) + min(len(flags), 3 * sum(flags) + 8)
-        return values * max(1, math.ceil(math.log2(max(symbols, 1)))) / 8
+        return ellpack.row_bytes(features, longest_row)
+    widest, lacking = max(feature.bins for feature in features), sum(1 - feature.present for feature in features)
     # The CPU keeps the bins twice, by row and by column.
     width = 1 if widest <= 2**8 else 2 if widest <= 2**16 else 4
     if not lacking:

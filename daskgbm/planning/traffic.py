@@ -17,7 +17,7 @@ def read_bytes_per_tree(work: Workload, tuning: Tuning) -> int:
     )
     scans = steps + 1 if work.gpu else 2 * steps + 1
     outside = {"memory": 0, "host": tuning.cache_host_ratio or 0, "disk": 1}[tuning.tier]
-    return int(scans * outside * rows * memory.binned_row_bytes(work.train.features, work.gpu))
+    return int(scans * outside * rows * memory.table_row_bytes(work.train, work.gpu))
 
 
 def _sampled_row_bytes(work: Workload, resampling: Resampling) -> float:

@@ -88,13 +88,6 @@ def test_the_host_tier_keeps_in_vram_what_the_rows_leave_free():
     assert schedule(work, [replace(card[0], ram=8 * GIB)]).plan.tier == "disk"
 
 
-def test_on_a_gpu_a_table_without_a_complete_row_takes_wide_symbols():
-    plans = (
-        schedule(workload(10**6, 200, gpu=True, present=p), workers(1, vram=GIB), "disk").plan for p in (0.999, 0.9)
-    )
-    assert [round(plan.workers[0].disk_bytes / 2e8 * 8) for plan in plans] == [9, 16]
-
-
 def test_one_missing_value_is_paid_for():
     dense, gappy = (schedule(workload(10**7, present=p), workers(1), "disk").plan for p in (1.0, 0.9999999))
     assert gappy.workers[0].disk_bytes / dense.workers[0].disk_bytes == pytest.approx(5.1 / 2.1, rel=0.05)
