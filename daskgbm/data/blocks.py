@@ -22,11 +22,12 @@ class Block(NamedTuple):
 Encoded = list[Block] | Any
 
 
-def densified(matrix: Any) -> list[Block]:
-    """A sparse matrix with NaN for its absent entries."""
-    values, entries = np.full(matrix.shape[::-1], np.nan, np.float32), matrix.tocoo()
-    values[entries.col, entries.row] = entries.data
-    return [Block(list(range(len(values))), values)]
+def densify(matrix: Any, arrays: Any, order: str) -> Any:
+    """Return a CSR matrix as float32 rows, with NaN for its absent entries. Only the entries are copied to a GPU."""
+    entries = matrix.tocoo()
+    dense = arrays.full(matrix.shape, np.nan, np.float32, order)
+    dense[arrays.asarray(entries.row), arrays.asarray(entries.col)] = arrays.asarray(entries.data)
+    return dense
 
 
 def blank_blocks(dtypes: Sequence[type], rows: int, allocate: Allocate) -> tuple[list[Block], list[NDArray[Any]]]:

@@ -1,4 +1,4 @@
-"""Random numbers that are a function of an id, and so the same on every worker."""
+"""Random numbers that are a function of an id, and so the same on every worker. The ids may be on a GPU."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,12 +6,13 @@ from numpy.typing import NDArray
 
 def mix(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """The SplitMix64 finaliser."""
-    bits = numbers + np.uint64(0x9E3779B97F4A7C15)
+    bits: NDArray[np.uint64] = numbers + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return np.asarray(bits ^ (bits >> np.uint64(31)))
+    bits ^= bits >> np.uint64(31)
+    return bits
 
 
 def draw(ids: NDArray[np.uint64]) -> NDArray[np.float64]:
     """A uniform number in [0, 1) for each row id."""
-    return np.asarray((mix(ids) >> np.uint64(11)) * 2.0**-53)
+    return (mix(ids) >> np.uint64(11)).astype(np.float64) * 2.0**-53

@@ -1,8 +1,9 @@
 """The columns that XGBoost trains on: the user's features, in a form that is cheaper and has the same splits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,12 +78,12 @@ class Packing:
     def is_categorical(self, column: Column) -> bool:
         return column.way is Way.BUNDLE or self.layout.features[column.features[0]].kind is Kind.CATEGORY
 
-    def encode(self, table: pa.Table, allocate: Allocate = np.empty) -> Encoded:
+    def encode(self, table: pa.Table, allocate: Allocate = np.empty, map_columns: Callable[..., Any] = map) -> Encoded:
+        """``map_columns`` is ``map``, or a thread pool's."""
         if self.layout.sparse_width:
             return narrowed(table[ENTRIES], self.layout.places)
         blocks, outs = blank_blocks([self._type(column, table) for column in self.columns], table.num_rows, allocate)
-        for column, out in zip(self.columns, outs, strict=True):
-            self._fill(out, column, table)
+        list(map_columns(partial(self._fill, table=table), outs, self.columns))
         return blocks
 
     def _type(self, column: Column, table: pa.Table) -> type:

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 import xgboost
-from numpy.typing import NDArray
 
+from daskgbm.data.arrays import Array, array_module
 from daskgbm.model.document import Document
 
 #: These are the root of a weighted mean. The others that can be added up are such a mean.
@@ -42,15 +41,21 @@ class Means:
     weight: float = 0.0
 
     @classmethod
-    def of_page(cls, bare: bytes, params: Mapping[str, Any], margins: NDArray[np.float32], **facts: Any) -> "Means":
-        """Call it outside the communicator. ``bare`` is `without_trees`, and ``facts`` are for ``set_info``."""
+    def of_page(cls, bare: bytes, params: Mapping[str, Any], margins: Array, **facts: Any) -> "Means":
+        """Let XGBoost compute the metrics of one page. Call this outside the communicator.
+
+        ``bare`` is `without_trees`, and ``facts`` are for ``set_info``. The arrays are on the ``device`` in
+        ``params``, which by default is the CPU.
+        """
         weights = facts.get("weight")
-        weight = float(len(facts.get("group", margins)) if weights is None else weights.sum(dtype=np.float64))
+        units = len(facts["group"]) if "group" in facts else len(margins)
+        weight = float(units if weights is None else weights.sum(dtype=np.float64))
         if not weight:
             return cls()
-        booster = xgboost.Booster({**params, "device": "cpu", "nthread": 1}, model_file=bytearray(bare))
-        matrix = xgboost.DMatrix(scipy.sparse.csr_matrix((len(margins), 1), dtype=np.float32), nthread=1)
-        matrix.set_info(base_margin=margins, **facts)
+        booster = xgboost.Booster({"device": "cpu", **params, "nthread": 1}, model_file=bytearray(bare))
+        arrays = array_module(margins)
+        matrix = xgboost.DMatrix(arrays.full((len(margins), 1), np.nan, np.float32), nthread=1)
+        matrix.set_info(base_margin=arrays.ascontiguousarray(margins), **facts)
         found = parsed(booster.eval(matrix, "set"))
         return cls({name: weight * value ** (1 + (name in _ROOTS)) for name, value in found}, weight)
 

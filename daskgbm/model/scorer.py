@@ -13,6 +13,7 @@ import pyarrow as pa
 import xgboost
 from numpy.typing import NDArray
 
+from daskgbm.data.arrays import to_host
 from daskgbm.data.layout import Layout, stacked
 from daskgbm.errors import InputError
 from daskgbm.streaming.device import Device
@@ -49,7 +50,7 @@ class Scorer:
                 return np.asarray(self._predict(rows, margins, output_margin=output_margin))
         kind = "margin" if output_margin else "value"
         found = self._booster.inplace_predict(rows, predict_type=kind, base_margin=margins, validate_features=False)
-        return self._device.to_host(found)
+        return to_host(found)
 
     def score(self, table: pa.Table) -> pa.Table:
         rows = self._device.widen(self._layout.encode(table, self._device.allocate))

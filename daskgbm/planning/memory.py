@@ -173,8 +173,9 @@ def usage(work: Workload, worker: Resources, rows: Sequence[int], tuning: Tuning
         building = 4 * widened
         vram = _CUDA_RESERVE_BYTES + state + resident + max(building, histograms + _auc_chunk_bytes(work, max(rows)))
         labels = (8 + 8 * work.trees.outputs * work.trees.ranks_scores) * sum(rows)
-        # CuPy rounds each pinned block up to a power of two.
-        return Usage(base + 2 * reading + labels + on_host + (pages if tuning.tier == "disk" else 0), vram, disk)
+        # CuPy rounds each pinned block up to a power of two, and one more batch is read while the others are encoded.
+        reading = 2 * reading + int(batch_rows * work.train.row_bytes)
+        return Usage(base + reading + labels + on_host + (pages if tuning.tier == "disk" else 0), vram, disk)
 
     page = matrix_bytes(work, [min(count, batch_rows) for count in rows])
     paged = min(matrix, _PAGES_IN_FLIGHT * page)

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import cupy
@@ -11,7 +11,7 @@ import cupyx
 import xgboost
 from numpy.typing import DTypeLike, NDArray
 
-from daskgbm.data.blocks import Block, Encoded, densified, widen
+from daskgbm.data.blocks import Block, Encoded, densify, widen
 from daskgbm.errors import DaskGBMError
 from daskgbm.planning.memory import Tuning
 from daskgbm.streaming.device import Device
@@ -21,24 +21,26 @@ runtime = cupy.cuda.runtime
 
 class Cuda(Device):
     name = "cuda"
+    arrays = cupy
 
     @contextmanager
     def active(self, threads: int) -> Iterator[None]:
-        with super().active(threads):
-            if not _has_async_pool():
+        # The pool keeps all that is freed during the run: each batch would else go back to the CUDA driver.
+        _keep_in_pool(runtime.memGetInfo()[1])
+        try:
+            with self.in_thread(threads):
                 yield
-                return
-            # One pool for CuPy and XGBoost, which keeps what they free: each batch would else go to the driver.
-            _keep_in_pool(runtime.memGetInfo()[1])
-            try:
-                with (
-                    cupy.cuda.using_allocator(cupy.cuda.malloc_async),
-                    xgboost.config_context(use_cuda_async_pool=True),
-                ):
-                    yield
-            finally:
-                _keep_in_pool(0)
-                self.trim()
+        finally:
+            _keep_in_pool(0)
+            self.trim()
+
+    @contextmanager
+    def in_thread(self, threads: int = 1) -> Iterator[None]:
+        with super().in_thread(threads), ExitStack() as stack:
+            if _has_async_pool():  # CuPy and XGBoost then share one pool.
+                stack.enter_context(cupy.cuda.using_allocator(cupy.cuda.malloc_async))
+                stack.enter_context(xgboost.config_context(use_cuda_async_pool=True))
+            yield
 
     def allocate(self, shape: tuple[int, int], dtype: DTypeLike) -> NDArray[Any]:
         pinned: NDArray[Any] = cupyx.empty_pinned(shape, dtype)
@@ -46,24 +48,27 @@ class Cuda(Device):
 
     def widen(self, blocks: Encoded) -> Any:
         """Copy the compact blocks over, and only then make float32 of them."""
+        if not isinstance(blocks, list):
+            # XGBoost takes no sparse batch on a GPU, but keeps only the values that are present.
+            return densify(blocks, cupy, "C")
         copied = []
-        # XGBoost takes no sparse batch on a GPU, but keeps only the values that are present.
-        for positions, values in blocks if isinstance(blocks, list) else densified(blocks):
+        for positions, values in blocks:
             on_device = cupy.empty(values.shape, values.dtype)
             if values.size:
                 on_device.set(values)
             copied.append(Block(positions, on_device))
         matrix = cupy.ascontiguousarray(widen(copied, cupy))
-        # The pinned blocks are reused as soon as the caller drops them.
-        cupy.cuda.get_current_stream().synchronize()
+        self.synchronize()  # The pinned blocks are reused as soon as the caller drops them.
         return matrix
 
     def upload(self, values: NDArray[Any]) -> Any:
         return cupy.asarray(values, blocking=True)
 
-    def to_host(self, values: Any) -> NDArray[Any]:
-        on_host: NDArray[Any] = cupy.asnumpy(values)
-        return on_host
+    def zeros(self, rows: int, width: int) -> Any:
+        return cupy.zeros((rows, width), cupy.float32)
+
+    def synchronize(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
 
     def iterator_options(self, tuning: Tuning) -> dict[str, Any]:
         if tuning.tier == "memory":
@@ -112,5 +117,6 @@ def _has_async_pool() -> bool:
 
 
 def _keep_in_pool(limit: int) -> None:
-    pool = runtime.deviceGetDefaultMemPool(0)
-    runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, limit)
+    if _has_async_pool():
+        pool = runtime.deviceGetDefaultMemPool(0)
+        runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, limit)

@@ -18,10 +18,18 @@ class Device:
     """The CPU. `Cuda` overrides the little that differs."""
 
     name = "cpu"
+    #: NumPy or CuPy.
+    arrays: Any = np
 
     @contextmanager
     def active(self, threads: int) -> Iterator[None]:
-        """Set this thread up to train or predict."""
+        """Set this thread up for a training run. The memory that the run has freed is given back at the end."""
+        with self.in_thread(threads):
+            yield
+
+    @contextmanager
+    def in_thread(self, threads: int = 1) -> Iterator[None]:
+        """Set this thread up to use the device. XGBoost's configuration and CuPy's allocator belong to a thread."""
         # A Dask nanny sets OMP_NUM_THREADS=1, which XGBoost's nthread parameter cannot exceed.
         with xgboost.config_context(nthread=threads):
             yield
@@ -36,8 +44,12 @@ class Device:
     def upload(self, values: NDArray[Any]) -> Any:
         return values
 
-    def to_host(self, values: Any) -> NDArray[Any]:
-        return np.asarray(values)
+    def zeros(self, rows: int, width: int) -> Any:
+        """Return a read-only float32 matrix of zeros. On the CPU it takes no memory."""
+        return np.broadcast_to(np.float32(0), (rows, width))
+
+    def synchronize(self) -> None:
+        """Wait until the arrays that this thread has computed are complete."""
 
     def iterator_options(self, tuning: Tuning) -> dict[str, Any]:
         return {"on_host": False}

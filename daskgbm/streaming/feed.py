@@ -2,16 +2,19 @@
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from daskgbm.data.arrays import to_host
 from daskgbm.data.batches import Batch, batches, labelled
-from daskgbm.data.blocks import Block, densified
+from daskgbm.data.blocks import Block, densify
 from daskgbm.data.layout import stacked
 from daskgbm.data.packing import Changed, Packing
 from daskgbm.data.roles import Roles
@@ -21,6 +24,7 @@ from daskgbm.errors import InputError
 from daskgbm.planning.memory import read_ahead_bytes
 from daskgbm.streaming import cudf_parquet
 from daskgbm.streaming.device import Device
+from daskgbm.streaming.placeholders import Placeholder
 from daskgbm.streaming.read_ahead import read_ahead
 from daskgbm.streaming.row_facts import Margins, RowFacts
 from daskgbm.streaming.spill import Spill
@@ -57,11 +61,6 @@ class Rows(NamedTuple):
     margins: NDArray[np.float32] | None = None
 
 
-def blank(rows: int, width: int) -> Rows:
-    """A batch of zeros that takes no memory."""
-    return Rows(np.broadcast_to(np.float32(0), (rows, width)), None, None)
-
-
 class Feed:
     """Replays the same batches on every pass, reading ahead while XGBoost bins."""
 
@@ -76,9 +75,11 @@ class Feed:
         earlier: Margins | None = None,
         *,
         paged: bool = False,
+        encoding_threads: int = 1,
     ) -> None:
         """A ``paged`` feed keeps no `facts`, and its batches are never sparse."""
         self._paged = paged
+        self._encoding_threads = encoding_threads
         self.rows = rows
         self.packing = packing
         self._share, self.device, self._spill = share, device, spill
@@ -94,12 +95,12 @@ class Feed:
         source, layout = self._share.source, self.packing.layout
         if self.device.name != "cuda" or not self.packing.is_plain or self._needs_arrow:
             return
-        if not cudf_parquet.applies(source, layout):
+        if not self.rows or not cudf_parquet.applies(source, layout):
             return
         first = next(batches(self._share.read(None), self._batch_rows))
-        expected = self.device.to_host(self.device.widen(self.packing.encode(first.table)))
+        expected = to_host(self.device.widen(self.packing.encode(first.table)))
         try:
-            found = self.device.to_host(cudf_parquet.decode(source, layout, first.stretches))
+            found = to_host(cudf_parquet.decode(source, layout, first.stretches))
             problem = None if np.array_equal(found, expected, equal_nan=True) else "its values differ from Arrow's"
         except Exception as error:  # Arrow has just read the same rows, so nothing is lost but speed.
             problem = f"{type(error).__name__}: {error}"
@@ -129,23 +130,33 @@ class Feed:
             empty = self.device.widen([Block(list(range(width)), np.empty((width, 0), np.float32))])
             yield self._rows(empty, nothing)
 
-    def blanks(self) -> Generator[Rows, None, None]:
-        """Batches of the same shapes, for which nothing is read."""
+    def placeholders(self, kind: Placeholder) -> Generator[Rows, None, None]:
+        """Yield batches of the same shapes, for which nothing is read."""
         for start in range(0, self.rows, self._batch_rows):
-            yield blank(min(self._batch_rows, self.rows - start), len(self.packing.columns))
+            rows = min(self._batch_rows, self.rows - start)
+            last = start + rows == self.rows
+            yield Rows(kind.batch(self.device, rows, len(self.packing.columns), last=last), None, None)
 
     def _changed(self) -> InputError:
         return InputError(f"{self._share.source.spec.where} changed while it was being read.")
 
     def _decoded_on_host(self) -> Generator[Rows, None, None]:
-        encoded = map(self._encode, batches(self._trained_on(self._share.read(self._spill)), self._batch_rows))
+        decoded = batches(self._trained_on(self._share.read(self._spill)), self._batch_rows)
         budget = 1 if self._share.roles.sparse else read_ahead_bytes(self._batch_rows * len(self.packing.columns))
-        with closing(read_ahead(encoded, _weigh, budget)) as ready:
-            yield from map(self._widen, ready)
+        with ExitStack() as stack:
+            map_columns: Callable[..., Any] = map
+            if self._encoding_threads > 1:
+                # Reading then gets a thread of its own, so that it goes on while the pool encodes.
+                decoded = stack.enter_context(closing(read_ahead(decoded, lambda batch: 1, 1)))
+                map_columns = stack.enter_context(ThreadPoolExecutor(self._encoding_threads, "daskgbm-encode")).map
+            encoded = map(partial(self._encode, map_columns=map_columns), decoded)
+            yield from map(self._widen, stack.enter_context(closing(read_ahead(encoded, _weigh, budget))))
 
     def _widen(self, rows: Rows) -> Rows:
-        sparse = self._paged and not isinstance(rows.features, list)
-        return rows._replace(features=self.device.widen(densified(rows.features) if sparse else rows.features))
+        if self._paged and not isinstance(rows.features, list):
+            # The sampled tier bins a column at a time.
+            return rows._replace(features=densify(rows.features, self.device.arrays, "F"))
+        return rows._replace(features=self.device.widen(rows.features))
 
     def _trained_on(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
         before = Counter[int]()
@@ -156,20 +167,27 @@ class Feed:
             before[split] += len(rows)
             yield Piece(split, offset, rows[start:stop])
 
-    def _encode(self, batch: Batch) -> Rows:
+    def _encode(self, batch: Batch, map_columns: Callable[..., Any]) -> Rows:
         try:
-            return self._rows(self.packing.encode(batch.table, self.device.allocate), batch.table)
+            return self._rows(self.packing.encode(batch.table, self.device.allocate, map_columns), batch.table)
         except Changed:
             raise self._changed() from None
 
     def _decoded_on_device(self) -> Generator[Rows, None, None]:
+        """Decode one batch ahead of the one that XGBoost is binning."""
+        return read_ahead(self._decode_with_cudf(), lambda rows: 1, 1)
+
+    def _decode_with_cudf(self) -> Iterator[Rows]:
         source, roles = self._share.source, self._share.roles
         targets = {name: kind for name, kind in roles.reading.items() if name not in roles.features}
         for batch in batches(source.read(targets), self._batch_rows):
-            features, table = cudf_parquet.decode(source, self.packing.layout, batch.stretches), batch.table
-            if (present := labelled(table, roles)) is not None:
-                features, table = features[np.flatnonzero(present)], table.filter(present)
+            with self.device.in_thread():
+                features, table = cudf_parquet.decode(source, self.packing.layout, batch.stretches), batch.table
+                if (present := labelled(table, roles)) is not None:
+                    features, table = features[self.device.upload(np.flatnonzero(present))], table.filter(present)
+                self.device.synchronize()
             yield self._rows(features, table)
+            del features
 
     def _rows(self, features: Any, table: pa.Table) -> Rows:
         roles = self._share.roles

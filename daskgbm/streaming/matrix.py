@@ -1,11 +1,11 @@
 """Building XGBoost's binned matrix from a feed, in the planned tier."""
 
-import functools
 import itertools
 import os
 import sys
 import tempfile
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,12 @@ import xgboost
 from daskgbm.planning.memory import Tuning
 from daskgbm.streaming.codes import Coding
 from daskgbm.streaming.device import Device
-from daskgbm.streaming.feed import Feed, Rows, blank
+from daskgbm.streaming.feed import Feed, Rows
+from daskgbm.streaming.placeholders import Placeholder
 from daskgbm.streaming.tape import Tape
 
 Pass = Generator[Rows, None, None]
-#: On the CPU this pass bins the values. The others only ask which of them are missing.
+#: This pass bins the values. The others only ask which of them are missing.
 _BINNING_PASS = 1
 
 
@@ -35,32 +36,55 @@ def build_matrix(
     tuning: Tuning,
     cache: Path,
     progress: Callable[[int], None],
-    *,
-    read_once: bool = False,
+    placeholder: Placeholder | None = None,
 ) -> xgboost.DMatrix:
-    """A collective call: every rank must make it, with the same tier. ``cache`` is a prefix for files.
+    """Build a rank's matrix. This is a collective call: every rank must make it.
 
-    ``read_once`` is for a feed with no missing value, on the CPU, if `blanks_are_safe`.
+    ``cache`` is a prefix for files. With a ``placeholder``, the feed is read in only one of XGBoost's passes.
     """
-    paged, device = tuning.tier != "memory", feed.device
+    if not feed.rows:
+        # A paged matrix of no rows fails XGBoost's own check of its row length on a GPU. Both kinds of matrix make
+        # the same collective calls, so the other ranks can page theirs.
+        tuning = replace(tuning, tier="memory")
+    # The CPU takes the labels of a lone batch from a counting pass. A GPU needs two rows for `Placeholder.FULL_ROWS`.
+    if (feed.batches if feed.device.name == "cpu" else feed.rows) < 2:
+        placeholder = None
 
     def fed(rows: int) -> None:
         if tuning.tier == "disk":
             _require_room(cache, int(1.5 * rows * tuning.cache_row_bytes))
         progress(rows)
 
-    # XGBoost takes the labels of a lone batch from its last pass.
-    blanks = read_once and feed.batches > 1
-    walks = (feed.blanks() if blanks and number != _BINNING_PASS else iter(feed) for number in itertools.count())
-    types, options = feed.packing.feature_types, device.iterator_options(tuning)
-    batches = _Batches(walks, types, fed, cache_prefix=str(cache) if paged else None, **options)
+    def walk(number: int) -> Pass:
+        return iter(feed) if placeholder is None or number == _BINNING_PASS else feed.placeholders(placeholder)
+
+    matrix = _construct(walk, feed.packing.feature_types, ref, max_bin, feed.device, tuning, cache, fed)
+    feed.facts.set_on(matrix)
+    return matrix
+
+
+def _construct(
+    walk: Callable[[int], Pass],
+    types: list[str],
+    ref: xgboost.DMatrix,
+    max_bin: int,
+    device: Device,
+    tuning: Tuning,
+    cache: Path,
+    progress: Callable[[int], None],
+) -> xgboost.DMatrix:
+    """``walk`` gives the batches of the pass with a given number."""
+    paged = tuning.tier != "memory"
+    options = device.iterator_options(tuning)
+    batches = _Batches(
+        map(walk, itertools.count()), types, progress, cache_prefix=str(cache) if paged else None, **options
+    )
     build = xgboost.ExtMemQuantileDMatrix if paged else xgboost.QuantileDMatrix
     try:
         matrix = build(batches, ref=ref, max_bin=max_bin, enable_categorical=True, **device.matrix_options(tuning))
     finally:
         batches.reset()
     matrix.feature_types = types
-    feed.facts.set_on(matrix)
     return matrix
 
 
@@ -81,23 +105,32 @@ def matrix_of_codes(
     return matrix
 
 
-def blanks_are_safe(tier: str, folder: Path) -> bool:
-    """Whether this XGBoost grows the same trees if only one pass has the values. Call it outside the communicator."""
-    random, types = np.random.default_rng(0), ["float", "c"]
-    values = random.integers(0, 8, (2, 32, 2)).astype(np.float32)
-    real = [Rows(part, part[:, 0] * part[:, 1], 1 + part[:, 0]) for part in values]
-    options: dict[str, Any] = {"enable_categorical": True, "nthread": 1}
-    ref = xgboost.QuantileDMatrix(np.concatenate(values), feature_types=types, **options)
-    paged = functools.partial(xgboost.ExtMemQuantileDMatrix, **options)
-    build = paged if tier == "disk" else functools.partial(xgboost.QuantileDMatrix, **options)
+def placeholder_is_safe(kind: Placeholder, device: Device, tuning: Tuning, folder: Path) -> bool:
+    """Try whether this XGBoost grows the same trees if only one pass has the values.
 
-    def model(other: list[Rows]) -> bytearray:
-        walks = ((rows for rows in (real if n == _BINNING_PASS else other)) for n in itertools.count())
-        cache = str(folder / "trial") if tier == "disk" else None
-        matrix = build(_Batches(walks, types, lambda rows: None, cache_prefix=cache, on_host=False), ref=ref)
-        return xgboost.train({"nthread": 1}, matrix, 1).save_raw()
+    That rests on the order of its passes, which it does not document. Call this outside the communicator.
+    """
+    rows, types, max_bin = 32, ["float", "c"], 256
+    values = np.random.default_rng(0).integers(0, 8, (2, rows, len(types))).astype(np.float32)
+    labels, weights = values.prod(axis=2), 1 + values[:, :, 0]
+    ref = xgboost.QuantileDMatrix(np.concatenate(values), feature_types=types, enable_categorical=True, nthread=1)
+    if kind is Placeholder.FULL_ROWS:  # No row is complete, so that XGBoost would by itself choose sparse rows.
+        values[:, ::2, 0] = values[:, 1::2, 1] = np.nan
+    real = list(map(Rows, map(device.upload, values), labels, weights))
+    stand_ins = [Rows(kind.batch(device, rows, len(types), last=last), None, None) for last in (False, True)]
 
-    return model(real) == model([blank(32, 2)] * 2)
+    def train(counted: list[Rows]) -> bytearray:
+        def walk(number: int) -> Pass:
+            yield from real if number == _BINNING_PASS else counted
+
+        matrix = _construct(walk, types, ref, max_bin, device, tuning, folder / "trial", lambda rows: None)
+        return xgboost.train({"device": device.name, "nthread": 1}, matrix, 1).save_raw()
+
+    expected = train(real)
+    try:
+        return train(stand_ins) == expected
+    except xgboost.core.XGBoostError:
+        return False
 
 
 def _require_room(cache: Path, length: int) -> None:

@@ -7,6 +7,7 @@ from daskgbm.errors import DaskGBMError
 from daskgbm.events import Listener, notice
 from daskgbm.planning.planner import Schedule
 from daskgbm.streaming.matrix import passes
+from daskgbm.streaming.placeholders import choose_placeholder
 from daskgbm.training.constraints import column_weights, for_columns
 from daskgbm.training.group import start_tracker
 from daskgbm.training.history import Progress
@@ -57,6 +58,7 @@ class Attempt:
         if len(schedule.shards) > 1:
             host = schedule.shards[0].worker.address
             rendezvous = self._crew.run(start_tracker, {host: len(schedule.shards)})[host]
+        shapes = [study.shape(table) for table in study.tables]
         return Orders(
             rendezvous=rendezvous,
             settings=for_columns(study.settled(request.settings), study.packing),
@@ -66,7 +68,8 @@ class Attempt:
             device=schedule.plan.device,
             tuning=schedule.tuning,
             packing=study.packing,
-            dense=tuple(study.shape(table).dense and not table.share.roles.sparse for table in study.tables),
+            dense=tuple(shape.dense and not shape.sparse for shape in shapes),
+            placeholders=tuple(choose_placeholder(shape, schedule.plan.device == "cuda") for shape in shapes),
             bins=study.bins,
             evals=request.evals,
             rounds=request.rounds,

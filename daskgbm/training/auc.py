@@ -1,10 +1,16 @@
-"""AUC and AUCPR over the rows of all ranks. XGBoost would report the mean of each rank's own."""
+"""AUC and AUCPR over the rows of all ranks. XGBoost would report the mean of each rank's own.
+
+The rows may be NumPy's or CuPy's. Only histograms, whose size does not depend on the rows, come to the host.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from daskgbm.data.arrays import Array, array_module, sum_by_index, to_host
+from daskgbm.planning.memory import GPU_AUC_CHUNK_ROWS
 
 Floats = NDArray[np.float32]
 Sums = NDArray[np.float64]
@@ -21,9 +27,10 @@ _CHUNK_ROWS = 2**18
 
 def areas(scores: Floats, labels: Floats, weights: Floats | None, total: Total) -> dict[str, float]:
     """Both metrics as XGBoost defines them."""
+    step = _CHUNK_ROWS if isinstance(scores, np.ndarray) else GPU_AUC_CHUNK_ROWS
 
     def chunked(own: Floats, positive: Callable[[slice], NDArray[Any]]) -> Chunks:
-        cuts = [slice(start, start + _CHUNK_ROWS) for start in range(0, len(own), _CHUNK_ROWS)]
+        cuts = [slice(start, start + step) for start in range(0, len(own), step)]
         return lambda: ((own[rows], positive(rows), None if weights is None else weights[rows]) for rows in cuts)
 
     if scores.ndim == 1:
@@ -75,7 +82,7 @@ def _histograms(chunks: Chunks, total: Total) -> Sums:
     """
     buckets = np.zeros(2**_HALF)
     for scores, _, weights in chunks():
-        buckets += np.bincount(ordered_bits(scores) >> _HALF, weights, 2**_HALF)
+        buckets += to_host(sum_by_index(ordered_bits(scores) >> _HALF, weights, 2**_HALF))
     buckets = total(buckets)
     used = np.flatnonzero(buckets)
     shifts, starts = np.full(2**_HALF, _HALF, np.uint32), np.zeros(2**_HALF, np.int64)
@@ -83,15 +90,19 @@ def _histograms(chunks: Chunks, total: Total) -> Sums:
     widths = 2**_HALF >> shifts[used].astype(np.int64)
     starts[used] = np.cumsum(widths) - widths
 
-    counts = np.zeros((2, max(1, widths.sum())))
+    bin_count = max(1, int(widths.sum()))
+    counts: Array = None
     for scores, positive, weights in chunks():
+        if counts is None:  # The first chunk shows where the rows are.
+            arrays = array_module(scores)
+            counts, starts, shifts = arrays.zeros((2, bin_count)), arrays.asarray(starts), arrays.asarray(shifts)
         keys = ordered_bits(scores)
         bucket = keys >> _HALF
         bins = starts[bucket] + ((keys & (2**_HALF - 1)) >> shifts[bucket])
         share, weight = positive.astype(np.float64), 1.0 if weights is None else weights
-        counts[0] += np.bincount(bins, (1 - share) * weight, counts.shape[1])
-        counts[1] += np.bincount(bins, share * weight, counts.shape[1])
-    return total(counts)
+        counts[0] += sum_by_index(bins, (1 - share) * weight, bin_count)
+        counts[1] += sum_by_index(bins, share * weight, bin_count)
+    return total(np.zeros((2, bin_count)) if counts is None else to_host(counts))
 
 
 def ordered_bits(scores: Floats) -> NDArray[np.uint32]:

@@ -6,11 +6,24 @@ from typing import Any
 import numpy as np
 import xgboost
 
+from daskgbm.data.arrays import Array
 from daskgbm.events import Scores
 from daskgbm.model.metrics import parsed
+from daskgbm.streaming.device import Device
 from daskgbm.training import auc, group
 from daskgbm.training.hooks import Hooks
 from daskgbm.training.params import Settings
+
+
+def can_seed_itself(settings: Settings, device: str) -> bool:
+    """Return whether XGBoost's own ``seed_per_iteration`` is to make a resumed run draw as an unbroken one does.
+
+    The other way, reloading the configuration, makes the GPU updater walk the whole cache once more in every round.
+    The CPU keeps that way, since it costs nothing there and the draws of existing runs depend on it. In 3.2 the
+    parameter misses column sampling, and with a custom objective it comes too late for dropout.
+    """
+    version = tuple(map(int, xgboost.__version__.split(".")[:2]))
+    return device == "cuda" and version >= (3, 4) and settings.is_random and not settings.drops_trees
 
 
 class Boosting:
@@ -24,7 +37,16 @@ class Boosting:
         train: xgboost.DMatrix,
         evals: Mapping[str, xgboost.DMatrix],
         model: bytes | None,
+        device: Device,
+        *,
+        seeds_itself: bool = False,
     ) -> None:
+        """With ``seeds_itself``, XGBoost derives each round's random draws from the rounds in its model."""
+        self._device, self._seeds_itself = device, seeds_itself
+        #: The labels and weights of the eval sets by name, where AUC keeps them on a GPU.
+        self._targets: dict[str, tuple[Array, Array | None]] = {}
+        if seeds_itself:
+            params = {**params, "seed_per_iteration": True}
         self._settings, self._hooks, self._train, self._evals = settings, hooks, train, evals
         self.booster = xgboost.Booster(
             dict(params), [train, *evals.values()], None if model is None else bytearray(model)
@@ -35,14 +57,14 @@ class Boosting:
         return bytes(self.booster.save_raw("ubj"))
 
     def boost(self, iteration: int) -> Scores:
-        if self._settings.is_random and iteration:
+        if self._settings.is_random and iteration and not self._seeds_itself:
             # A round's draws must depend on the seed and the round alone, or a resumed run would repeat the
             # first ones. Only reloading the configuration makes the updater start a new generator.
             self.booster.load_config(self.booster.save_config())
             seed = np.random.SeedSequence([self._settings.seed % 2**64, iteration]).generate_state(1)[0]
             self.booster.set_param("seed", str(seed >> 1))
         self.booster.update(self._train, iteration, self._hooks.objective)
-        return {name: self._evaluate(matrix, iteration) | self._custom(matrix) for name, matrix in self._evals.items()}
+        return {name: self._evaluate(name, iteration) | self._custom(matrix) for name, matrix in self._evals.items()}
 
     def _custom(self, matrix: xgboost.DMatrix) -> dict[str, float]:
         if self._hooks.metric is None:
@@ -54,23 +76,37 @@ class Boosting:
             pairs = found if isinstance(found, list) else [found]
         return group.mean_by_rows({str(name): float(value) for name, value in pairs}, matrix.num_row())
 
-    def _evaluate(self, matrix: xgboost.DMatrix, iteration: int) -> dict[str, float]:
+    def _evaluate(self, name: str, iteration: int) -> dict[str, float]:
+        matrix = self._evals[name]
         local = parsed(self.booster.eval(matrix, "set", iteration))
         if not self._settings.trees.ranks_scores:
             return dict(local)
-        labels, weights, targets = matrix.get_label(), matrix.get_weight(), self._settings.targets
-        labels = labels.reshape(-1, targets) if targets > 1 else labels
-        areas = auc.areas(self._scores(matrix), labels, weights if len(weights) else None, group.total)
+        areas = auc.areas(self._scores(matrix), *self._labels_and_weights(name), group.total)
         return in_order(self._settings, local, areas)
 
-    def _scores(self, matrix: xgboost.DMatrix) -> auc.Floats:
+    def _labels_and_weights(self, name: str) -> tuple[Array, Array | None]:
+        if name in self._targets:
+            return self._targets[name]
+        matrix, upload = self._evals[name], self._device.upload
+        labels, weights = matrix.get_label(), matrix.get_weight()
+        if self._settings.targets > 1:
+            labels = labels.reshape(-1, self._settings.targets)
+        found = upload(labels), upload(weights) if len(weights) else None
+        # The user's own code can change them in the matrix, and on the CPU fetching them again costs next to nothing.
+        if self._device.name != "cpu" and not (self._hooks.objective or self._hooks.metric):
+            self._targets[name] = found
+        return found
+
+    def _scores(self, matrix: xgboost.DMatrix) -> Array:
         outputs, labels_only = self._settings.trees.outputs, self._settings.objective == "multi:softmax"
+        arrays = self._device.arrays
         if not matrix.num_row():
-            return np.empty((0, outputs) if outputs > 1 else 0, np.float32)
-        scores: auc.Floats = self.booster.predict(matrix, output_margin=labels_only, validate_features=False)
+            return arrays.empty((0, outputs) if outputs > 1 else 0, np.float32)
+        # XGBoost gives its cached predictions only as a host array, so they make one round trip.
+        scores = self._device.upload(self.booster.predict(matrix, output_margin=labels_only, validate_features=False))
         if labels_only:
             scores -= scores.max(axis=1, keepdims=True)
-            np.exp(scores, out=scores)
+            arrays.exp(scores, out=scores)
             scores /= scores.sum(axis=1, keepdims=True)
         return scores
 

@@ -12,6 +12,7 @@ from daskgbm.planning.shards import Shard
 from daskgbm.streaming.bins import Bins
 from daskgbm.streaming.device import Device
 from daskgbm.streaming.feed import Feed, Share
+from daskgbm.streaming.placeholders import Placeholder
 from daskgbm.training import group
 from daskgbm.training.history import Progress
 from daskgbm.training.hooks import Hooks
@@ -35,6 +36,8 @@ class Orders:
     packing: Packing
     #: For each dataset, whether its columns have no missing value.
     dense: tuple[bool, ...]
+    #: For each dataset, what can stand in for its rows while XGBoost counts them.
+    placeholders: tuple[Placeholder | None, ...]
     bins: Bins
     #: Each eval set's name, and the key of its dataset.
     evals: Mapping[str, int]
@@ -67,5 +70,10 @@ def feeds(desk: Desk, job: RankJob, device: Device) -> Iterator[Feed]:
     orders, spill = job.orders, spill_of(desk, job.shard.worker)
     earlier = Margins(orders.earlier, orders.packing.layout, job.shard.worker.threads) if orders.earlier else None
     paged = orders.tuning.resampling is not None
+    # On the CPU the cores are busy binning, and a paged feed's consumer has its own threads. A GPU leaves them free.
+    threads = job.shard.worker.threads if device.name == "cuda" else 1
+    batch_rows = orders.tuning.batch_rows
     for share, rows in zip(job.shares, job.shard.rows, strict=True):
-        yield Feed(share, rows, orders.packing, orders.tuning.batch_rows, device, spill, earlier, paged=paged)
+        yield Feed(
+            share, rows, orders.packing, batch_rows, device, spill, earlier, paged=paged, encoding_threads=threads
+        )

@@ -14,10 +14,11 @@ from daskgbm.events import Scores
 from daskgbm.streaming.codes import Coding
 from daskgbm.streaming.device import Device
 from daskgbm.streaming.devices import device_named
-from daskgbm.streaming.matrix import blanks_are_safe, build_matrix
+from daskgbm.streaming.matrix import build_matrix, placeholder_is_safe
+from daskgbm.streaming.placeholders import Placeholder
 from daskgbm.streaming.vram import VramMonitor
 from daskgbm.training import group
-from daskgbm.training.booster import Boosting
+from daskgbm.training.booster import Boosting, can_seed_itself
 from daskgbm.training.history import Progress
 from daskgbm.training.hooks import Calls
 from daskgbm.training.keep import Keep
@@ -77,10 +78,11 @@ def run_rank(desk: Desk, job: RankJob) -> Peaks:
             if orders.tuning.resampling:
                 take_in = partial(paged, desk, job, device, Coding(orders.bins, orders.packing))
             elif keep and keep.matrices:
-                take_in = partial(_on, keep.matrices, job)
+                take_in = partial(_on, keep.matrices, job, device)
             else:
-                blanks = orders.device == "cpu" and blanks_are_safe(orders.tuning.tier, desk.folder)
-                take_in = partial(_exact, desk, job, keep, device, orders.bins.reference(orders.packing), blanks)
+                kinds = set(filter(None, orders.placeholders))
+                safe = {kind for kind in kinds if placeholder_is_safe(kind, device, orders.tuning, desk.folder)}
+                take_in = partial(_exact, desk, job, keep, device, orders.bins.reference(orders.packing), safe)
         large = sum(job.shard.rows) * (len(orders.packing.columns) + 20) > 2**26
         with (
             group.joined(desk, orders.rendezvous, job.rank, orders.device, holds_much_memory=large),
@@ -99,7 +101,12 @@ def run_rank(desk: Desk, job: RankJob) -> Peaks:
 
 
 def _exact(
-    desk: Desk, job: RankJob, keep: Keep | None, device: Device, reference: xgboost.DMatrix, blanks: bool
+    desk: Desk,
+    job: RankJob,
+    keep: Keep | None,
+    device: Device,
+    reference: xgboost.DMatrix,
+    safe_placeholders: set[Placeholder],
 ) -> Boosting:
     orders = job.orders
     matrices = keep.matrices if keep else desk.hold("matrices", partial(Matrices, device))
@@ -108,16 +115,20 @@ def _exact(
         feed.prefer_cudf(desk.post)
         # XGBoost wants an eval matrix to refer to the training matrix itself.
         ref = matrices[0] if matrices else reference
-        cache, once = folder / f"cache-{key}", blanks and orders.dense[key]
-        matrices.append(build_matrix(feed, ref, orders.bins.max_bin, orders.tuning, cache, desk.post, read_once=once))
+        cache = folder / f"cache-{key}"
+        placeholder = orders.placeholders[key] if orders.placeholders[key] in safe_placeholders else None
+        matrices.append(build_matrix(feed, ref, orders.bins.max_bin, orders.tuning, cache, desk.post, placeholder))
     matrices[0].set_info(feature_weights=orders.feature_weights)
-    return _on(matrices, job)
+    return _on(matrices, job, device)
 
 
-def _on(matrices: list[xgboost.DMatrix], job: RankJob) -> Boosting:
+def _on(matrices: list[xgboost.DMatrix], job: RankJob, device: Device) -> Boosting:
     orders = job.orders
     evals = {name: matrices[key] for name, key in orders.evals.items()}
-    return Boosting(orders.settings, orders.hooks, job.params, matrices[0], evals, orders.progress.model)
+    model, seeds_itself = orders.progress.model, can_seed_itself(orders.settings, device.name)
+    return Boosting(
+        orders.settings, orders.hooks, job.params, matrices[0], evals, model, device, seeds_itself=seeds_itself
+    )
 
 
 def _boost(desk: Desk, job: RankJob, grower: Grower) -> None:

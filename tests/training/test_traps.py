@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,6 @@ import daskgbm
 from daskgbm import DaskGBMError, Dataset
 from daskgbm.training import group
 from daskgbm.training.auc import areas
-from daskgbm.training.ties import Ties
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
 
@@ -54,7 +54,7 @@ def test_ranks_sample_the_same_columns_and_a_seed_repeats(cluster_of, tmp_path):
 
 def test_ranks_with_different_models_are_caught():
     def rank(number):
-        with group.joined(tracker.rendezvous, number, Ties()):
+        with group.joined(SimpleNamespace(report_failure=lambda error: None), tracker.rendezvous, number, "cpu"):
             group.require_same_model(b"the same")
             with pytest.raises(DaskGBMError, match="different trees"):
                 group.require_same_model(bytes([number]))

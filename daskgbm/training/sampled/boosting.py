@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from daskgbm.data.arrays import array_module, sum_by_index, to_host
 from daskgbm.events import Scores
 from daskgbm.model.document import Document, document_of, forest_of
 from daskgbm.model.unpack import Tree
@@ -70,7 +71,7 @@ class SampledBoosting:
             ledger.credit(step, values)
         self._credited += 1
         return {
-            name: scores(self._ledgers[key], self._course.loss, self.forest.bare)
+            name: scores(self._ledgers[key], self._course.loss, self.forest.bare, self._bench.device.name)
             for name, key in self._course.evals.items()
         }
 
@@ -109,7 +110,8 @@ class SampledBoosting:
             )
         del sample
         # The margins hold the intercept, and XGBoost would fail to find one in a sample without weight.
-        boosting = Boosting(course.loss.settings, Hooks(), {**course.params, "base_score": 0.5}, matrix, {}, None)
+        params = {**course.params, "base_score": 0.5}
+        boosting = Boosting(course.loss.settings, Hooks(), params, matrix, {}, None, bench.device)
         for iteration in rounds:
             bench.check()
             boosting.boost(iteration)
@@ -128,8 +130,13 @@ class SampledBoosting:
         train, most = self._ledgers[0], max(map(len, map(leaves_of, trees)))
 
         def of_page(page: Page) -> Sums:
-            each = zip(train.leaves(step, page).astype(np.intp), *self._course.loss.gradients(page), strict=True)
-            return np.array([[np.bincount(leaves, own, most) for own in both] for leaves, *both in each])
+            leaves, derivatives = train.leaves(step, page).astype(np.intp), self._course.loss.gradients(page)
+            sums = [
+                sum_by_index(leaves[output], derivative[output], most)
+                for output in range(len(trees))
+                for derivative in derivatives
+            ]
+            return to_host(array_module(leaves).stack(sums)).reshape(len(trees), 2, most)
 
         return group.total(sum(train.scan(of_page), np.zeros((len(trees), 2, most))))
 
@@ -138,12 +145,16 @@ class SampledBoosting:
         objective, classes = self._course.loss.settings.objective, self._outputs
 
         def of_page(page: Page) -> Sums:
-            weights = np.ones(len(page.labels)) if page.weights is None else page.weights.astype(np.float64)
+            weights = (
+                array_module(page.labels).ones(len(page.labels))
+                if page.weights is None
+                else page.weights.astype(np.float64)
+            )
             if classes > 1:
-                return np.bincount(page.labels.astype(np.intp), weights, classes).astype(np.float64)
+                return to_host(sum_by_index(page.labels.astype(np.intp), weights, classes))
             # scale_pos_weight is for the labels that are exactly 1.
             others = weights * (page.labels != 1)
-            return np.array([others.sum(), (weights - others).sum(), (others * page.labels).sum()])
+            return np.array([float(part.sum()) for part in (others, weights - others, others * page.labels)])
 
         sums = group.total(sum(self._ledgers[0].scan(of_page), np.zeros(classes if classes > 1 else 3)))
         labels, weights = np.arange(len(sums), dtype=np.float64), sums

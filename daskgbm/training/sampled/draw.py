@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from daskgbm.data.arrays import Array, array_module, sum_by_index, to_host
 from daskgbm.data.batches import OFFSET_BITS
 from daskgbm.data.lots import draw
 from daskgbm.streaming.tape import Tape
@@ -41,8 +42,8 @@ class Chances:
             low, high = (low, middle) if enough else (middle, high)
         return cls(1, 0) if fraction >= 1 else cls(floor, 2**high)
 
-    def of(self, sizes: Floats) -> NDArray[np.float64]:
-        return np.minimum(self.floor + self.slope * sizes.astype(np.float64), 1)
+    def of(self, sizes: Array) -> Array:
+        return array_module(sizes).minimum(self.floor + self.slope * sizes.astype(np.float64), 1)
 
     def expected(self, counts: NDArray[Any]) -> float:
         return float((counts * self.of(_SIZES)).sum())
@@ -63,6 +64,7 @@ class Drawing:
         """``splits`` has the rows of each of the ledger's splits, in order. It may draw ``room`` rows."""
         self._ledger, self._loss, self._room = ledger, loss, room
         self._page_starts, self._split_starts = np.cumsum([0, *ledger.page_rows]), np.cumsum([0, *splits.values()])
+        #: What turns a row's position on this rank into its id, for each split.
         self._shifts = (np.array(list(splits)) << OFFSET_BITS) - self._split_starts[:-1]
 
     def sample(self, fraction: float, iteration: int, codes: Tape) -> Sample:
@@ -70,14 +72,18 @@ class Drawing:
         chances, fraction = self._chances(fraction)
         salt = np.random.SeedSequence([self._loss.settings.seed % 2**64, iteration]).generate_state(1, np.uint64)
 
-        def choose(page: Page) -> tuple[NDArray[np.intp], Floats, Floats, Floats]:
-            own = chances.of(self._sizes(page))
-            drawn = draw(self._ids(page.number) + salt) < own
-            weights = drawn / own if page.weights is None else drawn * page.weights / own
-            # XGBoost goes wrong on a rank with no rows, so each has its first one, if only with no weight.
-            drawn[0] |= page.number == 0
-            rows = np.flatnonzero(drawn)
-            return rows, page.labels[rows], weights[rows].astype(np.float32), page.margins[:, rows].T
+        def choose(page: Page) -> list[NDArray[Any]]:
+            """Return the positions, labels, weights and margins of the drawn rows. Only these leave the device."""
+            arrays = array_module(page.labels)
+            row_chances = chances.of(self._sizes(page))
+            drawn = draw(self._ids(page.number, arrays) + salt[0]) < row_chances
+            weights = drawn / row_chances if page.weights is None else drawn * page.weights / row_chances
+            if page.number == 0:
+                # XGBoost goes wrong on a rank with no rows, so each has its first one, if only with no weight.
+                drawn[0] = True
+            rows = arrays.flatnonzero(drawn)
+            facts = (rows, page.labels[rows], weights[rows].astype(np.float32), page.margins[:, rows].T)
+            return list(map(to_host, facts))
 
         codes.rewind()
         parts = []
@@ -88,8 +94,8 @@ class Drawing:
         return Sample(labels, weights, margins, fraction)
 
     def _chances(self, fraction: float) -> tuple[Chances, float]:
-        def count(page: Page) -> NDArray[np.intp]:
-            return np.bincount(self._sizes(page).view(np.uint32) >> _SHIFT, minlength=len(_SIZES))
+        def count(page: Page) -> NDArray[np.float64]:
+            return to_host(sum_by_index(self._sizes(page).view(np.uint32) >> _SHIFT, None, len(_SIZES)))
 
         own = sum(self._ledger.scan(count), np.zeros(len(_SIZES)))
         everyones = group.total(own)
@@ -98,13 +104,19 @@ class Drawing:
             fraction *= 0.9
         return chances, fraction
 
-    def _sizes(self, page: Page) -> Floats:
+    def _sizes(self, page: Page) -> Array:
         first = self._loss.gradients(page)[0]
-        sizes: Floats = np.abs(first[0]) if len(first) == 1 else np.linalg.norm(first, axis=0)
-        np.fmin(sizes, _SIZES[-1], out=sizes)
-        return sizes
+        arrays = array_module(first)
+        sizes = abs(first[0]) if len(first) == 1 else arrays.sqrt((first * first).sum(axis=0))
+        return arrays.fmin(sizes, _SIZES[-1], out=sizes)
 
-    def _ids(self, number: int) -> NDArray[np.uint64]:
+    def _ids(self, number: int, arrays: Any) -> Array:
+        """Return the ids of a page's rows, which are consecutive within each split."""
         start, stop = self._page_starts[number : number + 2]
-        shifts = np.repeat(self._shifts, np.diff(np.clip(self._split_starts, start, stop)))
-        return np.asarray(np.arange(start, stop) + shifts, np.uint64)
+        edges = np.clip(self._split_starts, start, stop)
+        runs = [
+            arrays.arange(int(edges[split + 1] - edges[split]), dtype=np.uint64)
+            + np.uint64(edges[split] + self._shifts[split])
+            for split in np.flatnonzero(np.diff(edges))
+        ]
+        return arrays.concatenate(runs)

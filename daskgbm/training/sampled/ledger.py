@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 import xgboost
 
+from daskgbm.data.arrays import Array, to_host
+from daskgbm.planning.memory import GPU_PAGES_SCANNED_AT_ONCE
 from daskgbm.streaming.codes import Codes, Coding
 from daskgbm.streaming.device import Device
 from daskgbm.streaming.feed import Feed
@@ -33,6 +35,11 @@ class Bench:
     #: Raises if the rank is to stop.
     check: Callable[[], None]
 
+    @property
+    def pages_at_once(self) -> int:
+        """How many pages a scan hands to the pool together. On a GPU each of them takes VRAM."""
+        return 4 * self.threads if self.device.name == "cpu" else GPU_PAGES_SCANNED_AT_ONCE
+
 
 class Ledger:
     def __init__(self, bench: Bench, dense: bool) -> None:
@@ -42,7 +49,7 @@ class Ledger:
         #: A tape for each round of the latest sample.
         self._leaves: list[Tape] = []
         #: Leaf values that the margins lack, so that the next scan adds them on its way.
-        self._owed: list[tuple[Tape, Sequence[Floats]]] = []
+        self._owed: list[tuple[Tape, Sequence[Array]]] = []
         self.page_rows: list[int] = []
 
     def close(self) -> None:
@@ -78,16 +85,21 @@ class Ledger:
     def scan(self, look: Callable[[Page], T]) -> Iterator[T]:
         """What ``look`` makes of each page, in order. It runs in several threads. Take the iterator to its end."""
         bench, pages = self._bench, range(len(self.page_rows))
-        for start in range(0, len(pages), step := 4 * bench.threads):
+
+        def look_at(number: int) -> T:
+            with bench.device.in_thread():
+                return look(self._page(number))
+
+        for start in range(0, len(pages), bench.pages_at_once):
             bench.check()
-            yield from bench.pool.map(lambda number: look(self._page(number)), pages[start : start + step])
+            yield from bench.pool.map(look_at, pages[start : start + bench.pages_at_once])
         self._owed = []
 
     def replay(self, booster: xgboost.Booster) -> None:
         """Add the values of trees over the codes."""
         self._settle()
         for number, codes in self.codes():
-            self._margins[number] = self._predict(booster, codes, self._margins[number].T).T
+            self._margins[number] = to_host(self._predict(booster, codes, self._margins[number].T).T)
 
     def route(self, router: xgboost.Booster, rounds: int, dtype: np.dtype[Any]) -> None:
         """Note each row's leaf in the trees of so many rounds. ``router`` has an output for each of them."""
@@ -96,34 +108,39 @@ class Ledger:
         for tape in self._leaves:
             tape.rewind()
         for _, codes in self.codes():
-            found = self._predict(router, codes, None).T.astype(dtype, order="C").reshape(rounds, -1, len(codes))
+            # Narrowed on the device, where a leaf's number is a float32.
+            narrowed = self._predict(router, codes, None).T.astype(dtype, order="C")
+            found = to_host(narrowed).reshape(rounds, -1, len(codes))
             for tape, leaves in zip(self._leaves, found, strict=False):
                 tape.append(leaves)
 
-    def leaves(self, step: int, page: Page) -> Codes:
-        return self._leaves[step][page.number]
+    def leaves(self, step: int, page: Page) -> Array:
+        return self._bench.device.upload(self._leaves[step][page.number])
 
     def credit(self, step: int, values: Sequence[Floats]) -> None:
         """Add to the margins each output's leaf values for one of the routed rounds."""
-        self._owed.append((self._leaves[step], values))
+        self._owed.append((self._leaves[step], list(map(self._bench.device.upload, values))))
 
     def _settle(self) -> None:
         if self._owed:
             list(self.scan(lambda page: None))
 
     def _page(self, number: int) -> Page:
-        margins = self._margins[number]
-        for tape, values in self._owed:
-            for own, leaves, output in zip(margins, tape[number], values, strict=True):
-                own += output.take(leaves, mode="clip")
+        upload = self._bench.device.upload
+        margins = upload(self._margins[number])
+        for tape, leaf_values in self._owed:
+            leaves = upload(tape[number])
+            for output, values in enumerate(leaf_values):
+                margins[output] += values.take(leaves[output])
         if self._owed:
-            self._margins[number] = margins
-        return Page(number, margins, self._labels[number], self._weights[number] if self._weights else None)
+            self._margins[number] = to_host(margins)
+        weights = upload(self._weights[number]) if self._weights else None
+        return Page(number, margins, upload(self._labels[number]), weights)
 
-    def _predict(self, booster: xgboost.Booster, codes: Codes, margins: Floats | None) -> Floats:
+    def _predict(self, booster: xgboost.Booster, codes: Codes, margins: Floats | None) -> Array:
         device = self._bench.device
         start = None if margins is None else device.upload(np.ascontiguousarray(margins))
         found = booster.inplace_predict(
             device.upload(codes), predict_type="margin", missing=self.missing, base_margin=start
         )
-        return device.to_host(found).reshape(len(codes), -1)
+        return found.reshape(len(codes), -1)

@@ -1,4 +1,4 @@
-"""The objectives that the tier supports: their gradients and predictions, for a page of rows."""
+"""The objectives that the tier supports: their gradients and predictions, for a page of rows on the device."""
 
 import math
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import numpy as np
 import xgboost
 from numpy.typing import NDArray
 
+from daskgbm.data.arrays import Array, array_module
 from daskgbm.training.params import Settings
 
 Floats = NDArray[np.float32]
@@ -19,6 +20,8 @@ _BOUNDED = tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 5)
 
 
 class Page(NamedTuple):
+    """Some rows of a dataset. The arrays are on the device."""
+
     number: int
     #: A row for each output.
     margins: Floats
@@ -26,27 +29,37 @@ class Page(NamedTuple):
     weights: Floats | None
 
 
-def _sigmoid(margins: Floats) -> Floats:
-    return np.asarray(1 / (1 + np.exp(np.minimum(-margins, 88))))
+def _identity(margins: Array) -> Array:
+    return margins
 
 
-def _softmax(margins: Floats) -> Floats:
-    powers = np.exp(margins - margins.max(axis=0))
-    return np.asarray(powers / powers.sum(axis=0))
+def _exp(margins: Array) -> Array:
+    return array_module(margins).exp(margins)
+
+
+def _sigmoid(margins: Array) -> Array:
+    arrays = array_module(margins)
+    return 1 / (1 + arrays.exp(arrays.minimum(-margins, 88)))
+
+
+def _softmax(margins: Array) -> Array:
+    powers = _exp(margins - margins.max(axis=0))
+    return powers / powers.sum(axis=0)
 
 
 def _squared(loss: "Loss", predicted: Floats, labels: Floats) -> tuple[Floats, Floats]:
-    return predicted - labels, np.ones_like(predicted)
+    return predicted - labels, array_module(predicted).ones_like(predicted)
 
 
 def _logistic(loss: "Loss", predicted: Floats, labels: Floats) -> tuple[Floats, Floats]:
-    return predicted - labels, np.maximum(predicted * (1 - predicted), _LEAST_HESSIAN)
+    return predicted - labels, array_module(predicted).maximum(predicted * (1 - predicted), _LEAST_HESSIAN)
 
 
 def _multinomial(loss: "Loss", predicted: Floats, labels: Floats) -> tuple[Floats, Floats]:
-    is_class = np.arange(len(predicted), dtype=np.float32)[:, None] == labels
+    arrays = array_module(predicted)
+    is_class = arrays.arange(len(predicted), dtype=np.float32)[:, None] == labels
     first = predicted - is_class
-    return first, np.maximum(np.abs(first) if _BOUNDED else 2 * predicted * (1 - predicted), _LEAST_HESSIAN)
+    return first, arrays.maximum(abs(first) if _BOUNDED else 2 * predicted * (1 - predicted), _LEAST_HESSIAN)
 
 
 def _poisson(loss: "Loss", predicted: Floats, labels: Floats) -> tuple[Floats, Floats]:
@@ -69,7 +82,8 @@ def _of_power(power: float, predicted: Floats, labels: Floats) -> tuple[Floats, 
 
 
 def _huber(loss: "Loss", predicted: Floats, labels: Floats) -> tuple[Floats, Floats]:
-    root = np.sqrt(1 + np.square((predicted - labels) / loss.number("huber_slope", 1)))
+    arrays = array_module(predicted)
+    root = arrays.sqrt(1 + arrays.square((predicted - labels) / loss.number("huber_slope", 1)))
     return (predicted - labels) / root, 1 / root ** (1 if _BOUNDED else 3)
 
 
@@ -81,11 +95,11 @@ class _Objective(NamedTuple):
 
 
 OBJECTIVES = {
-    "reg:squarederror": _Objective(np.asarray, _squared, not _BOUNDED),
-    "reg:pseudohubererror": _Objective(np.asarray, _huber),
-    "reg:gamma": _Objective(np.exp, _gamma, not _BOUNDED),
-    "reg:tweedie": _Objective(np.exp, _tweedie),
-    "count:poisson": _Objective(np.exp, _poisson),
+    "reg:squarederror": _Objective(_identity, _squared, not _BOUNDED),
+    "reg:pseudohubererror": _Objective(_identity, _huber),
+    "reg:gamma": _Objective(_exp, _gamma, not _BOUNDED),
+    "reg:tweedie": _Objective(_exp, _tweedie),
+    "count:poisson": _Objective(_exp, _poisson),
     "reg:logistic": _Objective(_sigmoid, _logistic, True),
     "binary:logistic": _Objective(_sigmoid, _logistic, True),
     "multi:softprob": _Objective(_softmax, _multinomial),
@@ -109,6 +123,6 @@ class Loss:
         objective, weights = OBJECTIVES[self.settings.objective], page.weights
         first, second = objective.derive(self, self.predictions(page), page.labels)
         if objective.scales_ones and (scale := self.number("scale_pos_weight", 1)) != 1:
-            scales = np.where(page.labels == 1, scale, 1).astype(np.float32)
+            scales = array_module(first).where(page.labels == 1, np.float32(scale), np.float32(1))
             weights = scales if weights is None else scales * weights
         return (first, second) if weights is None else (first * weights, second * weights)

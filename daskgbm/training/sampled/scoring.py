@@ -9,12 +9,12 @@ from daskgbm.training.sampled.ledger import Ledger
 from daskgbm.training.sampled.losses import Loss, Page
 
 
-def scores(ledger: Ledger, loss: Loss, bare: bytes) -> dict[str, float]:
+def scores(ledger: Ledger, loss: Loss, bare: bytes, device: str) -> dict[str, float]:
     """A collective call. ``bare`` is the model without its trees."""
     settings, own = loss.settings, Means()
 
     def of_page(page: Page) -> Means:
-        params = settings.booster_params("cpu")
+        params = settings.booster_params(device)
         return Means.of_page(bare, params, page.margins.T, label=page.labels, weight=page.weights)
 
     if settings.metrics != tuple(settings.global_metrics) or not settings.metrics:
