@@ -1,5 +1,6 @@
 """How the rows of one dataset are scored, wherever they come from."""
 
+import threading
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +19,10 @@ from daskgbm.model.scorer import Scorer, Wanted
 from daskgbm.streaming.device import Device
 from daskgbm.streaming.devices import device_named, gpu_problem
 
-_BATCH_BYTES = 8 * 2**20
+#: A batch stays in the CPU's cache. A GPU needs a much larger one to make up for its launches and copies.
+_BATCH_BYTES = {"cpu": 8 * 2**20, "cuda": 128 * 2**20}
+#: Each thread's last scorer on a GPU.
+_gpu_scorers = threading.local()
 #: A part's result is held whole when it becomes a Dask partition.
 PART_BYTES = 64 * 2**20
 
@@ -79,15 +83,26 @@ class Recipe:
 
     def batch_rows(self, kept: int) -> int:
         read = 1024 if self.layout.sparse_width else 4 * len(self.layout.features)
-        return max(1, _BATCH_BYTES // (read + self.row_bytes(kept)))
+        return max(1, _BATCH_BYTES[self.device] // (read + self.row_bytes(kept)))
 
     def scored(self, model: bytes, tables: Iterable[pa.Table], threads: int = 1) -> Iterator[tuple[pa.Table, pa.Table]]:
         """Each table, whose first columns are those of `reading`, with its predictions."""
         device, read = device_named(self.device), range(len(self.reading))
-        with device.active(threads):
-            scorer = Scorer(model, self.layout, self.wanted, device, threads)
+        with device.in_thread(threads):
+            scorer = self._scorer(model, device, threads)
             for table in tables:
                 yield table, scorer.score(table.select(read))
+
+    def _scorer(self, model: bytes, device: Device, threads: int) -> Scorer:
+        """On a GPU, loading the model takes longer than scoring a partition, so a thread keeps its last one."""
+        if self.device == "cpu":
+            return Scorer(model, self.layout, self.wanted, device, threads)
+        key = (model, self.layout, self.wanted, threads)
+        if getattr(_gpu_scorers, "key", None) != key:
+            _gpu_scorers.scorer = Scorer(model, self.layout, self.wanted, device, threads)
+            _gpu_scorers.key = key
+        scorer: Scorer = _gpu_scorers.scorer
+        return scorer
 
 
 def _choose_device(client: Client | None, asked: str) -> str:
