@@ -1,8 +1,11 @@
 """The commands that start and check clusters."""
 
+import json
 import os
 import shlex
+import sys
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,6 +14,7 @@ import typer
 from daskgbm.cli.options import Cluster, Nodes, Reading, with_groups
 from daskgbm.errors import DaskGBMError
 
+_SELF_TEST_STEP_SECONDS = 120
 Command = Annotated[
     list[str] | None, typer.Argument(help="What to run against the cluster.", metavar="[-- COMMAND...]")
 ]
@@ -82,14 +86,39 @@ def doctor(
     data: Annotated[
         list[str] | None, typer.Argument(help="Data that each worker must read.", metavar="[DATA]...")
     ] = None,
+    self_test: Annotated[
+        bool, typer.Option("--self-test", help="Also train a small table in every tier, and check the models.")
+    ] = False,
+    timeout: Annotated[
+        float | None, typer.Option(help="For each step. With --self-test, 120 by default.", min=1, metavar="SECONDS")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print versions, devices and results as JSON.")] = False,
 ) -> None:
     """Check this machine, or a cluster: versions, GPUs, network, scratch space and access to data."""
-    from daskgbm.data.dataset import spec_of
+    from daskgbm.cluster.machine import parse_size
+    from daskgbm.data.dataset import anchored, spec_of
     from daskgbm.diagnosis.doctor import examine
+    from daskgbm.diagnosis.report import report_json, within_time_limit
 
-    spec, device, healthy = spec_of(reading.dataset(data), "DATA") if data else None, cluster.device or "auto", True
-    with cluster.connect(device) as client:
-        for finding in examine(client, device, cluster.scratch, spec):
-            print(finding, flush=True)
-            healthy &= finding.verdict != "FAIL"
-    raise typer.Exit(0 if healthy else 1)
+    spec = spec_of(reading.dataset(data), "DATA") if data else None
+    device = cluster.device or "auto"
+    run_options = None
+    if self_test:
+        timeout = timeout or _SELF_TEST_STEP_SECONDS
+        run_options = {
+            "scratch": cluster.scratch and anchored(cluster.scratch),
+            "memory_limit": parse_size(cluster.memory_limit, "--memory-limit"),
+            "device_memory_limit": parse_size(cluster.device_memory_limit, "--device-memory-limit"),
+        }
+    findings = []
+    with (
+        cluster.connect(device) as client,
+        closing(examine(client, device, cluster.scratch, spec, run_options)) as steps,
+    ):
+        for finding in within_time_limit(steps, timeout):
+            findings.append(finding)
+            print(finding, file=sys.stderr if as_json else sys.stdout, flush=True)
+    report = report_json(findings)
+    if as_json:
+        print(json.dumps(report, indent=1))
+    raise typer.Exit(0 if report["ok"] else 1)

@@ -1,8 +1,9 @@
 """The doctor's round."""
 
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import asdict
 from typing import Any
 
 from distributed import Client
@@ -12,6 +13,7 @@ from daskgbm.cluster.line import Member
 from daskgbm.data.spec import Spec
 from daskgbm.diagnosis import gpus, probes
 from daskgbm.diagnosis.finding import Finding
+from daskgbm.diagnosis.self_test import SelfTest
 from daskgbm.errors import DaskGBMError, InputError, counted, size, some
 from daskgbm.training.group import start_tracker
 
@@ -20,11 +22,30 @@ _REDUCE_SECONDS = 60
 _LITTLE_SPACE, _SLOW_DISK, _SLOW_NETWORK = 10 * 2**30, 50 * 2**20, 20 * 2**20
 
 
-def examine(client: Client, device: str, scratch: str | None, spec: Spec | None) -> Iterator[Finding]:
+def examine(
+    client: Client, device: str, scratch: str | None, spec: Spec | None, self_test: Mapping[str, Any] | None = None
+) -> Generator[Finding, None, None]:
+    """Yield the findings as they come. ``self_test`` has the options of its runs, if there is to be a self-test."""
+    findings = []
+    with closing(_check_cluster(client, device, scratch, spec)) as checks:
+        for finding in checks:
+            findings.append(finding)
+            yield finding
+    if self_test is None:
+        return
+    if any(finding.verdict == "FAIL" for finding in findings):
+        yield Finding("FAIL", "self-test", "was not run, because a check has failed", "Mend that failure first.")
+        return
+    devices = next(finding.devices for finding in findings if finding.devices)
+    yield from SelfTest(client, devices[0]["device"], self_test).run()
+
+
+def _check_cluster(
+    client: Client, device: str, scratch: str | None, spec: Spec | None
+) -> Generator[Finding, None, None]:
     members = roll_call(client)
-    yield Finding(
-        "ok", "cluster", f"{counted(len(members), 'worker')} on {counted(len({m.host for m in members}), 'host')}"
-    )
+    hosts = {member.host for member in members}
+    yield Finding("ok", "cluster", f"{counted(len(members), 'worker')} on {counted(len(hosts), 'host')}")
     versions = list(_versions(client, members))
     yield from versions
     if any(finding.verdict == "FAIL" for finding in versions):
@@ -35,12 +56,17 @@ def examine(client: Client, device: str, scratch: str | None, spec: Spec | None)
         except InputError as error:
             yield Finding("FAIL", "scratch", str(error), "Point --scratch at a folder that every worker can write to.")
             crew = stack.enter_context(Crew(client, members))
+        devices = [{"worker": member.name, "host": member.host} for member in members]
         on_gpus = device != "cpu"
         if on_gpus:
             facts = crew.everyone(probes.gpu, None)
-            for member, found in zip(members, facts, strict=True):
+            for member, found, entry in zip(members, facts, devices, strict=True):
                 yield from gpus.judge_gpu(member.name, found, wanted=device == "cuda")
+                entry.update(asdict(found))
             on_gpus = not any(found.problem for found in facts)
+        chosen = "cuda" if on_gpus else "cpu"
+        devices = [entry | {"device": chosen} for entry in devices]
+        yield Finding("ok", "device", f"the workers can train on {chosen}", devices=devices)
         for member in {member.host: member for member in members}.values():
             if on_gpus:
                 yield from gpus.judge_links(member.host, crew.run(probes.links, {member.address: None})[member.address])
@@ -65,6 +91,12 @@ def _versions(client: Client, members: list[Member]) -> Iterator[Finding]:
                 found[name] = "none"
         return found
 
+    def gpu_packages() -> dict[str, str]:
+        from importlib.metadata import distributions
+
+        prefixes = ("cupy", "cudf", "dask-cuda", "nvidia-nccl", "rmm")
+        return {package.name: package.version for package in distributions() if package.name.startswith(prefixes)}
+
     here, answers = installed(), client.run(installed)
     agreed = dict(here)
     for name, version in here.items():
@@ -76,7 +108,10 @@ def _versions(client: Client, members: list[Member]) -> Iterator[Finding]:
             remedy = f"Install {name} {version} on every worker, or give all machines one environment or image."
             detail = f"{name} is {version} here, but {', '.join(others)}"
             yield Finding("FAIL" if name in (*_ESSENTIAL, "python") else "warn", "versions", detail, remedy)
-    yield Finding("ok", "versions", ", ".join(f"{name} {version}" for name, version in agreed.items()))
+    for_gpus = client.run(gpu_packages)
+    of_workers = {member.name: answers[member.address] | for_gpus[member.address] for member in members}
+    detail = ", ".join(f"{name} {version}" for name, version in agreed.items())
+    yield Finding("ok", "versions", detail, versions={"driver": here, "workers": of_workers})
 
 
 def _judge_disk(host: str, disk: probes.Disk) -> Finding:

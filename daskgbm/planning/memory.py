@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from daskgbm.planning import ellpack
 from daskgbm.planning.facts import FeatureShape, Resources, TableShape, TreeShape, Workload
@@ -53,6 +53,11 @@ class Tuning:
     #: For the ``disk`` tier: the most that a row takes in the cache.
     cache_row_bytes: float = 0
     resampling: Resampling | None = None
+
+    def with_pages_of(self, rows: int) -> "Tuning":
+        """Return these settings with a page for every ``rows`` rows. The ``host`` tier keeps half of each in VRAM."""
+        ratio = 0.5 if self.tier == "host" else None
+        return replace(self, batch_rows=rows, page_bytes=0, cache_host_ratio=ratio)
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,8 @@ class Groundwork:
         fraction = Fraction(request.resample_fraction, before or 1.0)
         work = replace(work, samplable=samplable, fraction=fraction, vram_failures=failures.vram)
         scheduled = schedule(work, workers, request.tier, failures.total)
+        if request.limits.page_rows is not None:
+            scheduled = replace(scheduled, tuning=scheduled.tuning.with_pages_of(request.limits.page_rows))
         if before and (now := scheduled.plan.resample_fraction) != before:
             notice(f"The sample shrinks from {before:g} to {now:g} of the rows, to fit the workers.")
         return replace(scheduled, plan=study.described(scheduled.plan, request.settings))

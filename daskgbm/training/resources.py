@@ -31,6 +31,8 @@ class Limits:
     ram: int | None = None
     vram: int | None = None
     threads: int | None = None
+    #: For the self-test: the rows of a page, so that a small table is paged as a large one would be.
+    page_rows: int | None = None
 
 
 @dataclass(frozen=True)

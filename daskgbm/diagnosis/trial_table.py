@@ -1,0 +1,74 @@
+"""The self-test's table, and what plain XGBoost makes of it on the CPU."""
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xgboost
+
+LABEL, WEIGHT = "label", "weight"
+ONE_HOT = tuple(f"shop_{number}" for number in range(5))
+ROUNDS = 5
+#: Shallow trees on strong effects, so that no two splits are nearly tied: a GPU rounds its sums differently.
+PARAMS: dict[str, Any] = {
+    "objective": "binary:logistic",
+    "eval_metric": ["auc", "logloss"],
+    "max_depth": 3,
+    "eta": 0.7,
+    # XGBoost's default differs between versions, and the older one would rule the bundle out.
+    "max_cat_to_onehot": 16,
+}
+_ROWS = 12_000
+_CITY_EFFECTS = {"Accra": -1.5, "Lima": 0.2, "Oslo": 2.0, "Pune": -0.4}
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The result of plain XGBoost, in one process on the CPU."""
+
+    predictions: np.ndarray[Any, Any]
+    history: dict[str, Any]
+
+
+def make_table() -> pd.DataFrame:
+    """Return the same rows every time. The numbers have so few distinct values that any sketch finds the same bins."""
+    random = np.random.default_rng(0)
+    amount = random.integers(0, 40, _ROWS).astype(np.float32)
+    age = np.where(random.random(_ROWS) < 0.2, np.nan, random.integers(0, 20, _ROWS)).astype(np.float32)
+    city = pd.Series(random.choice(list(_CITY_EFFECTS), _ROWS)).mask(random.random(_ROWS) < 0.1)
+    shop = random.integers(0, len(ONE_HOT), _ROWS)
+
+    margin = (amount - 20) / 12 + np.where(np.isnan(age), 1.5, (age - 10) / 8)
+    margin += city.map(_CITY_EFFECTS).fillna(0).to_numpy(float) + np.array([1.8, -1.2, 0, 0.4, -0.6])[shop]
+    table = pd.DataFrame({"amount": amount, "age": age, "city": city})
+    for number, name in enumerate(ONE_HOT):
+        table[name] = shop == number
+    table[LABEL] = (margin > random.logistic(size=_ROWS)).astype(np.int8)
+    # The weights depend on the label, so that a run which lost them would be far off.
+    table[WEIGHT] = (0.5 + random.random(_ROWS) + table[LABEL]).astype(np.float32)
+    return table
+
+
+def parquet_files(table: pd.DataFrame, count: int) -> list[bytes]:
+    files = []
+    for rows in np.array_split(np.arange(len(table)), count):
+        stream = io.BytesIO()
+        table.iloc[rows].to_parquet(stream, index=False)
+        files.append(stream.getvalue())
+    return files
+
+
+def plain_matrix(table: pd.DataFrame) -> xgboost.DMatrix:
+    features = table.drop(columns=[LABEL, WEIGHT]).astype({"city": pd.CategoricalDtype(sorted(_CITY_EFFECTS))})
+    return xgboost.DMatrix(features, table[LABEL], weight=table[WEIGHT], enable_categorical=True)
+
+
+def train_reference(table: pd.DataFrame, few_rows: int) -> Reference:
+    """The eval sets are the whole table, as ``train``, and its first ``few_rows`` rows, as ``few``."""
+    matrix, history = plain_matrix(table), dict[str, Any]()
+    evals = [(matrix, "train"), (plain_matrix(table[:few_rows]), "few")]
+    with xgboost.config_context(verbosity=0):  # It warns that so few rows may have no AUC.
+        booster = xgboost.train(PARAMS, matrix, ROUNDS, evals=evals, evals_result=history, verbose_eval=False)
+    return Reference(booster.predict(matrix), history)
