@@ -1,0 +1,163 @@
+"""A stand-in for CuPy and for XGBoost's CUDA build, on the CPU. It says nothing about a GPU.
+
+It lets the CPU tests run daskgbm's GPU branches, and catches what would fail there at once: an array on the wrong side
+of the bus, or a function that CuPy lacks. Like CuPy's, its arrays refuse to mix with NumPy's or to turn into them.
+"""
+
+import contextlib
+import functools
+import inspect
+import os
+import sys
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+import xgboost
+
+#: CuPy has each of these, as tests/gpu/test_stand_in.py checks wherever CuPy is installed.
+FUNCTIONS = """arange ascontiguousarray bincount concatenate copyto empty exp flatnonzero fmin full maximum minimum ones
+    ones_like sqrt square stack where zeros""".split()  # noqa: SIM905
+METHODS = ["astype", "max", "reshape", "sum", "take", "view"]
+OPERATORS = """abs add and eq ge getitem gt iadd isub itruediv ixor le lt mul ne neg or pow radd rmul rshift rsub
+    rtruediv setitem sub truediv xor""".split()  # noqa: SIM905
+FREE_BYTES = 16 * 2**30
+#: The number of values in each array that has been copied to the host.
+downloads = []
+
+
+class ndarray:
+    __module__ = "cupy"
+    __array_ufunc__ = None
+
+    def __init__(self, values):
+        self.host = np.asarray(values)
+
+    def __array__(self, *arguments, **options):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __len__(self):
+        return len(self.host)
+
+    def __float__(self):
+        return float(self.host)
+
+    def __bool__(self):
+        return bool(self.host)
+
+    def get(self):
+        downloads.append(self.host.size)
+        return self.host.copy()
+
+    def set(self, values):
+        self.host[...] = values
+
+    shape = property(lambda self: self.host.shape)
+    dtype = property(lambda self: self.host.dtype)
+    ndim = property(lambda self: self.host.ndim)
+    size = property(lambda self: self.host.size)
+    T = property(lambda self: ndarray(self.host.T))
+
+
+def _unwrap(value, *, strict=True):
+    if isinstance(value, ndarray):
+        return value.host
+    if isinstance(value, list | tuple):
+        return type(value)(_unwrap(item, strict=strict) for item in value)
+    if strict and isinstance(value, np.ndarray):
+        raise TypeError("A NumPy array was passed to a device function.")
+    return value
+
+
+def _on_device(function):
+    def call(*arguments, **options):
+        assert "mode" not in options, "CuPy's take has no mode."
+        result = function(*_unwrap(arguments), **{name: _unwrap(value) for name, value in options.items()})
+        return None if result is None else ndarray(result)
+
+    return call
+
+
+for _name in [*METHODS, *(f"__{name}__" for name in OPERATORS)]:
+    setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name)))
+
+
+def _accepting_device_arrays(function):
+    @functools.wraps(function)
+    def call(*arguments, **options):
+        options = {name: _unwrap(value, strict=False) for name, value in options.items()}
+        return function(*(item.host if isinstance(item, ndarray) else item for item in arguments), **options)
+
+    return call
+
+
+def _install_cupy():
+    cupy, cupyx = ModuleType("cupy"), ModuleType("cupyx")
+    vars(cupy).update({name: _on_device(getattr(np, name)) for name in FUNCTIONS}, ndarray=ndarray, float32=np.float32)
+    cupy.asarray = lambda values, blocking=False: ndarray(np.array(_unwrap(values, strict=False)))
+    pool = SimpleNamespace(free_all_blocks=int)
+    cupy.get_default_pinned_memory_pool = cupy.get_default_memory_pool = lambda: pool
+    runtime = SimpleNamespace(
+        memGetInfo=lambda: (FREE_BYTES, FREE_BYTES),
+        deviceSynchronize=int,
+        deviceGetPCIBusId=lambda ordinal: os.getpid(),
+        deviceGetAttribute=lambda attribute, ordinal: 0,
+        cudaDevAttrMemoryPoolsSupported=0,
+    )
+    stream = SimpleNamespace(synchronize=int)
+    cupy.cuda = SimpleNamespace(
+        runtime=runtime, get_current_stream=lambda: stream, using_allocator=contextlib.nullcontext
+    )
+    cupyx.empty_pinned = np.empty
+    sys.modules.update(cupy=cupy, cupyx=cupyx)
+
+
+def _patch_xgboost():
+    """Let it take device arrays, and train on the CPU when it is asked for CUDA."""
+    construct, inplace_predict = xgboost.Booster.__init__, _accepting_device_arrays(xgboost.Booster.inplace_predict)
+
+    def construct_on_cpu(self, params=None, *arguments, **options):
+        construct(self, {**(params or {}), "device": "cpu"}, *arguments, **options)
+
+    def predict_where_the_rows_are(self, rows, **options):
+        found = inplace_predict(self, rows, **options)
+        return ndarray(found) if isinstance(rows, ndarray) else found
+
+    xgboost.Booster.__init__, xgboost.Booster.inplace_predict = construct_on_cpu, predict_where_the_rows_are
+    for owner in (xgboost.DMatrix, xgboost.QuantileDMatrix):
+        owner.__init__ = _accepting_device_arrays(owner.__init__)
+    xgboost.DMatrix.set_info = _accepting_device_arrays(xgboost.DMatrix.set_info)
+
+
+@functools.cache
+def install():
+    """Make this process, a worker, pass for one with a GPU."""
+    _install_cupy()
+    _patch_xgboost()
+    from daskgbm.diagnosis import gpus
+    from daskgbm.streaming import cuda, matrix
+    from daskgbm.training import rank
+
+    next_batch, matrix_options = matrix._Batches.next, cuda.Cuda.matrix_options
+
+    def next_from_device(self, input_data):
+        def take(data, **options):
+            assert isinstance(data, ndarray), "On a GPU, every batch has to be on the device."
+            input_data(data=data.host, **options)
+
+        return next_batch(self, take if rank.on_gpu else input_data)
+
+    def only_checked(self, tuning):
+        """The CPU build refuses these options."""
+        inspect.signature(xgboost.ExtMemQuantileDMatrix.__init__).bind_partial(**matrix_options(self, tuning))
+        return {}
+
+    def device_named(name, choose=rank.device_named):
+        rank.on_gpu = name == "cuda"
+        return choose(name)
+
+    rank.device_named, matrix._Batches.next = device_named, next_from_device
+    cuda.Cuda.matrix_options = only_checked
+    cuda.Cuda.iterator_options = lambda self, tuning: {"on_host": False}
+    cuda.trial, gpus.peer_links = int, list
+    # The CPU build takes its row sizes from the counting pass, so it must see the real rows there.
+    rank.placeholder_is_safe = lambda *arguments: False
