@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ from daskgbm.data.sample import Sample
 from daskgbm.data.source import Source
 from daskgbm.data.spec import MOST_DECLARED_LEVELS, Spec
 from daskgbm.data.tally import Tally
+from daskgbm.data.weights import SKETCH_WEIGHT, SketchWeights
 from daskgbm.errors import InputError, excerpt
 
 MOST_LEVELS = 10_000
@@ -30,7 +32,9 @@ MOST_CLASSES = 10_000
 class Survey:
     """What is known of a table. Each worker fills a blank one from its splits, and the driver merges them.
 
-    Only rows with a label are looked at, and the result does not depend on who read which split.
+    Only rows with a label are looked at, and the result does not depend on who read which split. A training
+    row of weight 0 adds nothing to a numeric feature's range and values, from which the bins come. It counts for
+    everything else, such as the categories and the missing values, because it is still a row of the matrix.
     """
 
     roles: Roles
@@ -41,14 +45,20 @@ class Survey:
     queries: Queries | None = None
     #: Whether a feature may have too many levels to count, since only its most frequent ones are to be kept.
     capped: bool = False
+    #: Of a training set whose rows do not all count alike.
+    sketch_weights: SketchWeights | None = None
+    #: The sparse rows of weight 0, which `entries` leaves out.
+    weightless_entries: EntryTallies = field(default_factory=lambda: EntryTallies(0))
     #: For each split that has any, the rows read and the rows with a label.
     read: Counter[int] = field(default_factory=Counter)
     kept: Counter[int] = field(default_factory=Counter)
 
     @classmethod
     def for_training(cls, source: Source, roles: Roles, max_bin: int) -> "Survey":
+        weights = SketchWeights.of(source.spec, roles)
         if roles.sparse:
-            return cls._blank(roles, {}, EntrySample(roles.weight), Flags.among([]), max_bin + 1)
+            entry_sample = EntrySample(None if weights is None else SKETCH_WEIGHT)
+            return replace(cls._blank(roles, {}, entry_sample, Flags.among([]), max_bin + 1), sketch_weights=weights)
         tallies = {}
         for name, kind in roles.features.items():
             if kind in (Kind.CATEGORY, Kind.EMPTY):
@@ -57,12 +67,13 @@ class Survey:
             else:
                 tallies[name] = Tally(most_numbers=max_bin + 1)
         sampled = [name for name, kind in roles.features.items() if kind in (Kind.NUMBER, Kind.TIME)]
-        if roles.weight is not None:
-            sampled.append(roles.weight)
+        if weights is not None:
+            sampled.append(SKETCH_WEIGHT)
         flags = Flags.among([name for name, kind in roles.features.items() if kind in (Kind.NUMBER, Kind.BOOLEAN)])
         # How many rows pass a sieve is not known, so the sample takes them all until it is full.
         sample = Sample.sized(sampled, 1 if source.sieve else source.rows, max_bin, estimated=source.has_text)
-        return replace(cls._blank(roles, tallies, sample, flags), capped=source.spec.max_categories is not None)
+        capped = source.spec.max_categories is not None
+        return replace(cls._blank(roles, tallies, sample, flags), capped=capped, sketch_weights=weights)
 
     @classmethod
     def for_evaluation(cls, roles: Roles, training: Flags) -> "Survey":
@@ -99,18 +110,19 @@ class Survey:
                 splits, counts = np.unique(ids >> np.uint64(OFFSET_BITS), return_counts=True)
                 self.kept.update(dict(zip(splits.tolist(), counts.tolist(), strict=True)))
                 if table.num_rows:
-                    self.flags.add(bits := self._tally_flags(table))
+                    table, has_weight = self._weigh(table)
+                    self.flags.add(bits := self._tally_flags(table, has_weight))
                     names = [name for name in self.tallies if name not in bits]
-                    list(pool.map(self._tally, [table] * threads, [names[i::threads] for i in range(threads)]))
+                    list(pool.map(partial(self._tally, table, has_weight), [names[i::threads] for i in range(threads)]))
                     self.sample.add(table, ids)
-                    self._add_the_rest(table, ids)
+                    self._add_the_rest(table, ids, has_weight)
                 self._refuse_ids()
                 progress(batch.table.num_rows)
 
     def merge(self, other: "Survey") -> None:
         for name, tally in self.tallies.items():
             tally.merge(other.tallies[name])
-        for part in ("sample", "flags", "entries", "queries"):
+        for part in ("sample", "flags", "entries", "weightless_entries", "queries"):
             if (own := getattr(self, part)) is not None:
                 own.merge(getattr(other, part))
         self.read.update(other.read)
@@ -120,7 +132,7 @@ class Survey:
         """Make a feature of each sparse column that has a value, once all rows have been seen."""
         if self.entries is None:
             return
-        found, labels = self.entries.tallies(self.rows), self.tallies
+        found, labels = self._sparse_tallies(self.entries), self.tallies
         if odd := [name for name in (*spec.exclude, *(spec.features or ())) if not name.isdigit()]:
             raise InputError(f"Sparse columns are known by their indices, so there is no {odd[0]!r}.")
         excluded, chosen = set(spec.exclude), set(found if spec.features is None else spec.features)
@@ -133,7 +145,9 @@ class Survey:
     @property
     def width(self) -> int:
         """One more than the highest sparse index."""
-        return 0 if self.entries is None else int(self.entries.indices.max(initial=-1)) + 1
+        if self.entries is None:
+            return 0
+        return int(np.append(self.entries.indices, self.weightless_entries.indices).max(initial=-1)) + 1
 
     def late_kinds(self) -> dict[str, Kind]:
         """The kinds of text columns that began empty and proved not to be. They need another pass."""
@@ -173,9 +187,28 @@ class Survey:
                     "Each labelled row needs a weight of 0 or more, and some row a weight above 0."
                 )
 
-    def _add_the_rest(self, table: pa.Table, ids: NDArray[np.uint64]) -> None:
-        if self.entries is not None:
+    def _weigh(self, table: pa.Table) -> tuple[pa.Table, NDArray[np.bool_] | None]:
+        """Return the table with the sample's weights, and which rows have any weight, or ``None`` if all do."""
+        if self.sketch_weights is None:
+            return table, None
+        weights = self.sketch_weights.compute(table)
+        return table.append_column(SKETCH_WEIGHT, pa.array(weights)), None if weights.all() else weights != 0
+
+    def _sparse_tallies(self, entries: EntryTallies) -> dict[str, Tally]:
+        """Return a tally for each sparse column with a value in any row, in the order of the indices."""
+        tallies = entries.tallies(self.rows)
+        weightless = self.weightless_entries
+        for index, count in zip(weightless.indices.tolist(), weightless.counts.tolist(), strict=True):
+            tallies.setdefault(str(index), Tally(entries.most_numbers, missing=self.rows)).missing -= count
+        return {name: tallies[name] for name in sorted(tallies, key=int)}
+
+    def _add_the_rest(self, table: pa.Table, ids: NDArray[np.uint64], has_weight: NDArray[np.bool_] | None) -> None:
+        if self.entries is not None and has_weight is None:
             self.entries.add(table[ENTRIES])
+        elif self.entries is not None and has_weight is not None:
+            self.weightless_entries.add(table[ENTRIES].filter(~has_weight))
+            if has_weight.any():
+                self.entries.add(table[ENTRIES].filter(has_weight))
         if self.queries is not None:
             self.queries.add(table, ids)
         if self.roles.bounded:
@@ -188,14 +221,20 @@ class Survey:
                     "write 0 for no lower bound, and inf for no upper one."
                 )
 
-    def _tally(self, table: pa.Table, names: list[str]) -> None:
+    def _tally(self, table: pa.Table, has_weight: NDArray[np.bool_] | None, names: list[str]) -> None:
         for name in names:
-            self.tallies[name].add(table[name])
+            tally = self.tallies[name]
+            if has_weight is not None and tally.most_numbers:
+                tally.add_weighted(table[name], has_weight)
+            else:
+                tally.add(table[name])
 
-    def _tally_flags(self, table: pa.Table) -> dict[str, Bits]:
+    def _tally_flags(self, table: pa.Table, has_weight: NDArray[np.bool_] | None) -> dict[str, Bits]:
         found = {name: bits for name in self.flags.trues if (bits := bits_of(table[name])) is not None}
-        for name, bits in found.items():
-            self.tallies[name].add_flags(count_of(bits), table.num_rows)
+        mask = None if has_weight is None else bits_of(pa.chunked_array([has_weight]))
+        if rows := table.num_rows if mask is None else count_of(mask):
+            for name, bits in found.items():
+                self.tallies[name].add_flags(count_of(bits if mask is None else bits & mask), rows)
         return found
 
     def _refuse_ids(self) -> None:

@@ -55,6 +55,12 @@ class Tally:
             seen = np.array([pc.all(column).as_py(), pc.any(column).as_py()], np.float32)
             self._add_numbers(seen)
 
+    def add_weighted(self, column: pa.ChunkedArray, has_weight: NDArray[np.bool_]) -> None:
+        """Count the missing values of all rows, but take the range and the numbers from the rows with weight."""
+        self.missing += int(np.count_nonzero(pc.is_null(column, nan_is_null=True).to_numpy() & ~has_weight))
+        if has_weight.any():
+            self.add(column.filter(has_weight))
+
     def add_flags(self, trues: int, rows: int) -> None:
         """A quick `add`, for a column of nothing but 0 and 1."""
         if self.low > 0 or self.high < 1 or (self.most_numbers and len(self.scrambled) < 2):

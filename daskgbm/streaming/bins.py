@@ -11,6 +11,7 @@ from daskgbm.data.kinds import Kind
 from daskgbm.data.layout import Layout
 from daskgbm.data.packing import Column, Packing, Way, mirrored
 from daskgbm.data.survey import Survey
+from daskgbm.data.weights import SKETCH_WEIGHT
 from daskgbm.errors import DaskGBMError
 
 Values = NDArray[np.float32]
@@ -23,6 +24,7 @@ _FINE_BINS = 256
 class Bins:
     """For each feature its knots: the true minimum, the cuts, and the true maximum; or else every code.
 
+    Rows of weight 0 are left out of a number's knots, as XGBoost leaves them out of its sketch.
     XGBoost cannot import cuts, but it finds these same ones in a matrix that holds just the knots.
     """
 
@@ -44,6 +46,12 @@ class Bins:
             tally = survey.tallies[feature.name]
             if feature.kind is Kind.CATEGORY:
                 knots[feature.name] = np.arange(len(feature.levels), dtype=np.float32)
+            elif 0 < survey.flags.trues.get(feature.name, 0) < survey.rows:
+                # Packing needs both values of a flag, even if only rows of weight 0 have one of them.
+                knots[feature.name] = np.arange(2, dtype=np.float32)
+            elif not len(tally.scrambled) and tally.missing < survey.rows:
+                # Only rows of weight 0 have a value, and they too need a bin to go into.
+                knots[feature.name] = np.zeros(1, np.float32)
             elif len(tally.scrambled) <= max_bin:
                 knots[feature.name] = tally.numbers
             else:
@@ -102,7 +110,7 @@ def reference_of(wanted: list[Values], packing: Packing, max_bin: int) -> xgboos
 
 def _sampled(survey: Survey, names: list[str]) -> tuple[Values, Values | None]:
     """The sample's columns, and the weights of its rows."""
-    sample, rows, weight = survey.sample, survey.sample.rows, survey.roles.weight
+    sample, rows = survey.sample, survey.sample.rows
     # A column that is set in few rows may have no value in the sample, so the tally's numbers join it.
     extras = 0 if rows == survey.rows else len(survey.tallies[names[0]].scrambled)
     values = np.full((rows + extras, len(names)), np.nan, np.float32, order="F")
@@ -110,9 +118,9 @@ def _sampled(survey: Survey, names: list[str]) -> tuple[Values, Values | None]:
         values[:rows, i] = sample.column(name)
         numbers = survey.tallies[name].numbers[:extras]
         values[rows : rows + len(numbers), i] = numbers
-    if weight is None or not rows:
+    if survey.sketch_weights is None or not rows:
         return values, None
-    weights = sample.column(weight)
+    weights = sample.column(SKETCH_WEIGHT)
     return values, np.append(weights, np.full(extras, weights.mean() or 1, np.float32))
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from daskgbm.data.layout import Class
 from daskgbm.data.survey import Survey
+from daskgbm.data.weights import names_class
 from daskgbm.errors import InputError, some
 from daskgbm.events import notice
 from daskgbm.training.params import Settings
@@ -35,7 +35,7 @@ def checked(settings: Settings, class_weight: Any, positive_class: Any) -> tuple
 def class_named(given: Any, classes: Sequence[Class], label: str) -> Class:
     """On a command line, every class is text."""
     for own in classes:
-        if _same(given, own):
+        if names_class(given, own):
             return own
     raise InputError(f"The label {label!r} has no class {given!r}. Its classes are {some(classes)}.")
 
@@ -59,14 +59,6 @@ def class_weights(
     listed = ", ".join(f"{own!r} by {weights.get(own, 1):.4g}" for own in classes[:8]) + ", ..." * (len(classes) > 8)
     notice(f"Weighing the training rows of {listed}. The predicted probabilities are then not calibrated.")
     return tuple(weights.get(own, 1.0) for own in classes)
-
-
-def _same(given: Any, own: Class) -> bool:
-    if isinstance(own, str):
-        return str(given) == own
-    with suppress(ValueError, TypeError):
-        return float({"true": 1, "false": 0}.get(str(given).lower(), given)) == own
-    return False
 
 
 def _plain(value: Any) -> Any:
