@@ -42,6 +42,7 @@ def train(
     evals: Evals = None,
     obj: Callable[[Any, xgboost.DMatrix], tuple[Any, Any]] | None = None,
     early_stopping_rounds: int | None = None,
+    maximize: bool | None = None,
     xgb_model: Result | xgboost.Booster | Location | None = None,
     verbose_eval: bool | int = False,
     callbacks: Sequence[xgboost.callback.TrainingCallback] | None = None,
@@ -77,6 +78,8 @@ def train(
         evals: Pairs of a dataset and its name, scored after each round.
         early_stopping_rounds: Stop once the last metric of the last eval set has not improved for this many
             rounds. The model then ends at the best round.
+        maximize: Whether higher values of that metric are better. By default its name decides, as in XGBoost,
+            with a warning if it is a custom metric.
         verbose_eval: Print the metrics after each round, or after every so many.
         obj: A function of a worker's margins and matrix that gives its rows' gradients and hessians.
         custom_metric: A function of a worker's predictions and matrix that gives a name and a value, or a list of
@@ -113,6 +116,7 @@ def train(
         class_weight=class_weight,
         positive_class=positive_class,
         early_stopping_rounds=early_stopping_rounds,
+        maximize=maximize,
         obj=obj,
         custom_metric=custom_metric,
         callbacks=callbacks,

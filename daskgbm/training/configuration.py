@@ -98,7 +98,8 @@ def _beyond_flags(request: Request) -> Iterator[str]:
         "an eval set's own options": any(read_as(spec) != read_as(training) for spec in request.datasets),
         "feature_weights": training.feature_weights,
         "xgb_model": request.earlier and not request.earlier_location,
-        "the options of EarlyStopping": rule.eval_set or rule.metric or rule.maximize is not None or rule.min_delta,
+        "the options of EarlyStopping": rule.eval_set or rule.metric or rule.min_delta,
+        "maximize": rule.maximize is not None,
         **request.hooks.names,
     }
     return (what for what, present in lacking.items() if present)

@@ -18,6 +18,7 @@ from daskgbm.training.recovery import REPLACEMENT_SECONDS, MemoryFailures, Recov
 from daskgbm.training.request import Request
 from daskgbm.training.result import Result
 from daskgbm.training.stock import Stock, TrialGroundwork
+from daskgbm.training.stopping_direction import DirectionWarning
 
 
 class Driver:
@@ -31,7 +32,7 @@ class Driver:
     ) -> None:
         self._client, self._request = client, request
         self._journal = journal = journal or Journal(request)
-        self._listener = Audience([journal.stopwatch, listener])
+        self._listener = Audience([journal.stopwatch, DirectionWarning(request), listener])
         self._recovery = Recovery(journal.progress.history.rounds)
         if stock is None:
             self._groundwork = Groundwork(Settled.at_first(client, request), request, journal, self._listener)

@@ -38,6 +38,9 @@ class History:
         """With early stopping the model ends at the best round, so that every reader of it agrees."""
         return self.rounds if self.patience is None or self.best_iteration is None else self.best_iteration + 1
 
+    def maximizes(self, metric: str) -> bool:
+        return bool(_HIGHER_IS_BETTER.match(metric)) if self.maximize is None else self.maximize
+
     def add(self, scores: Scores) -> None:
         for name, metrics in scores.items():
             for metric, value in metrics.items():
@@ -45,7 +48,7 @@ class History:
         if scores and (watched := scores[self.eval_set or list(scores)[-1]]):
             if (metric := self.metric or list(watched)[-1]) not in watched:
                 raise InputError(f"Early stopping is to watch {metric!r}, but the metrics are {some(watched)}.")
-            sign = 1 if (_HIGHER_IS_BETTER.match(metric) if self.maximize is None else self.maximize) else -1
+            sign = 1 if self.maximizes(metric) else -1
             value, best = watched[metric], self.best_score
             if not math.isnan(value) and (best is None or sign * value - self.min_delta > sign * best):
                 self.best_iteration, self.best_score = self.rounds, value

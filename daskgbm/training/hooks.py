@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
+import numpy as np
 import xgboost
 from xgboost.callback import (
     EarlyStopping,
@@ -64,15 +65,22 @@ class Hooks:
         return named | {"callbacks": [type(callback).__name__ for callback in self.callbacks]}
 
 
-def stopping_rule(rounds: int | None, callbacks: Iterable[Any]) -> History:
+def stopping_rule(rounds: int | None, callbacks: Iterable[Any], maximize: Any = None) -> History:
     """An empty history. It takes over from an EarlyStopping callback, whose state a lost worker would take along."""
     given = [callback for callback in callbacks if type(callback) is EarlyStopping]
     if len(given) + bool(rounds) > 1:
         raise InputError("Give one rule for early stopping: early_stopping_rounds, or one EarlyStopping callback.")
+    if maximize is not None and not (isinstance(maximize, int | np.integer | np.bool_) and maximize in (0, 1)):
+        raise InputError(f"maximize must be True, False or None, not {maximize!r}.")
+    maximize = None if maximize is None else bool(maximize)
     if not given:
-        return History(positive(rounds, "early_stopping_rounds") if rounds else None)
+        return History(positive(rounds, "early_stopping_rounds") if rounds else None, maximize=maximize)
     rule = given[0]
-    watched: dict[str, Any] = {"eval_set": rule.data, "metric": rule.metric_name, "maximize": rule.maximize}
+    if rule.maximize is not None:
+        if maximize not in (None, rule.maximize):
+            raise InputError(f"maximize is {maximize}, but the EarlyStopping callback has maximize={rule.maximize}.")
+        maximize = bool(rule.maximize)
+    watched: dict[str, Any] = {"eval_set": rule.data, "metric": rule.metric_name, "maximize": maximize}
     return History(positive(rule.rounds, "EarlyStopping's rounds"), min_delta=float(rule._min_delta), **watched)
 
 

@@ -62,6 +62,7 @@ class Request:
         class_weight: Any = None,
         positive_class: Any = None,
         early_stopping_rounds: int | None = None,
+        maximize: bool | None = None,
         obj: Any = None,
         custom_metric: Any = None,
         callbacks: Sequence[Any] = (),
@@ -79,7 +80,8 @@ class Request:
         training = spec_of(dtrain, "dtrain")
         access = training.options_for(xgb_model) or storage_options
         earlier = None if xgb_model is None else Earlier.of(booster_of(xgb_model, access))
-        hooks, stopping = Hooks.of(obj, custom_metric, callbacks), stopping_rule(early_stopping_rounds, callbacks)
+        hooks = Hooks.of(obj, custom_metric, callbacks)
+        stopping = stopping_rule(early_stopping_rounds, callbacks, maximize)
         if tier not in TIERS:
             raise InputError(f"Unknown tier {tier!r}: use {', '.join(TIERS)}.")
         fraction = None if resample_fraction is None else _fraction(resample_fraction, tier)
