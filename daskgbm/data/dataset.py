@@ -4,12 +4,14 @@ import math
 import os
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
 import pyarrow as pa
 
 from daskgbm.data.collection import Collection, is_collection, is_lazy
+from daskgbm.data.dmatrix_arguments import check_unused_arguments, find_categorical
 from daskgbm.data.locations import is_url
 from daskgbm.data.pandas_index import find_index_columns
 from daskgbm.data.selection import Selection
@@ -57,6 +59,11 @@ class Dataset:
             only empty cells and ``na_values`` are missing. By default an eval set or a prediction follows training.
         decimal: The decimal mark in CSV numbers.
         date_format: The ``strptime`` format of CSV dates that are not ISO 8601.
+        feature_types: As in XGBoost, a type for each feature of a frame or an array. ``"c"`` makes it categorical.
+        enable_categorical, max_bin, ref, max_quantile_batches, silent, nthread: Accepted so that code written for
+            XGBoost's matrices runs, and not used. Categories are always enabled, ``max_bin`` is a training
+            parameter, and an eval set always has the training set's bins.
+        group: Refused, as by ``DaskDMatrix``. Use ``qid``.
     """
 
     def __init__(
@@ -86,7 +93,16 @@ class Dataset:
         keep_default_na: bool | None = None,
         decimal: str = ".",
         date_format: str | None = None,
+        feature_types: str | Iterable[str] | None = None,
+        enable_categorical: bool = True,
+        max_bin: int | None = None,
+        ref: "Dataset | None" = None,
+        max_quantile_batches: int | None = None,
+        silent: bool = False,
+        nthread: int | None = None,
+        group: Any = None,
     ) -> None:
+        check_unused_arguments(group, max_bin)
         if format not in (None, *FORMATS):
             raise InputError(f"Unknown format {format!r}: use {', '.join(FORMATS)}.")
         if (label_lower_bound is None) != (label_upper_bound is None):
@@ -130,6 +146,8 @@ class Dataset:
             width=0 if collection is None else collection.sparse_width,
             index_columns=find_index_columns(data.schema) if isinstance(data, _ARROW_TABLES) else frozenset(),
         )
+        if feature_types is not None:
+            self._spec = _with_feature_types(self._spec, feature_types)
 
     def __repr__(self) -> str:
         labels = self._spec.labels
@@ -188,6 +206,17 @@ def spec_of(dataset: object, argument: str) -> Spec:
     if not isinstance(dataset, Dataset):
         raise InputError(f"{argument} must be a daskgbm.Dataset, not {type(dataset).__name__}.")
     return dataset._spec
+
+
+def _with_feature_types(spec: Spec, feature_types: str | Iterable[str]) -> Spec:
+    features = spec.features
+    if spec.width:
+        features = tuple(map(str, range(spec.width)))
+    elif features is None and spec.collection is not None:
+        others = {*spec.special, *spec.exclude, *spec.index_columns}
+        features = tuple(name for name in spec.collection.table.names if name not in others)
+    categorical = find_categorical(feature_types, features)
+    return replace(spec, categorical=column_names([*spec.categorical, *categorical]))
 
 
 def _is_array_of_paths(data: Any) -> bool:
