@@ -21,8 +21,9 @@ Class = str | int | float | bool
 
 # pandas writes the integers of a column with gaps as "3.0", and they are the level 3 all the same.
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0)?")
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(:\d\d)?(\.\d+)?(Z|[+-]\d\d:?\d\d)?)?")
+_TIME_OF_DAY = re.compile(r"(\d\d:\d\d:\d\d)(\.\d+)?")
 # XGBoost refuses the brackets in a name, and writes control characters into JSON that it cannot read back.
-_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(:\d\d)?(?:\.0+)?(?:Z|\+00:?00)?)?")
 _UNSAFE = re.compile(r"[\[\]<\x00-\x1f]")
 
 
@@ -45,16 +46,25 @@ class Feature:
     def codes(self, values: pa.DictionaryArray) -> pa.Array:
         """Null for a level that is not among `levels`."""
         seen = values.dictionary
-        seen = pc.replace_substring_regex(seen, r"\.0$", "") if self.integer_levels else seen
+        if self.integer_levels:
+            seen = pc.replace_substring_regex(pc.utf8_trim_whitespace(seen), r"\.0$", "")
         codes = pc.index_in(seen, self._level_array)
+        if codes.null_count:
+            trimmed_levels, trimmed_codes = self._trimmed_arrays
+            codes = pc.coalesce(codes, trimmed_codes.take(pc.index_in(pc.utf8_trim_whitespace(seen), trimmed_levels)))
         if codes.null_count and self._by_spelling:
             others = (None if level is None else self.code_by_spelling(level) for level in seen.to_pylist())
             codes = pc.coalesce(codes, pa.array(others, codes.type))
         return codes.take(values.indices)
 
     def code_by_spelling(self, level: str) -> int | None:
-        """That of the same boolean or time, as ``True`` for ``true``: each reader writes them in its own way."""
-        return self._by_spelling.get(_one_spelling(level)) if self._by_spelling else None
+        """Return the code of a category that is written differently, because each reader has its own way.
+
+        The CSV reader trims spaces, and booleans and times have several spellings, such as ``True`` and ``true``.
+        """
+        trimmed = level.strip()
+        code = self._by_trimmed.get(trimmed.removesuffix(".0") if self.integer_levels else trimmed)
+        return self._by_spelling.get(_one_spelling(trimmed)) if code is None and self._by_spelling else code
 
     def block_type(self, table: pa.Table) -> type:
         if self.kind is Kind.CATEGORY:
@@ -81,6 +91,16 @@ class Feature:
         return pa.array(self.levels, pa.string())
 
     @cached_property
+    def _by_trimmed(self) -> dict[str, int]:
+        """If several categories are the same when trimmed, the one that needs no trimming wins."""
+        trimmed = {level.strip(): code for code, level in enumerate(self.levels) if level.strip()}
+        return trimmed | {level: code for code, level in enumerate(self.levels) if level in trimmed}
+
+    @cached_property
+    def _trimmed_arrays(self) -> tuple[pa.Array, pa.Array]:
+        return pa.array(self._by_trimmed.keys(), pa.string()), pa.array(self._by_trimmed.values(), pa.int32())
+
+    @cached_property
     def _by_spelling(self) -> dict[str | None, int]:
         spelt = ((_one_spelling(level), code) for code, level in reversed(list(enumerate(self.levels))))
         return {spelling: code for spelling, code in spelt if spelling is not None}
@@ -88,7 +108,11 @@ class Feature:
 
 def _one_spelling(level: str) -> str | None:
     if match := _TIME.fullmatch(level):
-        return f"{match[1]} {match[2] or '00:00'}{match[3] or ':00'}"
+        day, minute, second, fraction, zone = match.groups("")
+        zone = zone.replace(":", "").removesuffix("Z").removesuffix("+0000")
+        return f"{day} {minute or '00:00'}{second or ':00'}{fraction.rstrip('0').rstrip('.')}{zone}"
+    if match := _TIME_OF_DAY.fullmatch(level):
+        return match[1] + (match[2] or "").rstrip("0").rstrip(".")
     return level.lower() if level.lower() in ("true", "false") else None
 
 

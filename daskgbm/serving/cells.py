@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
@@ -12,13 +12,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskgbm.data.convert import converted
+from daskgbm.data.convert import clean_text, converted
 from daskgbm.data.kinds import FALSE, TRUE, Kind, kind_of_type
 from daskgbm.data.layout import Feature
 from daskgbm.data.spec import TextOptions
 from daskgbm.errors import InputError, excerpt
 
 WHERE = "the rows"
+_ARROW_TEXT = frozenset([pa.string(), pa.large_string(), pa.string_view()])
+_ARROW_PLAIN = frozenset([*_ARROW_TEXT, pa.bool_(), pa.date32(), pa.null()])
 Encoder = Callable[[Any], float]
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _PLAIN_NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?", re.ASCII)
@@ -28,16 +30,48 @@ _PLAIN_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[
 def column(values: pa.Array, name: str, kind: Kind, options: TextOptions) -> pa.Array:
     """Text that stands for a number, a boolean or a time is read as a CSV cell would be."""
     kind = Kind.NUMBER if kind is Kind.BOOLEAN else kind
-    if kind is not Kind.CATEGORY and kind_of_type(values.type) is Kind.CATEGORY:
+    if kind is Kind.NUMBER and kind_of_type(values.type) is Kind.CATEGORY:
         with suppress(pa.ArrowException):  # Converting will say what is wrong with it.
-            values = pc.utf8_trim_whitespace(values.cast(pa.string()))
-            values = pc.if_else(pc.is_in(values, pa.array(options.na_values)), None, values)
-            if kind is Kind.NUMBER and pc.any(pc.is_in(values, pa.array([*TRUE, *FALSE]))).as_py():
-                values = converted(values, Kind.BOOLEAN, options, name, WHERE)
+            # A value must mean the same alone as beside any others.
+            values = clean_text(values.cast(pa.string()), options.na_values)
+            is_boolean = pc.is_in(values, pa.array([*TRUE, *FALSE]))
+            if pc.any(is_boolean).as_py():
+                booleans = converted(pc.if_else(is_boolean, values, None), kind, options, name, WHERE)
+                return pc.coalesce(booleans, column(pc.if_else(is_boolean, None, values), name, kind, options))
     try:
         return converted(values, kind, options, name, WHERE)
     except InputError as error:  # Its advice is on the options of training.
         raise InputError(re.sub(r"(?<=\.) [^.]*--.*", "", str(error))) from None
+
+
+def converts_by_value(dtype: Any, options: TextOptions) -> bool:
+    """Return whether the Python values of a pandas or Arrow column say all that converting the column needs.
+
+    They do not for a period, a duration or an extension type, or for a float32 that is compared with a null marker.
+    """
+    if isinstance(dtype, pa.DataType):
+        if pa.types.is_dictionary(dtype):
+            return dtype.value_type in _ARROW_TEXT
+        if pa.types.is_floating(dtype):
+            return bool(dtype == pa.float64() or not options.na_numbers)
+        return dtype in _ARROW_PLAIN or pa.types.is_integer(dtype) or pa.types.is_timestamp(dtype)
+    if isinstance(dtype, pd.ArrowDtype):
+        return converts_by_value(dtype.pyarrow_dtype, options)
+    if isinstance(dtype, pd.CategoricalDtype):
+        return bool(dtype.categories.inferred_type == "string")
+    if dtype.kind == "f":
+        return dtype.type is np.float64 or not options.na_numbers
+    return dtype.kind in "biuM" or isinstance(dtype, np.dtypes.ObjectDType | pd.StringDtype)
+
+
+def list_values(values: Any) -> Sequence[Any]:
+    """Return a column's values. Floats keep their width, in which they are compared with the null markers."""
+    if isinstance(values, pd.Series | pd.Index):
+        return list(values.array)
+    values = values.to_arrow() if hasattr(values, "to_arrow") else values  # Polars.
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return list(values.to_numpy(False) if pa.types.is_floating(values.type) else values.to_pylist())
+    return list(values)
 
 
 def encoder(feature: Feature, options: TextOptions) -> Encoder:
@@ -59,8 +93,7 @@ def encoder(feature: Feature, options: TextOptions) -> Encoder:
 
 def _by_arrow(value: Any, feature: Feature, options: TextOptions) -> float:
     try:
-        plain = pd.Timestamp(value) if isinstance(value, np.datetime64) else value
-        values = pa.array([str(plain) if isinstance(plain, pd.Interval | pd.Period) else plain], from_pandas=True)
+        values = _as_array(value, feature)
     except (pa.ArrowException, TypeError, OverflowError, ValueError):
         raise InputError(
             f"Column {feature.name!r} of {WHERE} holds {excerpt(value)}, which is no plain value."
@@ -68,6 +101,21 @@ def _by_arrow(value: Any, feature: Feature, options: TextOptions) -> float:
     values = column(values, feature.name, feature.kind, options)
     found = (feature.codes(values) if feature.kind is Kind.CATEGORY else values)[0].as_py()
     return math.nan if found is None else float(found)
+
+
+def _as_array(value: Any, feature: Feature) -> pa.Array:
+    """Return the Arrow column that a pandas column of this value would become."""
+    has_text_categories = feature.kind is Kind.CATEGORY and not feature.integer_levels
+    if isinstance(value, pd.Interval):
+        # pandas turns the whole bounds of pandas.cut into floats when the column has missing values.
+        value = str(value) if str(value) in feature.levels else re.sub(r"\.0\b", "", str(value))
+    elif isinstance(value, pd.Period):
+        value = str(value) if has_text_categories else value.ordinal
+    elif isinstance(value, np.datetime64 | np.timedelta64 | pd.Timestamp | pd.Timedelta):
+        return pa.array(pd.Series([value]))  # A list would lose the unit.
+    elif isinstance(value, int) and value >= 2**63:
+        value = np.uint64(value)
+    return pa.array([value], from_pandas=True)
 
 
 def _number(feature: Feature, options: TextOptions) -> Callable[[Any], float | None]:
@@ -91,7 +139,7 @@ def _level(feature: Feature, options: TextOptions) -> Callable[[Any], float | No
 
     def quick(value: Any) -> float | None:
         if isinstance(value, str):
-            code = codes.get(value.removesuffix(".0") if feature.integer_levels else value)
+            code = codes.get(value)
             code = feature.code_by_spelling(value) if code is None else code
             return math.nan if code is None else code
         return codes.get(str(value), math.nan) if type(value) is int else None

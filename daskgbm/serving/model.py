@@ -1,7 +1,7 @@
 """`load`, and the model that it gives."""
 
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from daskgbm.model.run_folder import booster_of
 from daskgbm.model.schema import schema_of
 from daskgbm.model.scorer import Scorer, Wanted
 from daskgbm.serving import cells
+from daskgbm.serving.unknown_categories import UnknownCategoryMonitor
 from daskgbm.streaming.device import Device
 
 #: Up to here, a table is quicker value by value than column by column.
@@ -40,7 +41,7 @@ def load(model: Any, *, storage_options: Mapping[str, Any] | None = None) -> "Mo
 
 
 class Model:
-    """A model that takes raw rows. It never changes, so threads can share it, and it can be pickled."""
+    """A model that takes raw rows. Threads can share it, and it can be pickled."""
 
     def __init__(self, booster: xgboost.Booster) -> None:
         self._bytes, self._schema = bytes(booster.save_raw("ubj")), schema_of(booster)
@@ -49,6 +50,11 @@ class Model:
         margins = (Feature(name, Kind.PRECISE) for name in layout.margins)
         self._encoders = {own.name: cells.encoder(own, text) for own in (*layout.features, *margins)}
         self._needed = frozenset(own.name for own in layout.features if own.kind is not Kind.EMPTY)
+        self._monitors = {
+            position: UnknownCategoryMonitor(feature, text.na_values)
+            for position, feature in enumerate(layout.features)
+            if feature.kind is Kind.CATEGORY and not feature.capped
+        }
 
     @property
     def booster(self) -> xgboost.Booster:
@@ -70,8 +76,8 @@ class Model:
 
         Args:
             rows: A pandas, Polars or Arrow table, a dict of one row or of columns, or a list of dicts. Features are
-                matched by name, and other columns are ignored. Nulls and unseen levels are missing. A model without
-                names takes a NumPy or SciPy matrix.
+                matched by name, and other columns are ignored. Nulls and unseen levels are missing, with a
+                warning if most of a feature's values are unseen. A model without names takes a NumPy or SciPy matrix.
             output_margin: Give margins.
 
         Raises:
@@ -108,18 +114,22 @@ class Model:
                 f"predict takes a table in memory, a dict or a list of dicts, not this {type(rows).__name__}. "
                 "For files and Dask collections, use daskgbm.predict."
             )
-        if isinstance(rows, pd.DataFrame) and len(rows) <= _FEW_ROWS and self._goes_by_value(rows.columns.tolist()):
-            return self._of_values(dict(zip(rows.columns.tolist(), rows.to_numpy(object).T, strict=True)), len(rows))
+        is_small_frame = isinstance(rows, pd.DataFrame) and len(rows) <= _FEW_ROWS
+        if is_small_frame and self._goes_by_value(names := rows.columns.tolist(), rows.dtypes.tolist()):
+            return self._of_values(dict(zip(names, rows.to_numpy(object).T, strict=True)), len(rows))
         if not hasattr(rows, "iloc") and len(getattr(rows, "shape", ())) == 2 and rows.shape[0] <= _FEW_ROWS:
             table = pa.table(rows) if hasattr(rows, "__arrow_c_stream__") else None
-            if table is not None and self._goes_by_value(names := table.column_names):
+            if table is not None and self._goes_by_value(names := table.column_names, table.schema.types):
                 pairs = zip(names, table.columns, strict=True)
                 return self._of_values({n: own.to_pylist() for n, own in pairs if n in self._encoders}, len(table))
         return self._of_table(rows)
 
-    def _goes_by_value(self, names: Sequence[Any]) -> bool:
+    def _goes_by_value(self, names: Sequence[Any], dtypes: Iterable[Any]) -> bool:
         schema, distinct = self._schema, set(names)
-        return schema.layout.named and not schema.uncoded and len(distinct) == len(names) and self._needed <= distinct
+        if not schema.layout.named or schema.uncoded or len(distinct) < len(names) or not self._needed <= distinct:
+            return False
+        used = {dtype for name, dtype in zip(names, dtypes, strict=True) if name in self._encoders}
+        return all(cells.converts_by_value(dtype, schema.text) for dtype in used)
 
     def _columns_of(self, given: Mapping[str, Any]) -> tuple[Mapping[str, Any], int]:
         """Of a dict of one row, or of columns."""
@@ -130,8 +140,7 @@ class Model:
         rows = len(next(iter(listed.values())))
         if odd := [name for name in own if name not in listed or len(own[name]) != rows]:
             raise InputError(f"{next(iter(listed))!r} has {rows:,} values and {odd[0]!r} has not. Give all as many.")
-        arrow = {name: own.to_pylist() for name, own in listed.items() if isinstance(own, pa.Array | pa.ChunkedArray)}
-        return {**given, **arrow}, rows
+        return {**given, **{name: cells.list_values(values) for name, values in listed.items()}}, rows
 
     def _of_values(self, columns: Mapping[str, Sequence[Any]], rows: int) -> _Encoded:
         layout = self._schema.layout
@@ -139,13 +148,14 @@ class Model:
             raise InputError("This model's features have no names. Give it a NumPy or SciPy matrix.")
         self._require(self._needed, columns)
 
-        def matrix(names: Collection[str]) -> NDArray[np.float32]:
+        def encode(names: Collection[str]) -> list[list[float]]:
             blank = [None] * rows
-            encoded = [list(map(self._encoders[name], columns.get(name, blank))) for name in names]
-            return np.array(encoded, np.float32).T
+            return [list(map(self._encoders[name], columns.get(name, blank))) for name in names]
 
-        margins = self._margins_among(columns)
-        return matrix([own.name for own in layout.features]), matrix(margins) if margins else None
+        features, margins = encode([feature.name for feature in layout.features]), encode(self._margins_among(columns))
+        for position, monitor in self._monitors.items():
+            monitor.add_values(columns[layout.features[position].name], features[position])
+        return np.array(features, np.float32).T, np.array(margins, np.float32).T if margins else None
 
     def _of_table(self, rows: Any) -> _Encoded:
         spec = spec_of(Dataset(rows), "rows")
@@ -164,6 +174,8 @@ class Model:
         table = pa.table(
             {n: cells.column(found.table[n].combine_chunks(), n, kind, text) for n, kind in reading.items()}
         )
+        for position, monitor in self._monitors.items():
+            monitor.add_column(table[layout.features[position].name].combine_chunks())
         encoded = layout.encode(table)
         return encoded if layout.sparse_width else widen(encoded), stacked(table, margins) if margins else None
 
