@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import signal
 import sys
 import warnings
@@ -170,6 +171,8 @@ def evaluate(
         store.require_writable()
         if store.local and store.system.isdir(store.path(name)):
             raise InputError(f"--out takes a file, and {out} is a folder.")
+        if store.local and os.path.exists(store.path(name)) and not os.path.isfile(store.path(name)):
+            raise InputError(f"--out would replace {out}, which is a device or a pipe. To print JSON, use --json.")
         refuse_overlap(folder or "/", [name], list_inputs(model, data, config, reading.storage_options))
     with cluster.connect(question.device) as client, Display() as display:
         found = evaluation(client, question, cluster.scratch and anchored(cluster.scratch), display)

@@ -11,14 +11,17 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import fsspec
-from fsspec.core import split_protocol
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
 from daskgbm.data.dataset import Location, anchored
 from daskgbm.data.files import _QUERY_SUFFIXES, _hidden
+from daskgbm.data.locations import is_url
 from daskgbm.data.remote import shown
 from daskgbm.errors import InputError
+
+#: In a chain such as simplecache::s3://bucket/key, the last link holds the bytes. Any other "::" is part of a name.
+_WRAPPERS = re.compile(r"^.*::(?=[\w+.-]+://|/)")
 
 
 def refuse_overlap(folder: Location, names: Iterable[str], inputs: Mapping[str, Iterable[Location]]) -> None:
@@ -81,10 +84,10 @@ class _Path:
 def _locate(location: Location) -> _Path | None:
     """Return ``None`` for a store that this machine has no library for, and so cannot write to either."""
     url = anchored(location)
-    if split_protocol(url)[0]:
-        url = url.rpartition("::")[2]  # In a chain such as simplecache::s3://..., the last link holds the bytes.
+    if is_url(url):
+        url = _WRAPPERS.sub("", url)
     try:
-        system = fsspec.get_filesystem_class(split_protocol(url)[0] or "file")
+        system = fsspec.get_filesystem_class(url.partition("://")[0] if is_url(url) else "file")
     except (ImportError, ValueError):
         return None
     return _Path(system, system._strip_protocol(url).rstrip("/") or "/", system._get_kwargs_from_urls(url))
@@ -144,7 +147,7 @@ def _interpret(source: _Path) -> Iterator[tuple[str, str]]:
 def _walk(root: str, pattern: str) -> Iterator[str]:
     """Yield the relative paths that a listing of a local input passes, any of which may be a link."""
     yield ""
-    matches = LocalFileSystem().glob(posixpath.join(root, pattern)) if pattern else [root]
+    matches = LocalFileSystem().glob(posixpath.join(glob.escape(root), pattern)) if pattern else [root]
     pending = [posixpath.relpath(match, root) for match in matches]
     entered: set[str] = set()
     while pending:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, TypeVar
 
-import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from daskgbm.data import remote
 from daskgbm.data.dataset import Location, anchored
+from daskgbm.data.locations import resolve_location
 from daskgbm.errors import DaskGBMError, InputError
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ class Store:
     def __init__(self, location: Location, storage_options: Mapping[str, Any] | None = None) -> None:
         self.url, self._options = remote.shown(anchored(location)), storage_options or {}
         try:
-            self.system, self.root = fsspec.url_to_fs(anchored(location), **self._options)
+            self.system, self.root = resolve_location(anchored(location), self._options)
         except (ValueError, TypeError, ImportError) as error:
             raise remote.explained(error, f"Cannot use {self.url}", self._options) from None
         self.local = isinstance(self.system, LocalFileSystem)

@@ -1,10 +1,13 @@
 """No output replaces an input or becomes part of one."""
 
+import io
 import json
 import os
 import posixpath
+import shlex
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
@@ -84,6 +87,8 @@ def test_other_names_of_an_input_are_refused(tree, monkeypatch):
         ("memory://bucket/*/x.csv", "memory://bucket/new/m.json", False),
         ("memory://bucket/odd[1]", "memory://bucket/odd[1]/m.json", True),
         ("simplecache::memory://bucket/x.csv", "memory://bucket/x.csv", True),
+        ("memory://bucket/a::b", "memory://bucket/a::b/m.json", True),
+        ("memory://bucket/a::b", "memory://bucket/c::b/m.json", False),
         ("memory://bucket/data", "/bucket/data/m.json", False),
         ("unknown://bucket/data", "/bucket/data/m.json", False),
         ("s3a://bucket/data", "s3://bucket/data/m.json", True),
@@ -105,7 +110,7 @@ def invoke(client, tmp_path, monkeypatch):
     daskgbm.train(client, CPU, Dataset(write(mixed(200), tmp_path / "data"), label="y"), 2, out="run")
     Path("job.yaml").write_text("device: cpu\n")
     options = ["--config", "job.yaml", "--scheduler", client.scheduler.address]
-    return lambda command: CliRunner().invoke(app, [*command.split(), *options], catch_exceptions=False)
+    return lambda command: CliRunner().invoke(app, [*shlex.split(command), *options], catch_exceptions=False)
 
 
 def snapshot():
@@ -137,3 +142,22 @@ def test_results_can_be_written_beside_the_inputs_and_written_again(invoke):
         invoke(f"evaluate run data --metric {metric} --out run/metrics.json")
         assert list(json.loads(Path("run/metrics.json").read_text())) == [metric]
         assert "200 rows" in invoke("predict run data --out data/_scores --overwrite").stdout
+
+
+def test_a_pipe_is_not_replaced_by_a_file(invoke):
+    os.mkfifo("pipe")
+    with pytest.raises(InputError, match="a device or a pipe"):
+        invoke("evaluate run data --out pipe")
+    assert Path("pipe").is_fifo()
+
+
+@pytest.mark.parametrize("folder", ["a::b", "odd[1]", "é 100%"])
+def test_any_valid_path_takes_a_run_and_its_results(client, invoke, folder):
+    daskgbm.train(client, CPU, Dataset("data", label="y"), 1, out=f"{folder}/run")
+    for command, out in [("evaluate", "metrics.json"), *[("predict", "scores")] * 2]:
+        flags = "--overwrite" * (command == "predict")
+        invoke(f"{command} '{folder}/run' data --out '{folder}/{out}' {flags}")
+    assert sorted(os.listdir()) == sorted([folder, "data", "job.yaml", "run"])
+    assert sorted(os.listdir(folder)) == ["metrics.json", "run", "scores"]
+    parts = list(Path(folder, "scores").iterdir())
+    assert sum(pq.read_metadata(io.BytesIO(part.read_bytes())).num_rows for part in parts) == 200
