@@ -31,6 +31,8 @@ from daskgbm.model.document import (
 from daskgbm.model.schema import Schema, schema_of
 from daskgbm.streaming.device import Device
 
+#: The booster attribute in which a model records the settings of its training, as JSON.
+SETTINGS_ATTRIBUTE = "daskgbm_settings"
 #: Objectives whose margins mean the same.
 _KINDRED = (
     {"multi:softmax", "multi:softprob"},
@@ -49,6 +51,8 @@ class Earlier:
     params: Mapping[str, Any]
     outputs: int
     rounds: int
+    #: The settings of its training, if it records them.
+    settings: Mapping[str, Any] | None = None
 
     @classmethod
     def of(cls, booster: xgboost.Booster) -> "Earlier":
@@ -63,7 +67,8 @@ class Earlier:
         params, model = objective_params(booster), bytes(booster.save_raw("ubj"))
         rounds = booster.num_boosted_rounds()
         shape = document_of(booster[:1] if rounds else booster)["learner"]["learner_model_param"]
-        return cls(model, schema, params, max(int(shape["num_class"]), int(shape["num_target"])), rounds)
+        outputs, settings = max(int(shape["num_class"]), int(shape["num_target"])), booster.attr(SETTINGS_ATTRIBUTE)
+        return cls(model, schema, params, outputs, rounds, None if settings is None else json.loads(settings))
 
     def completing(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """The run's parameters, with the model's objective where they name none."""

@@ -4,6 +4,7 @@ import io
 import json
 import math
 import os
+import posixpath
 import re
 import warnings
 import zipfile
@@ -14,7 +15,7 @@ from typing import Any
 
 import xgboost
 
-from daskgbm.data.dataset import Location
+from daskgbm.data.dataset import Location, anchored
 from daskgbm.data.spec import TextOptions
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
@@ -29,6 +30,8 @@ FORMAT = 1
 MODEL, RECORD, REPORT, CHECKPOINTS = "model.ubj", "run.json", "report.html", "checkpoints"
 #: Not config.yaml, which a user may well keep in this folder.
 CONFIGURATION = "run.yaml"
+#: The member of a checkpoint that holds the history, the arguments and the plan.
+STATE = "state.json"
 _KEPT_CHECKPOINTS = 3
 _CHECKPOINT = re.compile(r"round-\d{8}\.zip")
 _LEFTOVER = re.compile(
@@ -171,7 +174,27 @@ class RunFolder:
         self._store.write(name, content)
 
     def _checkpoints(self) -> list[str]:
-        return [f"{CHECKPOINTS}/{name}" for name in self._store.names(CHECKPOINTS) if _CHECKPOINT.fullmatch(name)]
+        return _list_checkpoints(self._store)
+
+
+def _list_checkpoints(store: Store) -> list[str]:
+    return [f"{CHECKPOINTS}/{name}" for name in store.names(CHECKPOINTS) if _CHECKPOINT.fullmatch(name)]
+
+
+def read_run_arguments(location: Location, storage_options: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """Return the arguments of the run that wrote the model at ``location``, which is its folder or its model.ubj.
+
+    Return ``None`` if the model has no finished run around it, or the run has no readable checkpoint.
+    """
+    folder, name = posixpath.split(anchored(location))
+    with suppress(Exception):  # Damage can show as nearly any error, and the model is usable without the rest.
+        store = Store(folder if name == MODEL else location, storage_options)
+        if store.is_file(store.root) or parse_record(store.read(RECORD)).get("status") != "finished":
+            return None
+        if checkpoints := _list_checkpoints(store):
+            with zipfile.ZipFile(io.BytesIO(store.read(checkpoints[-1]) or b"")) as archive:
+                return dict(json.loads(archive.read(STATE))["arguments"])
+    return None
 
 
 def booster_of(model: Any, storage_options: Mapping[str, Any] | None = None) -> xgboost.Booster:

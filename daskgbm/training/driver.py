@@ -8,10 +8,12 @@ from daskgbm.cluster.crew import Crew, Setback, roll_call
 from daskgbm.data.packing import Packing
 from daskgbm.errors import DaskGBMError, counted
 from daskgbm.events import Audience, Listener, notice
+from daskgbm.model.earlier import SETTINGS_ATTRIBUTE
 from daskgbm.model.export import export
 from daskgbm.model.schema import Schema
 from daskgbm.planning.plan import Plan
 from daskgbm.training.attempt import Attempt
+from daskgbm.training.earlier_settings import announce_changed_settings, settings_attribute
 from daskgbm.training.groundwork import Groundwork, Settled
 from daskgbm.training.journal import Journal
 from daskgbm.training.recovery import REPLACEMENT_SECONDS, MemoryFailures, Recovery
@@ -34,6 +36,8 @@ class Driver:
         self._journal = journal = journal or Journal(request)
         self._listener = Audience([journal.stopwatch, DirectionWarning(request), listener])
         self._recovery = Recovery(journal.progress.history.rounds)
+        if journal.survey is None:
+            announce_changed_settings(request)
         if stock is None:
             self._groundwork = Groundwork(Settled.at_first(client, request), request, journal, self._listener)
         else:
@@ -106,6 +110,7 @@ class Driver:
         journal.stopwatch.begin("Saving", 1)
         schema = Schema(packing.layout, request.datasets[0].text, metrics=request.settings.metrics)
         booster = export(model, packing, schema, history.kept_rounds, journal.earlier)
+        booster.set_attr(**{SETTINGS_ATTRIBUTE: settings_attribute(request)})
         if history.patience is not None and history.best_iteration is not None:
             booster.set_attr(best_iteration=str(booster.num_boosted_rounds() - 1), best_score=str(history.best_score))
         journal.finish(booster)

@@ -13,6 +13,8 @@ from daskgbm.training.request import Request
 
 _WHOLE_BYTES = 2**20
 _BLOCK_BYTES, _BLOCKS = 2**16, 5
+#: A list of features may have thousands of entries, which a message cuts short.
+_LONGEST_VALUE = 1000
 #: They change how fast a model is trained, and not the model.
 _INCIDENTAL = ("max_cached_hist_node", "tree_method", "validate_parameters", "verbosity")
 
@@ -44,7 +46,7 @@ def stamp(file: File) -> Stamp:
 def arguments(request: Request) -> dict[str, Any]:
     """The arguments that decide the model or its history, by the names that the user knows. Unset ones are left out."""
     settings, rule = request.settings, request.stopping
-    found = {name: _number(value) for name, value in settings.params.items() if name not in _INCIDENTAL}
+    found = {name: parse_number(value) for name, value in settings.params.items() if name not in _INCIDENTAL}
     found |= {"eval_metric": settings.metrics, "early_stopping_rounds": rule.patience, **request.hooks.names}
     watched = [rule.eval_set, rule.metric, rule.maximize, rule.min_delta or None]
     found |= {"EarlyStopping": None if watched == [None] * 4 else watched}
@@ -65,7 +67,8 @@ def dataset_name(request: Request, key: int) -> str:
 
 def changed_arguments(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     def shown(value: object) -> str:
-        return "not set" if value is None else json.dumps(value, ensure_ascii=False)
+        text = "not set" if value is None else json.dumps(value, ensure_ascii=False)
+        return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
 
     names = (name for name in {**then, **now} if then.get(name) != now.get(name))
     return [f"{name} was {shown(then.get(name))} and is now {shown(now.get(name))}" for name in names]
@@ -131,7 +134,7 @@ def _as_text(classes: Any) -> Any:
     return None if classes is None else str(classes)
 
 
-def _number(value: Any) -> Any:
+def parse_number(value: Any) -> Any:
     """XGBoost takes "0.1" and 0.1 alike."""
     try:
         return json.loads(value) if isinstance(value, str) else value

@@ -17,7 +17,7 @@ from daskgbm.errors import DaskGBMError, InputError, counted, some
 from daskgbm.events import notice
 from daskgbm.model.claim import ClaimLost
 from daskgbm.model.earlier import Earlier
-from daskgbm.model.run_folder import FORMAT, RECORD, RunFolder
+from daskgbm.model.run_folder import FORMAT, RECORD, STATE, RunFolder
 from daskgbm.model.run_record import describe_error
 from daskgbm.planning.plan import Plan, plan_from_json, plan_json
 from daskgbm.reporting.report import page
@@ -33,7 +33,7 @@ from daskgbm.training.study import Study
 CHECKPOINT_SECONDS = 30.0
 #: A slow store gets fewer checkpoints, so that writing them stays a small share of the time.
 _CHECKPOINT_FACTOR, _MOST_SECONDS = 50, 600
-_STATE, _SURVEY, _INIT_MODEL = "state.json", "survey.json", "init-model.ubj"
+_SURVEY, _INIT_MODEL = "survey.json", "init-model.ubj"
 
 
 @contextmanager
@@ -148,7 +148,7 @@ class Journal:
                 f"{self.folder.url} holds {some(self.folder.run_files)}, but no sound checkpoint to resume from. "
                 "Choose another folder, or use --overwrite to replace those files."
             )
-        state, request = json.loads(members[_STATE]), self._request
+        state, request = json.loads(members[STATE]), self._request
         if state["format"] > FORMAT:
             raise InputError(f"{self.folder.url} was written by a newer daskgbm. Upgrade to go on with it.")
         history, record = History(**state["history"]), self.folder.record
@@ -328,7 +328,7 @@ class Journal:
         self._due = began + CHECKPOINT_SECONDS
         if history.rounds > self._saved_rounds:
             state = {"format": FORMAT, "arguments": fingerprint.arguments(self._request), "history": asdict(history)}
-            members = {_STATE: json.dumps(state | self._course()).encode(), _SURVEY: self._survey_json}
+            members = {STATE: json.dumps(state | self._course()).encode(), _SURVEY: self._survey_json}
             if progress.model:
                 members[self._booster] = progress.model
             if self._init_model:

@@ -13,7 +13,7 @@ from daskgbm.data.roles import Roles
 from daskgbm.data.spec import Spec
 from daskgbm.errors import InputError
 from daskgbm.model.earlier import Earlier
-from daskgbm.model.run_folder import booster_of
+from daskgbm.model.run_folder import booster_of, read_run_arguments
 from daskgbm.options import positive
 from daskgbm.planning.planner import TIERS
 from daskgbm.training import classes
@@ -49,6 +49,8 @@ class Request:
     earlier_location: str | None = None
     #: The file that ``--config`` named.
     config_file: str | None = None
+    #: The arguments of the run that trained `earlier`, if its folder has them.
+    earlier_arguments: Mapping[str, Any] | None = None
 
     @classmethod
     def of(
@@ -106,7 +108,9 @@ class Request:
         rounds = positive(rounds, "The number of rounds")
         where = (tier, fraction, limits, scratch, every, stall_timeout)
         location = anchored(xgb_model) if isinstance(xgb_model, str | os.PathLike) else None
-        request = cls(settings, datasets, named, rounds, stopping, hooks, earlier, *where, location, config_file)
+        arguments = None if location is None else read_run_arguments(location, access)
+        origin = (location, config_file, arguments)
+        request = cls(settings, datasets, named, rounds, stopping, hooks, earlier, *where, *origin)
         request.check_tier(training)
         return request
 
