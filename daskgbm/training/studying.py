@@ -18,7 +18,7 @@ from daskgbm.events import notice
 from daskgbm.model import earlier
 from daskgbm.streaming.bins import Bins
 from daskgbm.streaming.feed import Share
-from daskgbm.training import constraints, tasks
+from daskgbm.training import constraints, setup_notices, tasks
 from daskgbm.training.arranging import arrange
 from daskgbm.training.capping import cap_levels
 from daskgbm.training.classes import class_weights
@@ -71,6 +71,10 @@ class Studying:
         bins = Bins.sketch(training, layout, settings.max_bin, bytewise=request.tier == "sampled")
         surveys = [own.survey for own in surveyed]
         evals = {name: surveyed[key].survey for name, key in request.evals.items()}
+        setup_notices.mention_default_objective(request, training)
+        setup_notices.mention_unweighted_evals(training, evals)
+        for evaluation in surveyed[1:]:
+            setup_notices.mention_validation_rows_outside_filter(self.surveyors, source, evaluation)
         doubts = misgivings(training, evals, partial(self.surveyors.integers_among, surveyed[0]))
         packing = _packing(layout, bins, surveys, settings, request.hooks, self.gpu)
         return Study(tables, packing, bins, tuple(doubts)), surveys
@@ -131,6 +135,7 @@ def repacked(study: Study, surveys: Sequence[Survey], request: Request, gpu: boo
     for survey, spec in zip(surveys, request.datasets, strict=True):
         check_label(survey, spec.where, settings, layout.classes)
         tasks.check_margins(settings, survey.roles, spec.where)
+    setup_notices.mention_default_objective(request, surveys[0])
     return replace(study, packing=_packing(layout, study.bins, surveys, settings, request.hooks, gpu))
 
 
