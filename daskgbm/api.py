@@ -92,7 +92,8 @@ def train(
         class_weight: ``"balanced"``, or a weight by label, for the training rows only.
         positive_class: The label that a binary model gives the probability of. By default, the one that sorts last.
         out: The run folder: a path or an fsspec URL. If it holds this run already, training goes on from there.
-        storage_options: For ``out``. By default those of ``dtrain``, if that is in the same kind of store.
+        storage_options: For ``out`` and ``xgb_model``. By default those of ``dtrain``, if that is in the same kind
+            of store.
         overwrite: Start again, and replace the run that ``out`` holds. Its model stays until the new one is
             complete. If this same call was interrupted and the data is unchanged, it resumes instead.
         mlflow: Log the parameters, the metrics and the model to MLflow. By default, only inside an Azure ML job.
@@ -134,7 +135,7 @@ def train(
         request = prepared.trial_request(dtrain, params, num_boost_round, options)
         with prepared.lent(dtrain, client) as stock:
             return run(request, nullcontext(stock.client), outputs, stock)
-    request = Request.of(params, dtrain, num_boost_round, **options)
+    request = Request.of(params, dtrain, num_boost_round, storage_options=storage_options, out=out, **options)
     return run(request, cluster_for(client, request), outputs)
 
 

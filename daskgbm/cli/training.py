@@ -28,6 +28,9 @@ class Training(Targets):
     ] = None
     valid_fraction: Annotated[float | None, _valid("Hold out this share of the rows.", metavar="F")] = None
     valid_group: Annotated[str | None, _valid("Hold out rows with one value in it together.", metavar="COL")] = None
+    valid_seed: Annotated[
+        int | None, _valid("The seed that draws --valid-fraction. By default, XGBoost's.", metavar="N")
+    ] = None
     init_model: Annotated[str | None, _training("A run folder or model to add rounds to.", metavar="MODEL")] = None
     class_weight: Annotated[
         list[str] | None, _training("balanced, or a class's weight in training.", metavar="LABEL=W")
@@ -58,13 +61,16 @@ class Training(Targets):
         columns |= {"max_categories": self.max_categories}
         if self.valid and self.valid_fraction is not None:
             raise InputError("Give either --valid or --valid-fraction.")
+        if self.valid_seed is not None and self.valid_fraction is None:
+            raise InputError("--valid-seed needs --valid-fraction.")
+        valid_where = None if self.valid else self.valid_where
         params = self._params() | ({} if cluster.device is None else {"device": cluster.device})
         return Request.of(
             params,
             reading.dataset(data, **columns),
             self.rounds,
             evals=[(reading.dataset(self.valid, where=self.valid_where, **columns), VALID)] if self.valid else [],
-            validation=Validation(None if self.valid else self.valid_where, self.valid_fraction, self.valid_group),
+            validation=Validation(valid_where, self.valid_fraction, self.valid_group, self.valid_seed),
             class_weight=self._class_weight(),
             positive_class=self.positive_class,
             xgb_model=self.init_model,

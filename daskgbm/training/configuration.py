@@ -76,7 +76,9 @@ def _reading(spec: Spec) -> dict[str, Any]:
 def _validation(request: Request) -> dict[str, Any]:
     own = request.datasets[0].selection
     if own.holdout:
-        return {"valid_fraction": own.holdout.fraction, "valid_group": own.holdout.group}
+        # A trial on prepared data holds out rows by the seed that `prepare` was given, and not by its own.
+        seed = None if own.holdout.seed == request.settings.seed else own.holdout.seed
+        return {"valid_fraction": own.holdout.fraction, "valid_group": own.holdout.group, "valid_seed": seed}
     if own.unless:
         return {"valid_where": own.unless.text}
     if not request.evals:

@@ -60,6 +60,8 @@ def _settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
 def _carried_over(model_params: Mapping[str, Any], then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     """Return the settings that have the earlier run's value, even if only one of the two runs states it."""
     names = [name for name, value in model_params.items() if now.get(name) == fingerprint.parse_number(value)]
+    if "valid_seed" not in then or "valid_seed" not in now:  # A holdout that was added or dropped is named already.
+        names.append("valid_seed")
     if "positive_class" not in now:
         names.append("positive_class")
     if "resample_fraction" not in then:  # The earlier run left it to the plan, and its run.yaml gives the result.

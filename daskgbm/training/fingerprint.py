@@ -108,6 +108,7 @@ def _options(spec: Spec, *, training: bool) -> dict[str, Any]:
     columns |= {"positive_class": _as_text(spec.positive_class), "valid_where": own.unless and own.unless.text}
     if own.holdout:
         columns |= {"valid_fraction": own.holdout.fraction, "valid_group": own.holdout.group}
+        columns |= {"valid_seed": own.holdout.seed}
     return {
         "label": spec.labels[0] if len(spec.labels) == 1 else spec.labels,
         "weight": spec.weight,

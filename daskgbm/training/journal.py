@@ -165,7 +165,10 @@ class Journal:
         then = state["arguments"]
         if (fraction := request.resample_fraction) and fraction == state["plan"].get("resample_fraction"):
             then |= {"resample_fraction": fraction}  # As run.yaml gives it.
-        if changes := fingerprint.changed_arguments(then, fingerprint.arguments(request)):
+        now = fingerprint.arguments(request)
+        if "valid_fraction" in then and "valid_seed" in now:
+            then.setdefault("valid_seed", now["valid_seed"])  # The first release did not record it.
+        if changes := fingerprint.changed_arguments(then, now):
             raise self._refusal("; ".join(changes))
         rounds = max(history.rounds, record["rounds"] if finished else 0)
         if rounds > request.rounds:

@@ -13,11 +13,12 @@ from daskgbm.data.roles import Roles
 from daskgbm.data.spec import Spec
 from daskgbm.errors import InputError
 from daskgbm.model.earlier import Earlier
-from daskgbm.model.run_folder import booster_of, read_run_arguments
+from daskgbm.model.run_folder import read_run_arguments
 from daskgbm.options import positive
 from daskgbm.planning.planner import TIERS
 from daskgbm.training import classes
 from daskgbm.training.datasets import Evals, Validation, datasets_of
+from daskgbm.training.earlier_access import read_earlier_model
 from daskgbm.training.history import History
 from daskgbm.training.hooks import Hooks, stopping_rule
 from daskgbm.training.params import Params, Settings, settings_of
@@ -70,6 +71,7 @@ class Request:
         callbacks: Sequence[Any] = (),
         xgb_model: Any = None,
         storage_options: Mapping[str, Any] | None = None,
+        out: Location | None = None,
         tier: str = "auto",
         resample_fraction: float | None = None,
         memory_limit: str | int | None = None,
@@ -80,8 +82,10 @@ class Request:
         config_file: str | None = None,
     ) -> "Request":
         training = spec_of(dtrain, "dtrain")
-        access = training.options_for(xgb_model) or storage_options
-        earlier = None if xgb_model is None else Earlier.of(booster_of(xgb_model, access))
+        earlier, access = None, None
+        if xgb_model is not None:
+            booster, access = read_earlier_model(xgb_model, training, storage_options, out)
+            earlier = Earlier.of(booster)
         hooks = Hooks.of(obj, custom_metric, callbacks)
         stopping = stopping_rule(early_stopping_rounds, callbacks, maximize)
         if tier not in TIERS:

@@ -1,0 +1,84 @@
+"""The storage options of an earlier model, and the seed of a prepared holdout."""
+
+import fsspec
+import numpy as np
+import pytest
+from fsspec.implementations.memory import MemoryFileSystem
+from typer.testing import CliRunner
+
+import daskgbm
+from daskgbm import Dataset, InputError
+from daskgbm.cli.app import app
+from daskgbm.training.request import Request
+from tests.faults import record
+from tests.helpers import CPU, features, mixed, plain, write
+
+FRAME = mixed(400)
+
+
+class Vault(MemoryFileSystem):
+    """A store in memory whose every bucket has its name as its key."""
+
+    protocol = "vault"
+
+    def __init__(self, key=None):
+        super().__init__()
+        self.key = key
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.removeprefix("vault://"))
+
+    def cat_file(self, path, *arguments, **options):
+        if self._strip_protocol(path).split("/")[1] != self.key:
+            raise PermissionError("wrong key")
+        return super().cat_file(path, *arguments, **options)
+
+
+@pytest.fixture
+def earlier():
+    fsspec.register_implementation("vault", Vault, clobber=True)
+    booster = plain({}, FRAME, 2)
+    Vault().pipe_file("/models/stock.ubj", bytes(booster.save_raw("ubj")))
+    yield booster
+    Vault().rm("/models", recursive=True)
+
+
+def test_train_reads_the_earlier_model_with_the_storage_options(client, earlier):
+    options = {"xgb_model": "vault://models/stock.ubj", "storage_options": {"key": "models"}}
+    result = daskgbm.train(client, CPU, Dataset(FRAME, label="y"), 1, **options)
+    rows = features(FRAME)
+    np.testing.assert_allclose(
+        result.booster.inplace_predict(rows, iteration_range=(0, 2)), earlier.inplace_predict(rows), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("data_key", "explicit_key", "out"),
+    [
+        ("models", None, None),
+        ("data", "models", None),
+        ("data", "models", "vault://models/run"),
+        ("data", "models", "memory://run"),
+        # Here the explicit options are meant for the run folder alone.
+        ("models", "runs", "vault://runs/run"),
+        ("models", "runs", "memory://run"),
+    ],
+)
+def test_explicit_options_come_first_unless_they_are_for_the_run_folder(earlier, data_key, explicit_key, out):
+    data = Dataset("vault://data/train.parquet", label="y", storage_options={"key": data_key})
+    options = explicit_key and {"key": explicit_key}
+    request = Request.of(CPU, data, xgb_model="vault://models/stock.ubj", storage_options=options, out=out)
+    assert request.earlier.rounds == 2
+
+
+def test_a_trial_records_the_seed_of_its_prepared_holdout(client, tmp_path):
+    data, trial = Dataset(write(FRAME, tmp_path / "data"), label="y"), tmp_path / "trial"
+    with daskgbm.prepare(client, CPU | {"seed": 7}, data, valid_fraction=0.3) as prepared:
+        daskgbm.train(client, CPU, prepared, 2, out=trial)
+    with pytest.raises(InputError, match="valid_seed was 7 and is now 0"):
+        daskgbm.train(client, CPU, data, 4, valid_fraction=0.3, out=trial)
+
+    command = ["train", "--config", trial / "run.yaml", "--out", tmp_path / "again"]
+    CliRunner().invoke(app, [*map(str, command), "--scheduler", client.scheduler.address], catch_exceptions=False)
+    assert record(tmp_path / "again")["history"] == record(trial)["history"]
