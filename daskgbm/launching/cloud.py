@@ -11,7 +11,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import dask
+
 from daskgbm.errors import InputError, did_you_mean, some
+from daskgbm.events import notice
 from daskgbm.launching.keys import security_of
 from daskgbm.launching.workers import NodeOptions, worker_environment
 
@@ -21,6 +24,10 @@ PROVIDERS = {
     "aws": ("EC2Cluster", ("region", "instance_type", "security_groups")),
     "gcp": ("GCPCluster", ("projectid", "zone", "machine_type")),
 }
+#: The settings that name each provider's machine image. The first is the usual one.
+_MACHINE_IMAGES = {"azure": ("vm_image", "marketplace_plan"), "aws": ("ami",), "gcp": ("source_image",)}
+#: Where dask-cloudprovider looks for them in Dask's configuration.
+_CONFIG_SECTIONS = {"azure": "azure.azurevm", "aws": "ec2", "gcp": "gcp"}
 #: On the cloud machine, outside its container.
 _VM_KEY = "/etc/daskgbm-tls-key.pem"
 # dask-cloudprovider pastes these values, unquoted, into a shell command inside YAML.
@@ -76,8 +83,58 @@ def order_of(provider: str, nodes: int, settings: Mapping[str, Any], options: No
         raise InputError("--on gcp needs worker_gpu_type in its --config file, such as nvidia-tesla-t4.")
     if taken := set(own) & {*arguments, "security", "extra_bootstrap", "asynchronous", "debug"}:
         raise InputError(f"daskgbm sets {some(sorted(taken))} itself. Take that out of the --config file.")
-    config = {"cloudprovider.gcp.public_ingress": public} if provider == "gcp" else {}
-    return Order(provider, own | arguments, config, nodes * (gpus if on_gpus else 1), on_gpus)
+    if on_gpus:
+        _check_machine_image(provider, own)
+    defaults = _gcp_gpu_counts(own, gpus) if provider == "gcp" else {}
+    config = _dask_config(provider, own, public)
+    return Order(provider, defaults | own | arguments, config, nodes * (gpus if on_gpus else 1), on_gpus)
+
+
+def _gcp_gpu_counts(settings: Mapping[str, Any], gpus: int) -> dict[str, int]:
+    """dask-cloudprovider's defaults for these are empty strings, which it then compares with 0."""
+    if gpus and (clashing := sorted(settings.keys() & {"ngpus", "gpu_type"})):
+        raise InputError(f"gpus_per_node and worker_gpu_type decide the GPUs. Take {some(clashing)} out of the file.")
+    return {} if settings.get("ngpus") else {"scheduler_ngpus": 0, "worker_ngpus": 0}
+
+
+def _dask_config(provider: str, settings: Mapping[str, Any], public: bool) -> dict[str, Any]:
+    """Return what dask-cloudprovider takes only from Dask's configuration."""
+    if provider == "gcp":
+        return {"cloudprovider.gcp.public_ingress": public}
+    if provider == "azure" and any(str(key).endswith("id") for key in settings.get("vm_image") or ()):
+        # The given image is merged into the default one, and Azure takes either an id or a publisher's offer.
+        return {"cloudprovider.azure.azurevm.vm_image": {}}
+    return {}
+
+
+def _check_machine_image(provider: str, settings: Mapping[str, Any]) -> None:
+    """Refuse GPU machines that would be billed and could not train, and warn of those that may not."""
+    import xgboost
+
+    if "bootstrap" in settings:  # The user has decided how the machines get their driver.
+        return
+    names = _MACHINE_IMAGES[provider]
+    advice = (
+        f"Set {names[0]} to an image with the NVIDIA driver, Docker and the NVIDIA Container Toolkit, "
+        "and set bootstrap: false."
+    )
+    cuda_version = xgboost.build_info().get("CUDA_VERSION", [0])[0]
+    if any(settings.get(name) or _is_configured(provider, name) for name in names):
+        notice("Warning: each machine will install Docker and a driver. If its image has both, set bootstrap: false.")
+    elif cuda_version >= 13:
+        raise InputError(
+            f"The default machine image on {provider} is too old for CUDA {cuda_version}, which XGBoost "
+            f"{xgboost.__version__} needs. {advice} To try the default all the same, set bootstrap: true."
+        )
+    else:
+        notice(f"Warning: the default machine image on {provider} is old, and may get no usable driver. {advice}")
+
+
+def _is_configured(provider: str, name: str) -> bool:
+    """Return whether the user's own Dask configuration changes one of dask-cloudprovider's settings."""
+    key = f"cloudprovider.{_CONFIG_SECTIONS[provider]}.{name}"
+    defaults = dask.config.merge(*dask.config.defaults)
+    return bool(dask.config.get(key, None) != dask.config.get(key, None, config=defaults))
 
 
 def with_key(arguments: Mapping[str, Any], key: Path | None) -> dict[str, Any]:

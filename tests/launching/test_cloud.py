@@ -7,6 +7,7 @@ from functools import partial
 
 import dask
 import pytest
+import xgboost
 import yaml
 from distributed import Client, Nanny, Scheduler, SpecCluster, Worker
 from distributed.deploy.spec import ProcessInterface
@@ -18,7 +19,7 @@ from daskgbm.launching.machines import Machines
 from daskgbm.launching.workers import NodeOptions
 from tests.helpers import run
 
-COMMON = {"image": "registry.example.com/daskgbm:0.1.0", "gpus_per_node": 2}
+COMMON = {"image": "registry.example.com/daskgbm:0.1.0", "gpus_per_node": 2, "bootstrap": False}
 SETTINGS = {
     "azure": {
         "location": "westeurope",
@@ -26,9 +27,16 @@ SETTINGS = {
         "vnet": "v",
         "security_group": "s",
         "vm_size": "Standard_NC80adis_H100_v5",
+        "vm_image": {"publisher": "microsoft-dsvm", "offer": "ubuntu-hpc", "sku": "2404", "version": "latest"},
     },
-    "aws": {"region": "eu-west-1", "instance_type": "g5.12xlarge", "security_groups": ["sg-1"]},
-    "gcp": {"projectid": "p", "zone": "z", "machine_type": "n1-standard-8", "worker_gpu_type": "nvidia-tesla-t4"},
+    "aws": {"region": "eu-west-1", "instance_type": "g5.12xlarge", "security_groups": ["sg-1"], "ami": "ami-1"},
+    "gcp": {
+        "projectid": "p",
+        "zone": "z",
+        "machine_type": "n1-standard-8",
+        "worker_gpu_type": "nvidia-tesla-t4",
+        "source_image": "gpu-image",
+    },
 }
 
 
@@ -89,6 +97,41 @@ def test_the_key_reaches_a_machine_as_a_private_file_and_on_no_command_line(tmp_
 def test_wrong_settings(changes, message):
     with pytest.raises(InputError, match=message):
         order_of("azure", **changes)
+
+
+@pytest.mark.parametrize("gpus", [0, 2])
+def test_google_gets_both_gpu_counts_as_numbers(gpus):
+    """GCPCluster compares them with 0, and their defaults are empty strings."""
+    arguments = order_of("gcp", gpus_per_node=gpus).arguments
+    assert (arguments["scheduler_ngpus"], arguments["worker_ngpus"]) == (0, gpus)
+    assert order_of("gcp", gpus_per_node=gpus, scheduler_ngpus=1).arguments["scheduler_ngpus"] == 1
+    with pytest.raises(InputError, match="Take 'ngpus' out"):
+        order_of("gcp", ngpus=2)
+
+
+@pytest.mark.parametrize(("provider", "image"), [("azure", "vm_image"), ("aws", "ami"), ("gcp", "source_image")])
+def test_gpu_machines_need_an_image_that_can_run_this_xgboost(provider, image, monkeypatch, notices):
+    def order_with(cuda, **changes):
+        monkeypatch.setattr(xgboost, "build_info", lambda: {"CUDA_VERSION": [cuda, 0]})
+        settings = {name: value for name, value in (COMMON | SETTINGS[provider]).items() if name != "bootstrap"}
+        return cloud.order_of(provider, 3, settings | {image: None} | changes, NodeOptions())
+
+    with pytest.raises(InputError, match=f"too old for CUDA 13.* Set {image} to .* bootstrap: false"):
+        order_with(13)
+    order_with(13, bootstrap=True)
+    order_with(13, gpus_per_node=0)
+    assert notices.getvalue() == ""
+    order_with(12)
+    assert "may get no usable driver" in notices.getvalue()
+    order_with(13, **{image: SETTINGS[provider][image]})
+    assert "set bootstrap: false" in notices.getvalue()
+
+
+def test_an_image_in_dasks_configuration_counts(monkeypatch):
+    monkeypatch.setattr(xgboost, "build_info", lambda: {"CUDA_VERSION": [13, 0]})
+    settings = {name: value for name, value in (COMMON | SETTINGS["aws"]).items() if name not in ("ami", "bootstrap")}
+    with dask.config.set({"cloudprovider.ec2.ami": "ami-1"}):
+        assert cloud.order_of("aws", 3, settings, NodeOptions()).on_gpus
 
 
 def test_a_dry_run_shows_no_secret():
