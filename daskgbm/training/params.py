@@ -32,12 +32,13 @@ ALIASES = {
 # For suggestions, and to tell a parameter without effect from a misspelt one. XGBoost has the last word.
 KNOWN = frozenset(
     """aft_loss_distribution aft_loss_distribution_scale base_score boost_from_average booster colsample_bylevel
-    colsample_bynode colsample_bytree device disable_default_eval_metric eval_metric grow_policy huber_slope
-    interaction_constraints lambdarank_normalization lambdarank_num_pair_per_sample lambdarank_pair_method
-    lambdarank_score_normalization max_bin max_cached_hist_node max_cat_threshold max_cat_to_onehot max_delta_step
-    max_depth max_leaves min_child_weight monotone_constraints multi_strategy ndcg_exp_gain normalize_type num_class
-    num_parallel_tree objective one_drop quantile_alpha rate_drop sample_type sampling_method scale_pos_weight
-    seed_per_iteration skip_drop subsample tree_method tweedie_variance_power verbosity""".split()  # noqa: SIM905
+    colsample_bynode colsample_bytree device disable_default_eval_metric eval_metric expectile_alpha grow_policy
+    huber_slope interaction_constraints lambdarank_normalization lambdarank_num_pair_per_sample
+    lambdarank_pair_method lambdarank_score_normalization max_bin max_cached_hist_node max_cat_threshold
+    max_cat_to_onehot max_delta_step max_depth max_leaves min_child_weight monotone_constraints
+    multi_projection_ratio multi_strategy ndcg_exp_gain normalize_type num_class num_parallel_tree objective
+    one_drop quantile_alpha rate_drop sample_type sampling_method scale_pos_weight seed_per_iteration skip_drop
+    subsample tree_method tweedie_variance_power verbosity""".split()  # noqa: SIM905
 ).union(ALIASES, ALIASES.values())
 _ELSEWHERE = {
     "early_stopping_rounds": "early_stopping_rounds= (--early-stopping-rounds)",
@@ -108,7 +109,12 @@ class Settings:
 
     @property
     def is_random(self) -> bool:
-        return self.drops_trees or self.samples_rows or self.samples_columns
+        return self.drops_trees or self.samples_rows or self.samples_columns or self.projection_ratio < 1
+
+    @property
+    def projection_ratio(self) -> float:
+        """The share of the gradient's dimensions that a random projection keeps for growing vector leaves."""
+        return float(self.params.get("multi_projection_ratio", 1))
 
     @property
     def samples_rows(self) -> bool:
@@ -123,14 +129,17 @@ class Settings:
         get = self.params.get
         alphas = str(get("quantile_alpha", get("expectile_alpha", "")))
         cached = get("max_cached_hist_node")
+        # reg:normal predicts a mean and a log variance.
+        for_each_label = 2 if self.objective == "reg:normal" else int(get("num_class") or alphas.count(",") + 1)
         return TreeShape(
-            outputs=int(get("num_class") or alphas.count(",") + 1) * self.targets,
+            outputs=for_each_label * self.targets,
             max_depth=int(get("max_depth", 6)),
             max_leaves=int(get("max_leaves", 0)),
             vector_leaves=get("multi_strategy") == "multi_output_tree",
             cached_nodes=None if cached is None else int(cached),
             ranks_scores=bool(self.global_metrics),
             lossguide=get("grow_policy") == "lossguide",
+            projects_gradients=self.projection_ratio < 1,
         )
 
     def booster_params(self, device: str) -> dict[str, Any]:
@@ -233,6 +242,9 @@ def _try_out(settings: Settings) -> list[str]:
     """Let XGBoost judge the parameters on two rows. Returns the names that it did not use."""
     params = {name: value for name, value in settings.booster_params("cpu").items() if name not in _BY_FEATURE}
     params |= {"validate_parameters": True, "verbosity": 1, "nthread": 1}
+    if _is_fraction(params.get("multi_projection_ratio")):
+        # Two rows have too few outputs to project. `tasks.check_projection` judges the ratio once they are known.
+        params["multi_projection_ratio"] = 1
     labels = [0, 1] if settings.objective == "binary:hinge" else [0.5, 1]
     if settings.objective.startswith("multi:"):
         params.setdefault("num_class", 2)
@@ -251,6 +263,13 @@ def _try_out(settings: Settings) -> list[str]:
             raise InputError(f"XGBoost refuses the parameters: {_gist(error, settings.objective)}") from None
     unused = (re.search(r"Parameters: \{(.*?)\} are not used", str(warning.message), re.S) for warning in caught)
     return [name for match in unused if match for name in re.findall(r'"(.*?)"', match[1])]
+
+
+def _is_fraction(value: Any) -> bool:
+    try:
+        return 0 < float(value) < 1
+    except (TypeError, ValueError):
+        return False
 
 
 def _gist(error: Exception, objective: str) -> str:

@@ -1,5 +1,6 @@
 """Whether the objective, the metrics and the dataset's columns make one task, and what it asks of the workers."""
 
+import math
 import re
 from dataclasses import replace
 
@@ -22,7 +23,11 @@ def check_task(settings: Settings, roles: Roles) -> None:
         raise InputError(f"Label bounds are for objective=survival:aft, not {objective}.")
     if roles.qid is not None and roles.weight is not None and not ranking:
         raise InputError(f"With a qid XGBoost weighs whole queries, but {objective} weighs rows. Leave one out.")
-    if len(roles.labels) > 1 and not roles.bounded and objective.startswith(("multi:", "rank:", "survival:")):
+    if (
+        len(roles.labels) > 1
+        and not roles.bounded
+        and objective.startswith(("multi:", "rank:", "survival:", "reg:normal"))
+    ):
         raise InputError(f"{objective} takes one label, not {len(roles.labels)}.")
     if len(roles.labels) > 1 and not roles.bounded and settings.trees.outputs > 1:
         raise InputError("XGBoost fits several quantiles or expectiles of one label only.")
@@ -35,7 +40,18 @@ def settled(settings: Settings, roles: Roles, classes: tuple[Class, ...] | None)
     counted_classes = classes is not None and settings.objective.startswith("multi:")
     params = {**settings.params, **({"num_class": len(classes or ())} if counted_classes else {})}
     targets = 1 if roles.bounded else len(roles.labels)
-    return replace(settings, params=params, targets=targets, grouped=roles.qid is not None)
+    settings = replace(settings, params=params, targets=targets, grouped=roles.qid is not None)
+    check_projection(settings)
+    return settings
+
+
+def check_projection(settings: Settings) -> None:
+    ratio, trees = settings.projection_ratio, settings.trees
+    if ratio < 1 and not (trees.vector_leaves and ratio * trees.outputs >= 1):
+        raise InputError(
+            f"multi_projection_ratio={ratio:g} needs multi_strategy=multi_output_tree and at least "
+            f"{math.ceil(1 / ratio)} outputs, and this model has {trees.outputs}."
+        )
 
 
 def check_margins(settings: Settings, roles: Roles, where: str) -> None:
