@@ -15,9 +15,13 @@ from daskgbm.data.layout import Layout
 from daskgbm.data.packing import Packing
 from daskgbm.data.roles import training_roles
 from daskgbm.data.survey import Survey
+from daskgbm.planning.memory import Tuning
 from daskgbm.streaming import cudf_parquet
+from daskgbm.streaming.bins import reference_of
 from daskgbm.streaming.device import Device
 from daskgbm.streaming.feed import Feed, Share
+from daskgbm.streaming.matrix import build_matrix, placeholder_is_safe
+from daskgbm.streaming.placeholders import Placeholder
 from daskgbm.streaming.read_ahead import read_ahead
 from daskgbm.streaming.spill import Spill
 from daskgbm.streaming.vram import VramMonitor
@@ -126,3 +130,64 @@ def test_the_vram_monitor_keeps_the_highest_use_that_it_saw():
         while readings:
             time.sleep(0.01)
     assert monitor.peak_bytes == 600
+
+
+@pytest.mark.parametrize(("rows", "batch_rows"), [(1000, 400), (2, 1), (2, 400)])
+def test_placeholders_have_the_batches_shapes_a_complete_row_and_one_missing_value(tmp_path, rows, batch_rows):
+    share, layout = surveyed(write(mixed(rows), tmp_path))
+    feed = Feed(share, rows, Packing.plain(layout), batch_rows, Device(), None)
+    shapes = [batch.features.shape for batch in feed]
+    for kind, missing in ((Placeholder.DENSE, 0), (Placeholder.FULL_ROWS, 1)):
+        stand_ins = [batch.features for batch in feed.placeholders(kind)]
+        assert [values.shape for values in stand_ins] == shapes
+        assert np.isnan(np.concatenate(stand_ins)).sum() == missing
+
+
+@pytest.mark.parametrize("tier", ["memory", "disk"])
+def test_this_xgboost_takes_placeholders_on_the_cpu(tmp_path, tier):
+    assert placeholder_is_safe(Placeholder.DENSE, Device(), Tuning(tier, 32), tmp_path)
+
+
+def test_an_empty_shard_is_not_paged(tmp_path):
+    """On a GPU, XGBoost's paged matrix of no rows fails its own check."""
+    share, layout = surveyed(write(mixed(100), tmp_path))
+    packing = Packing.plain(layout)
+    ref = reference_of([np.arange(6, dtype=np.float32)] * len(packing.columns), packing, 256)
+    kinds = []
+    for splits, rows in ((range(len(share.source.splits)), 100), ([], 0)):
+        feed = Feed(share.narrowed(splits), rows, packing, 40, Device(), None)
+        matrix = build_matrix(feed, ref, 256, Tuning("disk", 40), tmp_path / f"cache-{rows}", lambda rows: None)
+        kinds.append((type(matrix).__name__, matrix.num_row()))
+    assert kinds == [("ExtMemQuantileDMatrix", 100), ("QuantileDMatrix", 0)]
+
+
+def test_several_encoding_threads_give_the_same_batches_and_end_with_the_pass(tmp_path):
+    share, layout = surveyed(write(mixed(1000), tmp_path, 3))
+    one, several = (Feed(share, 1000, Packing.plain(layout), 90, Device(), None, encoding_threads=n) for n in (1, 4))
+    np.testing.assert_array_equal(*(np.concatenate([rows.features for rows in feed]) for feed in (one, several)))
+    abandoned = iter(several)
+    next(abandoned)
+    abandoned.close()
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith(("daskgbm-enc", "daskgbm-read"))]
+
+
+def test_cudfs_batches_are_read_ahead_and_lose_their_unlabelled_rows(tmp_path, monkeypatch):
+    """With pandas in cuDF's place."""
+
+    def decode(source, layout, stretches):
+        threads.add(threading.current_thread().name)
+        ranges = cudf_parquet.row_ranges(source, stretches)
+        rows = pd.concat(pd.read_parquet(url).iloc[start : start + count] for url, start, count in ranges)
+        return np.column_stack(
+            [cudf_parquet.as_numbers(rows[feature.name], feature, pd) for feature in layout.features]
+        )
+
+    frame, threads, device = mixed(1000), set(), Device()
+    frame.loc[::10, "y"], device.name = np.nan, "cuda"
+    share, layout = surveyed(write(frame, tmp_path, 3))
+    monkeypatch.setattr(cudf_parquet, "find_spec", lambda name: True)
+    monkeypatch.setattr(cudf_parquet, "decode", decode)
+    with_arrow, with_cudf = (Feed(share, 900, Packing.plain(layout), 200, device, None) for _ in range(2))
+    with_cudf.prefer_cudf(pytest.fail)
+    np.testing.assert_array_equal(*(np.concatenate([rows.features for rows in f]) for f in (with_arrow, with_cudf)))
+    assert "daskgbm-read-ahead" in threads
