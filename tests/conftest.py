@@ -14,6 +14,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """``pytest -m gpu`` imports only the GPU tests, so that it needs none of the other tests' packages."""
+    tests = Path(__file__).parent
+    if config.option.markexpr == "gpu" and tests in collection_path.parents:
+        return not collection_path.is_relative_to(tests / "gpu") or None
+    return None
+
+
 def _leftovers(dask_worker):
     threads = [thread.name for thread in threading.enumerate() if thread.name.startswith("daskgbm")]
     return threads + [str(path) for path in Path(dask_worker.local_directory).glob("daskgbm*")]
