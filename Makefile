@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+BENCH_DIR ?= .benchmark
 
 .PHONY: demo test lint gpu-check benchmark
 
@@ -16,15 +17,14 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# On a machine with an NVIDIA GPU. CUDA is 12 or 13.
+# On a machine with an NVIDIA GPU: every GPU check, within ten minutes. CUDA is 12 or 13.
 CUDA ?= 13
 gpu-check: $(VENV)/.installed-dev
 	$(BIN)/python -m pip install --quiet --editable '.[cuda$(CUDA)]'
-	$(BIN)/python -m pytest -m gpu
+	$(BIN)/python benchmarks/gpu_check.py $(BENCH_DIR)
 
 # Beside the peers. DEVICE is cpu, or cuda after gpu-check.
 DEVICE ?= cpu
-BENCH_DIR ?= .benchmark
 benchmark: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	$(BIN)/python benchmarks/compare.py $(BENCH_DIR) --device $(DEVICE)

@@ -7,6 +7,7 @@ import shutil
 import sys
 import time
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import contest
@@ -33,7 +34,10 @@ class Bench:
 
     def run(self) -> None:
         workload = self._workload
-        workers = {program: self._best_layout(program) for program in (*workload.compared, *workload.others)}
+        programs = (*workload.compared, *workload.others)
+        if LIGHTGBM in programs and not find_spec("lightgbm"):
+            self.results.failed[LIGHTGBM] = "LightGBM is not installed"
+        workers = {program: self._best_layout(program) for program in programs if program not in self.results.failed}
         for repeat in range(self._options.repeats):
             # In turn, so that a slow spell of the machine falls on all alike.
             for program in (*workload.compared, *(workload.others if not repeat else ())):

@@ -73,12 +73,7 @@ WORKLOADS = {
     ),
     "cuda": (
         Workload(
-            "numbers50",
-            "x 50 float32",
-            tables.numbers,
-            16_000_000,
-            (*_ON_GPU, Target(HOST, "seconds", LOOP, 0.8)),
-            (LIGHTGBM,),
+            "numbers50", "x 50 float32", tables.numbers, 16_000_000, (*_ON_GPU, Target(HOST, "seconds", LOOP, 0.8))
         ),
         Workload("one-hot", _ONE_HOT, tables.one_hot, 4_000_000, _ON_GPU),
     ),
