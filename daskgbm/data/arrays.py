@@ -23,6 +23,6 @@ def sum_by_index(indices: Array, weights: Array | None, length: int) -> Array:
     """Return the sum of the weights at each index below ``length``, as float64. Without weights, count the indices."""
     arrays = array_module(indices)
     if weights is None and arrays is not np:
-        # CuPy's unweighted count gives every block of threads a copy of all bins, which no plan allows for.
+        # CuPy's unweighted count goes through CUB, whose scratch space grows with the bins and is in no plan.
         weights = arrays.ones(len(indices), np.float32)
     return arrays.bincount(indices, weights, length).astype(np.float64, copy=False)
