@@ -1,60 +1,42 @@
-"""What the estimators share: their parameters, training, and predicting in memory or on the cluster."""
+"""What the estimators share: training, saving and loading, and predicting in memory or on the cluster."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import xgboost
 from distributed import Client
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from daskgbm import api
-from daskgbm.data.dataset import Dataset, spec_of
+from daskgbm.data.dataset import Dataset, Location, spec_of
 from daskgbm.errors import InputError
+from daskgbm.model.document import objective_params
 from daskgbm.model.importance import importance
+from daskgbm.model.run_folder import booster_of
 from daskgbm.model.schema import schema_of
 from daskgbm.serving.model import Model
 from daskgbm.sklearn import inputs
+from daskgbm.sklearn.boosters import load_booster, save_booster, select_rounds
+from daskgbm.sklearn.functions import split_functions
+from daskgbm.sklearn.lazy import make_indexable
+from daskgbm.sklearn.parameters import Parameters
 from daskgbm.training.datasets import Validation
+from daskgbm.training.hooks import printing_period
 from daskgbm.training.request import Request
 from daskgbm.training.running import Outputs, cluster_for, run
 
-_NOT_THE_BOOSTERS = (
-    *("n_estimators", "early_stopping_rounds", "valid_fraction", "class_weight", "params"),
-    *("tier", "resample_fraction", "memory_limit", "device_memory_limit", "scratch"),
-)
+IterationRange = tuple[int, int] | None
+#: For each argument of `Dataset` such as ``weight``: the training set's values, and a list of the eval sets' values.
+Columns = Mapping[str, tuple[Any, Any]]
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
-class Estimator(BaseEstimator):  # type: ignore[misc]
-    n_estimators: int = 100
-    objective: str | None = None
-    eval_metric: str | Sequence[str] | None = None
-    early_stopping_rounds: int | None = None
-    valid_fraction: float | None = None
-    learning_rate: float | None = None
-    max_depth: int | None = None
-    max_leaves: int | None = None
-    max_bin: int | None = None
-    min_child_weight: float | None = None
-    gamma: float | None = None
-    reg_alpha: float | None = None
-    reg_lambda: float | None = None
-    subsample: float | None = None
-    colsample_bytree: float | None = None
-    random_state: int | np.random.RandomState | None = None
-    device: str | None = None
-    params: Mapping[str, Any] | None = None
-    tier: str = "auto"
-    resample_fraction: float | None = None
-    memory_limit: str | int | None = None
-    device_memory_limit: str | int | None = None
-    scratch: str | None = None
-
+class Estimator(Parameters):
     _default_objective: ClassVar[str]
+    #: XGBoost's word for this kind of estimator.
+    _kind: ClassVar[str]
 
     @property
     def client(self) -> Client | None:
@@ -70,11 +52,44 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return self._model.booster
 
+    def evals_result(self) -> dict[str, dict[str, list[float]]]:
+        """Return each eval set's metrics by round. The result is empty without eval sets, and for a loaded model."""
+        check_is_fitted(self)
+        return self.evals_result_
+
+    def save_model(self, fname: Location) -> None:
+        """Write a plain XGBoost model to a path or URL: JSON if the name ends in ``.json``, and otherwise UBJSON."""
+        save_booster(self.get_booster(), fname, self._kind)
+
+    def load_model(self, fname: Location | bytes | bytearray) -> None:
+        """Take the model of a file or a run folder, whether daskgbm or XGBoost wrote it. No parameter changes.
+
+        Raises:
+            InputError: There is no model there, or it is for another kind of estimator. The current model stays.
+        """
+        self._set_model(load_booster(fname, self._kind, self.missing), {})
+
+    def apply(self, X: Any, iteration_range: IterationRange = None) -> Any:
+        """Return the leaf of each row in each tree: an array, or a lazy Dask DataFrame for streamed rows."""
+        frame = self._predict_frame(X, iteration_range=iteration_range, pred_leaf=True)
+        leaves = frame[[name for name in frame.columns if name.startswith("leaf_")]]
+        return make_indexable(leaves, X) if inputs.is_streamed(X) else leaves.compute(scheduler="sync").to_numpy()
+
+    @property
+    def best_iteration(self) -> int:
+        """XGBoost's name for ``best_iteration_``, which only early stopping sets."""
+        return self.best_iteration_
+
+    @property
+    def best_score(self) -> float:
+        """XGBoost's name for ``best_score_``, which only early stopping sets."""
+        return self.best_score_
+
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
-        """The mean gain of each feature's splits, scaled to a sum of 1, as in XGBoost's estimators."""
-        gains = importance(self.get_booster(), "gain")
-        values = np.array([gains.get(name, 0.0) for name in self._model.features])
+        """Each feature's ``importance_type``, by default the mean gain of its splits, scaled to a sum of 1."""
+        scores = importance(self.get_booster(), self.importance_type or "gain")
+        values = np.array([scores.get(name, 0.0) for name in self._model.features])
         return np.asarray(values / (values.sum() or 1))
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -94,56 +109,73 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
         return tags
 
-    def _fit(self, X: Any, y: Any, eval_set: Any, verbose: bool | int, **columns: tuple[Any, Any]) -> Self:
-        """Each of ``columns`` has the training set's values, and a list of the eval sets'."""
-        train = self._dataset(X, y, reset=True, **{name: own for name, (own, _) in columns.items()})
+    def _fit(
+        self, X: Any, y: Any, columns: Columns, eval_set: Any, verbose: bool | int, xgb_model: Any, feature_weights: Any
+    ) -> Self:
+        if feature_weights is not None and self.feature_weights is not None:
+            raise InputError("Give feature_weights either to the constructor or to fit.")
+        given = {name: values for name, (values, _) in columns.items()}
+        feature_weights = self.feature_weights if feature_weights is None else feature_weights
+        train = self._dataset(X, y, reset=True, feature_weights=feature_weights, **given)
         entries = [eval_set] if isinstance(eval_set, Dataset) else list(eval_set or ())
         if any(each is not None and len(each) != len(entries) for _, each in columns.values()):
-            raise InputError("The weights or queries of the eval sets must be a list with an entry for each.")
+            raise InputError("The weights, margins or queries of the eval sets must be a list with an entry for each.")
         evals = []
-        for place, entry in enumerate(entries):
+        for index, entry in enumerate(entries):
             if not isinstance(entry, Dataset) and (not isinstance(entry, tuple | list) or len(entry) != 2):
                 raise InputError("eval_set must be a list of pairs (X, y), or of Datasets.")
             rows, labels = (entry, None) if isinstance(entry, Dataset) else entry
-            own = {name: None if each is None else each[place] for name, (_, each) in columns.items()}
-            same = rows is X and labels is y and all(own[name] is columns[name][0] for name in own)
-            evals.append((train if same else self._dataset(rows, labels, reset=False, **own), f"validation_{place}"))
+            beside = {name: None if each is None else each[index] for name, (_, each) in columns.items()}
+            same = rows is X and labels is y and all(beside[name] is given[name] for name in given)
+            evals.append((train if same else self._dataset(rows, labels, reset=False, **beside), f"validation_{index}"))
 
-        request = self._request(train, evals)
-        result = run(request, cluster_for(self.client, request), Outputs(every=int(verbose)))
-        self._model, self.evals_result_ = Model(result.booster), result.history
+        request = self._request(train, evals, xgb_model)
+        outputs = Outputs(every=printing_period(verbose, self.callbacks or ()))
+        result = run(request, cluster_for(self.client, request), outputs)
+        self._set_model(result.booster, result.history, y)
+        return self
+
+    def _set_model(self, booster: xgboost.Booster, history: dict[str, dict[str, list[float]]], y: Any = None) -> None:
+        """Set every fitted attribute. ``y`` is the training labels, if they were given apart from X."""
+        self._model, self.evals_result_ = Model(booster), history
         for stale in ("best_iteration_", "best_score_", "feature_names_in_"):
             self.__dict__.pop(stale, None)
-        if result.booster.attr("best_iteration") is not None:
-            self.best_iteration_, self.best_score_ = result.booster.best_iteration, result.booster.best_score
-        layout = schema_of(result.booster).layout
+        if booster.attr("best_iteration") is not None:
+            self.best_iteration_, self.best_score_ = booster.best_iteration, booster.best_score
+        layout = schema_of(booster).layout
         self.n_features_in_ = layout.width
         if layout.named:
             self.feature_names_in_ = np.array(layout.names, object)
-        return self
 
     def _dataset(self, X: Any, y: Any, *, reset: bool, **columns: Any) -> Dataset:
         rows = inputs.checked(self, X, reset=reset)
-        return inputs.dataset_of(rows, label=y if isinstance(X, Dataset) else self._labels(y), **columns)
+        label = y if isinstance(X, Dataset) else self._labels(y)
+        # An eval set is read like the training set, so only the training set needs the reading options.
+        options = inputs.reading_options(rows, self.missing, self.feature_types, columns.get("qid")) if reset else {}
+        return inputs.dataset_of(rows, options, label=label, **columns)
 
     def _labels(self, y: Any) -> Any:
         return inputs.labels_of(self, y, classes=False, several=False)
 
-    def _request(self, train: Dataset, evals: list[tuple[Dataset, str]]) -> Request:
-        own = self.get_params(deep=False)
-        if isinstance(self.random_state, np.random.RandomState):
-            own["random_state"] = int(self.random_state.randint(2**31))
-        params = [(name, value) for name, value in own.items() if name not in _NOT_THE_BOOSTERS and value is not None]
-        params += (self.params or {}).items()
-        objective, adapts = self._objective(dict(params))
+    def _request(self, train: Dataset, evals: list[tuple[Dataset, str]], xgb_model: Any) -> Request:
+        split = split_functions(self._list_booster_params(), by_query=self._kind == "ranker")
+        params = dict(split.params)
+        if xgb_model is not None:
+            xgb_model = booster_of(xgb_model, spec_of(train, "X").options_for(xgb_model))
+            params.setdefault("objective", objective_params(xgb_model)["objective"])
+        objective, adapts = self._objective(params)
         request = Request.of(
-            [*params, ("objective", objective)],
+            [*split.params, ("objective", objective)],
             train,
-            self.n_estimators,
+            100 if self.n_estimators is None else self.n_estimators,
             evals=evals,
             validation=Validation(fraction=self.valid_fraction),
-            class_weight=own.get("class_weight"),
+            class_weight=self.get_params(deep=False).get("class_weight"),
             early_stopping_rounds=self.early_stopping_rounds,
+            obj=split.objective,
+            custom_metric=split.metric,
+            callbacks=list(self.callbacks or ()),
+            xgb_model=xgb_model,
             tier=self.tier,
             resample_fraction=self.resample_fraction,
             memory_limit=self.memory_limit,
@@ -156,12 +188,29 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """And whether it gives way to the binary one for two classes."""
         return params.get("objective", self._default_objective), False
 
-    def _predictions(self, X: Any, *, keep: Sequence[str] = (), margins: bool = False) -> Any:
-        """An array for rows in memory, and otherwise a lazy Dask DataFrame."""
+    def _predictions(
+        self, X: Any, *, margins: bool = False, base_margin: Any = None, iteration_range: IterationRange = None
+    ) -> Any:
+        """Return an array for rows in memory, and otherwise a lazy Dask DataFrame."""
         check_is_fitted(self)
+        if not inputs.is_streamed(X) and base_margin is None:
+            model = self._model if iteration_range is None else Model(self._select_rounds(iteration_range))
+            return model.predict(inputs.checked(self, X, reset=False), output_margin=margins)
+        frame = self._predict_frame(X, base_margin, iteration_range, output_margin=margins)
         if inputs.is_streamed(X):
-            return api.predict(self.client, self._model.booster, X, keep=keep, output_margin=margins)
-        return self._model.predict(inputs.checked(self, X, reset=False), output_margin=margins)
+            return frame
+        values = frame.compute(scheduler="sync").to_numpy()
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def _predict_frame(
+        self, X: Any, base_margin: Any = None, iteration_range: IterationRange = None, **options: Any
+    ) -> Any:
+        booster = self._select_rounds(iteration_range)
+        data = inputs.dataset_of(inputs.checked(self, X, reset=False), base_margin=base_margin)
+        return api.predict(self.client, booster, data, **options)
+
+    def _select_rounds(self, iteration_range: IterationRange) -> xgboost.Booster:
+        return self.get_booster() if iteration_range is None else select_rounds(self.get_booster(), iteration_range)
 
     def _outcomes(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         """For streamed rows that have a label: lazy frames of their labels and predictions, and their weights."""
@@ -169,6 +218,6 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         spec, layout = spec_of(data, "X"), schema_of(self.get_booster()).layout
         labels = list(spec.labels or layout.targets or [layout.label])
         kept = [*labels, *filter(None, [spec.weight])]
-        frame = self._predictions(data, keep=kept).dropna(subset=labels)
+        frame = self._predict_frame(data, keep=kept).dropna(subset=labels)
         weights = frame[spec.weight] if spec.weight else frame[labels[0]].notnull().astype(float)
         return frame[labels], frame.drop(columns=kept), weights

@@ -8,6 +8,7 @@ import dask
 import numpy as np
 import pandas as pd
 import scipy.special
+import xgboost
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from daskgbm import api
@@ -16,7 +17,9 @@ from daskgbm.data.dataset import Dataset
 from daskgbm.errors import InputError
 from daskgbm.model.document import objective_params
 from daskgbm.sklearn import inputs
-from daskgbm.sklearn.base import Estimator
+from daskgbm.sklearn.base import Estimator, IterationRange
+from daskgbm.sklearn.lazy import make_indexable
+from daskgbm.sklearn.parameters import accept_booster_params
 
 _FOR_TWO, _FOR_MORE = ("logloss", "error"), ("mlogloss", "merror")
 #: The objectives that give probabilities, and the metric that counts their mistakes.
@@ -35,33 +38,86 @@ class _ByRow(Estimator):
         y: Any = None,
         sample_weight: Any = None,
         *,
+        base_margin: Any = None,
         eval_set: Any = None,
-        sample_weight_eval_set: Any = None,
         verbose: bool | int = False,
+        xgb_model: Any = None,
+        sample_weight_eval_set: Any = None,
+        base_margin_eval_set: Any = None,
+        feature_weights: Any = None,
     ) -> Self:
         """Train on a `daskgbm.Dataset`, or on anything that one takes and its labels.
 
-        ``eval_set`` is a list of datasets or of pairs, which are named ``validation_0`` and so on.
+        ``eval_set`` is a list of datasets or of pairs, which are named ``validation_0`` and so on. ``xgb_model`` is a
+        fitted estimator, a booster, a model file or a run folder, to which ``n_estimators`` rounds are added.
         """
-        return self._fit(X, y, eval_set, verbose, weight=(sample_weight, sample_weight_eval_set))
+        columns = {
+            "weight": (sample_weight, sample_weight_eval_set),
+            "base_margin": (base_margin, base_margin_eval_set),
+        }
+        return self._fit(X, y, columns, eval_set, verbose, xgb_model, feature_weights)
 
 
+class _Numeric(Estimator):
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: IterationRange = None,
+    ) -> Any:
+        """Return an array, or for streamed rows a lazy Dask Series, or a lazy DataFrame for several outputs.
+
+        Features are matched by name, whatever ``validate_features`` says.
+        """
+        values = self._predictions(X, margins=output_margin, base_margin=base_margin, iteration_range=iteration_range)
+        return _squeezed(values, X)
+
+
+@accept_booster_params
 @dataclass(kw_only=True, repr=False, eq=False)
 class DaskGBMClassifier(ClassifierMixin, _ByRow):  # type: ignore[misc]
     """For two classes or more. Parameters are named as in XGBoost and `daskgbm.train`."""
 
     class_weight: str | Mapping[Any, float] | None = None
 
-    def predict_proba(self, X: Any) -> Any:
-        """A column for each of ``classes_``: an array, or a lazy Dask DataFrame for a Dataset or a Dask collection."""
-        margins = self._predictions(X, margins=True)
+    _kind = "classifier"
+
+    @property
+    def n_classes_(self) -> int:
+        return len(self.classes_)
+
+    def predict_proba(
+        self, X: Any, validate_features: bool = True, base_margin: Any = None, iteration_range: IterationRange = None
+    ) -> Any:
+        """Return a column for each of ``classes_``: an array, or for streamed rows a lazy Dask DataFrame.
+
+        That frame also takes an array's index, so ``predict_proba(X)[:, 1]`` works for any X.
+        """
+        margins = self._predictions(X, margins=True, base_margin=base_margin, iteration_range=iteration_range)
         if not is_lazy(margins):
             return _shares(margins)
-        return margins.map_partitions(_share_frame, self.classes_, meta=_share_frame(margins._meta, self.classes_))
+        meta = _share_frame(margins._meta, self.classes_)
+        return make_indexable(margins.map_partitions(_share_frame, self.classes_, meta=meta), X)
 
-    def predict(self, X: Any) -> Any:
-        """The likeliest class: an array, or a lazy Dask Series."""
-        margins = self._predictions(X, margins=True)
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: IterationRange = None,
+    ) -> Any:
+        """Return the likeliest class: an array, or for streamed rows a lazy Dask Series.
+
+        Features are matched by name, whatever ``validate_features`` says.
+        """
+        margins = self._predictions(X, margins=True, base_margin=base_margin, iteration_range=iteration_range)
+        if output_margin:
+            return _squeezed(margins, X)
         return _lazy_classes(margins, self.classes_) if is_lazy(margins) else _likeliest(margins, self.classes_)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -73,36 +129,34 @@ class DaskGBMClassifier(ClassifierMixin, _ByRow):  # type: ignore[misc]
         (error,) = api.evaluate(self.client, booster, data, metrics=metric, scratch=self.scratch).values()
         return 1 - error
 
-    def _fit(self, X: Any, y: Any, eval_set: Any, verbose: bool | int, **columns: tuple[Any, Any]) -> Self:
-        super()._fit(X, y, eval_set, verbose, **columns)
-        params = objective_params(self.get_booster())
+    def _set_model(self, booster: xgboost.Booster, history: dict[str, dict[str, list[float]]], y: Any = None) -> None:
+        params = objective_params(booster)
+        _require_probabilities(params["objective"])
+        super()._set_model(booster, history)
         classes = np.array(self._model.classes or range(int(params.get("num_class", 2))))
         dtype = None if y is None or is_lazy(y) or hasattr(y, "__cuda_array_interface__") else np.asarray(y).dtype
+        if classes.dtype.kind == "U" and dtype is not None and dtype.kind == "U":
+            dtype = np.promote_types(dtype, classes.dtype)  # An earlier model may have a longer class than y has.
         self.classes_ = classes.astype(dtype or (object if classes.dtype.kind == "U" else classes.dtype))
-        return self
 
     def _labels(self, y: Any) -> Any:
         return inputs.labels_of(self, y, classes=True, several=False)
 
     def _objective(self, params: Mapping[str, Any]) -> tuple[str, bool]:
         if "objective" in params:
-            if params["objective"] not in _ERRORS:
-                raise InputError(f"A classifier's objective is one of {', '.join(_ERRORS)}.")
+            _require_probabilities(params["objective"])
             return params["objective"], False
         metrics = {str(own).partition("@")[0] for own in np.atleast_1d(params.get("eval_metric", ()))}
-        if metrics.intersection(_FOR_TWO) or "scale_pos_weight" in params:
+        if metrics.intersection(_FOR_TWO) or params.get("scale_pos_weight", 1) != 1:
             return "binary:logistic", False
         return "multi:softprob", not metrics.intersection(_FOR_MORE) and "num_class" not in params
 
 
-class DaskGBMRegressor(RegressorMixin, _ByRow):  # type: ignore[misc]
+class DaskGBMRegressor(RegressorMixin, _ByRow, _Numeric):  # type: ignore[misc]
     """For one target or several. Parameters are named as in XGBoost and `daskgbm.train`."""
 
     _default_objective = "reg:squarederror"
-
-    def predict(self, X: Any) -> Any:
-        """An array, or for a Dataset or a Dask collection a lazy Dask Series, or DataFrame for several outputs."""
-        return _squeezed(self._predictions(X))
+    _kind = "regressor"
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R², averaged over the targets. Rows that are not in memory are streamed."""
@@ -130,30 +184,50 @@ class DaskGBMRegressor(RegressorMixin, _ByRow):  # type: ignore[misc]
         return inputs.labels_of(self, y, classes=False, several=True)
 
 
-class DaskGBMRanker(Estimator):
+@accept_booster_params
+@dataclass(kw_only=True, repr=False, eq=False)
+class DaskGBMRanker(_Numeric):
     """For rows that form queries. Parameters are named as in XGBoost and `daskgbm.train`.
 
     The queries are the argument ``qid``, those of a `daskgbm.Dataset`, or a frame's column named ``qid``.
     """
 
+    allow_group_split: bool = False
+
     _default_objective = "rank:ndcg"
+    _kind = "ranker"
 
     def fit(
         self,
         X: Any,
         y: Any = None,
         *,
+        group: Any = None,
         qid: Any = None,
+        sample_weight: Any = None,
+        base_margin: Any = None,
         eval_set: Any = None,
+        eval_group: Any = None,
         eval_qid: Any = None,
         verbose: bool | int = False,
+        xgb_model: Any = None,
+        sample_weight_eval_set: Any = None,
+        base_margin_eval_set: Any = None,
+        feature_weights: Any = None,
     ) -> Self:
-        """A query's rows must be next to each other. ``eval_qid`` has an entry for each of ``eval_set``."""
-        return self._fit(X, y, eval_set, verbose, qid=(qid, eval_qid))
+        """Train on rows in which each query's rows are next to each other.
 
-    def predict(self, X: Any) -> Any:
-        """Scores to sort a query's rows by: an array, or a lazy Dask Series."""
-        return _squeezed(self._predictions(X))
+        ``group`` gives the size of each query, in place of ``qid``. ``sample_weight`` has a value for each row, or for
+        each query if the weights and the queries are in memory. Each argument for the eval sets is a list.
+        """
+        if eval_group is not None:
+            eval_qid = [inputs.number_queries(sizes, eval_qid) for sizes in eval_group]
+        columns = {
+            "qid": (inputs.number_queries(group, qid), eval_qid),
+            "weight": (sample_weight, sample_weight_eval_set),
+            "base_margin": (base_margin, base_margin_eval_set),
+        }
+        return self._fit(X, y, columns, eval_set, verbose, xgb_model, feature_weights)
 
     def score(self, X: Any, y: Any = None, qid: Any = None) -> float:
         """The last of ``eval_metric``, or else the objective's own metric."""
@@ -165,11 +239,21 @@ class DaskGBMRanker(Estimator):
             if columns["qid"] is not None:
                 raise InputError("X has a column named qid, so give no qid beside it.")
             columns["qid"] = "qid"
+        if columns.get("weight") is not None and not isinstance(X, Dataset):
+            queries = X[columns["qid"]] if isinstance(columns["qid"], str) else columns["qid"]
+            columns["weight"] = inputs.repeat_query_weights(columns["weight"], queries)
         return super()._dataset(X, y, reset=reset, **columns)
 
 
-def _squeezed(predictions: Any) -> Any:
-    return predictions["prediction"] if is_lazy(predictions) and len(predictions.columns) == 1 else predictions
+def _require_probabilities(objective: str) -> None:
+    if objective not in _ERRORS:
+        raise InputError(f"A classifier's objective is one of {', '.join(_ERRORS)}, not {objective}.")
+
+
+def _squeezed(predictions: Any, rows: Any) -> Any:
+    if not is_lazy(predictions):
+        return predictions
+    return predictions["prediction"] if len(predictions.columns) == 1 else make_indexable(predictions, rows)
 
 
 def _shares(margins: Any) -> Any:

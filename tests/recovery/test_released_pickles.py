@@ -86,6 +86,18 @@ def test_an_estimator_predicts(client, name):
         np.testing.assert_allclose(estimator.predict_proba(ROWS), EXPECTED["probabilities"], atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["classifier", "regressor", "ranker"])
+def test_an_estimator_has_the_methods_that_came_later(tmp_path, name):
+    estimator = unpickle(name)
+    assert list(estimator.evals_result()) == (["validation_0"] if name == "regressor" else [])
+    assert estimator.apply(ROWS).shape == (40, 9 if name == "classifier" else 3)
+    assert estimator.set_params(tree_method="hist", eta=0.1).get_params()["eta"] == 0.1
+    estimator.save_model(tmp_path / "model.ubj")
+    loaded = type(estimator)()
+    loaded.load_model(tmp_path / "model.ubj")
+    assert_predicts(loaded.predict(ROWS), name)
+
+
 @pytest.mark.parametrize("name", FITS)
 def test_an_estimator_refits_like_a_new_one_with_its_parameters(client, name):
     estimator = unpickle(name)

@@ -17,8 +17,11 @@ class RankerOfOneQuery(DaskGBMRanker):
 
     _default_objective = "rank:pairwise"
 
-    def _dataset(self, X, y, *, reset, qid):
-        return super()._dataset(X, y, reset=reset, qid=np.zeros(len(self._labels(y))))
+    def _dataset(self, X, y, *, reset, **columns):
+        rows = len(self._labels(y))
+        # The rows of a query share one weight, so weighted rows each get a query of their own.
+        queries = np.zeros(rows) if columns.get("weight") is None else np.arange(rows)
+        return super()._dataset(X, y, reset=reset, **columns | {"qid": queries})
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -27,7 +30,7 @@ class RankerOfOneQuery(DaskGBMRanker):
     [
         (DaskGBMClassifier, WEIGHTS | {"check_classifiers_one_label", "check_fit2d_1sample"}),
         (DaskGBMRegressor, WEIGHTS | {"check_regressor_multioutput"}),
-        (RankerOfOneQuery, set()),
+        (RankerOfOneQuery, WEIGHTS),
     ],
 )
 def test_all_pass_but_those_explained(cluster_of, kind, excepted):

@@ -1,0 +1,131 @@
+"""The constructor arguments of the estimators: those of XGBoost's Dask estimators, and daskgbm's own."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, Self, TypeVar, cast
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from xgboost.callback import TrainingCallback
+
+from daskgbm.events import notice
+
+T = TypeVar("T")
+
+#: These say how to read the data or run the training. All other arguments go to the booster.
+_NOT_BOOSTER_PARAMS = (
+    *("n_estimators", "early_stopping_rounds", "callbacks", "valid_fraction", "class_weight", "params"),
+    *("missing", "feature_types", "feature_weights", "importance_type"),
+    *("tier", "resample_fraction", "memory_limit", "device_memory_limit", "scratch"),
+    # Text is always categorical, parameters are always validated, and a query is never split.
+    *("enable_categorical", "validate_parameters", "allow_group_split", "coll_cfg"),
+)
+
+
+def accept_booster_params(cls: type[T]) -> type[T]:
+    """Let a dataclass's constructor also take any booster parameter by name, as XGBoost's ``**kwargs`` does."""
+    initialize = cls.__init__
+    signature = inspect.signature(initialize)
+
+    @functools.wraps(initialize)
+    def initialize_with_others(self: Any, **arguments: Any) -> None:
+        initialize(self, **{name: value for name, value in arguments.items() if name in signature.parameters})
+        if others := {name: value for name, value in arguments.items() if name not in signature.parameters}:
+            self.set_params(**others)
+
+    kwargs = inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)
+    initialize_with_others.__signature__ = signature.replace(  # type: ignore[attr-defined]
+        parameters=[*signature.parameters.values(), kwargs]
+    )
+    cls.__init__ = initialize_with_others  # type: ignore[method-assign]
+    return cls
+
+
+@accept_booster_params
+@dataclass(kw_only=True, repr=False, eq=False)
+class Parameters(BaseEstimator):  # type: ignore[misc]
+    # Each field needs a plain default: an older pickle lacks the field, and then reads the default from the class.
+    n_estimators: int | None = 100
+    objective: str | Callable[..., Any] | None = None
+    eval_metric: str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None = None
+    early_stopping_rounds: int | None = None
+    callbacks: Sequence[TrainingCallback] | None = None
+    valid_fraction: float | None = None
+
+    learning_rate: float | None = None
+    max_depth: int | None = None
+    max_leaves: int | None = None
+    max_bin: int | None = None
+    grow_policy: str | None = None
+    min_child_weight: float | None = None
+    max_delta_step: float | None = None
+    gamma: float | None = None
+    reg_alpha: float | None = None
+    reg_lambda: float | None = None
+    subsample: float | None = None
+    sampling_method: str | None = None
+    colsample_bytree: float | None = None
+    colsample_bylevel: float | None = None
+    colsample_bynode: float | None = None
+    scale_pos_weight: float | None = None
+    base_score: float | Sequence[float] | None = None
+    num_parallel_tree: int | None = None
+    monotone_constraints: Mapping[str, int] | Sequence[int] | str | None = None
+    interaction_constraints: Sequence[Sequence[str | int]] | str | None = None
+    max_cat_to_onehot: int | None = None
+    max_cat_threshold: int | None = None
+    multi_strategy: str | None = None
+    booster: str | None = None
+    tree_method: str | None = None
+    random_state: int | np.random.RandomState | np.random.Generator | None = None
+    device: str | None = None
+    n_jobs: int | None = None
+    verbosity: int | None = None
+    params: Mapping[str, Any] | None = None
+
+    missing: float | None = np.nan
+    feature_types: Sequence[str] | None = None
+    feature_weights: Any = None
+    importance_type: str | None = None
+    enable_categorical: bool = True
+    validate_parameters: bool | None = None
+    coll_cfg: Any = None
+
+    tier: str = "auto"
+    resample_fraction: float | None = None
+    memory_limit: str | int | None = None
+    device_memory_limit: str | int | None = None
+    scratch: str | None = None
+
+    #: The arguments that are not fields. An instance gets its own mapping once it is given one.
+    #: An annotation would make this a field.
+    _other_params = cast(Mapping[str, Any], MappingProxyType({}))
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {**super().get_params(deep), **self._other_params}
+
+    def set_params(self, **params: Any) -> Self:
+        """Set any argument of the constructor. The name of a booster parameter is checked by ``fit``."""
+        fields = self._get_param_names()
+        others = {name: params.pop(name) for name in list(params) if name.partition("__")[0] not in fields}
+        if "client" in others:
+            self.client = others.pop("client")
+        if others:
+            self._other_params = {**self._other_params, **others}
+        super().set_params(**params)
+        return self
+
+    def _list_booster_params(self) -> list[tuple[str, Any]]:
+        """Return pairs and not a dict, so that a parameter with two different values is noticed and refused."""
+        if self.coll_cfg is not None:
+            notice("Ignoring coll_cfg: daskgbm connects its workers itself.")
+        given = self.get_params(deep=False)
+        if isinstance(self.random_state, np.random.RandomState):
+            given["random_state"] = int(self.random_state.randint(2**31))
+        elif isinstance(self.random_state, np.random.Generator):
+            given["random_state"] = int(self.random_state.integers(2**31))
+        pairs = [(name, value) for name, value in given.items() if name not in _NOT_BOOSTER_PARAMS]
+        return [(name, value) for name, value in (*pairs, *(self.params or {}).items()) if value is not None]
