@@ -161,8 +161,8 @@ class Estimator(Parameters):
         split = split_functions(self._list_booster_params(), by_query=self._kind == "ranker")
         params = dict(split.params)
         if xgb_model is not None:
-            xgb_model = booster_of(xgb_model, spec_of(train, "X").options_for(xgb_model))
-            params.setdefault("objective", objective_params(xgb_model)["objective"])
+            earlier = booster_of(xgb_model, spec_of(train, "X").options_for(xgb_model))
+            params.setdefault("objective", objective_params(earlier)["objective"])
         objective, adapts = self._objective(params)
         request = Request.of(
             [*split.params, ("objective", objective)],

@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from daskgbm.sklearn import DaskGBMClassifier, DaskGBMRanker, DaskGBMRegressor
 
 WEIGHTS = {"check_all_zero_sample_weights_error"}
-WEIGHTS |= {f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")}
+QUERY_WEIGHTS = {f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")}
 
 
 class RankerOfOneQuery(DaskGBMRanker):
@@ -30,7 +30,7 @@ class RankerOfOneQuery(DaskGBMRanker):
     [
         (DaskGBMClassifier, WEIGHTS | {"check_classifiers_one_label", "check_fit2d_1sample"}),
         (DaskGBMRegressor, WEIGHTS | {"check_regressor_multioutput"}),
-        (RankerOfOneQuery, WEIGHTS),
+        (RankerOfOneQuery, WEIGHTS | QUERY_WEIGHTS),
     ],
 )
 def test_all_pass_but_those_explained(cluster_of, kind, excepted):
