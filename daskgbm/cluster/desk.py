@@ -64,6 +64,7 @@ class Desk:
         except OSError as error:
             raise InputError(f"Worker {worker.name} cannot use {parent} for scratch files: {error}") from error
         self.folder, self.place = self._scratch.path, str(outside(self._scratch.path))
+        self.cache_folder = self._scratch.path_for_xgboost
         self.peak_rss = 0
         #: The driver's wish that the job end at its next good moment, or at once.
         self.finishing, self._stopping = threading.Event(), threading.Event()

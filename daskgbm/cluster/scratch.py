@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -12,6 +13,7 @@ from pathlib import Path
 from daskgbm.errors import InputError
 
 _PREFIX = "daskgbm-scratch-"
+_PLAIN_PATH = re.compile(r"[\w ./-]+", re.ASCII)
 
 
 class Scratch:
@@ -32,6 +34,14 @@ class Scratch:
                 if self.path.exists():
                     return
                 os.close(self._lock)
+
+    @property
+    def path_for_xgboost(self) -> Path:
+        """A path of the folder that XGBoost can open.
+
+        It gets the path as JSON and does not decode escapes, so any unusual path is named by its open descriptor.
+        """
+        return self.path if _PLAIN_PATH.fullmatch(str(self.path)) else Path(f"/proc/self/fd/{self._lock}")
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)

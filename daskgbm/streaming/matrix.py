@@ -1,10 +1,8 @@
 """Building XGBoost's binned matrix from a feed, in the planned tier."""
 
 import itertools
-import os
-import sys
-import tempfile
 from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ import numpy as np
 import xgboost
 
 from daskgbm.planning.memory import Tuning
+from daskgbm.streaming.cache_space import CacheSpace
 from daskgbm.streaming.codes import Coding
 from daskgbm.streaming.device import Device
 from daskgbm.streaming.feed import Feed, Rows
@@ -37,10 +36,12 @@ def build_matrix(
     cache: Path,
     progress: Callable[[int], None],
     placeholder: Placeholder | None = None,
+    space: CacheSpace | None = None,
 ) -> xgboost.DMatrix:
     """Build a rank's matrix. This is a collective call: every rank must make it.
 
     ``cache`` is a prefix for files. With a ``placeholder``, the feed is read in only one of XGBoost's passes.
+    ``space`` is for the ``disk`` tier.
     """
     if not feed.rows:
         # A paged matrix of no rows fails XGBoost's own check of its row length on a GPU. Both kinds of matrix make
@@ -50,15 +51,16 @@ def build_matrix(
     if (feed.batches if feed.device.name == "cpu" else feed.rows) < 2:
         placeholder = None
 
-    def fed(rows: int) -> None:
-        if tuning.tier == "disk":
-            _require_room(cache, int(1.5 * rows * tuning.cache_row_bytes))
-        progress(rows)
-
     def walk(number: int) -> Pass:
-        return iter(feed) if placeholder is None or number == _BINNING_PASS else feed.placeholders(placeholder)
+        counts_only = number != _BINNING_PASS
+        with closing(feed.placeholders(placeholder) if placeholder and counts_only else iter(feed)) as batches:
+            for rows in batches:
+                if space is not None and not counts_only:
+                    space.make_room(cache, int(rows.features.shape[0] * tuning.cache_row_bytes))
+                yield rows
+                del rows
 
-    matrix = _construct(walk, feed.packing.feature_types, ref, max_bin, feed.device, tuning, cache, fed)
+    matrix = _construct(walk, feed.packing.feature_types, ref, max_bin, feed.device, tuning, cache, progress)
     feed.facts.set_on(matrix)
     return matrix
 
@@ -131,14 +133,6 @@ def placeholder_is_safe(kind: Placeholder, device: Device, tuning: Tuning, folde
         return train(stand_ins) == expected
     except xgboost.core.XGBoostError:
         return False
-
-
-def _require_room(cache: Path, length: int) -> None:
-    """Raise the OSError that the next page would meet: XGBoost aborts the process if its own write fails."""
-    written = max((path.stat().st_size for path in cache.parent.glob(f"{cache.name}*")), default=0)
-    if length and sys.platform == "linux":
-        with tempfile.TemporaryFile(dir=cache.parent) as probe:
-            os.posix_fallocate(probe.fileno(), written, length)
 
 
 class _Batches(xgboost.DataIter):

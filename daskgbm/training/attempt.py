@@ -5,6 +5,8 @@ from contextlib import suppress
 from daskgbm.cluster.crew import Crew
 from daskgbm.errors import DaskGBMError
 from daskgbm.events import Listener, notice
+from daskgbm.planning.facts import TableShape
+from daskgbm.planning.memory import table_row_bytes
 from daskgbm.planning.planner import Schedule
 from daskgbm.streaming.matrix import passes
 from daskgbm.streaming.placeholders import choose_placeholder
@@ -34,14 +36,17 @@ class Attempt:
         plan, shards = schedule.plan, schedule.shards
         self._listener.planned(plan)
         self._listener.begin("Reading", sum(table.rows for table in study.tables) * passes(plan.device, plan.tier))
-        orders, jobs = self._orders(study, schedule), {}
+        shapes = [study.shape(table) for table in study.tables]
+        row_bytes = [table_row_bytes(shape, plan.device == "cuda") for shape in shapes]
+        orders, jobs = self._orders(study, schedule, shapes), {}
         addresses = [member.address for member in self._crew.members]
         if self._request.hooks.metric and len(shards) > 1 and not self._journal.progress.history.rounds:
             notice("The custom metric is the mean of each worker's value, weighted by rows.")
         for rank, shard in enumerate(shards):
             shares = (table.share_of(own, addresses) for table, own in zip(study.tables, shard.splits, strict=True))
             split_rows = {split: study.tables[0].split_rows[split] for split in sorted(shard.splits[0])}
-            jobs[shard.worker.address] = RankJob(rank, shard, tuple(shares), orders, split_rows)
+            matrix_bytes = int(sum(rows * size for rows, size in zip(shard.rows, row_bytes, strict=True)))
+            jobs[shard.worker.address] = RankJob(rank, shard, tuple(shares), orders, split_rows, matrix_bytes)
         try:
             peaks = self._crew.run(run_rank, jobs, self._hear)
         except KeyboardInterrupt:
@@ -53,12 +58,11 @@ class Attempt:
         self._journal.ram_peaks = {name: peak.ram for name, peak in by_name.items()}
         self._journal.vram_peaks = {name: peak.vram for name, peak in by_name.items() if plan.device == "cuda"}
 
-    def _orders(self, study: Study, schedule: Schedule) -> Orders:
+    def _orders(self, study: Study, schedule: Schedule, shapes: list[TableShape]) -> Orders:
         request, rendezvous = self._request, None
         if len(schedule.shards) > 1:
             host = schedule.shards[0].worker.address
             rendezvous = self._crew.run(start_tracker, {host: len(schedule.shards)})[host]
-        shapes = [study.shape(table) for table in study.tables]
         return Orders(
             rendezvous=rendezvous,
             settings=for_columns(study.settled(request.settings), study.packing),

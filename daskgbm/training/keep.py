@@ -33,7 +33,7 @@ class Keep:
     def __init__(self, desk: Desk, name: str, device: str) -> None:
         self._key, self._device = (desk.worker.address, name), device
         self._scratch, self.matrices = Scratch(desk.folder.parent), list[xgboost.DMatrix]()
-        self.folder: Path = self._scratch.path
+        self.cache_folder: Path = self._scratch.path_for_xgboost
         #: Set only between two runs, so that matrices whose run has failed are never trusted.
         self.content: str | None = None
         self.heard, self._held = time.monotonic(), True

@@ -57,6 +57,8 @@ class RankJob:
     orders: Orders
     #: The rows of each of its splits of the training set.
     split_rows: Mapping[int, int]
+    #: The planned size of its matrices.
+    matrix_bytes: int
 
     @property
     def params(self) -> dict[str, Any]:

@@ -11,11 +11,11 @@ import xgboost
 
 from daskgbm.cluster.desk import Desk
 from daskgbm.events import Scores
+from daskgbm.streaming.cache_space import CacheSpace
 from daskgbm.streaming.codes import Coding
 from daskgbm.streaming.device import Device
 from daskgbm.streaming.devices import device_named
 from daskgbm.streaming.matrix import build_matrix, placeholder_is_safe
-from daskgbm.streaming.placeholders import Placeholder
 from daskgbm.streaming.vram import VramMonitor
 from daskgbm.training import group
 from daskgbm.training.booster import Boosting, can_seed_itself
@@ -26,6 +26,7 @@ from daskgbm.training.orders import RankJob, feeds
 from daskgbm.training.sampled.rank import paged
 from daskgbm.training.surveying import SPILL, writing_scratch
 
+_CACHE_SPACE = "cache space"
 _SHORTEST_SEGMENT_SECONDS = 1.0
 #: A segment lasts this many times as long as saving the model took, so that saving stays a small share.
 _SEGMENT_FACTOR = 100
@@ -80,9 +81,7 @@ def run_rank(desk: Desk, job: RankJob) -> Peaks:
             elif keep and keep.matrices:
                 take_in = partial(_on, keep.matrices, job, device)
             else:
-                kinds = set(filter(None, orders.placeholders))
-                safe = {kind for kind in kinds if placeholder_is_safe(kind, device, orders.tuning, desk.folder)}
-                take_in = partial(_exact, desk, job, keep, device, orders.bins.reference(orders.packing), safe)
+                take_in = _prepare_exact(desk, job, keep, device)
         large = sum(job.shard.rows) * (len(orders.packing.columns) + 20) > 2**26
         with (
             group.joined(desk, orders.rendezvous, job.rank, orders.device, holds_much_memory=large),
@@ -100,26 +99,31 @@ def run_rank(desk: Desk, job: RankJob) -> Peaks:
     return Peaks(desk.peak_rss, vram.peak_bytes)
 
 
-def _exact(
-    desk: Desk,
-    job: RankJob,
-    keep: Keep | None,
-    device: Device,
-    reference: xgboost.DMatrix,
-    safe_placeholders: set[Placeholder],
-) -> Boosting:
-    orders = job.orders
-    matrices = keep.matrices if keep else desk.hold("matrices", partial(Matrices, device))
-    folder = keep.folder if keep else desk.folder
-    for key, feed in enumerate(feeds(desk, job, device)):
-        feed.prefer_cudf(desk.post)
-        # XGBoost wants an eval matrix to refer to the training matrix itself.
-        ref = matrices[0] if matrices else reference
-        cache = folder / f"cache-{key}"
-        placeholder = orders.placeholders[key] if orders.placeholders[key] in safe_placeholders else None
-        matrices.append(build_matrix(feed, ref, orders.bins.max_bin, orders.tuning, cache, desk.post, placeholder))
-    matrices[0].set_info(feature_weights=orders.feature_weights)
-    return _on(matrices, job, device)
+def _prepare_exact(desk: Desk, job: RankJob, keep: Keep | None, device: Device) -> Callable[[], Boosting]:
+    """Do what a rank must do alone, and return the collective part: building the matrices."""
+    orders, folder = job.orders, keep.cache_folder if keep else desk.cache_folder
+    reference, space = orders.bins.reference(orders.packing), None
+    if orders.tuning.tier == "disk":
+        bins = sum(orders.bins.counts(orders.packing))
+        space = desk.hold(_CACHE_SPACE, partial(CacheSpace, folder, job.matrix_bytes, bins))
+        space.make_room(folder / "trial", 0)
+    kinds = set(filter(None, orders.placeholders))
+    safe = {kind for kind in kinds if placeholder_is_safe(kind, device, orders.tuning, folder)}
+
+    def build_matrices() -> Boosting:
+        matrices = keep.matrices if keep else desk.hold("matrices", partial(Matrices, device))
+        for key, feed in enumerate(feeds(desk, job, device)):
+            feed.prefer_cudf(desk.post)
+            # XGBoost wants an eval matrix to refer to the training matrix itself.
+            ref = matrices[0] if matrices else reference
+            placeholder = orders.placeholders[key] if orders.placeholders[key] in safe else None
+            cache, max_bin = folder / f"cache-{key}", orders.bins.max_bin
+            matrices.append(build_matrix(feed, ref, max_bin, orders.tuning, cache, desk.post, placeholder, space))
+        desk.drop(_CACHE_SPACE)
+        matrices[0].set_info(feature_weights=orders.feature_weights)
+        return _on(matrices, job, device)
+
+    return build_matrices
 
 
 def _on(matrices: list[xgboost.DMatrix], job: RankJob, device: Device) -> Boosting:
