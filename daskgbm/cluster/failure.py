@@ -11,11 +11,14 @@ from daskgbm.cluster import machine
 from daskgbm.data.peers import PeerLost
 from daskgbm.errors import DaskGBMError
 
-_OUT_OF_MEMORY = re.compile(
-    r"bad_alloc|bad_malloc|cudaErrorMemoryAllocation|out of memory|Memory allocation error", re.I
+_OUT_OF_MEMORY = re.compile(r"bad_alloc|bad_malloc|out of memory", re.I)
+#: How XGBoost, CuPy, cuDF and NCCL report that a CUDA allocation has failed.
+_CUDA_ALLOCATION = re.compile(
+    r"Memory allocation error on worker|Out of memory allocating|cudaErrorMemoryAllocation"
+    r"|out_of_memory|Cuda failure 2 "
 )
-#: How XGBoost, CuPy, cuDF and NCCL report it. A bare cudaErrorMemoryAllocation may be about pinned host memory.
-_OUT_OF_VRAM = re.compile(r"Memory allocation error on worker|Out of memory allocating|out_of_memory|Cuda failure 2 ")
+#: The files of CuPy and of XGBoost in which such an allocation is of pinned host memory.
+_PINNED = re.compile(r"pinned_memory\.pyx|cuda_pinned_allocator")
 #: Where XGBoost's errors come from when a peer has gone.
 _NETWORK = re.compile(r"/collective/|\b(socket|comm|loop|allreduce|allgather|broadcast|coll)\.(cc|cu|h):\d")
 
@@ -46,11 +49,12 @@ class Failed:
         explained = next((type(link)(str(link)) for link in chain if isinstance(link, DaskGBMError)), None)
         cause = chain[-1]
         message = str(cause).partition("Stack trace")[0].strip()
-        out_of_vram = bool(_OUT_OF_VRAM.search(message))
-        out_of_memory = out_of_vram or isinstance(cause, MemoryError) or bool(_OUT_OF_MEMORY.search(message))
+        trace = "".join(traceback.format_exception(error))
+        on_cuda = bool(_CUDA_ALLOCATION.search(message))
+        out_of_vram = on_cuda and not _PINNED.search(trace)
+        out_of_memory = on_cuda or isinstance(cause, MemoryError) or bool(_OUT_OF_MEMORY.search(message))
         is_echo = isinstance(cause, Stopped | PeerLost) or bool(_NETWORK.search(message))
         summary = f"{type(cause).__name__}: {' '.join(message.split())[:300]}"
-        trace = "".join(traceback.format_exception(error))
         is_echo = is_echo and not explained and not out_of_memory
         return cls(explained, summary, trace, out_of_memory, out_of_vram, is_echo)
 
