@@ -75,7 +75,7 @@ def local_cluster(
     *,
     lean: bool = False,
 ) -> Iterator[Client]:
-    """A dask-cuda worker for each GPU, or else one CPU worker with every core. It listens on loopback only.
+    """A dask-cuda worker for each GPU, or else one CPU worker with every core. Dask listens on loopback only.
 
     ``lean`` is for workers that run no code of the user's.
     """

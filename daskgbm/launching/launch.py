@@ -160,7 +160,7 @@ class Launch:
     def __str__(self) -> str:
         lines = [str(self.order)] if self.order else [f"{start.name}: {start}" for start in self.starts]
         given = ", ".join(f"{name}={value}" for name, value in asdict(self.options).items() if value is not None)
-        network = "loopback only" if self.on == "local" else "TLS with a fresh key" if self.tls else "no TLS"
+        network = "Dask on loopback only" if self.on == "local" else "TLS with a fresh key" if self.tls else "no TLS"
         return "\n".join([*lines, f"Each node: {given}. Network: {network}. Deadline: {self.timeout:g} s."])
 
     @contextmanager

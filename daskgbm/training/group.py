@@ -82,6 +82,8 @@ def joined(
     try:
         with ties.opening():
             communicator.__enter__()
+        if rendezvous["dmlc_tracker_uri"] in ("127.0.0.1", "::1"):  # All ranks are on this machine, then.
+            ties.restrict_to_loopback()
         yield
     except BaseException as error:
         if isinstance(error, Exception):

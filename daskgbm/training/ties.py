@@ -3,8 +3,9 @@
 import os
 import socket
 import stat
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -30,6 +31,16 @@ class Ties:
             self._opened = self._opened | (_native() - before)
             self._before, self._threads = None, _native_threads() - threads
 
+    def restrict_to_loopback(self) -> None:
+        """Let the sockets that listen take connections from this machine only.
+
+        XGBoost binds them to all interfaces, and has no option for that. Only Linux can narrow a socket afterwards.
+        """
+        for connection in _still_open(self._opened):
+            if sys.platform == "linux" and connection.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+                with suppress(OSError):  # Before Linux 5.7 it takes root.
+                    connection.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+
     def cut(self) -> bool:
         """`sever`, and tell whether the rank is beyond help.
 
@@ -42,23 +53,24 @@ class Ties:
 
     def sever(self) -> None:
         before = self._before
-        for descriptor, inode in self._opened | (set() if before is None else _native() - before):
+        for connection in _still_open(self._opened | (set() if before is None else _native() - before)):
             with suppress(OSError):
-                copy = os.dup(descriptor)
-                try:
-                    if os.fstat(copy).st_ino == inode:
-                        _shut_down(copy)
-                finally:
-                    os.close(copy)
+                connection.shutdown(socket.SHUT_RDWR)
 
 
-def _shut_down(descriptor: int) -> None:
-    connection = socket.socket(fileno=descriptor)
-    try:
-        if connection.family in (socket.AF_INET, socket.AF_INET6):
-            connection.shutdown(socket.SHUT_RDWR)
-    finally:
-        connection.detach()
+def _still_open(handles: Iterable[_Handle]) -> Iterator[socket.socket]:
+    """Yield a copy of each TCP socket that XGBoost has not closed yet. The copy is closed when the next is taken."""
+    for descriptor, inode in handles:
+        try:
+            copy = os.dup(descriptor)
+        except OSError:
+            continue
+        if os.fstat(copy).st_ino != inode:
+            os.close(copy)
+            continue
+        with socket.socket(fileno=copy) as connection:
+            if connection.family in (socket.AF_INET, socket.AF_INET6):
+                yield connection
 
 
 def _native_threads() -> set[Path]:
