@@ -1,5 +1,6 @@
 """Checks of the arguments that several calls share."""
 
+from collections.abc import Mapping
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,16 @@ def positive(number: Any, what: str) -> int:
     if not isinstance(number, Integral) or number < 1:
         raise InputError(f"{what} must be a whole number of 1 or more, not {number!r}.")
     return int(number)
+
+
+def plain_value(value: Any) -> Any:
+    """Return the value with Python's own numbers, text and lists in place of NumPy's and pandas's, however nested."""
+    if isinstance(value, Mapping):
+        return {plain_value(key): plain_value(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = map(plain_value, value)
+        return tuple(items) if isinstance(value, tuple) else list(items)
+    return plain_value(value.tolist()) if hasattr(value, "tolist") else value
 
 
 def read_mapping(path: Path, *, as_text: bool = False) -> dict[str, Any]:

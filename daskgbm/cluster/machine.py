@@ -11,6 +11,7 @@ import psutil
 from dask.utils import parse_bytes
 
 from daskgbm.errors import InputError
+from daskgbm.options import plain_value
 
 
 def memory_limit() -> int:
@@ -61,7 +62,7 @@ def parse_size(size: str | int | None, option: str) -> int | None:
     if size is None:
         return None
     try:
-        count = parse_bytes(size)
+        count = parse_bytes(plain_value(size))
     except (ValueError, TypeError, AttributeError, OverflowError):
         count = 0
     if count < 2**20:

@@ -13,8 +13,9 @@ import xgboost
 
 from daskgbm.errors import InputError, did_you_mean
 from daskgbm.events import notice
-from daskgbm.options import DEVICES
+from daskgbm.options import DEVICES, plain_value
 from daskgbm.planning.facts import TreeShape
+from daskgbm.training import lightgbm_names
 
 Params = Mapping[str, Any] | Iterable[tuple[str, Any]]
 #: XGBoost averages these over the ranks, which is not their value, so daskgbm computes them.
@@ -160,7 +161,7 @@ def settings_of(given: Params, completing: Callable[[dict[str, Any]], dict[str, 
     settings = Settings(params, device, int(threads) if int(threads) > 0 else None, tuple(dict.fromkeys(metrics)))
     for name in _try_out(settings):
         if name not in KNOWN:
-            raise InputError(f"Unknown parameter {name!r}.{did_you_mean(name, KNOWN)}")
+            raise InputError(f"Unknown parameter {name!r}.{_suggest(name, lightgbm_names.PARAMETERS, KNOWN)}")
         notice(f"The parameter {name} has no effect with these settings.")
     return settings
 
@@ -176,8 +177,8 @@ def _one_spelling(given: Params) -> tuple[dict[str, Any], list[str]]:
     params: dict[str, Any] = {}
     metrics: list[str] = []
     for key, value in given.items() if isinstance(given, Mapping) else given:
-        name = ALIASES.get(key, key)
-        value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+        name = ALIASES.get(key, plain_value(key))
+        value = plain_value(value)
         if value is None:
             continue
         if name in _ELSEWHERE:
@@ -231,8 +232,9 @@ def _refuse_unsupported(params: dict[str, Any], metrics: list[str]) -> None:
             "lambdarank_unbiased is not supported: each worker would estimate its own position bias, and a run "
             "could not resume with it."
         )
-    if "num_class" in params and not str(params.get("objective")).startswith("multi:"):
-        raise InputError("num_class needs objective=multi:softprob or multi:softmax.")
+    if "num_class" in params and not (objective := str(params.get("objective"))).startswith("multi:"):
+        suggestion = _suggest(objective, lightgbm_names.OBJECTIVES, ())
+        raise InputError(f"num_class needs objective=multi:softprob or multi:softmax.{suggestion}")
     for metric in metrics:
         if re.match(r"ams(@|$)", metric):
             raise InputError(f"eval_metric={metric} needs all rows in one place, and is not supported.")
@@ -265,6 +267,13 @@ def _try_out(settings: Settings) -> list[str]:
     return [name for match in unused if match for name in re.findall(r'"(.*?)"', match[1])]
 
 
+def _suggest(name: str, from_lightgbm: Mapping[str, str], known: Iterable[str]) -> str:
+    """Return a sentence that offers XGBoost's name."""
+    if name in from_lightgbm:
+        return f" That is LightGBM's name. Did you mean {from_lightgbm[name]!r}?"
+    return did_you_mean(name, known)
+
+
 def _is_fraction(value: Any) -> bool:
     try:
         return 0 < float(value) < 1
@@ -275,5 +284,7 @@ def _is_fraction(value: Any) -> bool:
 def _gist(error: Exception, objective: str) -> str:
     text = re.sub(r"^\[[\d:]+\] \S+:\d+: ", "", str(error).partition("Stack trace")[0].strip())
     if candidates := re.findall(r"Objective candidate: (\S+)", text):
-        return f"unknown objective {objective!r}.{did_you_mean(objective, candidates)}"
+        return f"unknown objective {objective!r}.{_suggest(objective, lightgbm_names.OBJECTIVES, candidates)}"
+    if unknown := re.search(r"Unknown metric function (\S+)", text):
+        return f"unknown metric {unknown[1]!r}.{_suggest(unknown[1], lightgbm_names.METRICS, ())}"
     return " ".join(text.split())

@@ -1,8 +1,11 @@
+import numpy as np
+import pandas as pd
 import pytest
 
 import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.training.params import settings_of
+from tests.helpers import CPU, mixed, write
 
 
 @pytest.mark.parametrize("old", [{"tree_method": "gpu_hist"}, {"predictor": "gpu_predictor"}, {"gpu_id": 0}])
@@ -23,6 +26,11 @@ def test_old_gpu_parameters_are_translated(notices, old):
         ({"max_depth": "deep"}, {}, "max_depth"),
         ({"subsample": 2}, {}, "subsample"),
         ({"objective": "binary:logistc"}, {}, "Did you mean 'binary:logistic'"),
+        ({"objective": "binary"}, {}, "Did you mean 'binary:logistic'"),
+        ({"objective": "multiclass", "num_class": 3}, {}, "Did you mean 'multi:softprob'"),
+        ({"objective": "regression"}, {}, "Did you mean 'reg:squarederror'"),
+        ({"eval_metric": "binary_logloss"}, {}, "Did you mean 'logloss'"),
+        ({"feature_fraction": 0.5}, {}, "Did you mean 'colsample_bytree'"),
         ({"eval_metric": "accuracy"}, {}, "accuracy"),
         ({"eval_metric": "ams@0.1"}, {}, "not supported"),
         ({"objective": "rank:ndcg", "lambdarank_unbiased": True}, {}, "own position bias"),
@@ -47,3 +55,32 @@ def test_wrong_arguments_are_refused_before_any_file_is_read(params, options, me
 def test_a_parameter_without_effect_gets_a_notice(notices):
     settings_of({"huber_slope": 2})
     assert "huber_slope has no effect" in notices.getvalue()
+
+
+def test_numpy_values_anywhere_give_the_run_of_plain_ones(client, tmp_path):
+    data = Dataset(write(mixed(), tmp_path / "data"), label="y")
+    plain = {
+        "objective": "reg:quantileerror",
+        "quantile_alpha": [0.25, 0.75],
+        "eval_metric": ["quantile"],
+        "max_depth": 3,
+        "monotone_constraints": {"a": 1},
+        "interaction_constraints": [["a", "b"], ["count", "city"]],
+    }
+    of_numpy = {
+        np.str_("objective"): np.str_("reg:quantileerror"),
+        "quantile_alpha": [np.float64(0.25), np.float32(0.75)],
+        "eval_metric": pd.Series(["quantile"]),
+        "max_depth": np.int64(3),
+        "monotone_constraints": {np.str_("a"): np.int8(1)},
+        "interaction_constraints": [np.array(["a", "b"]), pd.Index(["count", "city"])],
+    }
+    options = {"early_stopping_rounds": 5, "valid_fraction": 0.25, "checkpoint_every": 2}
+    options |= {"memory_limit": 2**31, "verbose_eval": 100, "tier": "disk"}
+    numpy_options = {name: np.array(value)[()] for name, value in options.items()}
+    found = daskgbm.train(client, CPU | of_numpy, data, np.int64(3), **numpy_options, out=tmp_path / "numpy")
+    expected = daskgbm.train(client, CPU | plain, data, 3, **options, out=tmp_path / "plain")
+    assert found.booster.get_dump() == expected.booster.get_dump()
+    assert (tmp_path / "numpy/run.yaml").read_text() == (tmp_path / "plain/run.yaml").read_text()
+    # The stored arguments are the same too, so that either spelling resumes the other's run.
+    assert daskgbm.train(client, CPU | plain, data, 4, **options, out=tmp_path / "numpy").plan.rows == found.plan.rows
