@@ -71,6 +71,22 @@ def test_a_signal_keeps_the_rounds_and_leaves_nothing(tmp_path, number, send):
     assert sorted(path.name for path in out.iterdir()) == ["checkpoints", "report.html", "run.json", "run.yaml"]
 
 
+def test_repeating_an_interrupted_update_in_place_keeps_the_old_model_and_the_new_rounds(client, tmp_path):
+    out, on_cluster = tmp_path / "run", ["--scheduler", client.scheduler.address]
+    command = arguments(tmp_path, "--out", out)
+    assert run(*command, "--rounds", 3, *on_cluster).returncode == 0
+    old_model = (out / "model.ubj").read_bytes()
+    command += ["--init-model", out, "--overwrite"]
+    with started([*COMMAND, *command, "--rounds", 10_000], tmp_path) as process:
+        wait_for(lambda: (out / "checkpoints/round-00000005.zip").exists())
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait() == 130
+    assert (out / "model.ubj").read_bytes() == old_model
+    rounds = record(out)["rounds"]
+    assert f"Resuming after {rounds} rounds" in run(*command, "--rounds", rounds + 2, *on_cluster).stderr
+    assert xgboost.Booster(model_file=out / "model.ubj").num_boosted_rounds() == 3 + rounds + 2
+
+
 def test_ctrl_c_while_the_workers_start_is_quiet(tmp_path):
     with started([*COMMAND, *arguments(tmp_path, "--out", tmp_path / "run", "--workers", 2)], tmp_path) as process:
         wait_for(lambda: len(psutil.Process(process.pid).children()) > 1)

@@ -1,5 +1,7 @@
 """Against a real MLflow store in SQLite."""
 
+import json
+
 import mlflow
 import pytest
 import xgboost
@@ -48,6 +50,17 @@ def test_one_run_has_every_round_once_across_resumes(client, tmp_path, runs):
     (model,) = tmp_path.glob("artifacts/**/model.ubj")
     assert xgboost.Booster(model_file=model).get_dump() == result.booster.get_dump()
     assert model.with_name("report.html").exists()
+
+
+def test_a_repeated_overwrite_logs_the_rounds_that_it_resumes_from(client, tmp_path, runs):
+    options = OPTIONS | {"out": tmp_path / "run", "overwrite": True}
+    daskgbm.train(client, CPU, DATA, 2, **options)
+    interrupted = record(tmp_path / "run") | {"status": "interrupted"}
+    (tmp_path / "run/run.json").write_text(json.dumps(interrupted))
+    result = daskgbm.train(client, CPU, DATA, 4, mlflow=True, **options)
+    (found,) = runs()
+    assert found.data.tags["daskgbm.run"] == interrupted["id"]
+    assert logged(found, "valid-rmse") == list(enumerate(result.history["valid"]["rmse"]))
 
 
 def test_an_azure_ml_job_logs_unasked_to_its_own_run_and_further_trainings_below_it(client, runs, monkeypatch):
