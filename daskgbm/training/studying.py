@@ -12,6 +12,7 @@ from daskgbm.data.layout import Layout
 from daskgbm.data.packing import Packing
 from daskgbm.data.roles import Roles, evaluation_roles, training_roles
 from daskgbm.data.source import Source
+from daskgbm.data.strangers import warn_of_words_among_numbers
 from daskgbm.data.survey import Survey
 from daskgbm.errors import InputError, counted, some
 from daskgbm.events import notice
@@ -92,7 +93,8 @@ class Studying:
 
     def _survey_evaluation(self, key: int, training: Survey, layout: Layout) -> Surveyed:
         roles = evaluation_roles(self.sources[key], training.roles.retyped(layout.kinds))
-        surveyed = self._survey(key, Survey.for_evaluation(roles, training.flags))
+        source = self.sources[key].with_categories_of(self.sources[0].spec, layout.categories_by_column(roles.labels))
+        surveyed = self.surveyors.survey(Share(key, source, roles), Survey.for_evaluation(roles, training.flags))
         surveyed.survey.check(self.sources[key])
         self.surveyors.compare_levels(surveyed, layout)
         return surveyed
@@ -111,6 +113,7 @@ class Studying:
         layout = replace(Layout.of(training, frozenset(numeric), classes, capped), named=source.spec.named)
         layout = earlier.extends(layout, before) if before else layout
         _remark(layout, roles)
+        warn_of_words_among_numbers(layout, roles.declared)
         return layout
 
     def _check(self, surveyed: Surveyed, settings: Settings, layout: Layout) -> None:

@@ -108,3 +108,17 @@ def test_a_run_that_began_before_a_marker_was_recognised_resumes(client, tmp_pat
     result = daskgbm.train(client, CPU, data, 4, out=stored / "run")
     frame = pd.read_csv(stored / "t.csv").query("x != '3.0'")
     assert_same_predictions(result.booster, plain({}, frame, 4), features(frame))
+
+
+def test_a_csv_eval_set_keeps_the_training_sets_categories_and_resumes(client, countries, tmp_path):
+    text, parquet = countries
+    for rounds in (2, 3):
+        evals = [(Dataset(text), "valid")]
+        result = daskgbm.train(client, EXACT, Dataset(parquet, label="y"), rounds, evals=evals, out=tmp_path / "run")
+        assert result.history["valid"]["rmse"][-1] < 1e-3
+
+
+def test_one_word_among_a_few_numbers_gives_a_warning(client, tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n" + "0.5,1\n1.5,2\nfehlt,3\n" * 20)
+    with pytest.warns(UserWarning, match="only numbers and 'fehlt'.*--na-value"):
+        daskgbm.train(client, CPU, Dataset(tmp_path, label="y"), 1)
