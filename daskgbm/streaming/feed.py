@@ -90,12 +90,17 @@ class Feed:
         #: Complete after one whole pass.
         self.facts, self._has_facts = RowFacts(share.roles, earlier), False
 
+    @property
+    def uses_cudf(self) -> bool:
+        return self._with_cudf
+
     def prefer_cudf(self, notice: Callable[[str], None]) -> None:
         """Decode on the GPU from now on, if cuDF can and its first batch equals Arrow's."""
         source, layout = self._share.source, self.packing.layout
         if self.device.name != "cuda" or not self.packing.is_plain or self._needs_arrow:
             return
-        if not self.rows or not cudf_parquet.applies(source, layout):
+        # cuDF reads ranges of rows. Dropping unlabelled ones afterwards would give batches of other sizes.
+        if not self.rows or self.rows != source.rows or not cudf_parquet.applies(source, layout):
             return
         first = next(batches(self._share.read(None), self._batch_rows))
         expected = to_host(self.device.widen(self.packing.encode(first.table)))
@@ -114,11 +119,11 @@ class Feed:
             self.facts.clear()
         with closing(self._decoded_on_device() if self._with_cudf else self._decoded_on_host()) as decoded:
             for rows in decoded:
+                # XGBoost places each page by the size that its placeholder had, and does not check it.
+                if rows.features.shape[0] != min(self._batch_rows, self.rows - seen):
+                    raise self._changed()
                 seen += rows.features.shape[0]
-                if seen > self.rows:
-                    break
-                if rows.features.shape[0]:
-                    yield rows
+                yield rows
                 del rows
         if seen != self.rows:
             raise self._changed()
@@ -181,12 +186,12 @@ class Feed:
         source, roles = self._share.source, self._share.roles
         targets = {name: kind for name, kind in roles.reading.items() if name not in roles.features}
         for batch in batches(source.read(targets), self._batch_rows):
+            if labelled(batch.table, roles) is not None:
+                raise self._changed()
             with self.device.in_thread():
-                features, table = cudf_parquet.decode(source, self.packing.layout, batch.stretches), batch.table
-                if (present := labelled(table, roles)) is not None:
-                    features, table = features[self.device.upload(np.flatnonzero(present))], table.filter(present)
+                features = cudf_parquet.decode(source, self.packing.layout, batch.stretches)
                 self.device.synchronize()
-            yield self._rows(features, table)
+            yield self._rows(features, batch.table)
             del features
 
     def _rows(self, features: Any, table: pa.Table) -> Rows:

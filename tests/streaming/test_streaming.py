@@ -171,7 +171,8 @@ def test_several_encoding_threads_give_the_same_batches_and_end_with_the_pass(tm
     assert not [thread for thread in threading.enumerate() if thread.name.startswith(("daskgbm-enc", "daskgbm-read"))]
 
 
-def test_cudfs_batches_are_read_ahead_and_lose_their_unlabelled_rows(tmp_path, monkeypatch):
+@pytest.mark.parametrize("unlabelled", [0, 1, 100])
+def test_cudfs_batches_are_read_ahead_and_have_the_placeholders_sizes(tmp_path, monkeypatch, unlabelled):
     """With pandas in cuDF's place."""
 
     def decode(source, layout, stretches):
@@ -183,11 +184,14 @@ def test_cudfs_batches_are_read_ahead_and_lose_their_unlabelled_rows(tmp_path, m
         )
 
     frame, threads, device = mixed(1000), set(), Device()
-    frame.loc[::10, "y"], device.name = np.nan, "cuda"
+    frame.loc[: unlabelled - 1, "y"] = np.nan
+    device.name = "cuda"
     share, layout = surveyed(write(frame, tmp_path, 3))
     monkeypatch.setattr(cudf_parquet, "find_spec", lambda name: True)
     monkeypatch.setattr(cudf_parquet, "decode", decode)
-    with_arrow, with_cudf = (Feed(share, 900, Packing.plain(layout), 200, device, None) for _ in range(2))
+    with_arrow, with_cudf = (Feed(share, 1000 - unlabelled, Packing.plain(layout), 200, device, None) for _ in range(2))
     with_cudf.prefer_cudf(pytest.fail)
     np.testing.assert_array_equal(*(np.concatenate([rows.features for rows in f]) for f in (with_arrow, with_cudf)))
-    assert "daskgbm-read-ahead" in threads
+    sizes = [rows.features.shape for rows in with_cudf.placeholders(Placeholder.DENSE)]
+    assert [rows.features.shape for rows in with_cudf] == sizes
+    assert with_cudf.uses_cudf == ("daskgbm-read-ahead" in threads) == (not unlabelled)
