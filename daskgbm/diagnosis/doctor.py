@@ -66,7 +66,10 @@ def _check_cluster(
             on_gpus = not any(found.problem for found in facts)
         chosen = "cuda" if on_gpus else "cpu"
         devices = [entry | {"device": chosen} for entry in devices]
-        yield Finding("ok", "device", f"the workers can train on {chosen}", devices=devices)
+        if device == "cuda" and not on_gpus:
+            yield Finding("warn", "device", "the workers can train only on cpu", devices=devices)
+        else:
+            yield Finding("ok", "device", f"the workers can train on {chosen}", devices=devices)
         for member in {member.host: member for member in members}.values():
             if on_gpus:
                 yield from gpus.judge_links(member.host, crew.run(probes.links, {member.address: None})[member.address])

@@ -23,11 +23,11 @@ from daskgbm.cluster.crew import roll_call
 from daskgbm.data.dataset import Dataset
 from daskgbm.diagnosis import trial_table
 from daskgbm.diagnosis.finding import Finding
-from daskgbm.diagnosis.trial_table import LABEL, ONE_HOT, WEIGHT
-from daskgbm.errors import DaskGBMError, counted
+from daskgbm.diagnosis.trial_table import LABEL, ONE_HOT, WEIGHT, WITH_MISSING_VALUES
+from daskgbm.errors import DaskGBMError, InputError, counted
 from daskgbm.events import Listener
 from daskgbm.model.metrics import parsed
-from daskgbm.streaming.cudf_parquet import FALLBACK_NOTICE
+from daskgbm.streaming.placeholders import PLACEHOLDERS_REFUSED
 from daskgbm.training.driver import Driver
 from daskgbm.training.journal import Journal
 from daskgbm.training.request import Request
@@ -74,14 +74,18 @@ class SelfTest:
         began = time.monotonic()
         facts: dict[str, Any] = {"device": self.device}
         try:
-            facts["largest_difference"] = difference = trial()
+            with _captured_notices() as notices:
+                facts["largest_difference"] = difference = trial()
         except (Mismatch, DaskGBMError) as error:
             facts["traceback"] = "".join(getattr(error, "__notes__", ())) or None
-            return Finding("FAIL", topic, str(error), _REMEDY, results=facts)
+            # An input error, such as a memory limit that is too low, has its own remedy.
+            return Finding("FAIL", topic, str(error), "" if isinstance(error, InputError) else _REMEDY, results=facts)
         facts["seconds"] = round(time.monotonic() - began, 1)
         detail = f"equals plain XGBoost to {difference:.0e} on {self.device}, in {facts['seconds']} s"
-        if topic == "host" and self.device == "cpu":
+        if (topic, self.device) == ("host", "cpu"):
             detail += " (on the CPU this is the memory tier)"
+        if any(record.getMessage() == PLACEHOLDERS_REFUSED for record in notices):
+            return Finding("warn", topic, detail, PLACEHOLDERS_REFUSED, results=facts)
         return Finding("ok", topic, detail, results=facts)
 
 
@@ -99,7 +103,11 @@ class _Trials:
         result = self._train(tier, **options)
         if not any("1 bundle" in note for note in result.plan.notes):
             raise Mismatch("the one-hot columns were not bundled")
-        return self._compare(result, self.table)
+        difference = self._compare(result, self.table)
+        if self.test.device == "cuda":  # A GPU lays a table with no missing value out differently.
+            dense = self._train(tier, exclude=WITH_MISSING_VALUES, **options)
+            difference = max(difference, self._compare(dense, self.table.drop(columns=list(WITH_MISSING_VALUES))))
+        return difference
 
     def sampled(self) -> float:
         """A sample of all rows must give the exact model. A real sample must give a good one, and its true metrics."""
@@ -115,14 +123,10 @@ class _Trials:
 
     def cudf(self) -> float:
         """cuDF decodes only tables with no packed column, so the one-hot columns are left out."""
-        with _captured_notices() as notices:
-            result = self._train("memory", exclude=ONE_HOT)
-        for record in notices:
-            if record.getMessage().startswith(FALLBACK_NOTICE):
-                raise Mismatch(record.getMessage())
+        result = self._train("disk", exclude=ONE_HOT, requires_cudf=True)
         return self._compare(result, self.table.drop(columns=list(ONE_HOT)))
 
-    def _train(self, tier: str, exclude: tuple[str, ...] = (), **options: Any) -> Result:
+    def _train(self, tier: str, exclude: tuple[str, ...] = (), requires_cudf: bool = False, **options: Any) -> Result:
         train, few = (
             Dataset(f"{self.folder}/{name}", label=LABEL, weight=WEIGHT, exclude=exclude) for name in ("train", "few")
         )
@@ -130,7 +134,7 @@ class _Trials:
         evals = [(train, "train"), (few, "few")]
         request = Request.of(params, train, trial_table.ROUNDS, evals=evals, tier=tier, **self.test.options, **options)
         page_rows = max(2, len(self.table) // self.workers // _BATCHES_FOR_EACH_RANK)
-        request = replace(request, limits=replace(request.limits, page_rows=page_rows))
+        request = replace(request, limits=replace(request.limits, page_rows=page_rows, requires_cudf=requires_cudf))
 
         journal = Journal(request)
         result = Driver(self.test.client, request, Listener(), journal).train()

@@ -10,6 +10,7 @@ import xgboost
 
 LABEL, WEIGHT = "label", "weight"
 ONE_HOT = tuple(f"shop_{number}" for number in range(5))
+WITH_MISSING_VALUES = ("age", "city")
 ROUNDS = 5
 #: Shallow trees on strong effects, so that no two splits are nearly tied: a GPU rounds its sums differently.
 PARAMS: dict[str, Any] = {
@@ -61,7 +62,9 @@ def parquet_files(table: pd.DataFrame, count: int) -> list[bytes]:
 
 
 def plain_matrix(table: pd.DataFrame) -> xgboost.DMatrix:
-    features = table.drop(columns=[LABEL, WEIGHT]).astype({"city": pd.CategoricalDtype(sorted(_CITY_EFFECTS))})
+    features = table.drop(columns=[LABEL, WEIGHT])
+    if "city" in features:
+        features = features.astype({"city": pd.CategoricalDtype(sorted(_CITY_EFFECTS))})
     return xgboost.DMatrix(features, table[LABEL], weight=table[WEIGHT], enable_categorical=True)
 
 

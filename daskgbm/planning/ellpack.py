@@ -21,7 +21,7 @@ def row_bytes(features: Sequence[FeatureShape], longest_row: int | None = None) 
     return min(_full_row_bits(features), _sparse_row_bits(features, longest_row)) / 8
 
 
-def unplanned_row_bytes(features: Sequence[FeatureShape], longest_row: int | None = None) -> float:
+def worst_case_row_bytes(features: Sequence[FeatureShape], longest_row: int | None = None) -> float:
     """Return the most that a row takes if XGBoost chooses the layout."""
     full, sparse = _full_row_bits(features), _sparse_row_bits(features, longest_row)
     if _is_dense(features):

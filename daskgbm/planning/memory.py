@@ -220,7 +220,7 @@ def _sampled_usage(work: Workload, threads: int, rows: Sequence[int], tuning: Tu
     facts = drawn * (8 + 4 * outputs)
     state = drawn * (_training_row_bytes(work) + 4 + 4 * outputs)
     features, longest_row = work.train.features, work.train.longest_row
-    row_bytes = ellpack.unplanned_row_bytes(features, longest_row) if work.gpu else binned_row_bytes(features, False)
+    row_bytes = ellpack.worst_case_row_bytes(features, longest_row) if work.gpu else binned_row_bytes(features, False)
     growing = state + int(drawn * row_bytes)
     growing += histogram_bytes(work, drawn, tuning.cached_nodes)
     routing = batch_rows * (3 * codes + 10 * resampling.rounds * outputs)

@@ -11,7 +11,6 @@ from daskgbm.data.kinds import Kind
 from daskgbm.data.layout import Feature, Layout
 from daskgbm.data.source import Source
 
-FALLBACK_NOTICE = "Decoding with Arrow, not cuDF"
 _TICKS_A_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 

@@ -111,7 +111,7 @@ class Feed:
             problem = f"{type(error).__name__}: {error}"
         self._with_cudf = problem is None
         if problem:
-            notice(f"{cudf_parquet.FALLBACK_NOTICE}: {problem}.")
+            notice(f"Decoding with Arrow, not cuDF: {problem}.")
 
     def __iter__(self) -> Generator[Rows, None, None]:
         seen = 0

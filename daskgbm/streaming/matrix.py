@@ -47,9 +47,10 @@ def build_matrix(
         # A paged matrix of no rows fails XGBoost's own check of its row length on a GPU. Both kinds of matrix make
         # the same collective calls, so the other ranks can page theirs.
         tuning = replace(tuning, tier="memory")
-    # The CPU takes the labels of a lone batch from a counting pass. A GPU needs two rows for `Placeholder.FULL_ROWS`.
-    if (feed.batches if feed.device.name == "cpu" else feed.rows) < 2:
-        placeholder = None
+    if feed.device.name == "cpu" and feed.batches < 2:
+        placeholder = None  # XGBoost takes the labels of a lone batch from its last pass, which here only counts.
+    if feed.rows < 2:
+        placeholder = None  # One row cannot be complete and have a missing value too.
 
     def walk(number: int) -> Pass:
         counts_only = number != _BINNING_PASS
@@ -119,7 +120,7 @@ def placeholder_is_safe(kind: Placeholder, device: Device, tuning: Tuning, folde
     if kind is Placeholder.FULL_ROWS:  # No row is complete, so that XGBoost would by itself choose sparse rows.
         values[:, ::2, 0] = values[:, 1::2, 1] = np.nan
     real = list(map(Rows, map(device.upload, values), labels, weights))
-    stand_ins = [Rows(kind.batch(device, rows, len(types), last=last), None, None) for last in (False, True)]
+    placeholders = [Rows(kind.batch(device, rows, len(types), last=last), None, None) for last in (False, True)]
 
     def train(counted: list[Rows]) -> bytearray:
         def walk(number: int) -> Pass:
@@ -130,7 +131,7 @@ def placeholder_is_safe(kind: Placeholder, device: Device, tuning: Tuning, folde
 
     expected = train(real)
     try:
-        return train(stand_ins) == expected
+        return train(placeholders) == expected
     except xgboost.core.XGBoostError:
         return False
 

@@ -9,6 +9,11 @@ from daskgbm.planning import ellpack
 from daskgbm.planning.facts import TableShape
 from daskgbm.streaming.device import Device
 
+PLACEHOLDERS_REFUSED = (
+    "This XGBoost does not take placeholder batches, so the data is read again, and on a GPU the matrix may be larger "
+    "than planned."
+)
+
 
 class Placeholder(Enum):
     """What the counting passes are made to see, which decides the layout of the matrix."""

@@ -80,6 +80,7 @@ class Attempt:
             progress=self._journal.progress,
             checkpoint_every=request.checkpoint_every if self._journal.folder else None,
             keeping=self._keeping,
+            requires_cudf=request.limits.requires_cudf,
         )
 
     def _hear(self, news: list[int | str | Built | Round | Progress]) -> None:

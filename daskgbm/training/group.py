@@ -46,7 +46,7 @@ class Tracker:
 
 def _log(message: bytes) -> None:
     """Takes this thread's messages from XGBoost, which prints some whatever the verbosity."""
-    routine = b" got rank " in message or b"/collective/" in message
+    routine = any(words in message for words in (b" got rank ", b"/collective/", b"Empty dataset at worker"))
     text = message.decode(errors="replace").strip()
     logging.getLogger("daskgbm").log(logging.DEBUG if routine else logging.WARNING, "%s", text)
 
@@ -71,7 +71,9 @@ def joined(
     the node's other ranks, which may never come.
     """
     ties, on_gpu = Ties(), device == "cuda"
-    desk.blocking = Blocking(ties.cut, on_gpu and rendezvous is not None, on_gpu or holds_much_memory)
+    desk.blocking = Blocking(
+        ties.cut, uses_nccl=on_gpu and rendezvous is not None, holds_much_memory=on_gpu or holds_much_memory
+    )
     if rendezvous is None:
         yield
         return

@@ -47,6 +47,8 @@ class Orders:
     #: End a segment at each multiple of this many rounds.
     checkpoint_every: int | None
     keeping: Keeping | None = None
+    #: For the self-test: whether falling back from cuDF to Arrow is an error.
+    requires_cudf: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,14 @@ from typing import Protocol
 import xgboost
 
 from daskgbm.cluster.desk import Desk
+from daskgbm.errors import DaskGBMError
 from daskgbm.events import Scores
 from daskgbm.streaming.cache_space import CacheSpace
 from daskgbm.streaming.codes import Coding
 from daskgbm.streaming.device import Device
 from daskgbm.streaming.devices import device_named
 from daskgbm.streaming.matrix import build_matrix, placeholder_is_safe
+from daskgbm.streaming.placeholders import PLACEHOLDERS_REFUSED
 from daskgbm.streaming.vram import VramMonitor
 from daskgbm.training import group
 from daskgbm.training.booster import Boosting, can_seed_itself
@@ -109,11 +111,15 @@ def _prepare_exact(desk: Desk, job: RankJob, keep: Keep | None, device: Device) 
         space.make_room(folder / "trial", 0)
     kinds = set(filter(None, orders.placeholders))
     safe = {kind for kind in kinds if placeholder_is_safe(kind, device, orders.tuning, folder)}
+    if safe != kinds and job.rank == 0:
+        desk.post(PLACEHOLDERS_REFUSED)
 
     def build_matrices() -> Boosting:
         matrices = keep.matrices if keep else desk.hold("matrices", partial(Matrices, device))
         for key, feed in enumerate(feeds(desk, job, device)):
             feed.prefer_cudf(desk.post)
+            if orders.requires_cudf and feed.rows and not feed.uses_cudf:
+                raise DaskGBMError(f"Worker {desk.worker.name} decoded with Arrow, and not with cuDF.")
             # XGBoost wants an eval matrix to refer to the training matrix itself.
             ref = matrices[0] if matrices else reference
             placeholder = orders.placeholders[key] if orders.placeholders[key] in safe else None

@@ -33,6 +33,8 @@ class Limits:
     threads: int | None = None
     #: For the self-test: the rows of a page, so that a small table is paged as a large one would be.
     page_rows: int | None = None
+    #: For the self-test: whether falling back from cuDF to Arrow is an error.
+    requires_cudf: bool = False
 
 
 @dataclass(frozen=True)

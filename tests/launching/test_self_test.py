@@ -63,7 +63,7 @@ def test_a_failed_check_stops_the_self_test(tmp_path):
     assert (done.returncode, "was not run, because a check has failed" in done.stdout) == (1, True)
 
 
-@pytest.mark.parametrize("dropped", [(), trial_table.ONE_HOT])
+@pytest.mark.parametrize("dropped", [(), trial_table.ONE_HOT, trial_table.WITH_MISSING_VALUES])
 def test_rounding_cannot_change_a_split_on_the_trial_table(dropped):
     """A GPU rounds its sums differently. Disturbing the weights by far more than that must leave every split."""
     table = trial_table.make_table().drop(columns=list(dropped))

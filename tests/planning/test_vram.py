@@ -41,8 +41,8 @@ def test_storing_only_true_values_pays_only_before_3_5(monkeypatch):
 
 
 def test_a_layout_that_xgboost_chooses_is_planned_for_a_rank_with_no_complete_row():
-    assert ellpack.unplanned_row_bytes([FeatureShape(256, 0.99)] * 200) == 400
-    assert ellpack.unplanned_row_bytes([NUMBER] * 200) == 200
+    assert ellpack.worst_case_row_bytes([FeatureShape(256, 0.99)] * 200) == 400
+    assert ellpack.worst_case_row_bytes([NUMBER] * 200) == 200
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,6 @@ def sabotage(client, *, error, like_nccl):
 
     def install():
         import ctypes
-        from dataclasses import replace
 
         from daskgbm.cluster.stopping import Blocking
         from daskgbm.training import group
@@ -63,7 +62,7 @@ def sabotage(client, *, error, like_nccl):
         Boosting.boost = fail_or_block
         if like_nccl:
             xgboost.collective.CommunicatorContext.__exit__ = block
-            group.Blocking = lambda *fields: replace(Blocking(*fields), uses_nccl=True)
+            group.Blocking = lambda interrupt, **fields: Blocking(interrupt, **fields | {"uses_nccl": True})
         else:
             Boosting.restore = lambda: setattr(Boosting, "boost", boost)
 
