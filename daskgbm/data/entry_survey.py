@@ -29,13 +29,17 @@ class EntryTallies:
     high: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
     #: An index in the high half and a scrambled number in the low half, sorted.
     numbers: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
+    #: The most entries in one row.
+    longest_row: int = 0
 
     def add(self, column: pa.ChunkedArray) -> None:
-        _, indices, values = flattened(column)
+        starts, indices, values = flattened(column)
+        self.longest_row = max(self.longest_row, int(np.diff(starts).max(initial=0)))
         numbers = indices.astype(np.uint64) << _HALF | values.view(np.uint32) * SCRAMBLE
         self.merge(EntryTallies(0, indices, np.ones(len(indices), np.int64), values, values, numbers))
 
     def merge(self, other: "EntryTallies") -> None:
+        self.longest_row = max(self.longest_row, other.longest_row)
         if not len(other.indices):
             return
         order = np.argsort(indices := np.append(self.indices, other.indices))

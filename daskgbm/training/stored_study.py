@@ -67,6 +67,7 @@ def _dump_table(table: Table) -> dict[str, Any]:
         "qid": roles.qid,
         "leads": list(table.leads.items()),
         "sparse": roles.sparse,
+        "longest_row": table.longest_row,
         "class_weights": roles.class_weights,
         "unused": roles.unused,
         "known_categories": source.spec.text.known_categories,
@@ -95,6 +96,5 @@ def _load_table(key: int, stored: Mapping[str, Any], source: Source) -> Table:
     homes = {index: fields[4] for index, fields in enumerate(stored["splits"]) if fields[4] is not None}
     nulls = tuple(stored["nulls"])
     trues = tuple(stored.get("trues", [0] * len(nulls)))
-    return Table(
-        Share(key, source, roles), rows, stored["unlabelled_rows"], nulls, trues, homes, dict(stored.get("leads", ()))
-    )
+    leads, longest_row = dict(stored.get("leads", ())), stored.get("longest_row")
+    return Table(Share(key, source, roles), rows, stored["unlabelled_rows"], nulls, trues, homes, leads, longest_row)

@@ -34,6 +34,8 @@ class Table:
     homes: Mapping[int, int] = field(default_factory=dict)
     #: For each split that begins inside a query, the rows that go with the split in which that query begins.
     leads: Mapping[int, int] = field(default_factory=dict)
+    #: For sparse rows, the most entries in one of them.
+    longest_row: int | None = None
 
     @classmethod
     def of(cls, share: Share, survey: Survey, layout: Layout, readers: Mapping[int, int]) -> "Table":
@@ -43,9 +45,11 @@ class Table:
         trues = tuple(survey.flags.trues.get(feature.name, 0) for feature in layout.features)
         homes, queries = readers if source.costly else {}, survey.queries
         leads = {} if queries is None else queries.leads(lambda i: source.tables[source.splits[i].file].file.url)
-        return cls(
-            replace(share, roles=survey.roles), dict(survey.kept), survey.unlabelled_rows, nulls, trues, homes, leads
-        )
+        longest_row = None
+        if survey.entries is not None:
+            longest_row = max(survey.entries.longest_row, survey.weightless_entries.longest_row)
+        share = replace(share, roles=survey.roles)
+        return cls(share, dict(survey.kept), survey.unlabelled_rows, nulls, trues, homes, leads, longest_row)
 
     @property
     def rows(self) -> int:
@@ -133,4 +137,5 @@ class Study:
             spilled=source.costly,
             homes=homes,
             sparse=roles.sparse,
+            longest_row=table.longest_row,
         )

@@ -98,6 +98,16 @@ def test_sparse_rows_are_scattered_on_the_device(pretenders):
     assert_same_predictions(on_gpu, on_cpu, rows)
 
 
+def test_sparse_rows_are_planned_by_the_longest_one(pretenders, tmp_path):
+    rows = scipy.sparse.random(3000, 2000, 0.002, "csr", np.float32, np.random.default_rng(0), np.ones)
+    longest, used_columns = np.diff(rows.indptr).max(), len(np.unique(rows.indices))
+    data = Dataset(rows, label=np.arange(3000) % 2)
+    for rounds in (1, 2):  # The second plan comes from the stored survey.
+        plan = daskgbm.train(pretenders, CUDA, data, rounds, tier="disk", out=tmp_path).plan
+        row_bits = longest * used_columns.bit_length()
+        assert plan.tiers[2].read_bytes_per_tree == int(7 * 3000 * row_bits / 8)
+
+
 def test_prediction_loads_the_model_once_for_each_thread(pretenders, tmp_path):
     def count_loads():
         from daskgbm.prediction import recipe
