@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,6 +18,8 @@ _BLOCK_BYTES, _BLOCKS = 2**16, 5
 _LONGEST_VALUE = 1000
 #: They change how fast a model is trained, and not the model.
 _INCIDENTAL = ("max_cached_hist_node", "tree_method", "validate_parameters", "verbosity")
+#: The brackets, names and numbers of a constraint, without quotes and separators.
+_CONSTRAINT_TOKEN = re.compile(r"""[\[\]]|[^\[\]{}:"', ]+""")
 
 
 class Stamp(NamedTuple):
@@ -70,8 +73,15 @@ def changed_arguments(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[s
         text = "not set" if value is None else json.dumps(value, ensure_ascii=False)
         return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
 
-    names = (name for name in {**then, **now} if then.get(name) != now.get(name))
+    names = (name for name in {**then, **now} if not _is_same(name, then.get(name), now.get(name)))
     return [f"{name} was {shown(then.get(name))} and is now {shown(now.get(name))}" for name in names]
+
+
+def _is_same(name: str, stored: Any, given: Any) -> bool:
+    if name.endswith("_constraints"):
+        # Older runs hold NumPy's values inside a constraint as their text, such as "1" or "[0 1]".
+        return _CONSTRAINT_TOKEN.findall(json.dumps(stored)) == _CONSTRAINT_TOKEN.findall(json.dumps(given))
+    return bool(stored == given)
 
 
 def recognised(stamps: Sequence[Stamp], files: Sequence[File]) -> tuple[list[File], list[str]]:

@@ -14,7 +14,7 @@ from daskgbm.data.spec import Spec
 from daskgbm.errors import InputError
 from daskgbm.model.earlier import Earlier
 from daskgbm.model.run_folder import read_run_arguments
-from daskgbm.options import positive
+from daskgbm.options import plain_value, positive
 from daskgbm.planning.planner import TIERS
 from daskgbm.training import classes
 from daskgbm.training.datasets import Evals, Validation, datasets_of
@@ -105,6 +105,7 @@ class Request:
         limits = Limits(ram, vram, settings.threads)
         scratch = None if scratch is None else anchored(scratch)
         every = None if checkpoint_every is None else positive(checkpoint_every, "checkpoint_every")
+        stall_timeout = plain_value(stall_timeout)
         if not isinstance(stall_timeout, int | float) or not _SHORTEST_STALL_SECONDS <= stall_timeout <= 86_400:
             raise InputError(
                 f"The stall timeout must be {_SHORTEST_STALL_SECONDS} to 86,400 seconds, not {stall_timeout!r}."

@@ -4,6 +4,7 @@ import pytest
 
 import daskgbm
 from daskgbm import Dataset, InputError
+from daskgbm.training.fingerprint import changed_arguments
 from daskgbm.training.params import settings_of
 from tests.helpers import CPU, mixed, write
 
@@ -75,7 +76,7 @@ def test_numpy_values_anywhere_give_the_run_of_plain_ones(client, tmp_path):
         "monotone_constraints": {np.str_("a"): np.int8(1)},
         "interaction_constraints": [np.array(["a", "b"]), pd.Index(["count", "city"])],
     }
-    options = {"early_stopping_rounds": 5, "valid_fraction": 0.25, "checkpoint_every": 2}
+    options = {"early_stopping_rounds": 5, "valid_fraction": 0.25, "checkpoint_every": 2, "stall_timeout": 90}
     options |= {"memory_limit": 2**31, "verbose_eval": 100, "tier": "disk"}
     numpy_options = {name: np.array(value)[()] for name, value in options.items()}
     found = daskgbm.train(client, CPU | of_numpy, data, np.int64(3), **numpy_options, out=tmp_path / "numpy")
@@ -84,3 +85,10 @@ def test_numpy_values_anywhere_give_the_run_of_plain_ones(client, tmp_path):
     assert (tmp_path / "numpy/run.yaml").read_text() == (tmp_path / "plain/run.yaml").read_text()
     # The stored arguments are the same too, so that either spelling resumes the other's run.
     assert daskgbm.train(client, CPU | plain, data, 4, **options, out=tmp_path / "numpy").plan.rows == found.plan.rows
+
+
+def test_a_run_that_stored_numpy_constraints_as_text_still_resumes():
+    stored = {"monotone_constraints": {"a": "1"}, "interaction_constraints": ["[0 1]", "[2]"]}
+    assert changed_arguments(stored, {"monotone_constraints": {"a": 1}, "interaction_constraints": [[0, 1], [2]]}) == []
+    changed = {"monotone_constraints": {"a": -1}, "interaction_constraints": [[0], [1, 2]]}
+    assert len(changed_arguments(stored, changed)) == 2
