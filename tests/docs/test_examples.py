@@ -25,7 +25,7 @@ from daskgbm.cluster.local import local_cluster
 from tests.helpers import CPU, write
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"(<!-- not run: .*? -->\n)?```(python|sh|yaml)\n(.*?)```", re.S)
 PARAMS = {"objective": "binary:logistic"}
 
@@ -108,6 +108,6 @@ def test_the_links_lead_somewhere(page):
 
 
 def test_the_reference_has_every_public_name():
-    text = (ROOT / "docs/reference.md").read_text()
+    text = (ROOT / "docs/reference/public-interface.md").read_text()
     public = [*daskgbm.__all__, *typer.main.get_command(app).commands]
     assert [name for name in public if not re.search(rf"`{name}[`(]", text)] == []
