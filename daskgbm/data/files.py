@@ -9,7 +9,7 @@ import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,6 +21,7 @@ import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from daskgbm.data import remote
+from daskgbm.data.globs import is_hidden, is_valid, match_local
 from daskgbm.data.identity import LocalIdentity
 from daskgbm.data.locations import resolve_location
 from daskgbm.data.spec import Spec
@@ -29,7 +30,7 @@ from daskgbm.errors import DaskGBMError, InputError, some
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 #: Beside a LIBSVM file, the sizes of its queries.
-_QUERY_SUFFIXES = (".query", ".group")
+QUERY_SUFFIXES = (".query", ".group")
 _REMOTE_BUFFER_BYTES = 2**16
 _ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
@@ -133,7 +134,7 @@ class File:
         if self.suffix != ".zip":
             return stream
         archive = zipfile.ZipFile(stream)
-        members = [name for name in archive.namelist() if not name.endswith("/") and not _hidden(name)]
+        members = [name for name in archive.namelist() if not name.endswith("/") and not is_hidden(name)]
         if len(members) != 1:
             raise InputError(f"{self.url} must hold exactly one table, but holds: {some(members)}. Unzip it.")
         return archive.open(members[0])
@@ -159,7 +160,7 @@ def partition_values(path: str) -> dict[str, str | None]:
 
 def list_files(spec: Spec) -> list[File]:
     """Every file of a dataset: the inputs in the order given, each one's files in natural order."""
-    roots, found, targets = [], [], set()
+    roots, found = [], []
     detector = TableDetector()
     for location in spec.paths:
         try:
@@ -172,18 +173,29 @@ def list_files(spec: Spec) -> list[File]:
         if not files:
             raise InputError(f"No files found at {remote.shown(location)}.")
         roots.append(root.split("/"))
-        for file in files:
-            if (target := os.path.realpath(file.url) if file.local else file.url) in targets:
-                raise InputError(f"{target} is named twice among the inputs, so its rows would count twice.")
-            targets.add(target)
-        found += files
+        found += [(file, glob.has_magic(location) and _is_behind_link(file, root)) for file in files]
     shared = len(posixpath.commonprefix(roots))
     files, taken = [], Counter[str]()
-    for file in found:
+    for file in _drop_aliases(found):
         relative = "/".join(file.relative.split("/")[shared:])
         taken[relative] += 1  # Two stores can have the same path.
         files.append(replace(file, relative=relative + f"#{taken[relative]}" * (taken[relative] > 1)))
     return files
+
+
+def _drop_aliases(found: Sequence[tuple[File, bool]]) -> list[File]:
+    """Return each file once, given whether a glob reached it through a linked folder.
+
+    A glob may pass a link such as ``latest`` as well as the link's target. Any other repetition is refused.
+    """
+    chosen: dict[str, int] = {}
+    for position in sorted(range(len(found)), key=lambda position: found[position][1]):
+        file, is_linked = found[position]
+        target = os.path.realpath(file.url) if file.local else file.url
+        if target in chosen and not is_linked:
+            raise InputError(f"{target} is named twice among the inputs, so its rows would count twice.")
+        chosen.setdefault(target, position)
+    return [found[position][0] for position in sorted(chosen.values())]
 
 
 def _files_at(location: str, spec: Spec, detector: TableDetector) -> tuple[str, list[File]]:
@@ -204,13 +216,11 @@ def _files_at(location: str, spec: Spec, detector: TableDetector) -> tuple[str, 
         detector.refuse_tables(system, root, infos)
     files = {name: file(name, infos[name]) for name in sorted(infos, key=_natural)}
     # In a folder they have been listed. Beside a glob's files, only those of text are worth a request each.
-    unlisted = [name for name in files if not name.endswith((".parquet", *_QUERY_SUFFIXES))] * (
-        root != path.rstrip("/")
-    )
-    for name in (name + suffix for name in unlisted for suffix in _QUERY_SUFFIXES if "?" not in name):
+    unlisted = [name for name in files if not name.endswith((".parquet", *QUERY_SUFFIXES))] * (root != path.rstrip("/"))
+    for name in (name + suffix for name in unlisted for suffix in QUERY_SUFFIXES if "?" not in name):
         with suppress(OSError):
             files[name] = files.get(name) or file(name, system.info(name))
-    for name in [name for name in files if name.endswith(_QUERY_SUFFIXES)]:
+    for name in [name for name in files if name.endswith(QUERY_SUFFIXES)]:
         if (owner := posixpath.splitext(name)[0]) in files:
             files[owner] = replace(files[owner], queries=files.pop(name))
     return root, list(files.values())
@@ -225,14 +235,23 @@ def _expand(system: fsspec.AbstractFileSystem, path: str) -> tuple[str, dict[str
     while glob.has_magic(root) and not system.isdir(root):
         root = posixpath.dirname(root)
     # The root exists under its literal name, so brackets in it are not part of the pattern.
-    pattern = glob.escape(root) + path[len(root) :]
-    pending = {path: system.info(path)} if system.isdir(path) else system.glob(pattern, detail=True)
+    pattern = path[len(root) :]
+    if system.isdir(path):
+        pending = {path: system.info(path)}
+    elif not is_valid(pattern):
+        raise InputError(
+            f"Cannot list {remote.shown(path)}: '**' must stand alone between slashes, as in 'data/**/*.csv'."
+        )
+    elif isinstance(system, LocalFileSystem):
+        pending = {name: system.info(name) for name in match_local(root, pattern)} if pattern else {}
+    else:
+        pending = system.glob(glob.escape(root) + pattern, detail=True)
     infos = {}
     while pending:
         name, info = pending.popitem()
         if table_format := LOG_FOLDERS.get(posixpath.basename(name.rstrip("/"))):
             raise table_error(posixpath.dirname(name.rstrip("/")), table_format)
-        if _hidden(name[len(root) :]):
+        if is_hidden(name[len(root) :]):
             continue
         if info["type"] == "directory" or (info.get("islink") and system.isdir(name)):
             pending.update({entry["name"]: entry for entry in system.ls(name, detail=True)})
@@ -242,9 +261,12 @@ def _expand(system: fsspec.AbstractFileSystem, path: str) -> tuple[str, dict[str
     return root, infos
 
 
-def _hidden(path: str) -> bool:
-    """Markers and scratch such as ``_SUCCESS`` and ``.crc``, though a partition key may start with ``_``."""
-    return any(part.startswith(".") or (part.startswith("_") and "=" not in part) for part in path.split("/"))
+def _is_behind_link(file: File, root: str) -> bool:
+    """Return whether any folder between ``root`` and a file is a link."""
+    if not file.local:
+        return False
+    folder = posixpath.dirname(file.url)
+    return os.path.relpath(folder, root) != os.path.relpath(os.path.realpath(folder), os.path.realpath(root))
 
 
 def _natural(path: str) -> tuple[list[str | int], str]:

@@ -15,7 +15,8 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
 from daskgbm.data.dataset import Location, anchored
-from daskgbm.data.files import _QUERY_SUFFIXES, _hidden
+from daskgbm.data.files import QUERY_SUFFIXES
+from daskgbm.data.globs import is_hidden, is_valid, list_searched, match_local
 from daskgbm.data.locations import is_url
 from daskgbm.data.remote import shown
 from daskgbm.errors import InputError
@@ -102,7 +103,7 @@ def _index_outputs(destination: _Path, names: Iterable[str]) -> _Enclosing:
     for name in names:
         path = posixpath.join(destination.path, name)
         spellings = {path}
-        if path.endswith(_QUERY_SUFFIXES):  # Such a file is read along with the LIBSVM file that it is named after.
+        if path.endswith(QUERY_SUFFIXES):  # Such a file is read along with the LIBSVM file that it is named after.
             spellings.add(posixpath.splitext(path)[0])
         if destination.is_local:
             # If the output is a link, both the folder that holds the link and the link's target count.
@@ -127,7 +128,7 @@ def _find_overlap(source: _Path, enclosing: _Enclosing) -> str | None:
                     if not pattern:
                         return name
                 # A glob that matches a folder takes all that the folder holds.
-                elif not _hidden(str(relative)) and any(
+                elif not is_hidden(str(relative)) and any(
                     matcher.match(str(part)) for part in (relative, *relative.parents) if part.parts
                 ):
                     return name
@@ -140,15 +141,16 @@ def _interpret(source: _Path) -> Iterator[tuple[str, str]]:
     root = source.path
     while glob.has_magic(root) and not (source.is_local and os.path.exists(root)):
         root = posixpath.dirname(root)
-    if root != source.path:
-        yield root, source.path[len(root) :].lstrip("/")
+    pattern = source.path[len(root) :].lstrip("/")
+    if pattern and is_valid(pattern):  # The reader reports an invalid glob.
+        yield root, pattern
 
 
 def _walk(root: str, pattern: str) -> Iterator[str]:
     """Yield the relative paths that a listing of a local input passes, any of which may be a link."""
     yield ""
-    matches = LocalFileSystem().glob(posixpath.join(glob.escape(root), pattern)) if pattern else [root]
-    pending = [posixpath.relpath(match, root) for match in matches]
+    yield from (posixpath.relpath(folder, root) for folder in list_searched(root, pattern))
+    pending = [posixpath.relpath(match, root) for match in match_local(root, pattern)]
     entered: set[str] = set()
     while pending:
         relative = pending.pop()
@@ -157,4 +159,4 @@ def _walk(root: str, pattern: str) -> Iterator[str]:
         if os.path.isdir(path) and (target := os.path.realpath(path)) not in entered:
             entered.add(target)
             with suppress(OSError):  # The reader reports a folder that it cannot list.
-                pending += [posixpath.join(relative, name) for name in os.listdir(path) if not _hidden(name)]
+                pending += [posixpath.join(relative, name) for name in os.listdir(path) if not is_hidden(name)]
