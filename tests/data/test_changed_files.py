@@ -84,6 +84,26 @@ def test_another_machine_may_have_its_own_copy_but_no_other_file(tmp_path, monke
         read(source)
 
 
+def test_machines_cloned_from_one_image_may_each_have_a_copy(tmp_path, monkeypatch):
+    """Such machines have the same host name and the same device numbers."""
+    content, _ = versions("t.parquet", 150_000)
+    monkeypatch.setattr("daskgbm.data.identity._BOOT_ID", boot_id := tmp_path / "boot_id")
+    boot_id.write_text("first")
+    source = source_of(path := write_yesterday(tmp_path / "t.parquet", content))
+    boot_id.write_text("second")
+    shutil.copy(path, tmp_path / "copy").replace(path)
+    assert read(source).num_rows == 150_000
+
+
+def test_a_run_resumes_after_a_large_file_was_copied_again(client, tmp_path, notices):
+    content, _ = versions("t.parquet", 150_000)
+    data = Dataset(path := write_yesterday(tmp_path / "t.parquet", content), label="y")
+    daskgbm.train(client, CPU, data, 1, out=tmp_path / "run")
+    shutil.copy(path, tmp_path / "copy").replace(path)
+    assert daskgbm.train(client, CPU, data, 2, out=tmp_path / "run").booster.num_boosted_rounds() == 2
+    assert "Resuming after 1 round" in notices.getvalue()
+
+
 def test_a_store_without_etags_is_checked_by_the_footer(tmp_path):
     memory, frame = fsspec.filesystem("memory"), pd.DataFrame({"x": np.arange(100.0)})
     memory.pipe(f"{tmp_path}/t.parquet", FORMATS["t.parquet"](frame))
