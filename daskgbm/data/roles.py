@@ -69,7 +69,8 @@ def training_roles(source: Source) -> Roles:
 
     keys, tables = source.partition_keys, source.tables.values()
     unnamed = {name for table in tables for name in table.unnamed}
-    index_columns = source.index_columns - spec.model_features
+    weighted = spec.feature_weights if isinstance(spec.feature_weights, Mapping) else ()
+    index_columns = source.index_columns.difference(spec.model_features, weighted)
     declared = frozenset(spec.categorical).union(*(table.declared_categories for table in tables))
     unused, features = {}, {}
     for name in dict.fromkeys([*(spec.features or ()), *source.stored_columns, *keys]):

@@ -29,6 +29,11 @@ def test_the_features_are_the_columns_that_pandas_reads(tmp_path, notices, index
     assert feature_names(path, features=["x", "index"]) == ["x", "index"]
 
 
+def test_an_index_with_a_feature_weight_is_a_feature(tmp_path):
+    FRAME.set_index("index").to_parquet(path := tmp_path / "t.parquet")
+    assert feature_names(path, feature_weights={"index": 2}) == ["x", "index"]
+
+
 def test_a_column_that_is_merely_called_index_is_a_feature(tmp_path, notices):
     FRAME.to_parquet(tmp_path / "1.parquet")
     pq.write_table(pa.table(FRAME).replace_schema_metadata({"pandas": "not JSON"}), tmp_path / "2.parquet")
