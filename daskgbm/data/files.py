@@ -23,6 +23,7 @@ from fsspec.implementations.local import LocalFileSystem
 from daskgbm.data import remote
 from daskgbm.data.globs import is_hidden, is_valid, match_local
 from daskgbm.data.identity import LocalIdentity
+from daskgbm.data.kinds import Kind
 from daskgbm.data.locations import resolve_location
 from daskgbm.data.spec import Spec
 from daskgbm.data.table_formats import LOG_FOLDERS, TableDetector, table_error
@@ -50,8 +51,8 @@ class File:
     #: For a remote file: the URL as the user gave it, the storage options, and the path in that store.
     access: tuple[str, Mapping[str, Any], str] | None = field(default=None, repr=False, compare=False)
     queries: "File | None" = None
-    #: Hive keys that are text among all of the dataset's files, of which a condition may have left only numbers.
-    text_keys: frozenset[str] = frozenset()
+    #: The kinds of a condition's Hive keys among all of the dataset's files, including those that it ruled out.
+    key_kinds: Mapping[str, Kind] = field(default_factory=dict, compare=False)
     #: For a local file, what it was when it was inspected.
     identity: LocalIdentity | None = field(default=None, repr=False, compare=False)
 

@@ -42,8 +42,7 @@ def matching_files(spec: Spec, files: Sequence[File], stored: Callable[[File], C
         kinds |= {name: Kind.CATEGORY for name in names if name in spec.categorical}
         folders = [tuple((name, own[name]) for name in names if name in own) for own in keys]
         verdicts = {folder: _may_match(term, _of_folder(folder, kinds, spec.text)) for folder in set(folders)}
-        text = frozenset(name for name in names if kinds[name] is Kind.CATEGORY)
-        return [replace(file, text_keys=text) for file, folder in zip(files, folders, strict=True) if verdicts[folder]]
+        return [replace(file, key_kinds=kinds) for file, folder in zip(files, folders, strict=True) if verdicts[folder]]
 
     if not (names := [name for name in term.columns if any(name in own for own in keys)]):
         return list(files)

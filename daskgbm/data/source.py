@@ -226,18 +226,24 @@ class Source:
         # What text holds is a guess, so the first file with any value decides, and reading checks the rest.
         guessed = ((t.columns[name], t.file.url) for t in self.tables.values() if name in t.columns and t.is_text)
         stored.update(itertools.islice((pair for pair in guessed if pair[0] is not Kind.EMPTY), 1))
-        folders = (partition_values(t.file.url)[name] for t in self.tables.values() if name not in t.columns)
-        keyed = Counter(value for value in folders if value is not None)
-        is_text = keyed and any(name in table.file.text_keys for table in self.tables.values())
-        stored.setdefault(
-            Kind.CATEGORY if is_text else kind_of_folders(keyed, self.spec.text.na_values), "the folder names"
-        )
+        stored.setdefault(self._kind_in_folders(name), "the folder names")
         kind = common_kind(stored)
         if kind is None:
             found = " but ".join(f"{kind} in {url}" for kind, url in stored.items() if kind is not Kind.EMPTY)
             raise InputError(f"Column {name!r} is of kind {found}. Use --categorical or --exclude on it.")
         # The type of an empty column counts unless it contradicts the values in the other files.
         return common_kind([kind, *(table.columns[name] for table in typed)]) or kind
+
+    def _kind_in_folders(self, name: str) -> Kind:
+        """Return the kind of a Hive key, over the files that do not store a column of that name."""
+        files = [table.file for table in self.tables.values() if name not in table.columns]
+        counts = Counter(filter(None, (partition_values(file.url)[name] for file in files)))
+        markers = self.spec.text.na_values
+        overall = files[0].key_kinds.get(name) if counts else None
+        # A condition may have left only the numbers of a text key, or only the null markers of a numeric key.
+        if overall is not None and (overall is Kind.CATEGORY or counts.keys() <= set(markers)):
+            return overall
+        return kind_of_folders(counts, markers)
 
     def holds_numbers(self, name: str) -> bool:
         try:

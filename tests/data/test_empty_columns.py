@@ -81,6 +81,14 @@ def test_a_null_marker_among_folders_of_numbers_is_missing(tmp_path, marker, na_
     assert read(source_of(tmp_path, na_values=na_values, where="age IS NULL"))["row"].to_pylist() == [2]
 
 
+@pytest.mark.parametrize("values", [[20, 30], ["2024-01-01", "2024-01-02"]])
+def test_a_null_marker_stays_missing_when_a_condition_leaves_no_other_folder(tmp_path, values):
+    write_folders(tmp_path, "key", [*values, "null"])
+    model = plain({}, pd.DataFrame({"row": [0, 1, 2], "y": [0, 1, 2]}), 1)
+    scored = daskgbm.predict(None, model, Dataset(tmp_path, where="key IS NULL"), keep=["row"])
+    assert scored.compute(scheduler="sync")["row"].tolist() == [2]
+
+
 def test_a_null_marker_among_folders_of_text_is_a_category(tmp_path):
     write_folders(tmp_path, "country", ["DE", "NA"])
     assert read(source_of(tmp_path))["country"].to_pylist() == ["DE", "NA"]
