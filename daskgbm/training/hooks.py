@@ -88,6 +88,14 @@ def printing_period(verbose_eval: bool | int | None, callbacks: Iterable[Any]) -
     return next((own.period for own in callbacks if type(own) is EvaluationMonitor), int(verbose_eval or 0))
 
 
+def _pass_model(callback: TrainingCallback, method: str, booster: xgboost.Booster) -> xgboost.Booster:
+    """Call a method that takes the model and returns the one to go on with."""
+    returned = getattr(callback, method)(booster)
+    if not isinstance(returned, xgboost.Booster):
+        raise InputError(f"{type(callback).__name__}.{method} must return the model, but returned {returned!r}.")
+    return returned
+
+
 class Calls:
     """One rank's callbacks for one attempt. If any rank's say stop, all ranks stop.
 
@@ -97,7 +105,7 @@ class Calls:
     def __init__(self, hooks: Hooks, owner: Any, history: History) -> None:
         self._callbacks, self._owner, self._history = deepcopy(hooks.callbacks), owner, history
         for callback in self._callbacks:
-            owner.booster = callback.before_training(owner.booster)
+            owner.booster = _pass_model(callback, "before_training", owner.booster)
             if history.rounds and isinstance(callback, LearningRateScheduler):  # Some versions set the next rate here.
                 callback.after_iteration(owner.booster, history.rounds - 1, history.scores)  # type: ignore[arg-type]
 
@@ -115,7 +123,7 @@ class Calls:
 
     def after_training(self) -> None:
         for callback in self._callbacks:
-            self._owner.booster = callback.after_training(self._owner.booster)
+            self._owner.booster = _pass_model(callback, "after_training", self._owner.booster)
             self._history.stopped |= self._owner.booster.num_boosted_rounds() < self._history.rounds
 
     def _ask(self, method: str, epoch: int) -> None:

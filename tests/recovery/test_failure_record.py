@@ -108,3 +108,10 @@ def test_a_callback_that_stops_before_the_first_round_is_named(train):
 
     with pytest.raises(InputError, match=r"'StopAtOnce'.* before the first round"):
         train(2, callbacks=[StopAtOnce()])
+
+
+@pytest.mark.parametrize("method", ["before_training", "after_training"])
+def test_a_callback_that_does_not_return_the_model_is_named(train, method):
+    forgetful = type("Forgetful", (xgboost.callback.TrainingCallback,), {method: lambda self, model: None})
+    with pytest.raises(InputError, match=rf"Forgetful\.{method} must return the model, but returned None"):
+        train(1, callbacks=[forgetful()])
