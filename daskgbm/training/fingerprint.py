@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,16 +19,24 @@ _BLOCK_BYTES, _BLOCKS = 2**16, 5
 _LONGEST_VALUE = 1000
 #: They change how fast a model is trained, and not the model.
 _INCIDENTAL = ("max_cached_hist_node", "tree_method", "validate_parameters", "verbosity")
+#: The entries of the stored argument "EarlyStopping", by their names in that callback.
+_STOPPING_OPTIONS = ("data_name", "metric_name", "maximize", "min_delta")
 #: The brackets, names and numbers of a constraint, without quotes and separators.
 _CONSTRAINT_TOKEN = re.compile(r"""[\[\]]|[^\[\]{}:"', ]+""")
 
 
 class Stamp(NamedTuple):
-    """A file, without its mount path or its times, which differ from one cloud job to the next."""
+    """A file, without its mount path, which differs from one cloud job to the next."""
 
     path: str
     size: int
     digest: str
+    #: The modification time of a local file that the digest covers only in part. A new download changes it too, so
+    #: it never refuses a resume. It only makes a repeated ``--overwrite`` start again.
+    modified_ns: int | None = None
+
+    def has_same_content(self, other: "Stamp") -> bool:
+        return (self.size, self.digest) == (other.size, other.digest)
 
 
 def stamp(file: File) -> Stamp:
@@ -35,15 +44,16 @@ def stamp(file: File) -> Stamp:
     queries = "" if file.queries is None else stamp(file.queries).digest
     if file.tag is not None:
         return Stamp(file.relative, file.size, file.tag + queries)
-    digest = hashlib.sha256()
+    digest, modified_ns = hashlib.sha256(), None
     with file.open() as stream:
         if file.size <= _WHOLE_BYTES:
             digest.update(stream.read())
         else:
+            modified_ns = os.fstat(stream.fileno()).st_mtime_ns if file.local else None
             for block in range(_BLOCKS):
                 stream.seek((file.size - _BLOCK_BYTES) * block // (_BLOCKS - 1))
                 digest.update(stream.read(_BLOCK_BYTES))
-    return Stamp(file.relative, file.size, digest.hexdigest()[:32] + queries)
+    return Stamp(file.relative, file.size, digest.hexdigest()[:32] + queries, modified_ns)
 
 
 def arguments(request: Request) -> dict[str, Any]:
@@ -73,8 +83,15 @@ def changed_arguments(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[s
         text = "not set" if value is None else json.dumps(value, ensure_ascii=False)
         return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
 
+    then, now = _name_stopping_options(then), _name_stopping_options(now)
     names = (name for name in {**then, **now} if not _is_same(name, then.get(name), now.get(name)))
     return [f"{name} was {shown(then.get(name))} and is now {shown(now.get(name))}" for name in names]
+
+
+def _name_stopping_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    named = dict(arguments)
+    values = named.pop("EarlyStopping", ())
+    return named | dict(zip(_STOPPING_OPTIONS, values, strict=False))
 
 
 def _is_same(name: str, stored: Any, given: Any) -> bool:
@@ -101,7 +118,7 @@ def changed_files(then: Sequence[Stamp], now: Sequence[Stamp]) -> str | None:
     present = {found.path: found for found in now}
     if missing := [old.path for old in then if old.path not in present]:
         return f"lacks {some(missing, 3)}"
-    if changed := [old.path for old in then if present[old.path] != old]:
+    if changed := [old.path for old in then if not present[old.path].has_same_content(old)]:
         return f"has other content in {some(changed, 3)}"
     return None
 

@@ -131,7 +131,7 @@ class Journal:
             self._restore(checkpoint)
             self.on_late_resume()
         else:
-            self._announce_restart("the data has changed")
+            self._announce_restart("the data has changed or was written again")
 
     def _announce_restart(self, reason: str) -> None:
         assert self.folder is not None

@@ -26,6 +26,7 @@ class DirectionWarning(Listener):
             better = "higher" if self._rule.maximizes(metric) else "lower"
             warnings.warn(
                 f"Early stopping watches the custom metric {metric!r}, and assumes from its name that {better} is "
-                "better. Pass maximize=True if higher is better, or maximize=False if lower is.",
+                "better. Pass maximize=True if higher is better, or maximize=False if lower is. An estimator takes "
+                "it through an EarlyStopping callback.",
                 stacklevel=1,
             )

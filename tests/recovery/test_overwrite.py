@@ -1,8 +1,11 @@
 """Replacing a run loses neither the old model nor the new run's rounds."""
 
 import json
+import os
 import shutil
 
+import numpy as np
+import pandas as pd
 import pytest
 import xgboost
 
@@ -25,9 +28,9 @@ def out(tmp_path):
 def train(client, tmp_path, out):
     write(FRAME, tmp_path / "data", 2)
 
-    def train(rounds, params=CPU, **options):
-        data = Dataset(tmp_path / "data", label="y")
-        return daskgbm.train(client, params, data, rounds, **{"out": out, "checkpoint_every": 2} | options)
+    def train(rounds, params=CPU, data=tmp_path / "data", **options):
+        dataset = Dataset(data, label="y")
+        return daskgbm.train(client, params, dataset, rounds, **{"out": out, "checkpoint_every": 2} | options)
 
     return train
 
@@ -139,3 +142,24 @@ def test_an_interrupt_after_the_model_is_written_leaves_a_finished_run(train, ou
     with pytest.raises(KeyboardInterrupt):
         train(2)
     assert record(out)["status"] == "finished"
+
+
+def test_overwrite_starts_again_after_an_edit_that_keeps_a_large_files_size(train, interrupt, tmp_path, out, notices):
+    """A large file is hashed only in a few blocks, and this edit lies between two of them."""
+    path, rows = tmp_path / "large.csv", np.arange(300_000)
+    frame = pd.DataFrame({"x": rows % 10, "y": rows % 2})
+    frame.to_csv(path, index=False)
+    interrupt(4, data=path, overwrite=True)
+    frame.loc[30_000:60_000, "y"] = 9
+    frame.to_csv(path, index=False)
+    result = train(4, data=path, overwrite=True)
+    assert_same_predictions(result.booster, plain({}, frame, 4), features(frame))
+    assert "because the data has changed or was written again" in notices.getvalue()
+
+    for overwrite in (True, False):
+        interrupt(4, data=path, overwrite=True)
+        before = record(out)
+        if not overwrite:
+            os.utime(path, (0, 0))  # A cloud job may download its data again.
+        train(4, data=path, overwrite=overwrite)
+        assert record(out)["id"] == before["id"]

@@ -65,3 +65,10 @@ def test_a_guessed_direction_of_a_custom_metric_gets_one_warning(client, options
 def test_an_unclear_direction_is_refused(client, options, message):
     with pytest.raises(InputError, match=message):
         train(client, **options)
+
+
+def test_a_run_folder_names_a_changed_direction(client, tmp_path):
+    options = {"rounds": 2, "early_stopping_rounds": 2, "out": tmp_path}
+    train(client, maximize=False, **options)
+    with pytest.raises(InputError, match=r"like this: maximize was false and is now true\. "):
+        train(client, maximize=True, **options)
