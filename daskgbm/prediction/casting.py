@@ -60,8 +60,10 @@ def can_cast_exactly(values: pa.Array, dtype: pa.DataType) -> bool:
         return False
     try:
         converted = values.cast(dtype)
+        if types.is_nested(dtype):
+            return _can_cast_children(values, dtype)
         # Arrow's own check allows a float to lose digits, and a timestamp to lose its time of day.
-        return is_text(dtype) or types.is_nested(dtype) or bool(converted.cast(values.type).equals(values))
+        return is_text(dtype) or bool(converted.cast(values.type).equals(values))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
         return False
 
@@ -72,6 +74,23 @@ def is_text(dtype: pa.DataType) -> bool:
 
 def plain_type(dtype: pa.DataType) -> pa.DataType:
     return dtype.value_type if types.is_dictionary(dtype) else dtype
+
+
+def _can_cast_children(values: pa.Array, dtype: pa.DataType) -> bool:
+    """Check the values inside lists, maps or structs. Arrow's cast would drop a field that ``dtype`` lacks."""
+    if types.is_struct(values.type):
+        targets = {field.name: field.type for field in dtype}
+        return all(
+            field.name in targets and can_cast_exactly(child, targets[field.name])
+            for field, child in zip(values.type, values.flatten(), strict=True)
+        )
+    if types.is_map(values.type) or types.is_map(dtype):
+        return (
+            values.type.id == dtype.id
+            and can_cast_exactly(values.keys, dtype.key_type)
+            and can_cast_exactly(values.items, dtype.item_type)
+        )
+    return can_cast_exactly(values.flatten(), dtype.value_type)
 
 
 def _decode(values: pa.Array) -> pa.Array:

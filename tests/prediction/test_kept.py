@@ -87,6 +87,16 @@ def test_values_are_unchanged(tmp_path, first, second, dtype, order):
         ([pa.array([BIG]), ["3.0", ""]], [BIG, 3, None]),
         ([pa.array([NOON]), ["2024-01-01"]], [NOON, datetime(2024, 1, 1)]),
         ([pa.array([[1]]), [""]], [[1], None]),
+        ([pa.array([["007"]]), pa.array([[7]])], [["007"], ["7"]]),
+        ([pa.array([{"id": "007"}]), pa.array([{"id": 7}])], [{"id": "007"}, {"id": "7"}]),
+        (
+            [pa.array([{"a": 1}]), pa.array([{"a": "2", "b": 3}])],
+            [{"a": "1", "b": None}, {"a": "2", "b": 3}],
+        ),
+        (
+            [pa.array([[("a", cell)]], pa.map_(pa.string(), pa.scalar(cell).type)) for cell in ("007", 7)],
+            [[("a", "007")], [("a", "7")]],
+        ),
         ([[str(PRECISE)]], [PRECISE]),
         ([[f"{PRECISE}+00:00"]], [PRECISE.tz_localize("UTC")]),
     ],
@@ -111,6 +121,16 @@ def test_text_is_the_last_resort_and_gets_a_notice(tmp_path, notices, columns, e
 def test_a_column_that_no_type_holds_is_refused_before_any_scoring(tmp_path):
     with pytest.raises(InputError, match=r"Cannot keep column 'k': its files store it as int64 and list"):
         daskgbm.predict(None, BOOSTER, write_files(tmp_path, [pa.array([1]), pa.array([[1]])]), keep="k")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [([5], [NOON]), ([NOON], [NOON.replace(tzinfo=UTC)]), ({"a": 1, "b": 2}, {"a": "1", "c": 3})],
+    ids=["number and time", "local time and instant", "different fields"],
+)
+def test_values_inside_lists_and_structs_are_not_changed_to_fit(tmp_path, cells):
+    with pytest.raises(InputError, match="Cannot keep column 'k'"):
+        read_kept(write_files(tmp_path, [pa.array([cell]) for cell in cells]))
 
 
 def test_the_workers_agree_on_a_type_that_one_late_value_decides(client, tmp_path):
