@@ -20,6 +20,8 @@ from daskgbm.sklearn import inputs
 from daskgbm.sklearn.base import Estimator, IterationRange
 from daskgbm.sklearn.lazy import make_indexable
 from daskgbm.sklearn.parameters import accept_booster_params
+from daskgbm.training import lightgbm_names
+from daskgbm.training.params import suggest
 
 _FOR_TWO, _FOR_MORE = ("logloss", "error"), ("mlogloss", "merror")
 #: The objectives that give probabilities, and the metric that counts their mistakes.
@@ -247,7 +249,8 @@ class DaskGBMRanker(_Numeric):
 
 def _require_probabilities(objective: str) -> None:
     if objective not in _ERRORS:
-        raise InputError(f"A classifier's objective is one of {', '.join(_ERRORS)}, not {objective}.")
+        suggestion = suggest(objective, lightgbm_names.OBJECTIVES, ())
+        raise InputError(f"A classifier's objective is one of {', '.join(_ERRORS)}, not {objective}.{suggestion}")
 
 
 def _squeezed(predictions: Any, rows: Any) -> Any:

@@ -17,14 +17,26 @@ class IndexableFrame(dd.DataFrame):
             return self.to_dask_array(lengths=self._lengths)[key]
         return super().__getitem__(key)
 
-    def persist(self, *args: Any, **kwargs: Any) -> "IndexableFrame":
-        return _wrap(super().persist(*args, **kwargs), self._lengths)
+    # Dask rebuilds a plain frame when it optimizes, persists or pickles one, so each result is wrapped again.
+    def optimize(self, fuse: bool = True) -> "IndexableFrame":
+        return _wrap(super().optimize(fuse), self._lengths)
+
+    def __dask_postpersist__(self) -> Any:
+        rebuild, arguments = super().__dask_postpersist__()
+        return _rebuild, (rebuild, arguments, self._lengths)
+
+    def __reduce__(self) -> Any:
+        return _wrap, (dd.DataFrame(self.expr), self._lengths)
 
 
 def make_indexable(frame: dd.DataFrame, rows: Any) -> IndexableFrame:
     """Return the results for ``rows``. If those are a Dask array, a column of the results has the same chunks."""
     same_chunks = isinstance(rows, da.Array) and rows.numblocks[0] == frame.npartitions
     return _wrap(frame, rows.chunks[0] if same_chunks else None)
+
+
+def _rebuild(graph: Any, rebuild: Any, arguments: Any, lengths: tuple[int, ...] | None) -> IndexableFrame:
+    return _wrap(rebuild(graph, *arguments), lengths)
 
 
 def _wrap(frame: dd.DataFrame, lengths: tuple[int, ...] | None) -> IndexableFrame:

@@ -3,12 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from types import MappingProxyType
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from xgboost.callback import TrainingCallback
 
 from daskgbm.events import notice
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 #: These say how to read the data or run the training. All other arguments go to the booster.
 _NOT_BOOSTER_PARAMS = (
-    *("n_estimators", "early_stopping_rounds", "callbacks", "valid_fraction", "class_weight", "params"),
+    *("n_estimators", "early_stopping_rounds", "maximize", "callbacks", "valid_fraction", "class_weight", "params"),
     *("missing", "feature_types", "feature_weights", "importance_type"),
     *("tier", "resample_fraction", "memory_limit", "device_memory_limit", "scratch"),
     # Text is always categorical, parameters are always validated, and a query is never split.
@@ -52,6 +52,7 @@ class Parameters(BaseEstimator):  # type: ignore[misc]
     objective: str | Callable[..., Any] | None = None
     eval_metric: str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None = None
     early_stopping_rounds: int | None = None
+    maximize: bool | None = None
     callbacks: Sequence[TrainingCallback] | None = None
     valid_fraction: float | None = None
 
@@ -109,8 +110,10 @@ class Parameters(BaseEstimator):  # type: ignore[misc]
 
     def set_params(self, **params: Any) -> Self:
         """Set any argument of the constructor. The name of a booster parameter is checked by ``fit``."""
-        fields = self._get_param_names()
-        others = {name: params.pop(name) for name in list(params) if name.partition("__")[0] not in fields}
+        for name in params.keys() & self._get_inherited_fields().keys():
+            setattr(self, name, params.pop(name))
+        declared = self._get_param_names()
+        others = {name: params.pop(name) for name in list(params) if name.partition("__")[0] not in declared}
         if "client" in others:
             self.client = others.pop("client")
         if others:
@@ -118,11 +121,24 @@ class Parameters(BaseEstimator):  # type: ignore[misc]
         super().set_params(**params)
         return self
 
+    def __sklearn_clone__(self) -> Self:
+        copy: Self = super().__sklearn_clone__()
+        return copy.set_params(**clone(self._get_inherited_fields(), safe=False))
+
+    def _get_inherited_fields(self) -> dict[str, Any]:
+        """Return the fields that a subclass's constructor does not name, which ``get_params`` therefore omits."""
+        declared = self._get_param_names()
+        names = [field.name for field in fields(self) if field.init and field.name not in declared]
+        return {name: getattr(self, name) for name in names}
+
+    def _get_arguments(self) -> dict[str, Any]:
+        return self._get_inherited_fields() | self.get_params(deep=False)
+
     def _list_booster_params(self) -> list[tuple[str, Any]]:
         """Return pairs and not a dict, so that a parameter with two different values is noticed and refused."""
         if self.coll_cfg is not None:
             notice("Ignoring coll_cfg: daskgbm connects its workers itself.")
-        given = self.get_params(deep=False)
+        given = self._get_arguments()
         if isinstance(self.random_state, np.random.RandomState):
             given["random_state"] = int(self.random_state.randint(2**31))
         elif isinstance(self.random_state, np.random.Generator):

@@ -161,7 +161,7 @@ def settings_of(given: Params, completing: Callable[[dict[str, Any]], dict[str, 
     settings = Settings(params, device, int(threads) if int(threads) > 0 else None, tuple(dict.fromkeys(metrics)))
     for name in _try_out(settings):
         if name not in KNOWN:
-            raise InputError(f"Unknown parameter {name!r}.{_suggest(name, lightgbm_names.PARAMETERS, KNOWN)}")
+            raise InputError(f"Unknown parameter {name!r}.{suggest(name, lightgbm_names.PARAMETERS, KNOWN)}")
         notice(f"The parameter {name} has no effect with these settings.")
     return settings
 
@@ -233,7 +233,7 @@ def _refuse_unsupported(params: dict[str, Any], metrics: list[str]) -> None:
             "could not resume with it."
         )
     if "num_class" in params and not (objective := str(params.get("objective"))).startswith("multi:"):
-        suggestion = _suggest(objective, lightgbm_names.OBJECTIVES, ())
+        suggestion = suggest(objective, lightgbm_names.OBJECTIVES, ())
         raise InputError(f"num_class needs objective=multi:softprob or multi:softmax.{suggestion}")
     for metric in metrics:
         if re.match(r"ams(@|$)", metric):
@@ -267,7 +267,7 @@ def _try_out(settings: Settings) -> list[str]:
     return [name for match in unused if match for name in re.findall(r'"(.*?)"', match[1])]
 
 
-def _suggest(name: str, from_lightgbm: Mapping[str, str], known: Iterable[str]) -> str:
+def suggest(name: str, from_lightgbm: Mapping[str, str], known: Iterable[str]) -> str:
     """Return a sentence that offers XGBoost's name."""
     if name in from_lightgbm:
         return f" That is LightGBM's name. Did you mean {from_lightgbm[name]!r}?"
@@ -284,7 +284,7 @@ def _is_fraction(value: Any) -> bool:
 def _gist(error: Exception, objective: str) -> str:
     text = re.sub(r"^\[[\d:]+\] \S+:\d+: ", "", str(error).partition("Stack trace")[0].strip())
     if candidates := re.findall(r"Objective candidate: (\S+)", text):
-        return f"unknown objective {objective!r}.{_suggest(objective, lightgbm_names.OBJECTIVES, candidates)}"
+        return f"unknown objective {objective!r}.{suggest(objective, lightgbm_names.OBJECTIVES, candidates)}"
     if unknown := re.search(r"Unknown metric function (\S+)", text):
-        return f"unknown metric {unknown[1]!r}.{_suggest(unknown[1], lightgbm_names.METRICS, ())}"
+        return f"unknown metric {unknown[1]!r}.{suggest(unknown[1], lightgbm_names.METRICS, ())}"
     return " ".join(text.split())

@@ -14,7 +14,7 @@ import xgboost
 import xgboost.dask
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import log_loss, mean_absolute_error
+from sklearn.metrics import log_loss, mean_absolute_error, r2_score
 
 import daskgbm
 from daskgbm import Dataset, InputError
@@ -185,6 +185,32 @@ def test_callbacks_and_the_best_round(cluster_of):
         ours.predict(X, iteration_range=(0, 30))
 
 
+def test_early_stopping_takes_the_direction_that_its_warning_asks_for(cluster_of):
+    options = OPTIONS | {"n_estimators": 5, "eval_metric": r2_score, "early_stopping_rounds": 2}
+    model = DaskGBMRegressor(**options).set_params(client=cluster_of(1))
+    with pytest.warns(UserWarning, match="Pass maximize=True"):
+        assert model.fit(X, Y, eval_set=[(X, Y)]).best_iteration == 0
+    model = clone(model.set_params(maximize=True)).fit(X, Y, eval_set=[(X, Y)])
+    assert (model.best_iteration, model.best_score) == (4, pytest.approx(r2_score(Y, model.predict(X))))
+
+
+def test_a_subclass_trains_with_the_arguments_that_it_passes_on(client):
+    class Stumps(DaskGBMRegressor):
+        def __init__(self, **kwargs):
+            super().__init__(max_depth=1, **kwargs)
+
+    model = Stumps(learning_rate=0.9, reg_lambda=30, device="cpu").set_params(n_estimators=2, client=client)
+    theirs = xgboost.XGBRegressor(max_depth=1, learning_rate=0.9, reg_lambda=30, n_estimators=2)
+    theirs.fit(TABLE[["count"]], Y)
+    for ours in (clone(model), model):
+        assert_same_margins(ours.fit(TABLE[["count"]], Y), theirs, TABLE[["count"]])
+
+
+def test_a_classifier_answers_lightgbms_objective():
+    with pytest.raises(InputError, match="Did you mean 'binary:logistic'"):
+        DaskGBMClassifier(objective="binary").fit(X, Y > 2)
+
+
 def test_queries_by_their_sizes_with_a_weight_for_each(fit_both):
     sizes, weights = [20] * 12, np.arange(12) + 1.0
     evals = {"eval_set": [(X[:60], GRADES[:60])], "eval_group": [sizes[:3]], "sample_weight_eval_set": [weights[:3]]}
@@ -264,6 +290,8 @@ def test_lazy_probabilities_take_an_arrays_index_and_remain_a_frame(fit_both, cl
     with dask.config.set(scheduler=client):
         for column in (lazy[:, 1], lazy.persist()[:, 1], lazy[:, 1:][:, 0], lazy[1]):
             assert_close(column.compute(), expected[:, 1])
+        for same in (client.persist(lazy), *dask.persist(lazy), lazy.optimize(), pickle.loads(pickle.dumps(lazy))):
+            assert_close(same[:, 1].compute(), expected[:, 1])
         assert isinstance(lazy[:, 1], da.Array)
         assert type(lazy.compute()) is pd.DataFrame
         assert_close(ours.apply(rows)[:, 2].compute(), ours.apply(frame)[:, 2])
