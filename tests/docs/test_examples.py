@@ -75,7 +75,7 @@ def test_the_examples_run(cluster_of, home, tmp_path, monkeypatch, page):
     shutil.copytree(home, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(os.environ, "MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
-    if re.search(r'out[=:]? ?"?runs/a\b', text):  # The page makes this run itself.
+    if re.search(r'out[=:]? ?"?runs/a(?![\w/])', text):  # The page makes this run itself.
         shutil.rmtree("runs/a")
     names = {"daskgbm": daskgbm, "dask": dask, "pandas": pandas, "xgboost": xgboost, "client": client, "params": PARAMS}
     names |= {f"d{name}": daskgbm.Dataset(name, label="label") for name in ("train", "valid")}
