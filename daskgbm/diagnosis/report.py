@@ -40,7 +40,7 @@ def within_time_limit(findings: Iterator[Finding], seconds: float | None) -> Ite
 
 
 def report_json(findings: Sequence[Finding]) -> dict[str, Any]:
-    """Return what a bug report needs. docs/clusters.md describes the keys."""
+    """Return what a bug report needs. docs/how-to/clusters/doctor.md describes the keys."""
     return {
         "format": _FORMAT,
         "ok": all(finding.verdict != "FAIL" for finding in findings),

@@ -1,4 +1,4 @@
-"""The folder that a run leaves. docs/run-folder.md gives its format."""
+"""The folder that a run leaves. docs/reference/run-folder.md gives its format."""
 
 import io
 import json

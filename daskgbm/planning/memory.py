@@ -1,4 +1,4 @@
-"""How much RAM, VRAM and disk one rank takes. docs/planning.md gives the origin of each figure."""
+"""How much RAM, VRAM and disk one rank takes. docs/reference/memory-and-tiers.md gives the origin of each figure."""
 
 import math
 from collections.abc import Sequence

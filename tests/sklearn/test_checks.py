@@ -1,4 +1,4 @@
-"""scikit-learn's own estimator checks. docs/sklearn.md explains the exceptions."""
+"""scikit-learn's own estimator checks. docs/how-to/scikit-learn.md explains the exceptions."""
 
 from pathlib import Path
 
@@ -40,5 +40,5 @@ def test_all_pass_but_those_explained(cluster_of, kind, excepted):
     failed = {own["check_name"]: own["exception"] for own in outcomes if own["status"] == "failed"}
     assert {name: error for name, error in failed.items() if name not in excepted} == {}
     assert len(outcomes) > 35
-    manual = (Path(__file__).parents[2] / "docs/sklearn.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/how-to/scikit-learn.md").read_text()
     assert all(name in manual for name in excepted if "sparse" not in name)
