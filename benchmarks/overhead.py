@@ -12,7 +12,7 @@ from distributed import Client
 
 import daskgbm
 from daskgbm.cluster.local import local_cluster
-from daskgbm.training import rank
+from daskgbm.training.worker import rank
 
 ROUNDS, PARAMS = 1000, {"objective": "binary:logistic", "max_depth": 6, "eta": 0.05}
 TIMES = "daskgbm-benchmark-times"

@@ -14,9 +14,9 @@ import tables
 from distributed import Client
 
 import daskgbm
-from daskgbm.training.booster import Boosting
-from daskgbm.training.sampled.boosting import SampledBoosting
-from daskgbm.training.sampled.refit import Refit, leaves_of
+from daskgbm.training.worker.exact import Boosting
+from daskgbm.training.worker.sampled.boosting import SampledBoosting
+from daskgbm.training.worker.sampled.refit import Refit, leaves_of
 
 SAMPLED = "daskgbm.training.sampled"
 PARAMS = {"objective": "binary:logistic", "eval_metric": "auc", "max_depth": 8, "eta": 0.1, "device": "cpu"}
@@ -53,7 +53,7 @@ class WhileEffective(Boosting):
 
 def variants(fraction: float, rounds: int) -> dict[str, list]:
     def period(length: int) -> list:
-        return [patch("daskgbm.planning.fitting.period", lambda *_: length)]
+        return [patch("daskgbm.planning.search.period", lambda *_: length)]
 
     def rest(self, iteration):
         return range(iteration, min(iteration + 50, rounds))

@@ -11,8 +11,8 @@ from daskgbm import Dataset
 from daskgbm.cluster.local import local_cluster
 from daskgbm.events import Listener
 from daskgbm.planning.plan import plan_json
-from daskgbm.training.driver import Driver
-from daskgbm.training.request import Request
+from daskgbm.training.config.request import Request
+from daskgbm.training.driver.controller import Driver
 
 
 class Stopwatch(Listener):

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from daskgbm.training.prepared import Prepared
     from daskgbm.training.result import Result
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DaskGBMError",
     "Dataset",

@@ -7,27 +7,27 @@ from typing import TYPE_CHECKING, Any
 import xgboost
 from distributed import Client
 
-from daskgbm.cluster.crew import STALL_SECONDS
+from daskgbm.arguments import DEVICES
 from daskgbm.cluster.local import given_client, local_cluster
-from daskgbm.data.collection import is_collection
+from daskgbm.cluster.pool import STALL_SECONDS
+from daskgbm.data.core.collection import is_collection
 from daskgbm.data.dataset import Dataset, Location, Name, anchored, column_names, spec_of
 from daskgbm.errors import InputError
-from daskgbm.model.run_folder import booster_of
 from daskgbm.model.scorer import Wanted
-from daskgbm.options import DEVICES
 from daskgbm.planning.plan import Plan
-from daskgbm.prediction import scoring
-from daskgbm.prediction.recipe import Asked
+from daskgbm.prediction import from_files
+from daskgbm.prediction.request import Asked
 from daskgbm.reporting.progress import Display
+from daskgbm.run_folder.folder import booster_of
 from daskgbm.training import prepared
-from daskgbm.training.datasets import Evals, Validation
-from daskgbm.training.driver import Driver
-from daskgbm.training.hooks import printing_period
-from daskgbm.training.params import Params
+from daskgbm.training.config.datasets import Evals, Validation
+from daskgbm.training.config.hooks import printing_period
+from daskgbm.training.config.request import Request
+from daskgbm.training.driver.controller import Driver
+from daskgbm.training.driver.run import Outputs, cluster_for, run
 from daskgbm.training.prepared import Prepared
-from daskgbm.training.request import Request
 from daskgbm.training.result import Result
-from daskgbm.training.running import Outputs, cluster_for, run
+from daskgbm.xgb.params import Params
 
 if TYPE_CHECKING:
     import dask.dataframe
@@ -248,7 +248,7 @@ def predict(
         storage_options: For ``model``. By default those of ``data``, if that is in the same kind of store.
         device: ``"cpu"``, ``"cuda"``, or ``"auto"`` for the GPUs if every worker has one.
     """
-    from daskgbm.prediction import frame, partitions
+    from daskgbm.prediction import dask_frame, from_frames
 
     spec = spec_of(Dataset(data) if is_collection(data) else data, "data")
     booster = booster_of(model, storage_options or spec.options_for(model))
@@ -256,8 +256,8 @@ def predict(
         booster, column_names(keep), Wanted(output_margin, pred_leaf, pred_contribs, pred_interactions), _known(device)
     )
     if spec.collection is not None:
-        return partitions.lazy_frame(given_client(client), spec, asked)
-    return frame.lazy_frame(scoring.prepare(given_client(client), spec, asked))
+        return from_frames.lazy_frame(given_client(client), spec, asked)
+    return dask_frame.lazy_frame(from_files.prepare(given_client(client), spec, asked))
 
 
 def evaluate(
@@ -284,7 +284,7 @@ def evaluate(
     Raises:
         InputError: The data does not suit the model, or a metric cannot be streamed.
     """
-    from daskgbm.evaluation.question import Question
+    from daskgbm.evaluation.request import Question
     from daskgbm.evaluation.run import evaluation
 
     spec, scratch = spec_of(data, "data"), None if scratch is None else anchored(scratch)

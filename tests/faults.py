@@ -10,15 +10,15 @@ import psutil
 
 from daskgbm.cluster.local import local_cluster
 from daskgbm.events import Listener
-from daskgbm.training.driver import Driver
-from daskgbm.training.journal import open_journal
-from daskgbm.training.request import Request
+from daskgbm.training.config.request import Request
+from daskgbm.training.driver.controller import Driver
+from daskgbm.training.driver.run_state import open_journal
 
 #: A worker preload that slows each batch and round, so that a fault lands in its stage on any machine.
 SLOW = """import time
-from daskgbm.data.sample import Sample
-from daskgbm.streaming.feed import Feed
-from daskgbm.training.booster import Boosting
+from daskgbm.survey.sample import Sample
+from daskgbm.streaming.loader import Feed
+from daskgbm.training.worker.exact import Boosting
 
 def slow(owner, name, seconds):
     method = getattr(owner, name)

@@ -67,10 +67,10 @@ def train(
 ) -> None:
     """Train a model into a run folder. The same command again resumes it."""
     import_lean()
-    from daskgbm.data.remote import shown
-    from daskgbm.model.run_folder import MODEL
     from daskgbm.reporting.progress import summary
-    from daskgbm.training.running import Outputs, run
+    from daskgbm.run_folder.folder import MODEL
+    from daskgbm.storage.remote import shown
+    from daskgbm.training.driver.run import Outputs, run
 
     request = training.request(data, reading, cluster)
     outputs = Outputs(out, overwrite, reading.storage_options, mlflow, show_plan=True)
@@ -96,7 +96,7 @@ def plan(
     import_lean()
     from daskgbm.planning.plan import plan_json
     from daskgbm.reporting.progress import Display
-    from daskgbm.training.driver import Driver
+    from daskgbm.training.driver.controller import Driver
 
     request = training.request(data, reading, cluster)
     with cluster.connect(request.settings.device) as client, Display() as display:
@@ -120,13 +120,13 @@ def predict(
     import_lean()
     from daskgbm.cli.inputs import list_inputs
     from daskgbm.data.dataset import column_names, spec_of
-    from daskgbm.data.remote import shown
-    from daskgbm.model.run_folder import booster_of
     from daskgbm.model.scorer import Wanted
-    from daskgbm.prediction import scoring
-    from daskgbm.prediction.output import Output
-    from daskgbm.prediction.recipe import Asked
+    from daskgbm.prediction import from_files
+    from daskgbm.prediction.request import Asked
+    from daskgbm.prediction.writer import Output
     from daskgbm.reporting.progress import Display
+    from daskgbm.run_folder.folder import booster_of
+    from daskgbm.storage.remote import shown
 
     booster = booster_of(model, reading.storage_options)
     inputs = list_inputs(model, data, config, reading.storage_options)
@@ -135,7 +135,7 @@ def predict(
     asked = Asked(booster, column_names(columns.keep or ()), wanted, cluster.device or "auto")
     dataset = reading.dataset(data, exclude=columns.exclude or (), base_margin=columns.base_margin or None)
     with output.claim(), cluster.connect(asked.device) as client, Display() as display:
-        rows = output.write(client, scoring.prepare(client, spec_of(dataset, "DATA"), asked), display)
+        rows = output.write(client, from_files.prepare(client, spec_of(dataset, "DATA"), asked), display)
     print(f"Wrote predictions for {counted(rows, 'row')} to {shown(out)}")
 
 
@@ -156,12 +156,12 @@ def evaluate(
     import_lean()
     from daskgbm.cli.inputs import list_inputs
     from daskgbm.data.dataset import anchored, spec_of
-    from daskgbm.evaluation.question import Question
+    from daskgbm.evaluation.request import Question
     from daskgbm.evaluation.run import evaluation
-    from daskgbm.model.overlap import refuse_overlap
-    from daskgbm.model.run_folder import booster_of, strict
-    from daskgbm.model.store import Store
     from daskgbm.reporting.progress import Display
+    from daskgbm.run_folder.folder import booster_of, strict
+    from daskgbm.run_folder.overlap import refuse_overlap
+    from daskgbm.storage.store import Store
 
     spec = spec_of(reading.dataset(data, **targets.columns), "DATA")
     metrics = [name.strip() for listed in metric or () for name in listed.split(",")]

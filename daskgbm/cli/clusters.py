@@ -71,7 +71,7 @@ def node(
 ) -> None:
     """Be one machine of a cluster. Azure ML, Slurm and MPI variables stand in for --rank, --nodes and --head."""
     from daskgbm.launching.node import run_launched_node, run_node
-    from daskgbm.launching.place import find_place
+    from daskgbm.launching.topology import find_place
 
     if launched:
         raise typer.Exit(run_launched_node(rank))

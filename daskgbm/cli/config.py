@@ -14,8 +14,8 @@ _PAIRED = ("class_weight", "storage_option")
 
 def booster_params(path: Path) -> dict[str, Any]:
     """XGBoost's parameters: those under ``params``, and those among the options."""
-    from daskgbm.options import read_mapping
-    from daskgbm.training.params import KNOWN
+    from daskgbm.arguments import read_mapping
+    from daskgbm.xgb.params import KNOWN
 
     stored = read_mapping(path)
     if not isinstance(nested := stored.get(_PARAMS) or {}, dict):
@@ -26,7 +26,7 @@ def booster_params(path: Path) -> dict[str, Any]:
 def _apply(context: typer.Context, path: Path | None) -> Path | None:
     if path is None:
         return None
-    from daskgbm.options import read_mapping
+    from daskgbm.arguments import read_mapping
 
     options = {str(own.name): own for own in context.command.params if own.name != "config"}
     names = {flag.lstrip("-").replace("-", "_"): name for name, own in options.items() for flag in (name, *own.opts)}
@@ -47,7 +47,7 @@ def _parameter_names() -> set[str]:
     from daskgbm.startup import import_lean
 
     import_lean()
-    from daskgbm.training.params import KNOWN
+    from daskgbm.xgb.params import KNOWN
 
     return {_PARAMS, *KNOWN}
 

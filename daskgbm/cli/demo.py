@@ -11,8 +11,8 @@ from daskgbm.cluster.local import local_cluster
 from daskgbm.data.dataset import Dataset
 from daskgbm.errors import InputError, size
 from daskgbm.reporting.progress import Display, summary
-from daskgbm.training.driver import Driver
-from daskgbm.training.request import Request
+from daskgbm.training.config.request import Request
+from daskgbm.training.driver.controller import Driver
 
 _WORKERS, _MEMORY_LIMIT = 2, 512 * 2**20
 _FILES, _FILE_ROWS, _NUMBERS, _ONE_HOTS = 30, 100_000, 20, 80

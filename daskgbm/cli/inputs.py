@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from daskgbm.data.dataset import Location
-from daskgbm.model import claim, run_folder
-from daskgbm.model.store import Store
+from daskgbm.run_folder import folder as run_folder
+from daskgbm.run_folder import lock
+from daskgbm.storage.store import Store
 
 _RUN_FOLDER_NAMES = (
     run_folder.MODEL,
@@ -15,7 +16,7 @@ _RUN_FOLDER_NAMES = (
     run_folder.REPORT,
     run_folder.CONFIGURATION,
     run_folder.CHECKPOINTS,
-    claim.NAME,
+    lock.NAME,
 )
 
 

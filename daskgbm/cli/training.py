@@ -9,7 +9,7 @@ from daskgbm.cli.options import Cluster, Reading, Targets, flags, value_of
 from daskgbm.errors import InputError
 
 if TYPE_CHECKING:
-    from daskgbm.training.request import Request
+    from daskgbm.training.config.request import Request
 
 _column, _valid, _training, _cluster = map(flags, ("Columns", "Validation", "Training", "Cluster"))
 
@@ -54,8 +54,8 @@ class Training(Targets):
     stall_timeout: Annotated[float, _cluster("Give up a worker that is silent for so long.", metavar="SECONDS")] = 60
 
     def request(self, data: Sequence[str], reading: Reading, cluster: Cluster) -> "Request":
-        from daskgbm.training.datasets import VALID, Validation
-        from daskgbm.training.request import Request
+        from daskgbm.training.config.datasets import VALID, Validation
+        from daskgbm.training.config.request import Request
 
         columns = self.columns | {"features": self.feature or None, "categorical": self.categorical or ()}
         columns |= {"max_categories": self.max_categories}
@@ -95,7 +95,7 @@ class Training(Targets):
             raise InputError("--class-weight takes balanced, or LABEL=WEIGHT once for each class to weigh.") from None
 
     def _params(self) -> dict[str, Any]:
-        from daskgbm.training.params import ALIASES
+        from daskgbm.xgb.params import ALIASES
 
         stored = {} if self.config is None else booster_params(self.config)
         given: dict[str, Any] = {}

@@ -8,7 +8,7 @@ from typing import Any
 
 import daskgbm
 from daskgbm.cluster import machine
-from daskgbm.data.peers import PeerLost
+from daskgbm.cluster.peers import PeerLost
 from daskgbm.errors import DaskGBMError
 
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|bad_malloc|out of memory", re.I)

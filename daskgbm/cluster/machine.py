@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 from dask.utils import parse_bytes
 
+from daskgbm.arguments import plain_value
 from daskgbm.errors import InputError
-from daskgbm.options import plain_value
 
 
 def memory_limit() -> int:

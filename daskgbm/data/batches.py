@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from daskgbm.data.core.splits import Piece
 from daskgbm.data.roles import Roles
-from daskgbm.data.splits import Piece
 
 OFFSET_BITS = 40
 

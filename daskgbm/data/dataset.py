@@ -10,15 +10,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from daskgbm.data.collection import Collection, is_collection, is_lazy
+from daskgbm.arguments import positive
+from daskgbm.data.core.collection import Collection, is_collection, is_lazy
+from daskgbm.data.core.selection import Selection
+from daskgbm.data.core.spec import MOST_DECLARED_LEVELS, Spec, TextOptions
 from daskgbm.data.dmatrix_arguments import check_unused_arguments, find_categorical
-from daskgbm.data.locations import is_url
-from daskgbm.data.pandas_index import find_index_columns
-from daskgbm.data.selection import Selection
-from daskgbm.data.spec import MOST_DECLARED_LEVELS, Spec, TextOptions
-from daskgbm.data.sql import condition_of
+from daskgbm.data.filtering.sql import condition_of
+from daskgbm.data.formats.parquet_pandas_index import find_index_columns
 from daskgbm.errors import InputError
-from daskgbm.options import positive
+from daskgbm.storage.locations import is_url
 from daskgbm.views.pages import html
 
 FORMATS = ("parquet", "csv", "libsvm")

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from daskgbm.data.kinds import ENTRIES, Kind, common_kind
+from daskgbm.data.core.kinds import ENTRIES, Kind, common_kind
+from daskgbm.data.core.spec import Spec
 from daskgbm.data.source import Source
-from daskgbm.data.spec import Spec
 from daskgbm.errors import InputError, some
 from daskgbm.events import notice
 

@@ -10,17 +10,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from daskgbm.data import libsvm, parquet
-from daskgbm.data.convert import converted
-from daskgbm.data.csv import CsvFile
-from daskgbm.data.files import File, list_files, partition_values
-from daskgbm.data.kinds import ENTRIES, Kind, common_kind, kind_of_folders
-from daskgbm.data.libsvm_text import LABEL, QID, WEIGHT
-from daskgbm.data.limit import limited
-from daskgbm.data.pruning import matching_files
-from daskgbm.data.sieve import Sieve
-from daskgbm.data.spec import Spec, TextOptions
-from daskgbm.data.splits import Piece, Split, TableFile, adjoining
+from daskgbm.data.core.convert import converted
+from daskgbm.data.core.files import File, list_files, partition_values
+from daskgbm.data.core.kinds import ENTRIES, Kind, common_kind, kind_of_folders
+from daskgbm.data.core.spec import Spec, TextOptions
+from daskgbm.data.core.splits import Piece, Split, TableFile, adjoining
+from daskgbm.data.filtering.limit import limited
+from daskgbm.data.filtering.pruning import matching_files
+from daskgbm.data.filtering.row_filter import Sieve
+from daskgbm.data.formats import libsvm, parquet
+from daskgbm.data.formats.csv import CsvFile
+from daskgbm.data.formats.libsvm_parser import LABEL, QID, WEIGHT
 from daskgbm.errors import InputError, did_you_mean, some
 
 #: A small table is still cut this often, so that any usual number of workers can share it evenly.

@@ -8,14 +8,14 @@ from typing import Any
 
 from distributed import Client
 
-from daskgbm.cluster.crew import Crew, roll_call
-from daskgbm.cluster.line import Member
-from daskgbm.data.spec import Spec
+from daskgbm.cluster.channel import Member
+from daskgbm.cluster.pool import Crew, roll_call
+from daskgbm.data.core.spec import Spec
 from daskgbm.diagnosis import gpus, probes
 from daskgbm.diagnosis.finding import Finding
 from daskgbm.diagnosis.self_test import SelfTest
 from daskgbm.errors import DaskGBMError, InputError, counted, size, some
-from daskgbm.training.group import start_tracker
+from daskgbm.xgb.collective import start_tracker
 
 _ESSENTIAL = ("daskgbm", "xgboost")
 _REDUCE_SECONDS = 60

@@ -13,8 +13,8 @@ from typing import Any
 import xgboost
 
 from daskgbm.cluster import machine
+from daskgbm.devices.probe import gpu_problem
 from daskgbm.diagnosis.finding import Finding
-from daskgbm.streaming.devices import gpu_problem
 
 _OLDEST_SINCE_3_3 = (7, 5)
 

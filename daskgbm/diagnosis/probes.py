@@ -8,15 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 import psutil
 
-from daskgbm.cluster.desk import Desk
-from daskgbm.data.files import list_files
+from daskgbm.cluster.worker_context import Desk
+from daskgbm.data.core.files import list_files
+from daskgbm.data.core.spec import Spec
 from daskgbm.data.source import Source, inspect_files
-from daskgbm.data.spec import Spec
+from daskgbm.devices.probe import device_named
 from daskgbm.diagnosis import gpus
 from daskgbm.errors import InputError
-from daskgbm.streaming.devices import device_named
-from daskgbm.training import group
-from daskgbm.training.nccl import grow_trial_trees
+from daskgbm.ingest.nccl import grow_trial_trees
+from daskgbm.xgb import collective
 
 REDUCED_BYTES = 16 * 2**20
 _WRITTEN_BYTES = 64 * 2**20
@@ -67,14 +67,14 @@ def data(desk: Desk, spec: Spec) -> list[tuple[str, int]] | str:
     return [(file.relative, file.size) for file in files]
 
 
-def all_reduce(desk: Desk, job: tuple[group.Rendezvous, int, int, bool]) -> float:
+def all_reduce(desk: Desk, job: tuple[collective.Rendezvous, int, int, bool]) -> float:
     """The seconds for one sum over all ranks. With GPUs they also grow a tree together, which takes NCCL."""
     rendezvous, rank, ranks, on_gpus = job
     ones = np.ones(REDUCED_BYTES // 8)
-    with group.joined(desk, rendezvous, rank, "cuda" if on_gpus else "cpu"):
-        group.anyone(True)
+    with collective.joined(desk, rendezvous, rank, "cuda" if on_gpus else "cpu"):
+        collective.anyone(True)
         began = time.perf_counter()
-        summed = group.total(ones)
+        summed = collective.total(ones)
         seconds = time.perf_counter() - began
         if (summed != ranks).any():
             raise RuntimeError("the sum is wrong")

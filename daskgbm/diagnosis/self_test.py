@@ -19,19 +19,19 @@ import numpy as np
 import pandas as pd
 from distributed import Client
 
-from daskgbm.cluster.crew import roll_call
+from daskgbm.cluster.pool import roll_call
 from daskgbm.data.dataset import Dataset
 from daskgbm.diagnosis import trial_table
 from daskgbm.diagnosis.finding import Finding
 from daskgbm.diagnosis.trial_table import LABEL, ONE_HOT, WEIGHT, WITH_MISSING_VALUES
 from daskgbm.errors import DaskGBMError, InputError, counted
 from daskgbm.events import Listener
-from daskgbm.model.metrics import parsed
 from daskgbm.streaming.placeholders import PLACEHOLDERS_REFUSED
-from daskgbm.training.driver import Driver
-from daskgbm.training.journal import Journal
-from daskgbm.training.request import Request
+from daskgbm.training.config.request import Request
+from daskgbm.training.driver.controller import Driver
+from daskgbm.training.driver.run_state import Journal
 from daskgbm.training.result import Result
+from daskgbm.xgb.metrics import parsed
 
 TIERS = ("memory", "host", "disk", "sampled")
 #: How far a probability or a metric may be from plain XGBoost's.

@@ -9,28 +9,28 @@ import numpy as np
 import pyarrow as pa
 from distributed import Client
 
-from daskgbm.cluster.crew import Crew, Setback, roll_call
-from daskgbm.cluster.desk import Desk
+from daskgbm.cluster.pool import Crew, Setback, roll_call
+from daskgbm.cluster.retry import REPLACEMENT_SECONDS, Recovery
+from daskgbm.cluster.worker_context import Desk
 from daskgbm.data.batches import Batch, batches, labelled
-from daskgbm.data.flags import Flags
 from daskgbm.data.source import Reading, Source
-from daskgbm.data.strangers import unknown_levels, warn_of
-from daskgbm.data.survey import Survey
+from daskgbm.encoding.unseen_categories import unknown_levels, warn_of
 from daskgbm.errors import counted
-from daskgbm.evaluation.question import Question
-from daskgbm.evaluation.scorecard import Scorecard
+from daskgbm.evaluation.accumulator import Scorecard
+from daskgbm.evaluation.request import Question
 from daskgbm.events import Listener, notice
-from daskgbm.model.document import document_of
-from daskgbm.model.metrics import without_trees
+from daskgbm.ingest import survey as surveying
+from daskgbm.ingest.materialize import Shelving
 from daskgbm.model.scorer import Wanted
 from daskgbm.planning.shards import evened, share_out
-from daskgbm.prediction.recipe import Asked, Recipe
-from daskgbm.prediction.scoring import matched
-from daskgbm.streaming.read_ahead import read_ahead
-from daskgbm.training import surveying
-from daskgbm.training.labels import check_label
-from daskgbm.training.recovery import REPLACEMENT_SECONDS, Recovery
-from daskgbm.training.shelving import Shelving
+from daskgbm.prediction.from_files import matched
+from daskgbm.prediction.request import Asked, Recipe
+from daskgbm.streaming.prefetch import read_ahead
+from daskgbm.survey.one_hot import Flags
+from daskgbm.survey.survey import Survey
+from daskgbm.xgb.labels import check_label
+from daskgbm.xgb.metrics import without_trees
+from daskgbm.xgb.model_json import document_of
 
 
 @dataclass(frozen=True)

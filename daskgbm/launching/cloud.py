@@ -15,7 +15,7 @@ import dask
 
 from daskgbm.errors import InputError, did_you_mean, some
 from daskgbm.events import notice
-from daskgbm.launching.keys import security_of
+from daskgbm.launching.tls import security_of
 from daskgbm.launching.workers import NodeOptions, worker_environment
 
 #: Each provider's class, and the settings without which it fails late or picks something unfit.

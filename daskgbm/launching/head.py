@@ -16,8 +16,8 @@ from distributed.comm import Comm, get_address_host
 
 from daskgbm.cluster.local import interrupts_deferred
 from daskgbm.errors import DaskGBMError
-from daskgbm.launching.keys import security_of
-from daskgbm.launching.place import Place
+from daskgbm.launching.tls import security_of
+from daskgbm.launching.topology import Place
 
 HANDLER = "daskgbm_node"
 REPORT_SECONDS = 0.5

@@ -16,19 +16,20 @@ from typing import Any
 from distributed import Client
 
 import daskgbm
+from daskgbm.arguments import DEVICES, positive, read_mapping
 from daskgbm.cluster.machine import parse_size
 from daskgbm.cluster.scratch import scratch_with_janitor
 from daskgbm.data.dataset import Location
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
-from daskgbm.launching import cloud, starts
+from daskgbm.launching import cloud
+from daskgbm.launching import commands as starts
+from daskgbm.launching.cloud_vms import Machines
 from daskgbm.launching.endpoint import Endpoint
-from daskgbm.launching.fleet import Fleet, Head
-from daskgbm.launching.keys import fresh_key, security_of, store_key
-from daskgbm.launching.machines import Machines
-from daskgbm.launching.place import Place
+from daskgbm.launching.node_group import Fleet, Head
+from daskgbm.launching.tls import fresh_key, security_of, store_key
+from daskgbm.launching.topology import Place
 from daskgbm.launching.workers import NodeOptions, try_gpus
-from daskgbm.options import DEVICES, positive, read_mapping
 
 PLATFORMS = ("local", "ssh", "slurm", *cloud.PROVIDERS)
 _TIMEOUT_SECONDS, _CLOUD_TIMEOUT_SECONDS = 120, 1200

@@ -19,12 +19,12 @@ import daskgbm
 from daskgbm.cluster.scratch import scratch_with_janitor
 from daskgbm.errors import DaskGBMError, InputError, some
 from daskgbm.events import notice
+from daskgbm.launching.control_channel import Tether
 from daskgbm.launching.endpoint import Endpoint
 from daskgbm.launching.head import HANDLER, REPORT_SECONDS, Roll, dashboard_port, is_loopback, node_name, scheduler_on
-from daskgbm.launching.keys import check_key, security_of, store_key
-from daskgbm.launching.place import Place, find_place
 from daskgbm.launching.processes import Process
-from daskgbm.launching.tether import Tether
+from daskgbm.launching.tls import check_key, security_of, store_key
+from daskgbm.launching.topology import Place, find_place
 from daskgbm.launching.workers import NodeOptions, Workers, try_gpus
 
 #: A node that cannot reach its head for this long ends.

@@ -20,7 +20,7 @@ from daskgbm.cluster.local import ALLOCATOR, WORKER_CONFIG
 from daskgbm.errors import DaskGBMError, InputError, counted, size
 from daskgbm.events import notice
 from daskgbm.launching import processes
-from daskgbm.launching.keys import security_of
+from daskgbm.launching.tls import security_of
 
 #: For the node itself, the nannies, and on the head the scheduler and the command.
 _RESERVE_BYTES = 512 * 2**20
@@ -127,7 +127,7 @@ def try_gpus(scheduler: str, key: Path | None, device: str, nodes: Collection[st
 
 
 def _ready_gpu(dask_worker: Worker) -> str | None:
-    from daskgbm.streaming.devices import gpu_problem
+    from daskgbm.devices.probe import gpu_problem
 
     os.environ.update(nccl_environment(dask_worker.ip) | dict(os.environ))  # No node has set it on a cloud machine.
     return gpu_problem()

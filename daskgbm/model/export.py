@@ -4,13 +4,13 @@ from typing import Any
 
 import xgboost
 
-from daskgbm.data.kinds import Kind
-from daskgbm.data.layout import Feature, Layout
-from daskgbm.data.packing import Packing
-from daskgbm.model.document import booster_from, document_of, forest_of, set_width
-from daskgbm.model.earlier import Earlier, join
+from daskgbm.data.core.kinds import Kind
+from daskgbm.encoding.layout import Feature, Layout
+from daskgbm.encoding.packing import Packing
 from daskgbm.model.schema import ATTRIBUTE, Schema
 from daskgbm.model.unpack import unpack
+from daskgbm.model.warm_start import Earlier, join
+from daskgbm.xgb.model_json import booster_from, document_of, forest_of, set_width
 
 
 def export(model: bytes, packing: Packing, schema: Schema, rounds: int, earlier: Earlier | None) -> xgboost.Booster:

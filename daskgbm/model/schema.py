@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 import xgboost
 
-from daskgbm.data.kinds import ENTRIES, Kind
-from daskgbm.data.layout import Feature, Layout
-from daskgbm.data.spec import Spec, TextOptions
+from daskgbm.data.core.kinds import ENTRIES, Kind
+from daskgbm.data.core.spec import Spec, TextOptions
+from daskgbm.encoding.layout import Feature, Layout
 from daskgbm.errors import InputError, counted, some
 
 #: The booster attribute that holds the schema, and the version of its content.

@@ -13,10 +13,10 @@ import pyarrow as pa
 import xgboost
 from numpy.typing import NDArray
 
-from daskgbm.data.arrays import to_host
-from daskgbm.data.layout import Layout, stacked
+from daskgbm.array_module import to_host
+from daskgbm.devices.cpu import Device
+from daskgbm.encoding.layout import Layout, stacked
 from daskgbm.errors import InputError
-from daskgbm.streaming.device import Device
 
 MOST_COLUMNS = 100_000
 

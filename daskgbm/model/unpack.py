@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from daskgbm.data.packing import Packing, Way, mirrored
+from daskgbm.encoding.packing import Packing, Way, mirrored
 
 Tree = dict[str, Any]
 _LEAF = -1

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import xgboost
 
-from daskgbm.planning.facts import FeatureShape
+from daskgbm.planning.inputs import FeatureShape
 
 #: From XGBoost 3.5 a field is as wide as its own feature needs. Before, all were as wide as the widest.
 FIELDS_HAVE_OWN_WIDTHS = tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 5)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from daskgbm.planning import ellpack
-from daskgbm.planning.facts import FeatureShape, Resources, TableShape, TreeShape, Workload
+from daskgbm.planning.inputs import FeatureShape, Resources, TableShape, TreeShape, Workload
 
 MIB = 2**20
 #: Code, thread stacks and allocator slack that appear only once a worker reads and trains.

@@ -6,12 +6,12 @@ from functools import partial
 
 from daskgbm.errors import InputError, counted, size
 from daskgbm.planning import memory
-from daskgbm.planning.facts import Resources, Workload
-from daskgbm.planning.fitting import fitting, footprint, shortfall, tunings, with_rooms
+from daskgbm.planning.advice import advice
+from daskgbm.planning.inputs import Resources, Workload
 from daskgbm.planning.memory import Resampling, Tuning, Usage
 from daskgbm.planning.plan import Plan, TierPlan, WorkerPlan
-from daskgbm.planning.remedies import advice
 from daskgbm.planning.sampling import Fraction
+from daskgbm.planning.search import fitting, footprint, shortfall, tunings, with_rooms
 from daskgbm.planning.shards import Shard, shards_of
 from daskgbm.planning.traffic import read_bytes_per_tree
 

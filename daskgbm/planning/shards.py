@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from daskgbm.planning.facts import Resources, TableShape, Workload
+from daskgbm.planning.inputs import Resources, TableShape, Workload
 
 #: How much longer the slowest worker may take, to spare reading spilled splits from their source again.
 _HOME_SLACK = 1.1

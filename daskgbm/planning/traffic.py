@@ -1,7 +1,7 @@
 """How many bytes a tier reads for each tree: from the scratch disk, or for ``host`` from host memory."""
 
 from daskgbm.planning import memory
-from daskgbm.planning.facts import Workload
+from daskgbm.planning.inputs import Workload
 from daskgbm.planning.memory import Resampling, Tuning
 
 

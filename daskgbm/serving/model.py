@@ -11,19 +11,19 @@ import pyarrow as pa
 import xgboost
 from numpy.typing import NDArray
 
-from daskgbm.data.blocks import widen
-from daskgbm.data.collection import is_collection, is_lazy
+from daskgbm.data.core.collection import is_collection, is_lazy
+from daskgbm.data.core.kinds import ENTRIES, Kind
 from daskgbm.data.dataset import Dataset, spec_of
-from daskgbm.data.kinds import ENTRIES, Kind
-from daskgbm.data.layout import Class, Feature, stacked
-from daskgbm.data.tabulation import tabulate
+from daskgbm.data.frames.to_arrow import tabulate
+from daskgbm.devices.cpu import Device
+from daskgbm.encoding.blocks import widen
+from daskgbm.encoding.layout import Class, Feature, stacked
 from daskgbm.errors import InputError, did_you_mean, some
-from daskgbm.model.run_folder import booster_of
 from daskgbm.model.schema import schema_of
 from daskgbm.model.scorer import Scorer, Wanted
-from daskgbm.serving import cells
+from daskgbm.run_folder.folder import booster_of
+from daskgbm.serving import values as cells
 from daskgbm.serving.unknown_categories import UnknownCategoryMonitor
-from daskgbm.streaming.device import Device
 
 #: Up to here, a table is quicker value by value than column by column.
 _FEW_ROWS = 16

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskgbm.data.layout import Feature
+from daskgbm.encoding.layout import Feature
 from daskgbm.errors import some
 
 #: A batch with this many values is judged alone, as in batch prediction.

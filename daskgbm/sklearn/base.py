@@ -13,20 +13,20 @@ from sklearn.utils.validation import check_is_fitted
 from daskgbm import api
 from daskgbm.data.dataset import Dataset, Location, spec_of
 from daskgbm.errors import InputError
-from daskgbm.model.document import objective_params
 from daskgbm.model.importance import importance
-from daskgbm.model.run_folder import booster_of
 from daskgbm.model.schema import schema_of
+from daskgbm.run_folder.folder import booster_of
 from daskgbm.serving.model import Model
 from daskgbm.sklearn import inputs
 from daskgbm.sklearn.boosters import load_booster, save_booster, select_rounds
 from daskgbm.sklearn.functions import split_functions
 from daskgbm.sklearn.lazy import make_indexable
 from daskgbm.sklearn.parameters import Parameters
-from daskgbm.training.datasets import Validation
-from daskgbm.training.hooks import printing_period
-from daskgbm.training.request import Request
-from daskgbm.training.running import Outputs, cluster_for, run
+from daskgbm.training.config.datasets import Validation
+from daskgbm.training.config.hooks import printing_period
+from daskgbm.training.config.request import Request
+from daskgbm.training.driver.run import Outputs, cluster_for, run
+from daskgbm.xgb.model_json import objective_params
 
 IterationRange = tuple[int, int] | None
 #: For each argument of `Dataset` such as ``weight``: the training set's values, and a list of the eval sets' values.

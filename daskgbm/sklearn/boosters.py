@@ -9,10 +9,10 @@ import xgboost
 
 from daskgbm.data.dataset import Location, anchored
 from daskgbm.errors import InputError, counted
-from daskgbm.model.document import booster_from, document_of, forest_of
-from daskgbm.model.run_folder import booster_of
 from daskgbm.model.schema import ATTRIBUTE, schema_of
-from daskgbm.model.store import Store
+from daskgbm.run_folder.folder import booster_of
+from daskgbm.storage.store import Store
+from daskgbm.xgb.model_json import booster_from, document_of, forest_of
 
 
 def save_booster(booster: xgboost.Booster, location: Location, estimator_type: str) -> None:

@@ -12,16 +12,16 @@ import xgboost
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from daskgbm import api
-from daskgbm.data.collection import is_lazy
+from daskgbm.data.core.collection import is_lazy
 from daskgbm.data.dataset import Dataset
 from daskgbm.errors import InputError
-from daskgbm.model.document import objective_params
 from daskgbm.sklearn import inputs
 from daskgbm.sklearn.base import Estimator, IterationRange
 from daskgbm.sklearn.lazy import make_indexable
 from daskgbm.sklearn.parameters import accept_booster_params
-from daskgbm.training import lightgbm_names
-from daskgbm.training.params import suggest
+from daskgbm.xgb import lightgbm_names
+from daskgbm.xgb.model_json import objective_params
+from daskgbm.xgb.params import suggest
 
 _FOR_TWO, _FOR_MORE = ("logloss", "error"), ("mlogloss", "merror")
 #: The objectives that give probabilities, and the metric that counts their mistakes.

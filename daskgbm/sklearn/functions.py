@@ -9,7 +9,7 @@ import xgboost
 from xgboost.sklearn import ltr_metric_decorator
 
 from daskgbm.errors import InputError
-from daskgbm.training.hooks import Function
+from daskgbm.training.config.hooks import Function
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from daskgbm.data.collection import Collection, is_lazy
+from daskgbm.data.core.collection import Collection, is_lazy
 from daskgbm.data.dataset import Dataset
 from daskgbm.errors import InputError
 from daskgbm.training.prepared import Prepared

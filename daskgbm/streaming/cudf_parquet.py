@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from daskgbm.data.kinds import Kind
-from daskgbm.data.layout import Feature, Layout
+from daskgbm.data.core.kinds import Kind
 from daskgbm.data.source import Source
+from daskgbm.encoding.layout import Feature, Layout
 
 _TICKS_A_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 

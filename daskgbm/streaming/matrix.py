@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import xgboost
 
+from daskgbm.devices.cpu import Device
+from daskgbm.encoding.bin_codes import Coding
 from daskgbm.planning.memory import Tuning
 from daskgbm.streaming.cache_space import CacheSpace
-from daskgbm.streaming.codes import Coding
-from daskgbm.streaming.device import Device
-from daskgbm.streaming.feed import Feed, Rows
+from daskgbm.streaming.loader import Feed, Rows
+from daskgbm.streaming.page_file import Tape
 from daskgbm.streaming.placeholders import Placeholder
-from daskgbm.streaming.tape import Tape
 
 Pass = Generator[Rows, None, None]
 #: This pass bins the values. The others only ask which of them are missing.

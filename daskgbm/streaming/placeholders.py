@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from daskgbm.devices.cpu import Device
 from daskgbm.planning import ellpack
-from daskgbm.planning.facts import TableShape
-from daskgbm.streaming.device import Device
+from daskgbm.planning.inputs import TableShape
 
 PLACEHOLDERS_REFUSED = (
     "This XGBoost does not take placeholder batches, so the data is read again, and on a GPU the matrix may be larger "

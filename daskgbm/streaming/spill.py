@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from daskgbm.data import peers
+from daskgbm.cluster import peers
+from daskgbm.data.core.splits import Piece
 from daskgbm.data.source import Reading, Source
-from daskgbm.data.splits import Piece
-from daskgbm.streaming.stash import Place, Stash
+from daskgbm.streaming.spill_file import Place, Stash
 
 _NAME = "spill"
 

@@ -11,17 +11,17 @@ from typing import Any
 
 from distributed import Client
 
+from daskgbm.cluster.leases import Lease
 from daskgbm.data.dataset import Dataset
 from daskgbm.errors import InputError, counted
 from daskgbm.events import Listener
 from daskgbm.planning.plan import Plan
-from daskgbm.training.driver import Driver
-from daskgbm.training.groundwork import Settled
-from daskgbm.training.lease import Lease
-from daskgbm.training.params import Params
-from daskgbm.training.request import Request
-from daskgbm.training.running import cluster_for
-from daskgbm.training.stock import Stock
+from daskgbm.training.config.request import Request
+from daskgbm.training.driver.controller import Driver
+from daskgbm.training.driver.matrix_reuse import Stock
+from daskgbm.training.driver.run import cluster_for
+from daskgbm.training.driver.setup import Settled
+from daskgbm.xgb.params import Params
 
 _FREE_SECONDS = 10
 

@@ -14,9 +14,9 @@ from typer.testing import CliRunner
 import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.cli.app import app
+from daskgbm.data.core.files import list_files
 from daskgbm.data.dataset import spec_of
-from daskgbm.data.files import list_files
-from daskgbm.model.overlap import refuse_overlap
+from daskgbm.run_folder.overlap import refuse_overlap
 from tests.helpers import CPU, mixed, write
 
 

@@ -1,9 +1,9 @@
 import pytest
 
 import daskgbm
-from daskgbm.cluster.crew import Crew, roll_call
-from daskgbm.training import nccl
-from daskgbm.training.resources import AllowedCores, share_cores
+from daskgbm.cluster.pool import Crew, roll_call
+from daskgbm.ingest import nccl
+from daskgbm.ingest.resources import AllowedCores, share_cores
 
 
 def cores(start, stop, quota=None):

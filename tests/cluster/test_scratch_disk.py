@@ -12,8 +12,8 @@ import daskgbm
 from daskgbm import DaskGBMError, Dataset
 from daskgbm.events import Listener
 from daskgbm.streaming.cache_space import CacheSpace
-from daskgbm.training.driver import Driver
-from daskgbm.training.request import Request
+from daskgbm.training.config.request import Request
+from daskgbm.training.driver.controller import Driver
 from tests.faults import worker_processes
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 

@@ -12,8 +12,8 @@ import pytest
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from daskgbm.data.kinds import Kind
-from daskgbm.training.studying import Studying
+from daskgbm.data.core.kinds import Kind
+from daskgbm.training.preprocessing.build import Studying
 from tests.helpers import CPU, plain, read, source_of
 
 FORMATS = {
@@ -87,7 +87,7 @@ def test_another_machine_may_have_its_own_copy_but_no_other_file(tmp_path, monke
 def test_machines_cloned_from_one_image_may_each_have_a_copy(tmp_path, monkeypatch):
     """Such machines have the same host name and the same device numbers."""
     content, _ = versions("t.parquet", 150_000)
-    monkeypatch.setattr("daskgbm.data.identity._BOOT_ID", boot_id := tmp_path / "boot_id")
+    monkeypatch.setattr("daskgbm.storage.local_identity._BOOT_ID", boot_id := tmp_path / "boot_id")
     boot_id.write_text("first")
     source = source_of(path := write_yesterday(tmp_path / "t.parquet", content))
     boot_id.write_text("second")

@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskgbm import InputError
-from daskgbm.data.kinds import Kind
+from daskgbm.data.core.kinds import Kind
 from tests.helpers import read, source_of
 
 HEADER = "city,qty,price,paid,day\n"

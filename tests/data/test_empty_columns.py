@@ -10,7 +10,7 @@ import pytest
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from daskgbm.data.kinds import Kind
+from daskgbm.data.core.kinds import Kind
 from tests.helpers import CPU, assert_same_predictions, features, plain, read, source_of
 
 EMPTY = {

@@ -5,7 +5,7 @@ import glob
 import pytest
 
 from daskgbm import InputError
-from daskgbm.model.overlap import refuse_overlap
+from daskgbm.run_folder.overlap import refuse_overlap
 from tests.helpers import read, source_of
 
 FILES = ["data/top.csv", "data/a/t.csv", "data/a/deep/t.csv", "disk/b/t.csv", "disk/b/deep/t.csv"]

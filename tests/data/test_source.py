@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from daskgbm import Dataset, InputError
 from daskgbm.data.batches import batches
-from daskgbm.data.kinds import Kind
+from daskgbm.data.core.kinds import Kind
 from daskgbm.data.roles import training_roles
 from tests.helpers import read, source_of
 

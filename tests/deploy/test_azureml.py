@@ -14,7 +14,7 @@ import pytest
 import xgboost
 import yaml
 
-from daskgbm.launching.keys import fresh_key
+from daskgbm.launching.tls import fresh_key
 from tests.faults import record
 from tests.helpers import assert_same_predictions, features, free_port, mixed, plain, write
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from daskgbm.launching.keys import fresh_key
+from daskgbm.launching.tls import fresh_key
 from tests.faults import record
 from tests.helpers import free_port, mixed, write
 

@@ -9,8 +9,8 @@ from sklearn import metrics
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from daskgbm.evaluation.curve import Curve
-from daskgbm.training import auc
+from daskgbm.evaluation.score_histogram import Curve
+from daskgbm.xgb import auc
 from tests.faults import record
 from tests.helpers import CPU, features, mixed, plain, write
 
@@ -19,7 +19,7 @@ TRAIN, VALID = mixed(), mixed(1500, 1).sort_values("y", ignore_index=True)
 
 @pytest.fixture
 def few(trio, monkeypatch):
-    monkeypatch.setattr("daskgbm.prediction.recipe._BATCH_BYTES", 4000)
+    monkeypatch.setattr("daskgbm.prediction.request._BATCH_BYTES", 4000)
     return trio
 
 

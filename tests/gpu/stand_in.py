@@ -133,9 +133,10 @@ def install():
     """Make this process, a worker, pass for one with a GPU."""
     _install_cupy()
     _patch_xgboost()
+    from daskgbm.devices import cuda
     from daskgbm.diagnosis import gpus
-    from daskgbm.streaming import cuda, matrix
-    from daskgbm.training import rank
+    from daskgbm.streaming import matrix
+    from daskgbm.training.worker import rank
 
     next_batch, matrix_options = matrix._Batches.next, cuda.Cuda.matrix_options
 

@@ -14,8 +14,8 @@ import daskgbm
 from daskgbm import Dataset
 from daskgbm.cluster import machine
 from daskgbm.cluster.local import local_cluster
+from daskgbm.devices.probe import device_named
 from daskgbm.planning.memory import Tuning
-from daskgbm.streaming.devices import device_named
 from daskgbm.streaming.matrix import placeholder_is_safe
 from daskgbm.streaming.placeholders import Placeholder
 from tests.faults import record

@@ -110,15 +110,15 @@ def test_sparse_rows_are_planned_by_the_longest_one(pretenders, tmp_path):
 
 def test_prediction_loads_the_model_once_for_each_thread(pretenders, tmp_path):
     def count_loads():
-        from daskgbm.prediction import recipe
+        from daskgbm.prediction import request
 
-        recipe.loads, scorer = [], recipe.Scorer
-        recipe.Scorer = lambda *arguments: recipe.loads.append(1) or scorer(*arguments)
+        request.loads, scorer = [], request.Scorer
+        request.Scorer = lambda *arguments: request.loads.append(1) or scorer(*arguments)
 
     def loads_and_threads(dask_worker):
-        from daskgbm.prediction import recipe
+        from daskgbm.prediction import request
 
-        return len(recipe.loads), dask_worker.state.nthreads
+        return len(request.loads), dask_worker.state.nthreads
 
     frame = mixed()
     result = daskgbm.train(pretenders, CPU, Dataset(write(frame, tmp_path), label="y"), 3)

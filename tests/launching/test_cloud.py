@@ -14,8 +14,8 @@ from distributed.deploy.spec import ProcessInterface
 
 from daskgbm import DaskGBMError, InputError
 from daskgbm.launching import cloud
-from daskgbm.launching.keys import fresh_key, store_key
-from daskgbm.launching.machines import Machines
+from daskgbm.launching.cloud_vms import Machines
+from daskgbm.launching.tls import fresh_key, store_key
 from daskgbm.launching.workers import NodeOptions
 from tests.helpers import run
 

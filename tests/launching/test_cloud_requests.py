@@ -18,7 +18,7 @@ import yaml
 from distributed.cli import dask_scheduler, dask_spec
 
 from daskgbm.launching import cloud
-from daskgbm.launching.keys import fresh_key, store_key
+from daskgbm.launching.tls import fresh_key, store_key
 from tests.launching.test_cloud import order_of
 
 vmcluster = pytest.importorskip("dask_cloudprovider.generic.vmcluster", reason="needs the cloud extras")

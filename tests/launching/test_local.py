@@ -12,8 +12,8 @@ import pytest
 import daskgbm
 from daskgbm import InputError
 from daskgbm.cluster import machine
-from daskgbm.launching.keys import fresh_key
-from daskgbm.launching.place import Place, find_place
+from daskgbm.launching.tls import fresh_key
+from daskgbm.launching.topology import Place, find_place
 from tests.helpers import (
     COMMAND,
     CPU,

@@ -21,7 +21,7 @@ def build_without_weights(feed, ref, max_bin, tuning, *more, build=rank.build_ma
 rank.build_matrix = build_without_weights
 """
 HANGS_WHEN_BOOSTING = """import ctypes
-from daskgbm.training.booster import Boosting
+from daskgbm.training.worker.exact import Boosting
 Boosting.boost = lambda self, iteration: ctypes.CDLL(None).pause()
 """
 

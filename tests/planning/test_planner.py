@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskgbm import InputError
-from daskgbm.planning.facts import FeatureShape, Resources, TableShape, TreeShape, Workload
+from daskgbm.planning.inputs import FeatureShape, Resources, TableShape, TreeShape, Workload
 from daskgbm.planning.planner import schedule
 from daskgbm.planning.sampling import Fraction
 from daskgbm.planning.shards import share_out

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from daskgbm.planning import ellpack, memory
-from daskgbm.planning.facts import FeatureShape, TreeShape
+from daskgbm.planning.inputs import FeatureShape, TreeShape
 from daskgbm.planning.memory import Tuning
 from daskgbm.planning.planner import schedule
 from tests.planning.test_planner import GIB, workers, workload

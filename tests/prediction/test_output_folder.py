@@ -15,9 +15,9 @@ from daskgbm import DaskGBMError, Dataset, InputError
 from daskgbm.data.dataset import spec_of
 from daskgbm.events import Listener
 from daskgbm.model.scorer import Wanted
-from daskgbm.prediction import scoring
-from daskgbm.prediction.output import Output
-from daskgbm.prediction.recipe import Asked
+from daskgbm.prediction import from_files
+from daskgbm.prediction.request import Asked
+from daskgbm.prediction.writer import Output
 from tests.faults import Saboteur
 from tests.helpers import mixed, plain, run, write
 
@@ -48,7 +48,7 @@ def predict(client, tmp_path, command):
     def write_predictions(name, listener=None, output=None, overwrite=False):
         output = output or Output(tmp_path / "out", {}, overwrite=overwrite)
         asked = Asked(BOOSTER, ["id"], Wanted(), "cpu")
-        prepared = scoring.prepare(client, spec_of(Dataset(tmp_path / name), "data"), asked)
+        prepared = from_files.prepare(client, spec_of(Dataset(tmp_path / name), "data"), asked)
         return output.write(client, prepared, listener or Listener())
 
     return write_predictions

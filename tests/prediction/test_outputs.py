@@ -34,7 +34,7 @@ def test_every_output_of_a_stock_model_equals_xgboosts_own(client, tmp_path, sou
 
 
 def test_wide_results_come_in_small_partitions(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("daskgbm.prediction.scoring.PART_BYTES", 2000)
+    monkeypatch.setattr("daskgbm.prediction.from_files.PART_BYTES", 2000)
     model = daskgbm.train(client, CPU, Dataset(FRAME, label="y"), 2)
     found = daskgbm.predict(client, model, Dataset(write(FRAME, tmp_path)), pred_interactions=True)
     sizes = found.map_partitions(len).compute()

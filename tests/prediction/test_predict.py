@@ -11,9 +11,9 @@ from daskgbm import Dataset, InputError
 from daskgbm.data.dataset import spec_of
 from daskgbm.events import Listener
 from daskgbm.model.scorer import Wanted
-from daskgbm.prediction import scoring
-from daskgbm.prediction.output import Output
-from daskgbm.prediction.recipe import Asked
+from daskgbm.prediction import from_files
+from daskgbm.prediction.request import Asked
+from daskgbm.prediction.writer import Output
 from tests.helpers import CPU, features, mixed, plain, write
 
 
@@ -22,7 +22,7 @@ def trained(client, tmp_path, frame, params=CPU, **options):
 
 
 def written(client, booster, path, out, keep):
-    prepared = scoring.prepare(client, spec_of(Dataset(path), "data"), Asked(booster, keep, Wanted(), "cpu"))
+    prepared = from_files.prepare(client, spec_of(Dataset(path), "data"), Asked(booster, keep, Wanted(), "cpu"))
     Output(out, {}, overwrite=False).write(client, prepared, Listener())
     return pa.concat_tables(pq.read_table(file) for file in sorted(out.iterdir()))
 

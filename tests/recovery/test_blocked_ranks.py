@@ -40,8 +40,8 @@ def sabotage(client, *, error, like_nccl):
         import ctypes
 
         from daskgbm.cluster.stopping import Blocking
-        from daskgbm.training import group
-        from daskgbm.training.booster import Boosting
+        from daskgbm.training.worker.exact import Boosting
+        from daskgbm.xgb import collective
 
         libc, boost = ctypes.CDLL(None), Boosting.boost
 
@@ -62,7 +62,7 @@ def sabotage(client, *, error, like_nccl):
         Boosting.boost = fail_or_block
         if like_nccl:
             xgboost.collective.CommunicatorContext.__exit__ = block
-            group.Blocking = lambda interrupt, **fields: Blocking(interrupt, **fields | {"uses_nccl": True})
+            collective.Blocking = lambda interrupt, **fields: Blocking(interrupt, **fields | {"uses_nccl": True})
         else:
             Boosting.restore = lambda: setattr(Boosting, "boost", boost)
 
@@ -105,7 +105,7 @@ def test_running_out_of_vram_beside_a_blocked_rank_is_retried_with_a_leaner_plan
 
 def test_on_the_cpu_only_the_blocked_worker_is_restarted(pair, data):
     def restore():
-        from daskgbm.training.booster import Boosting
+        from daskgbm.training.worker.exact import Boosting
 
         getattr(Boosting, "restore", int)()
 
@@ -127,7 +127,7 @@ def objective(margins, matrix):
 address, folder, marker = sys.argv[1:]
 daskgbm.train(distributed.Client(address), {"device": "cpu"}, daskgbm.Dataset(folder, label="y"), obj=objective)"""
     before, marker = worker_processes(pair), tmp_path / "blocked"
-    pair.run(lambda: setattr(__import__("daskgbm.cluster.desk").cluster.desk, "LEASE_SECONDS", 5))
+    pair.run(lambda: setattr(__import__("daskgbm.cluster.worker_context").cluster.desk, "LEASE_SECONDS", 5))
     with subprocess.Popen([sys.executable, "-c", program, pair.scheduler.address, tmp_path / "data", marker]) as driver:
         try:
             wait_for(marker.exists)

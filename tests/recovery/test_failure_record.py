@@ -7,9 +7,9 @@ import xgboost
 
 import daskgbm
 from daskgbm import DaskGBMError, Dataset, InputError
-from daskgbm.cluster.crew import Setback
-from daskgbm.model.run_record import describe_error
-from daskgbm.training.recovery import Recovery
+from daskgbm.cluster.pool import Setback
+from daskgbm.cluster.retry import Recovery
+from daskgbm.run_folder.record import describe_error
 from tests.faults import record
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
@@ -48,7 +48,7 @@ def test_the_error_its_worker_and_its_traceback_are_recorded_until_the_run_succe
 def test_a_failure_before_the_plan_is_recorded_and_blocks_no_later_run(train, tmp_path, monkeypatch):
     def fail_to_train(**options):
         with monkeypatch.context() as patch:
-            patch.setattr("daskgbm.streaming.bins.Bins.sketch", lambda *arguments, **options: 1 / 0)
+            patch.setattr("daskgbm.encoding.bins.Bins.sketch", lambda *arguments, **options: 1 / 0)
             with pytest.raises(ZeroDivisionError):
                 train(2, **options)
 

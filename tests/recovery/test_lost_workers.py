@@ -14,10 +14,10 @@ from distributed import Client, LocalCluster
 
 import daskgbm
 from daskgbm import DaskGBMError, Dataset, InputError
-from daskgbm.cluster.crew import Setback
 from daskgbm.cluster.local import local_cluster
-from daskgbm.training import driver
-from daskgbm.training.recovery import Recovery
+from daskgbm.cluster.pool import Setback
+from daskgbm.cluster.retry import Recovery
+from daskgbm.training.driver import controller
 from tests.faults import SLOW, record, slow_cluster, train_with_faults, wait_for, worker_processes
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
@@ -91,8 +91,8 @@ def test_a_frozen_worker_is_replaced(three, data, notices, moment, rank):
 
 def test_a_frozen_worker_that_nobody_replaces_is_left_behind(data, tmp_path, monkeypatch):
     """As when a host vanishes: its peers' sockets stay open, and the run goes on with fewer."""
-    monkeypatch.setattr("daskgbm.cluster.line.Line.restart", lambda line: None)
-    monkeypatch.setattr(driver, "REPLACEMENT_SECONDS", 1)
+    monkeypatch.setattr("daskgbm.cluster.channel.Line.restart", lambda line: None)
+    monkeypatch.setattr(controller, "REPLACEMENT_SECONDS", 1)
     with slow_cluster(3) as client:
         victim, *others = worker_processes(client)
         try:
@@ -107,7 +107,7 @@ def test_a_frozen_worker_that_nobody_replaces_is_left_behind(data, tmp_path, mon
 
 def test_a_slow_rank_is_not_taken_for_stalled(data, tmp_path):
     def dawdle(pid):
-        from daskgbm.training.booster import Boosting
+        from daskgbm.training.worker.exact import Boosting
 
         boost, naps = Boosting.boost, {1: 18} if psutil.Process().pid == pid else {}
         Boosting.boost = lambda self, iteration: time.sleep(naps.pop(iteration, 0)) or boost(self, iteration)
@@ -125,7 +125,7 @@ def test_a_slow_rank_is_not_taken_for_stalled(data, tmp_path):
 
 def test_a_worker_that_its_nanny_kills_for_memory_leads_to_a_leaner_plan(data, tmp_path):
     def hog_once():
-        from daskgbm.training.booster import Boosting
+        from daskgbm.training.worker.exact import Boosting
 
         Boosting.boost = lambda self, iteration: [np.ones(2**27), time.sleep(60)]
 
@@ -245,8 +245,8 @@ def test_a_rank_that_hangs_for_good_inside_xgboost_is_abandoned(data):
     """The race itself cannot be brought about at will, so this stages what it leaves behind."""
 
     def wedge(pid):
-        from daskgbm.training.booster import Boosting
-        from daskgbm.training.ties import Ties
+        from daskgbm.training.worker.exact import Boosting
+        from daskgbm.xgb.sockets import Ties
 
         boost, cut, naps = Boosting.boost, Ties.cut, {25: 3600} if psutil.Process().pid == pid else {}
         Boosting.boost = lambda self, iteration: time.sleep(naps.pop(iteration, 0)) or boost(self, iteration)

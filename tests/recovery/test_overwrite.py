@@ -11,8 +11,8 @@ import xgboost
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from daskgbm.model.run_folder import RunFolder
-from daskgbm.training.journal import Journal
+from daskgbm.run_folder.folder import RunFolder
+from daskgbm.training.driver.run_state import Journal
 from tests.faults import record
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 

@@ -13,8 +13,8 @@ import xgboost
 
 import daskgbm
 from daskgbm import DaskGBMError, Dataset, InputError
-from daskgbm.model import claim
-from daskgbm.model.run_folder import RunFolder
+from daskgbm.run_folder import lock
+from daskgbm.run_folder.folder import RunFolder
 from tests.faults import record
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
@@ -160,8 +160,8 @@ def test_a_run_folder_behind_an_fsspec_url(train, tmp_path):
 
 
 def test_a_writer_on_another_machine_blocks_only_while_it_lives(tmp_path, monkeypatch):
-    monkeypatch.setattr(claim, "BEAT_SECONDS", 0.4)
-    monkeypatch.setattr(claim, "_pid_space", lambda: None)
+    monkeypatch.setattr(lock, "BEAT_SECONDS", 0.4)
+    monkeypatch.setattr(lock, "_pid_space", lambda: None)
     with RunFolder(tmp_path) as first:
         with pytest.raises(InputError, match="is being written by process"), RunFolder(tmp_path):
             pass

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from daskgbm import InputError
 from daskgbm.cli.app import app
-from daskgbm.model.run_folder import RunFolder
+from daskgbm.run_folder.folder import RunFolder
 from tests.faults import record
 from tests.helpers import mixed, plain, write
 

@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskgbm.streaming.codes import _Finder
-from daskgbm.streaming.device import Device
-from daskgbm.streaming.feed import Rows
-from daskgbm.streaming.tape import Tape
-from daskgbm.training.params import settings_of
-from daskgbm.training.sampled.draw import Drawing
-from daskgbm.training.sampled.ledger import Bench, Ledger
-from daskgbm.training.sampled.losses import Loss
+from daskgbm.devices.cpu import Device
+from daskgbm.encoding.bin_codes import _Finder
+from daskgbm.streaming.loader import Rows
+from daskgbm.streaming.page_file import Tape
+from daskgbm.training.worker.sampled.page_store import Bench, Ledger
+from daskgbm.training.worker.sampled.sampler import Drawing
+from daskgbm.xgb.gradients import Loss
+from daskgbm.xgb.params import settings_of
 
 ROWS = 200_000
 FLOATS = st.floats(width=32, allow_nan=False, allow_infinity=False)

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskgbm import Dataset, InputError
+from daskgbm.data.core.kinds import Kind
 from daskgbm.data.dataset import spec_of
-from daskgbm.data.kinds import Kind
 from daskgbm.data.source import Source, files_of, inspect_files
 
 ROWS = 400

@@ -7,7 +7,7 @@ import pytest
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from daskgbm.data.kinds import Kind
+from daskgbm.data.core.kinds import Kind
 from tests.helpers import CPU, assert_same_predictions, features, flights_zip, mixed, plain, run, source_of, write
 
 PARAMS = {"max_depth": 3}

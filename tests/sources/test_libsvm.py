@@ -10,7 +10,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from daskgbm.data.kinds import ENTRIES
+from daskgbm.data.core.kinds import ENTRIES
 from tests.helpers import CPU, read, source_of
 
 PARAMS = {"max_depth": 4, "min_child_weight": 10}
@@ -103,15 +103,15 @@ def test_a_wide_table_stays_sparse_and_beyond_the_sample_its_metric_is_true(clie
     data = Dataset(x, label=y)
 
     def shrink(size):
-        import daskgbm.data.sample
+        import daskgbm.survey.sample
 
-        daskgbm.data.sample.SAMPLE_BYTES = size
+        daskgbm.survey.sample.SAMPLE_BYTES = size
 
     client.run(shrink, 20_000)
     try:
         result = daskgbm.train(client, PARAMS | CPU, data, 4, evals=[(data, "train")])
     finally:
-        client.run(shrink, daskgbm.data.sample.SAMPLE_BYTES)
+        client.run(shrink, daskgbm.survey.sample.SAMPLE_BYTES)
     true = np.mean((result.booster.inplace_predict(x) - y) ** 2) ** 0.5
     assert result.history["train"]["rmse"][-1] == pytest.approx(true, rel=1e-5)
     assert true < 0.8 * y.std()

@@ -10,7 +10,7 @@ import pytest
 
 import daskgbm
 from daskgbm import DaskGBMError, Dataset, InputError
-from daskgbm.data import remote
+from daskgbm.storage import remote
 from tests import stores
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, read, run, source_of
 

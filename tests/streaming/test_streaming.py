@@ -10,21 +10,21 @@ import pytest
 
 from daskgbm import InputError
 from daskgbm.data.batches import batches
-from daskgbm.data.blocks import widen
-from daskgbm.data.layout import Layout
-from daskgbm.data.packing import Packing
 from daskgbm.data.roles import training_roles
-from daskgbm.data.survey import Survey
+from daskgbm.devices.cpu import Device
+from daskgbm.devices.vram import VramMonitor
+from daskgbm.encoding.bins import reference_of
+from daskgbm.encoding.blocks import widen
+from daskgbm.encoding.layout import Layout
+from daskgbm.encoding.packing import Packing
 from daskgbm.planning.memory import Tuning
 from daskgbm.streaming import cudf_parquet
-from daskgbm.streaming.bins import reference_of
-from daskgbm.streaming.device import Device
-from daskgbm.streaming.feed import Feed, Share
+from daskgbm.streaming.loader import Feed, Share
 from daskgbm.streaming.matrix import build_matrix, placeholder_is_safe
 from daskgbm.streaming.placeholders import Placeholder
-from daskgbm.streaming.read_ahead import read_ahead
+from daskgbm.streaming.prefetch import read_ahead
 from daskgbm.streaming.spill import Spill
-from daskgbm.streaming.vram import VramMonitor
+from daskgbm.survey.survey import Survey
 from tests.helpers import mixed, source_of, write
 
 
@@ -108,7 +108,7 @@ def test_blocks_are_compact(tmp_path):
 
 def test_a_thread_that_has_read_nothing_gives_back_what_arrow_and_malloc_have_freed():
     program = """import threading, psutil, pyarrow as pa
-from daskgbm.streaming.device import Device
+from daskgbm.devices.cpu import Device
 def mib_after(work):
     (thread := threading.Thread(target=work)).start()
     thread.join()

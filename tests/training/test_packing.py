@@ -16,14 +16,14 @@ from sklearn.metrics import root_mean_squared_error
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from daskgbm.data.flags import Flags, bits_of
-from daskgbm.data.kinds import Kind
-from daskgbm.data.layout import Feature, Layout
-from daskgbm.data.packing import Column, Packing, Way
+from daskgbm.data.core.kinds import Kind
 from daskgbm.data.roles import training_roles
-from daskgbm.streaming.device import Device
-from daskgbm.streaming.feed import Feed, Share
+from daskgbm.devices.cpu import Device
+from daskgbm.encoding.layout import Feature, Layout
+from daskgbm.encoding.packing import Column, Packing, Way
+from daskgbm.streaming.loader import Feed, Share
 from daskgbm.streaming.matrix import blanks_are_safe
+from daskgbm.survey.one_hot import Flags, bits_of
 from tests.helpers import CPU, assert_same_predictions, features, plain, source_of, write
 
 # Large leaves: in a small one, two different splits may part the training rows alike.
@@ -186,7 +186,7 @@ def test_a_few_columns_with_gaps_leave_the_matrix_dense(client, tmp_path, more):
 
 
 def test_gaps_in_a_table_larger_than_the_sample_take_two_columns_each(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("daskgbm.data.sample.SAMPLE_BYTES", 100_000)
+    monkeypatch.setattr("daskgbm.survey.sample.SAMPLE_BYTES", 100_000)
     frame = gappy(0).assign(shop=list("abcde") * 800)
     frame.iloc[:, 4:20] = frame.iloc[:, 4:20].mask(np.random.default_rng(3).random((4000, 16)) < 0.1)
     data = Dataset(write(frame, tmp_path / "t"), label="y")

@@ -4,8 +4,8 @@ import pytest
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from daskgbm.training.fingerprint import changed_arguments
-from daskgbm.training.params import settings_of
+from daskgbm.training.driver.fingerprint import changed_arguments
+from daskgbm.xgb.params import settings_of
 from tests.helpers import CPU, mixed, write
 
 

@@ -13,7 +13,7 @@ import pytest
 import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.cluster.local import local_cluster
-from daskgbm.training import keep
+from daskgbm.training.worker import matrix_cache
 from tests.faults import record, wait_for, worker_processes
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
@@ -23,7 +23,7 @@ BINARY = CPU | {"objective": "binary:logistic"}
 
 
 def keeps(client):
-    return sum(client.run(lambda: len(keep._keeps)).values())
+    return sum(client.run(lambda: len(matrix_cache._keeps)).values())
 
 
 def assert_same_run(trial, separate):
@@ -122,7 +122,7 @@ def test_a_lost_worker_and_a_lost_owner(tmp_path, notices):
         gc.collect()
         wait_for(lambda: not keeps(client), 20)
 
-        client.run(lambda: setattr(keep, "LEASE_SECONDS", 0.5))  # The owner renews far less often.
+        client.run(lambda: setattr(matrix_cache, "LEASE_SECONDS", 0.5))  # The owner renews far less often.
         with daskgbm.prepare(client, BINARY, data) as prepared:
             wait_for(lambda: not keeps(client), 20)
             assert_same_predictions(daskgbm.train(client, BINARY, prepared, 3).booster, expected, features(TABLE))

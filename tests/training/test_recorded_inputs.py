@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.cli.app import app
-from daskgbm.training.request import Request
+from daskgbm.training.config.request import Request
 from tests.faults import record
 from tests.helpers import CPU, features, mixed, plain, write
 

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from daskgbm.data.queries import whole_rows, windows
+from daskgbm.survey.query_groups import whole_rows, windows
 from tests.helpers import CPU, assert_same_predictions, features, mixed, write
 
 PARAMS = {"max_depth": 3, "min_child_weight": 2}

@@ -13,8 +13,8 @@ from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
 import daskgbm
 from daskgbm import DaskGBMError, Dataset
-from daskgbm.training import group
-from daskgbm.training.auc import areas
+from daskgbm.xgb import collective
+from daskgbm.xgb.auc import areas
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
 
@@ -54,12 +54,12 @@ def test_ranks_sample_the_same_columns_and_a_seed_repeats(cluster_of, tmp_path):
 
 def test_ranks_with_different_models_are_caught():
     def rank(number):
-        with group.joined(SimpleNamespace(report_failure=lambda error: None), tracker.rendezvous, number, "cpu"):
-            group.require_same_model(b"the same")
+        with collective.joined(SimpleNamespace(report_failure=lambda error: None), tracker.rendezvous, number, "cpu"):
+            collective.require_same_model(b"the same")
             with pytest.raises(DaskGBMError, match="different trees"):
-                group.require_same_model(bytes([number]))
+                collective.require_same_model(bytes([number]))
 
-    with closing(group.Tracker(2, "127.0.0.1")) as tracker, ThreadPoolExecutor(2) as pool:
+    with closing(collective.Tracker(2, "127.0.0.1")) as tracker, ThreadPoolExecutor(2) as pool:
         list(pool.map(rank, range(2)))
 
 

@@ -1,0 +1,283 @@
+"""The driver's side of an attempt: claiming workers, giving them jobs, and telling why one failed."""
+
+import queue
+import time
+import uuid
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import wait
+from contextlib import suppress
+from types import TracebackType
+from typing import Any, TypeVar
+
+import cloudpickle
+from distributed import Client, Future
+
+import daskgbm
+from daskgbm.cluster import worker_context
+from daskgbm.cluster.channel import Line, Member, Silence
+from daskgbm.cluster.failure import Failed, Vitals
+from daskgbm.cluster.worker_context import Desk, Done, Paused
+from daskgbm.errors import DaskGBMError, InputError
+from daskgbm.events import notice
+
+A = TypeVar("A")
+R = TypeVar("R")
+#: Gets what the jobs have posted since it was last called, which is often nothing.
+Ear = Callable[[list[Any]], None]
+
+STALL_SECONDS = 60.0
+#: How long to wait while a cluster has no worker at all.
+EMPTY_SECONDS = 120.0
+#: After an error that may only echo another worker's, how long to wait for the first cause.
+_ECHO_SECONDS = 5.0
+_LEAVE_SECONDS = 10.0
+#: How long to wait for a worker that is known to be restarting. One with a GPU takes a while to import its libraries.
+_RESTART_SECONDS = 60.0
+#: A job that is still computing after so many stall timeouts is given up.
+_STUCK_FACTOR = 10
+
+
+class Setback(DaskGBMError):
+    """A failure that another attempt may not meet."""
+
+    def __init__(self, message: str, *, memory: bool = False, vram: bool = False) -> None:
+        super().__init__(message)
+        #: Whether a worker ran out of memory, and whether that memory was the GPU's.
+        self.memory, self.vram = memory, vram
+
+
+def roll_call(client: Client, doubted: Collection[str] = (), wanted: int = 1, seconds: float = 0) -> list[Member]:
+    """The cluster's workers, once ``wanted`` are there or ``seconds`` have passed.
+
+    One at a ``doubted`` address counts only after a new heartbeat: it may be the lost worker, or its replacement.
+    """
+    scheduler: Any = client.scheduler
+    beats: dict[str, float] = {}
+    began = time.monotonic()
+    while True:
+        try:
+            # Without n_workers, Dask lists only the first few.
+            workers = client.sync(scheduler.identity, n_workers=-1, callback_timeout=EMPTY_SECONDS)["workers"]
+        except (OSError, RuntimeError, AttributeError) as error:
+            raise DaskGBMError(f"The Dask scheduler cannot be reached: {error}") from error
+        members = [
+            Member(address, str(info["name"]), info["host"], info["nanny"])
+            for address, info in workers.items()
+            if address not in doubted or beats.setdefault(address, info["last_seen"]) != info["last_seen"]
+        ]
+        waited = time.monotonic() - began
+        if len(members) >= wanted or (members and waited >= seconds):
+            return sorted(members, key=lambda member: (member.host, len(member.name), member.name, member.address))
+        if waited > EMPTY_SECONDS:
+            raise DaskGBMError(f"The cluster has had no workers for {EMPTY_SECONDS:.0f} s.")
+        time.sleep(0.1)
+
+
+class Crew:
+    """Workers held for one attempt. Leaving the block stops their jobs and clears their desks."""
+
+    def __init__(
+        self, client: Client, members: list[Member], scratch: str | None = None, stall_seconds: float = STALL_SECONDS
+    ) -> None:
+        self._client, self.members, self._scratch, self._stall_seconds = client, members, scratch, stall_seconds
+        #: The addresses of the workers that died or stalled. The scheduler may still list them.
+        self.lost: set[str] = set()
+        self._run = uuid.uuid4().hex
+        self._lines = {member: Line(client, member, self._run, stall_seconds) for member in members}
+        self._claimed: dict[Member, Vitals] = {}
+        self._inbox: queue.SimpleQueue[tuple[Member, object]] = queue.SimpleQueue()
+        self._pending: set[str] = set()
+        self._tasks: list[Any] = []
+
+    def __enter__(self) -> "Crew":
+        try:
+            # Every run claims in the same order, so two runs cannot each hold what the other waits for.
+            for member in self.members:
+                self._claim(member)
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
+            raise
+        return self
+
+    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+        for line in self._lines.values():
+            line.hang_up()
+        retrying = isinstance(error, Setback)
+        farewells = {self._lines[member].leave(returning=retrying): member for member in self._claimed}
+        # The next attempt needs these workers, and a slow round cannot be cut short. Otherwise there is no need to
+        # wait long: a desk clears itself once its job has stopped.
+        _, late = wait(farewells, _STUCK_FACTOR * self._stall_seconds if retrying else _LEAVE_SECONDS)
+        restarting = []
+        for farewell, member in farewells.items():
+            if farewell in late:
+                farewell.cancel()
+                if retrying:
+                    notice(f"Giving up worker {member.name}, whose task does not stop.")
+                    self._lose(member, Silence("it is stuck", stalled=True))
+            elif (problem := farewell.exception()) is not None:
+                if isinstance(problem, Silence):
+                    self._lose(member, problem)
+            elif farewell.result() == worker_context.RESTARTING:
+                notice(f"Restarting worker {member.name}, whose task does not stop.")
+                restarting.append(member.address)
+            elif farewell.result() == worker_context.STUCK:
+                notice(
+                    f"Worker {member.name} has a task that does not stop, and no nanny. Restart it to free its memory."
+                )
+        self._tasks.clear()
+        if restarting:
+            self._await_restarts(restarting)
+
+    def _await_restarts(self, addresses: list[str]) -> None:
+        """Wait for the new workers, so that the next attempt or run is not planned without them."""
+        expected = len(self.members) - len(self.lost)
+        self.lost.update(addresses)
+        with suppress(DaskGBMError):  # The failure that stopped the jobs is the one to report.
+            roll_call(self._client, self.lost, expected, _RESTART_SECONDS)
+
+    def everyone(self, job: Callable[[Desk, A], R], argument: A) -> list[R]:
+        return list(self.run(job, {member.address: argument for member in self.members}).values())
+
+    def run(self, job: Callable[[Desk, A], R], arguments: Mapping[str, A], ear: Ear | None = None) -> dict[str, R]:
+        """Run ``job`` on each addressed worker at once. After an error, the crew is of no further use."""
+        if lost := [member for member in self.members if member.address in arguments and member not in self._claimed]:
+            raise Setback(f"Worker {lost[0].name} was lost while it had no job.")
+        self._pending = set(arguments)
+        self._tasks = [
+            self._client.submit(
+                worker_context.work,
+                self._run,
+                cloudpickle.dumps((job, argument)),
+                key=f"daskgbm-{job.__name__.strip('_')}-{uuid.uuid4().hex}",
+                workers=[address],
+                retries=0,
+            )
+            for address, argument in arguments.items()
+        ]
+        results = self._collect(ear, deadline=None)
+        return {address: results[address] for address in arguments}
+
+    def completed(self, tasks: Sequence[Future[Any]]) -> Iterator[list[Future[Any]]]:
+        """Dask tasks that are no jobs, some at a time as they end. Meanwhile the workers are watched as in `run`."""
+        while tasks:
+            with suppress(Exception):  # A timeout, or what the caller is about to see in the task.
+                tasks[-1].exception(timeout=worker_context.POLL_SECONDS)
+            for member, item in self._receive(0):
+                if isinstance(item, Silence):
+                    raise self._explain(member, item)
+                if isinstance(item, Paused):
+                    self._refuse_long_pause(member, item)
+            states = [task.done() for task in tasks]
+            yield [task for task, done in zip(tasks, states, strict=True) if done]
+            tasks = [task for task, done in zip(tasks, states, strict=True) if not done]
+
+    def finish(self, ear: Ear, seconds: float) -> None:
+        """Ask the jobs of an interrupted `run` to end at their next good moment, and hear them out."""
+        for member in self._claimed:
+            self._lines[member].send("finish")
+        self._collect(ear, time.monotonic() + seconds)
+
+    def _collect(self, ear: Ear | None, deadline: float | None) -> dict[str, Any]:
+        results = {}
+        failures: list[tuple[Member, Failed | Silence]] = []
+        while self._pending and (deadline is None or time.monotonic() < deadline):
+            news = []
+            for member, item in self._receive():
+                if isinstance(item, Paused):
+                    if member.address in self._pending:
+                        self._refuse_long_pause(member, item)
+                elif not isinstance(item, Done | Failed | Silence):
+                    news.append(item)
+                elif member.address in self._pending:
+                    self._pending.remove(member.address)
+                    if isinstance(item, Done):
+                        results[member.address] = item.value
+                    else:
+                        failures.append((member, item))
+            if ear is not None:
+                ear(news)
+            if not all(_is_echo(failure) for _, failure in failures):
+                break
+            if failures:
+                # When one rank fails its peers fail too, and their errors may arrive first.
+                deadline = deadline or time.monotonic() + _ECHO_SECONDS
+            elif errors := [task.exception() for task in self._tasks if task.status == "error"]:
+                raise DaskGBMError(f"A worker could not run its task: {errors[0]}")
+        if failures:
+            raise self._explain(*min(failures, key=lambda pair: (_is_echo(pair[1]), isinstance(pair[1], Silence))))
+        return results
+
+    def _refuse_long_pause(self, member: Member, pause: Paused) -> None:
+        if pause.seconds > self._stall_seconds:
+            raise DaskGBMError(
+                f"Dask has paused worker {member.name}, whose memory is nearly full, so it runs no task. "
+                "Release what the cluster holds, or restart it."
+            )
+
+    def _receive(self, seconds: float = worker_context.POLL_SECONDS) -> list[tuple[Member, object]]:
+        try:
+            items = [self._inbox.get(timeout=seconds)]
+        except queue.Empty:
+            return []
+        items += [self._inbox.get() for _ in range(self._inbox.qsize())]
+        for member, item in items:
+            if isinstance(item, Silence):
+                self._lose(member, item)
+        return items
+
+    def _claim(self, member: Member) -> None:
+        line, began, told = self._lines[member], time.monotonic(), False
+        try:
+            while (vitals := line.claim(self._scratch)) is None:
+                if not told and time.monotonic() - began > 2:
+                    notice("Waiting for another daskgbm run on this cluster to end.")
+                    told = True
+                time.sleep(0.25)
+        except ImportError as error:
+            raise InputError(f"Worker {member.name} needs daskgbm installed: {error}") from error
+        except Silence as silence:
+            self._lose(member, silence)
+            raise self._explain(member, silence) from None
+        self._claimed[member] = vitals
+        if vitals.version != daskgbm.__version__:
+            raise mixed_versions("daskgbm", member, vitals.version, daskgbm.__version__)
+        line.listen(lambda member, news: self._inbox.put((member, news)))
+
+    def _lose(self, member: Member, silence: Silence) -> None:
+        vitals = self._claimed.pop(member, None)
+        self.lost.add(member.address)
+        if silence.stalled:
+            self._lines[member].restart()
+        elif vitals is not None:
+            silence.memory = self._lines[member].killed_for_memory(vitals, seconds=2)
+
+    def _explain(self, member: Member, failure: Failed | Silence) -> DaskGBMError:
+        error = _error_for(member, failure)
+        error.worker = member.name
+        if isinstance(failure, Failed):
+            error.add_note(failure.trace)
+        return error
+
+
+def _error_for(member: Member, failure: Failed | Silence) -> DaskGBMError:
+    if isinstance(failure, Silence):
+        reason = "it was killed for want of memory" if failure.memory else failure
+        return Setback(f"Worker {member.name} was lost: {reason}.", memory=failure.memory)
+    if failure.error is not None:
+        return failure.error
+    if failure.out_of_memory:
+        kind = "GPU memory" if failure.out_of_vram else "memory"
+        return Setback(f"Worker {member.name} ran out of {kind}.", memory=True, vram=failure.out_of_vram)
+    if failure.is_echo:
+        return Setback(f"Worker {member.name} lost touch with its peers: {failure.summary}")
+    return DaskGBMError(f"Worker {member.name} failed: {failure.summary}")
+
+
+def mixed_versions(package: str, member: Member, theirs: str, ours: str) -> InputError:
+    return InputError(
+        f"Worker {member.name} has {package} {theirs}, and this process has {ours}. Install one version everywhere."
+    )
+
+
+def _is_echo(failure: Failed | Silence) -> bool:
+    return isinstance(failure, Failed) and failure.is_echo

@@ -1,0 +1,1 @@
+"""The value types that all of ``data`` shares."""

@@ -1,0 +1,145 @@
+"""A `Dataset`'s arguments, checked and in one spelling."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from daskgbm.data.core.collection import Collection
+from daskgbm.data.core.selection import Selection
+from daskgbm.errors import InputError
+from daskgbm.storage.remote import shown
+
+MOST_DECLARED_LEVELS = 100_000
+#: What pandas reads as missing, so that a model sees the same table through either reader.
+NA_VALUES = (
+    *("", "NA", "N/A", "n/a", "#N/A", "#N/A N/A", "#NA", "<NA>", "NULL", "null", "None"),
+    *("NaN", "nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
+)
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    """How to read CSV, and which values mean missing. ``None`` leaves a choice to detection."""
+
+    delimiter: str | None = None
+    header: bool | None = None
+    #: Every marker that is in effect: the default ones, unless they are turned off, and the user's.
+    na_values: tuple[str, ...] = NA_VALUES
+    decimal: str = "."
+    date_format: str | None = None
+    #: XGBoost's ``missing``. Unlike `na_values` it leaves labels and weights alone.
+    missing: float | None = None
+    #: Whether `NA_VALUES` apply. ``None`` follows the training set or the model, and otherwise means yes.
+    keep_default_na: bool | None = None
+    #: The members of `NA_VALUES` that the user also named.
+    named_defaults: tuple[str, ...] = ()
+    #: For some columns, the categories or classes of a model that must be read as they are written.
+    known_categories: tuple[tuple[str, tuple[str, ...]], ...] = ()
+
+    def with_na_values(self, markers: Iterable[str], keep_default_na: bool | None) -> "TextOptions":
+        """Return these options with the user's null markers. An empty cell is always missing."""
+        markers = tuple(dict.fromkeys(marker for marker in markers if marker))
+        defaults = ("",) if keep_default_na is False else NA_VALUES
+        return replace(
+            self,
+            na_values=tuple(dict.fromkeys(defaults + markers)),
+            keep_default_na=keep_default_na,
+            named_defaults=tuple(sorted(set(markers) & set(NA_VALUES))),
+        )
+
+    @property
+    def user_na_values(self) -> list[str]:
+        """The null markers that the user named."""
+        return [marker for marker in self.na_values if marker not in NA_VALUES or marker in self.named_defaults]
+
+    def with_known_categories(self, categories: Mapping[str, Iterable[str]], training: "TextOptions") -> "TextOptions":
+        """Return options under which neither trimming nor a null marker changes a category that a model knows.
+
+        A marker that the user named for this dataset, and not for ``training``, still means missing.
+        """
+        overruled = set(self.na_values) - {""} - (set(self.user_na_values) - set(training.user_na_values))
+        known = []
+        for name, values in categories.items():
+            padded_or_marker = tuple(
+                value
+                for value in values
+                if (value.strip() in overruled if value.strip() in self.na_values else value != value.strip())
+            )
+            if padded_or_marker:
+                known.append((name, padded_or_marker))
+        return replace(self, known_categories=tuple(known))
+
+    @cached_property
+    def na_numbers(self) -> list[float]:
+        """The missing values that are numbers. They match by value: -999 is "-999.0" too, and in Parquet."""
+        pattern = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf)"
+        return [float(value) for value in self.na_values if re.fullmatch(pattern, value, re.IGNORECASE)]
+
+    def __post_init__(self) -> None:
+        if self.delimiter is not None and (len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n'):
+            raise InputError(f"The delimiter must be one ASCII character, not {self.delimiter!r}.")
+        if self.decimal not in (".", ","):
+            raise InputError(f"The decimal mark must be '.' or ',', not {self.decimal!r}.")
+
+
+@dataclass(frozen=True)
+class Spec:
+    paths: tuple[str, ...] = field(repr=False)
+    #: The targets, or the lower and the upper bound.
+    labels: tuple[str, ...] = ()
+    bounded: bool = False
+    weight: str | None = None
+    margins: tuple[str, ...] = ()
+    qid: str | None = None
+    features: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    feature_weights: Mapping[str, float] | tuple[float, ...] | None = None
+    max_categories: int | None = None
+    selection: Selection = field(default_factory=Selection)
+    #: For the training set: ``"balanced"``, or pairs of a label and its weight.
+    class_weight: str | tuple[tuple[Any, float], ...] | None = None
+    positive_class: Any = None
+    format: str | None = None
+    text: TextOptions = TextOptions()
+    storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    #: In place of files. It stays with the driver: the workers get the spec `without_collection`.
+    collection: Collection | None = field(default=None, repr=False)
+    #: Whether columns have names of their own, and the width that a sparse matrix has even if its last are empty.
+    named: bool = True
+    width: int = 0
+    #: The columns of an Arrow table that hold a pandas index. Parquet files have their own.
+    index_columns: frozenset[str] = frozenset()
+    #: The features of the model that is being continued, which stay features even if they are a pandas index.
+    model_features: frozenset[str] = field(default=frozenset(), repr=False)
+
+    @property
+    def where(self) -> str:
+        """The dataset, for a message."""
+        return ", ".join(map(shown, self.paths))
+
+    @property
+    def special(self) -> tuple[str, ...]:
+        """The columns that are no features."""
+        return (*self.labels, *self.margins, *(name for name in (self.weight, self.qid) if name is not None))
+
+    def read_like(self, training: TextOptions) -> "Spec":
+        """With the training set's missing values and date format too: without them -999 would be a number."""
+        keep_default_na = training.keep_default_na if self.text.keep_default_na is None else self.text.keep_default_na
+        text = replace(
+            self.text.with_na_values(self.text.user_na_values + training.user_na_values, keep_default_na),
+            date_format=self.text.date_format or training.date_format,
+            missing=training.missing if self.text.missing is None else self.text.missing,
+        )
+        return replace(self, text=text)
+
+    def without_collection(self) -> "Spec":
+        return replace(self, collection=None)
+
+    def options_for(self, location: object) -> Mapping[str, Any]:
+        """The storage options, if ``location`` is in the same kind of store as the data."""
+        protocol, separator, _ = str(location).partition("://")
+        alike = separator and any(path.startswith(protocol + separator) for path in self.paths)
+        return self.storage_options if alike else {}

@@ -1,0 +1,68 @@
+"""Refusing folders and globs inside a Delta, Hudi or Iceberg table, whose data files also hold deleted rows."""
+
+import os
+import posixpath
+from collections.abc import Iterable, Iterator
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from daskgbm.errors import InputError
+from daskgbm.storage import remote
+
+#: The folder in which each format records which of a table's files are current.
+LOG_FOLDERS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
+
+
+def table_error(table: str, table_format: str) -> InputError:
+    return InputError(
+        f"{remote.shown(table)} is {table_format} table, whose folder also holds deleted rows, so no folder or glob "
+        "inside it can be read. Pass the list of its current files, or export the table to plain Parquet."
+    )
+
+
+class TableDetector:
+    """Looks for a table above the files that a folder or glob matched. It asks about each folder only once."""
+
+    def __init__(self) -> None:
+        self._checked: set[tuple[fsspec.AbstractFileSystem, str]] = set()
+
+    def refuse_tables(self, system: fsspec.AbstractFileSystem, root: str, files: Iterable[str]) -> None:
+        """Raise an error if any file lies in a table. ``root`` is the folder at which the listing began."""
+        folders = {posixpath.dirname(name) for name in files}
+        local = isinstance(system, LocalFileSystem)
+        if local:  # A link may lead into a table.
+            folders |= {os.path.realpath(folder) for folder in folders}
+        for folder in sorted({parent for deepest in folders for parent in _with_parents(deepest)}):
+            # An object store would take several requests for each of thousands of partitions.
+            is_partition = "=" in posixpath.basename(folder) and len(folder) > len(root)
+            if (system, folder) not in self._checked and (local or not is_partition):
+                _check_folder(system, folder)
+                self._checked.add((system, folder))
+
+
+def _check_folder(system: fsspec.AbstractFileSystem, folder: str) -> None:
+    for name, table_format in LOG_FOLDERS.items():
+        if _list_if_possible(system, posixpath.join(folder, name)) is not None:
+            raise table_error(folder, table_format)
+    parent, name = posixpath.split(folder)
+    if name == "data":
+        entries = _list_if_possible(system, posixpath.join(parent, "metadata")) or []
+        if any(entry.endswith((".metadata.json", ".metadata.json.gz")) for entry in entries):
+            raise table_error(parent, "an Iceberg")
+
+
+def _list_if_possible(system: fsspec.AbstractFileSystem, folder: str) -> list[str] | None:
+    """List a folder. Return ``None`` if it is absent, or outside the prefix that the user is allowed to read."""
+    try:
+        return list(system.ls(folder, detail=False)) if system.isdir(folder) else None
+    except Exception as error:  # The errors of the cloud SDKs are not OSErrors.
+        if not remote.is_permanent(error):
+            raise
+        return None
+
+
+def _with_parents(folder: str) -> Iterator[str]:
+    while folder.strip("/"):
+        yield folder
+        folder = posixpath.dirname(folder)

@@ -1,0 +1,1 @@
+"""Selecting rows, by SQL condition, holdout or limit, while they are read."""

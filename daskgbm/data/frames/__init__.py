@@ -1,0 +1,1 @@
+"""Reading Dask collections and in-memory frames and arrays."""

@@ -1,0 +1,1 @@
+"""What differs between the CPU and a GPU. It runs wherever rows are trained on or scored."""

@@ -1,0 +1,122 @@
+"""The GPU side of the device seam. It needs only CuPy; dask-cuda makes each worker's card device 0."""
+
+import functools
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import cupy
+import cupyx
+import xgboost
+from numpy.typing import DTypeLike, NDArray
+
+from daskgbm.devices.cpu import Device
+from daskgbm.encoding.blocks import Block, Encoded, densify, widen
+from daskgbm.errors import DaskGBMError
+from daskgbm.planning.memory import Tuning
+
+runtime = cupy.cuda.runtime
+
+
+class Cuda(Device):
+    name = "cuda"
+    arrays = cupy
+
+    @contextmanager
+    def active(self, threads: int) -> Iterator[None]:
+        # The pool keeps all that is freed during the run: each batch would else go back to the CUDA driver.
+        _keep_in_pool(runtime.memGetInfo()[1])
+        try:
+            with self.in_thread(threads):
+                yield
+        finally:
+            _keep_in_pool(0)
+            self.trim()
+
+    @contextmanager
+    def in_thread(self, threads: int = 1) -> Iterator[None]:
+        with super().in_thread(threads), ExitStack() as stack:
+            if _has_async_pool():  # CuPy and XGBoost then share one pool.
+                stack.enter_context(cupy.cuda.using_allocator(cupy.cuda.malloc_async))
+                stack.enter_context(xgboost.config_context(use_cuda_async_pool=True))
+            yield
+
+    def allocate(self, shape: tuple[int, int], dtype: DTypeLike) -> NDArray[Any]:
+        pinned: NDArray[Any] = cupyx.empty_pinned(shape, dtype)
+        return pinned
+
+    def widen(self, blocks: Encoded) -> Any:
+        """Copy the compact blocks over, and only then make float32 of them."""
+        if not isinstance(blocks, list):
+            # XGBoost takes no sparse batch on a GPU, but keeps only the values that are present.
+            return densify(blocks, cupy, "C")
+        copied = []
+        for positions, values in blocks:
+            on_device = cupy.empty(values.shape, values.dtype)
+            if values.size:
+                on_device.set(values)
+            copied.append(Block(positions, on_device))
+        matrix = cupy.ascontiguousarray(widen(copied, cupy))
+        self.synchronize()  # The pinned blocks are reused as soon as the caller drops them.
+        return matrix
+
+    def upload(self, values: NDArray[Any]) -> Any:
+        return cupy.asarray(values, blocking=True)
+
+    def zeros(self, rows: int, width: int) -> Any:
+        return cupy.zeros((rows, width), cupy.float32)
+
+    def synchronize(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
+
+    def iterator_options(self, tuning: Tuning) -> dict[str, Any]:
+        if tuning.tier == "memory":
+            return {}
+        return {"on_host": tuning.tier == "host", "min_cache_page_bytes": tuning.page_bytes}
+
+    def matrix_options(self, tuning: Tuning) -> dict[str, Any]:
+        # Left to itself, XGBoost takes any matrix built with ref= for validation data and keeps none in VRAM.
+        return {"cache_host_ratio": tuning.cache_host_ratio} if tuning.tier == "host" else {}
+
+    def free_vram(self) -> int:
+        return int(runtime.memGetInfo()[0])
+
+    def trim(self) -> None:
+        super().trim()
+        runtime.deviceSynchronize()
+        cupy.get_default_pinned_memory_pool().free_all_blocks()
+        cupy.get_default_memory_pool().free_all_blocks()
+        if _has_async_pool():
+            runtime.memPoolTrimTo(runtime.deviceGetDefaultMemPool(0), 0)
+
+
+@functools.cache
+def trial() -> None:
+    """Boost one round on the GPU: a worker with a broken CUDA set-up joins its cluster all the same."""
+    if not xgboost.build_info()["USE_CUDA"]:
+        raise DaskGBMError("this XGBoost was built without CUDA")
+    column = cupy.arange(8, dtype=cupy.float32)
+    with xgboost.config_context(verbosity=0):
+        matrix = xgboost.QuantileDMatrix(column.reshape(8, 1), label=column)
+        booster = xgboost.train({"device": "cuda"}, matrix, 1)
+    if not json.loads(booster.save_config())["learner"]["generic_param"]["device"].startswith("cuda"):
+        raise DaskGBMError("XGBoost fell back to the CPU: its CUDA version may not suit the driver")
+
+
+def card() -> str:
+    """Tells this process's GPU from the others of its machine."""
+    return str(runtime.deviceGetPCIBusId(0))
+
+
+@functools.cache
+def _has_async_pool() -> bool:
+    """XGBoost builds with RMM refuse the pool, and some virtual GPUs lack it."""
+    supported = runtime.deviceGetAttribute(runtime.cudaDevAttrMemoryPoolsSupported, 0)
+    return bool(supported) and not xgboost.build_info()["USE_RMM"]
+
+
+def _keep_in_pool(limit: int) -> None:
+    if _has_async_pool():
+        pool = runtime.deviceGetDefaultMemPool(0)
+        runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, limit)

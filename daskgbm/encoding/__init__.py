@@ -1,0 +1,1 @@
+"""Turning converted rows into the numbers that XGBoost trains on or scores."""

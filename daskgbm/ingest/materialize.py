@@ -1,0 +1,172 @@
+"""Computing a run's collections, once, onto the workers' shelves."""
+
+import uuid
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import dask
+from distributed import Client, get_worker
+
+from daskgbm.cluster.pool import Crew
+from daskgbm.cluster.worker_context import Desk
+from daskgbm.data.core.spec import Spec
+from daskgbm.data.frames.graphs import Strand, graph_of, strands_of
+from daskgbm.data.frames.partition import Partition, Receipt, partitions
+from daskgbm.errors import DaskGBMError, InputError, did_you_mean
+from daskgbm.events import Listener
+from daskgbm.streaming.partition_cache import Shelf, Shelver
+
+#: A dataset's key, and a strand's place in it.
+Place = tuple[int, int]
+
+
+class Shelving:
+    def __init__(self, client: Client, datasets: Sequence[Spec], scratch: str | None) -> None:
+        self._client, self._scratch, self._name = client, scratch, f"shelf-{uuid.uuid4().hex}"
+        #: The datasets that are collections, without the columns that training does not need.
+        self.specs = {key: _narrowed(spec, datasets) for key, spec in enumerate(datasets) if spec.collection}
+        #: Other selections of the training set's rows. They are read from its shelves.
+        self._twins = [key for key in self.specs if key and datasets[key].collection is datasets[0].collection]
+        self._strands: dict[Place, Strand] = {
+            (key, place): strand
+            for key, spec in self.specs.items()
+            if key not in self._twins
+            for place, strand in enumerate(strands_of(spec.collection))  # type: ignore[arg-type]
+        }
+        self._ordered = datasets[0].qid is not None
+        self._receipts: dict[Hashable, Receipt] = {}
+
+    def partitions(self, crew: Crew, listener: Listener) -> dict[int, list[Partition]]:
+        """Those of each collection. What is still on a shelf of this crew is not computed again."""
+        if not self.specs:
+            return {}
+        at_hand = [receipt for own in crew.everyone(_hold, (self._name, self._scratch)) for receipt in own]
+        for receipt in at_hand:
+            self._accept(receipt)
+        lacking = {(place, number) for place, count in self._counts.items() for number in range(count)}
+        lacking -= {receipt.key for receipt in at_hand}
+        listener.begin("Computing", len(lacking))
+        self._send(crew, sorted(key for key in lacking if not self._strands[key[0]].is_lazy), listener)
+        self._compute(crew, sorted(key for key in lacking if self._strands[key[0]].is_lazy), listener)
+        strands: dict[int, list[list[Receipt]]] = {key: [] for key, _ in self._strands}
+        for place, count in self._counts.items():
+            strands[place[0]].append([self._receipts[place, number] for number in range(count)])
+        found = {key: partitions(own, self.specs[key].where) for key, own in strands.items()}
+        return found | dict.fromkeys(self._twins, found[0])
+
+    @cached_property
+    def _graph(self) -> tuple[dict[Any, Any], dict[Place, list[Hashable]]]:
+        lazy = {place: strand for place, strand in self._strands.items() if strand.is_lazy}
+        graph, keys = graph_of(list(lazy.values()))
+        return graph, dict(zip(lazy, keys, strict=True))
+
+    @cached_property
+    def _counts(self) -> dict[Place, int]:
+        strands = self._strands.items()
+        return {place: len(self._graph[1][place] if own.is_lazy else own.bounds()) for place, own in strands}
+
+    def _shelver(self, place: Place) -> Shelver:
+        indexed = (place[0], 1) in self._strands
+        ordered, title = self._ordered or indexed, self.specs[place[0]].where
+        return Shelver(self._name, self._scratch, self._strands[place].names, title, ordered, indexed)
+
+    def _send(self, crew: Crew, keys: Sequence[tuple[Place, int]], listener: Listener) -> None:
+        """In-memory rows, a partition to each worker at a time."""
+        for start in range(0, len(keys), len(crew.members)):
+            jobs = {}
+            for member, key in zip(crew.members, keys[start:], strict=False):
+                strand = self._strands[key[0]]
+                jobs[member.address] = (self._shelver(key[0]), key, strand.parts(*strand.bounds()[key[1]]))
+            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+                for outcome in crew.run(_shelve_given, jobs).values():
+                    self._accept(outcome)
+            listener.advance(len(jobs))
+
+    def _compute(self, crew: Crew, keys: Sequence[tuple[Place, int]], listener: Listener) -> None:
+        """Dask places these tasks itself: tying them to workers would make it start all reads at once."""
+        if not keys:
+            return
+        (graph, sources), name = self._graph, f"daskgbm-shelve-{uuid.uuid4().hex}"
+        shelvers = {place: self._shelver(place) for place in sources}
+        ends = {
+            (name, i): (partial(_shelve_computed, shelvers[place], (place, number)), sources[place][number])
+            for i, (place, number) in enumerate(keys)
+        }
+        tasks = self._client.get(graph | ends, list(ends), sync=False)
+        try:
+            for done in crew.completed(tasks):
+                for outcome in self._outcomes(done):
+                    self._accept(outcome)
+                listener.advance(len(done))
+        finally:
+            for task in tasks:
+                task.release()
+
+    def _outcomes(self, tasks: list[Any]) -> list[Receipt | DaskGBMError]:
+        try:
+            return list(self._client.gather(tasks))
+        except DaskGBMError:
+            raise
+        except Exception as error:
+            raise DaskGBMError(f"Dask could not compute the data: {type(error).__name__}: {error}") from error
+
+    def _accept(self, outcome: Receipt | DaskGBMError) -> None:
+        if isinstance(outcome, DaskGBMError):
+            raise outcome
+        before, self._receipts[outcome.key] = self._receipts.get(outcome.key, outcome), outcome
+        if (before.rows, before.digest) != (outcome.rows, outcome.digest):
+            (key, _), number = outcome.key
+            raise InputError(
+                f"Partition {number} of {self.specs[key].where} had to be computed again, and now has other rows. "
+                "Leave it unchanged and seed whatever is random in it, or write it to Parquet first."
+            )
+
+
+def _narrowed(spec: Spec, datasets: Sequence[Spec]) -> Spec:
+    assert spec.collection is not None
+    training = datasets[0]
+    if spec.width:
+        return spec
+    columns, special = spec.collection.columns, {*spec.special, *training.special}
+    deciding = [name for own in datasets if own.collection is spec.collection for name in own.selection.columns]
+    named = (*spec.special, *(spec.features or ()), *spec.exclude, *spec.categorical) * (spec is training)
+    for name in (*named, *deciding):
+        if name not in columns:
+            raise InputError(f"The column {name!r} is not in {spec.where}.{did_you_mean(name, columns)}")
+    if spec.named != training.named and training.collection:
+        raise InputError("Of the training set and an eval set only one has column names. Give the array feature_names.")
+    features = training.features or (training.collection.columns if training.collection else columns)
+    if lacking := [name for name in features if name not in {*columns, *special, *training.exclude}]:
+        raise InputError(f"The feature {lacking[0]!r} is not in {spec.where}.{did_you_mean(lacking[0], columns)}")
+    collection = spec.collection.only({*special, *deciding} | set(features) - set(training.exclude))
+    left = set(collection.columns)
+    exclude, categorical = (tuple(name for name in names if name in left) for names in (spec.exclude, spec.categorical))
+    return replace(spec, collection=collection, exclude=exclude, categorical=categorical)
+
+
+@dataclass(frozen=True)
+class _Hold:
+    desk: Desk
+    shelf: Shelf
+
+    def close(self) -> None:
+        self.shelf.held = False
+        if not self.desk.returning:
+            self.shelf.remove()
+
+
+def _hold(desk: Desk, which: tuple[str, str | None]) -> list[Receipt]:
+    shelf = desk.hold("shelf", lambda: _Hold(desk, Shelf.of(desk.worker, *which))).shelf
+    shelf.held = True
+    return list(shelf.receipts.values())
+
+
+def _shelve_given(desk: Desk, job: tuple[Shelver, Hashable, Sequence[Any]]) -> Receipt | DaskGBMError:
+    shelver, key, parts = job
+    return shelver(desk.worker, key, parts)
+
+
+def _shelve_computed(shelver: Shelver, key: Hashable, parts: Sequence[Any]) -> Receipt | DaskGBMError:
+    return shelver(get_worker(), key, parts)

@@ -1,0 +1,1 @@
+"""The statistics of one pass over a dataset. Workers fill them, and the driver merges them."""

@@ -1,0 +1,1 @@
+"""The checked arguments of a training run. Nothing here needs a cluster."""

@@ -1,0 +1,99 @@
+"""One attempt at the remaining rounds: a new tracker, and one long task for each rank."""
+
+from contextlib import suppress
+
+from daskgbm.cluster.pool import Crew
+from daskgbm.errors import DaskGBMError
+from daskgbm.events import Listener, notice
+from daskgbm.planning.inputs import TableShape
+from daskgbm.planning.memory import table_row_bytes
+from daskgbm.planning.planner import Schedule
+from daskgbm.streaming.matrix import passes
+from daskgbm.streaming.placeholders import choose_placeholder
+from daskgbm.training.config.history import Progress
+from daskgbm.training.config.request import Request
+from daskgbm.training.driver.run_state import Journal
+from daskgbm.training.preprocessing.manifest import Study
+from daskgbm.training.protocol import Orders, RankJob
+from daskgbm.training.worker.matrix_cache import Keeping
+from daskgbm.training.worker.rank import Built, Round, run_rank
+from daskgbm.xgb.collective import start_tracker
+from daskgbm.xgb.constraints import column_weights, for_columns
+
+#: After an interrupt, how long the round under way may take to complete.
+_FINISH_SECONDS = 10.0
+
+
+class Attempt:
+    def __init__(
+        self, crew: Crew, request: Request, journal: Journal, listener: Listener, keeping: Keeping | None
+    ) -> None:
+        self._crew, self._request, self._journal, self._listener = crew, request, journal, listener
+        self._keeping, self._built, self._boosting = keeping, False, False
+
+    def run(self, study: Study, schedule: Schedule) -> None:
+        """Each segment goes to the journal as it ends, so a failure loses only the one under way."""
+        plan, shards = schedule.plan, schedule.shards
+        self._listener.planned(plan)
+        self._listener.begin("Reading", sum(table.rows for table in study.tables) * passes(plan.device, plan.tier))
+        shapes = [study.shape(table) for table in study.tables]
+        row_bytes = [table_row_bytes(shape, plan.device == "cuda") for shape in shapes]
+        orders, jobs = self._orders(study, schedule, shapes), {}
+        addresses = [member.address for member in self._crew.members]
+        if self._request.hooks.metric and len(shards) > 1 and not self._journal.progress.history.rounds:
+            notice("The custom metric is the mean of each worker's value, weighted by rows.")
+        for rank, shard in enumerate(shards):
+            shares = (table.share_of(own, addresses) for table, own in zip(study.tables, shard.splits, strict=True))
+            split_rows = {split: study.tables[0].split_rows[split] for split in sorted(shard.splits[0])}
+            matrix_bytes = int(sum(rows * size for rows, size in zip(shard.rows, row_bytes, strict=True)))
+            jobs[shard.worker.address] = RankJob(rank, shard, tuple(shares), orders, split_rows, matrix_bytes)
+        try:
+            peaks = self._crew.run(run_rank, jobs, self._hear)
+        except KeyboardInterrupt:
+            if self._boosting:
+                with suppress(DaskGBMError):  # The signal may have reached the workers too.
+                    self._crew.finish(self._hear, _FINISH_SECONDS)
+            raise
+        by_name = {shard.worker.name: peaks[shard.worker.address] for shard in shards}
+        self._journal.ram_peaks = {name: peak.ram for name, peak in by_name.items()}
+        self._journal.vram_peaks = {name: peak.vram for name, peak in by_name.items() if plan.device == "cuda"}
+
+    def _orders(self, study: Study, schedule: Schedule, shapes: list[TableShape]) -> Orders:
+        request, rendezvous = self._request, None
+        if len(schedule.shards) > 1:
+            host = schedule.shards[0].worker.address
+            rendezvous = self._crew.run(start_tracker, {host: len(schedule.shards)})[host]
+        return Orders(
+            rendezvous=rendezvous,
+            settings=for_columns(study.settled(request.settings), study.packing),
+            hooks=request.hooks,
+            earlier=request.earlier,
+            feature_weights=column_weights(request.datasets[0].feature_weights, study.packing),
+            device=schedule.plan.device,
+            tuning=schedule.tuning,
+            packing=study.packing,
+            dense=tuple(shape.dense and not shape.sparse for shape in shapes),
+            placeholders=tuple(choose_placeholder(shape, schedule.plan.device == "cuda") for shape in shapes),
+            bins=study.bins,
+            evals=request.evals,
+            rounds=request.rounds,
+            progress=self._journal.progress,
+            checkpoint_every=request.checkpoint_every if self._journal.folder else None,
+            keeping=self._keeping,
+            requires_cudf=request.limits.requires_cudf,
+        )
+
+    def _hear(self, news: list[int | str | Built | Round | Progress]) -> None:
+        if segments := [item for item in news if isinstance(item, Progress)]:
+            self._journal.advance(segments)
+        for item in news:
+            if isinstance(item, Round):
+                self._boosting = True
+                self._listener.boosted(item.iteration, self._request.rounds, item.scores)
+            elif isinstance(item, Built):
+                self._built = True
+                self._listener.begin("Boosting", self._request.rounds)
+            elif isinstance(item, str):
+                notice(item)
+            elif isinstance(item, int) and not self._built:
+                self._listener.advance(item)

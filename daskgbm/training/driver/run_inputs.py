@@ -1,0 +1,33 @@
+"""The inputs of a training run, which its run folder must leave alone."""
+
+import posixpath
+
+from daskgbm.data.dataset import Location
+from daskgbm.run_folder import lock
+from daskgbm.run_folder.folder import CHECKPOINTS, CONFIGURATION, MODEL, RECORD, REPORT
+from daskgbm.run_folder.overlap import refuse_overlap
+from daskgbm.training.config.request import Request
+from daskgbm.training.driver.fingerprint import dataset_name
+
+#: What a run writes besides its model and its configuration.
+_STATE_FILES = (RECORD, REPORT, lock.NAME, f"{CHECKPOINTS}/round-00000000.zip")
+
+
+def refuse_folder_among_inputs(request: Request, out: Location) -> None:
+    """Raise `InputError` if a file of the run folder would replace an input, or be read as data.
+
+    Two overlaps are intended. A run may start from the folder's model, which stays until the new one is complete.
+    It may also take its options from the folder's run.yaml, which is replaced only if a run wrote it.
+    """
+    datasets = {
+        f"the {dataset_name(request, key)}": spec.paths
+        for key, spec in enumerate(request.datasets)
+        if spec.collection is None
+    }
+    refuse_overlap(out, (MODEL, CONFIGURATION, *_STATE_FILES), datasets)
+    if request.config_file is not None:
+        refuse_overlap(out, (MODEL, *_STATE_FILES), {"the configuration file": [request.config_file]})
+    earlier = request.earlier_location
+    # An earlier run's folder is not read as a whole, so the new folder may lie inside it.
+    if earlier is not None and posixpath.basename(earlier) in _STATE_FILES:
+        refuse_overlap(out, _STATE_FILES, {"the earlier model": [earlier]})

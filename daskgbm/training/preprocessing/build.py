@@ -1,0 +1,176 @@
+"""From a run's datasets to its `Study`: the surveys, and the rules that they are held to."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import xgboost
+
+from daskgbm.data.core.kinds import Kind
+from daskgbm.data.roles import Roles, evaluation_roles, training_roles
+from daskgbm.data.source import Source
+from daskgbm.encoding.bins import Bins
+from daskgbm.encoding.layout import Layout
+from daskgbm.encoding.packing import Packing
+from daskgbm.encoding.unseen_categories import warn_of_words_among_numbers
+from daskgbm.errors import InputError, counted, some
+from daskgbm.events import notice
+from daskgbm.ingest.survey import Surveyed, Surveyors
+from daskgbm.ingest.top_categories import cap_levels
+from daskgbm.model import warm_start
+from daskgbm.streaming.loader import Share
+from daskgbm.survey.survey import Survey
+from daskgbm.training.config.hooks import Hooks
+from daskgbm.training.config.request import Request
+from daskgbm.training.preprocessing import setup_notices
+from daskgbm.training.preprocessing.choose_packing import arrange
+from daskgbm.training.preprocessing.feature_warnings import misgivings
+from daskgbm.training.preprocessing.manifest import Study, Table
+from daskgbm.xgb import constraints, objectives
+from daskgbm.xgb.class_weights import class_weights
+from daskgbm.xgb.labels import check_label, find_classes
+from daskgbm.xgb.params import Settings
+
+
+@dataclass(frozen=True)
+class Studying:
+    surveyors: Surveyors
+    sources: Sequence[Source]
+    request: Request
+    gpu: bool
+
+    def study(self) -> tuple[Study, list[Survey]]:
+        source, request = self.sources[0], self.request
+        roles = training_roles(source)
+        if before := request.earlier.matched(source, roles) if request.earlier else None:
+            roles = warm_start.read_like(before, source, roles)
+        # A misspelt or missing column should not wait for the end of a long pass.
+        objectives.check_task(request.settings, roles)
+        request.check_tier(roles)
+        if not roles.sparse:
+            _check_by_feature(request, list(roles.features))
+        for other in self.sources[1:]:
+            evaluation_roles(other, roles)
+
+        surveyed = [self._survey_training(roles)]
+        training = surveyed[0].survey
+        layout = self._layout(surveyed[0], before)
+        settings = objectives.settled(request.settings, training.roles, layout.classes)
+        surveyed += [self._survey_evaluation(key, training, layout) for key in range(1, len(self.sources))]
+        for own in surveyed:
+            self._check(own, settings, layout)
+        if roles.sparse:
+            width = max(max(own.survey.width, own.share.source.spec.width) for own in surveyed)
+            layout = replace(layout, sparse_width=max(width, before.width if before else 0))
+            if settings.constrains or source.spec.feature_weights is not None:
+                _check_by_feature(request, layout.names)
+
+        weights = class_weights(source.spec.class_weight, training, settings, layout.classes)
+        training.roles = replace(training.roles, class_weights=weights)
+
+        tables = tuple(Table.of(own.share, own.survey, layout, own.readers) for own in surveyed)
+        bins = Bins.sketch(training, layout, settings.max_bin, bytewise=request.tier == "sampled")
+        surveys = [own.survey for own in surveyed]
+        evals = {name: surveyed[key].survey for name, key in request.evals.items()}
+        setup_notices.mention_default_objective(request, training)
+        setup_notices.mention_unweighted_evals(training, evals)
+        for evaluation in surveyed[1:]:
+            setup_notices.mention_validation_rows_outside_filter(self.surveyors, source, evaluation)
+        doubts = misgivings(training, evals, partial(self.surveyors.integers_among, surveyed[0]))
+        packing = _packing(layout, bins, surveys, settings, request.hooks, self.gpu)
+        return Study(tables, packing, bins, tuple(doubts)), surveys
+
+    def _survey(self, key: int, blank: Survey) -> Surveyed:
+        return self.surveyors.survey(Share(key, self.sources[key], blank.roles), blank)
+
+    def _survey_training(self, roles: Roles) -> Surveyed:
+        source, max_bin = self.sources[0], self.request.settings.max_bin
+        surveyed = self._survey(0, Survey.for_training(source, roles, max_bin))
+        if late := surveyed.survey.late_kinds():
+            surveyed = self._survey(0, Survey.for_training(source, roles.retyped(late), max_bin))
+        surveyed.survey.check(source)
+        return surveyed
+
+    def _survey_evaluation(self, key: int, training: Survey, layout: Layout) -> Surveyed:
+        roles = evaluation_roles(self.sources[key], training.roles.retyped(layout.kinds))
+        source = self.sources[key].with_categories_of(self.sources[0].spec, layout.categories_by_column(roles.labels))
+        surveyed = self.surveyors.survey(Share(key, source, roles), Survey.for_evaluation(roles, training.flags))
+        surveyed.survey.check(self.sources[key])
+        self.surveyors.compare_levels(surveyed, layout)
+        return surveyed
+
+    def _layout(self, surveyed: Surveyed, before: Layout | None) -> Layout:
+        source, training, roles = self.sources[0], surveyed.survey, surveyed.survey.roles
+        classes = find_classes(training, self.request.settings, source.spec.positive_class, before)
+        most = source.spec.max_categories
+        capped = cap_levels(self.surveyors, surveyed, most) if most else frozenset()
+        known = {
+            feature.name: feature.integer_levels for feature in (before.features if before else ()) if feature.levels
+        }
+        numeric = (
+            name for name in roles.declared & roles.features.keys() if known.get(name, source.holds_numbers(name))
+        )
+        layout = replace(Layout.of(training, frozenset(numeric), classes, capped), named=source.spec.named)
+        layout = warm_start.extends(layout, before) if before else layout
+        _remark(layout, roles)
+        warn_of_words_among_numbers(layout, roles.declared)
+        return layout
+
+    def _check(self, surveyed: Surveyed, settings: Settings, layout: Layout) -> None:
+        survey, where, before = surveyed.survey, surveyed.share.source.spec.where, self.request.earlier
+        check_label(survey, where, settings, layout.classes)
+        objectives.check_margins(settings, survey.roles, where)
+        if before and before.outputs != settings.trees.outputs:
+            raise InputError(
+                f"xgb_model has {counted(before.outputs, 'output')}, and this run {settings.trees.outputs}."
+            )
+        if survey.unlabelled_rows:
+            left_out, labels = counted(survey.unlabelled_rows, "row"), " or ".join(map(repr, survey.roles.labels))
+            warnings.warn(f"Leaving out {left_out} of {where} with no {labels}.", stacklevel=1)
+
+
+def repacked(study: Study, surveys: Sequence[Survey], request: Request, gpu: bool) -> Study:
+    """For other parameters, which need the same bins and classes."""
+    settings, layout = study.settled(request.settings), study.layout
+    objectives.check_task(request.settings, surveys[0].roles)
+    if settings.constrains or request.datasets[0].feature_weights is not None:
+        _check_by_feature(request, layout.names)
+    for survey, spec in zip(surveys, request.datasets, strict=True):
+        check_label(survey, spec.where, settings, layout.classes)
+        objectives.check_margins(settings, survey.roles, spec.where)
+    setup_notices.mention_default_objective(request, surveys[0])
+    return replace(study, packing=_packing(layout, study.bins, surveys, settings, request.hooks, gpu))
+
+
+def _packing(
+    layout: Layout, bins: Bins, surveys: Sequence[Survey], settings: Settings, hooks: Hooks, gpu: bool
+) -> Packing:
+    packing = arrange(layout, bins, surveys, settings, gpu)
+    if hooks.see_the_trees and packing.columns != Packing.plain(layout).columns:
+        return Packing.plain(layout, ["No column is packed, because callbacks can look at the trees."])
+    return packing
+
+
+def _check_by_feature(request: Request, features: list[str]) -> None:
+    settings, weights = request.settings, request.datasets[0].feature_weights
+    constraints.with_positions(settings, features)
+    if weights is not None:
+        constraints.feature_weights(weights, features)
+        if not settings.samples_columns:
+            notice("feature_weights has no effect without a colsample parameter below 1.")
+
+
+def _remark(layout: Layout, roles: Roles) -> None:
+    if unnamed := [name for name, reason in roles.unused if reason == "unnamed"]:
+        notice(f"Leaving out the unnamed columns {some(unnamed)}. Name them with --feature to use them.")
+    if empty := [feature.name for feature in layout.features if feature.kind is Kind.EMPTY]:
+        notice(f"These features have no values: {some(empty)}.")
+    if renamed := [f.model_name for f in layout.features if f.model_name != f.name]:
+        notice(f"XGBoost refuses some characters in names, so the model has {some(renamed, 3)}.")
+    foreign = [feature.name for feature in layout.features if not "".join(feature.levels).isascii()]
+    if foreign and xgboost.__version__.startswith("3.2."):
+        notice(
+            f"XGBoost 3.2 garbles category names that are not ASCII, as in {some(foreign, 3)}. "
+            "daskgbm predicts correctly from this model; to do so with XGBoost alone, train with 3.4."
+        )

@@ -1,0 +1,92 @@
+"""Features that train without an error, and yet are likely to harm the model."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskgbm.data.core.kinds import Kind
+from daskgbm.data.source import Source
+from daskgbm.errors import some
+from daskgbm.survey.column_stats import Tally
+from daskgbm.survey.survey import Survey
+
+#: Past this, float32 cannot tell all neighbouring integers apart.
+_EXACT = 2**24
+_FEWEST_ROWS = 100
+_ID_NAME = re.compile(r"(^|[\W_])(id|ID|Id)$|[a-z](Id|ID)$")
+
+
+def misgivings(
+    training: Survey, evals: Mapping[str, Survey], integers_among: Callable[[list[str]], Collection[str]]
+) -> Iterator[str]:
+    """``integers_among`` looks at the stored values: as float32, all large numbers are whole."""
+    kinds, tallies = training.roles.features, training.tallies
+    if training.roles.sparse:
+        return
+    numbers = [name for name, kind in kinds.items() if kind is Kind.NUMBER and tallies[name].low < tallies[name].high]
+    large = [name for name in numbers if max(-tallies[name].low, tallies[name].high) > _EXACT]
+    rounded = integers_among(large) if large else ()
+    whole = [name for name in numbers if (name in rounded if name in large else not (tallies[name].numbers % 1).any())]
+
+    ids = [name for name in kinds if _is_unique(training, name, name in whole)]
+    if ids:
+        yield f"Nearly every row has its own value in {some(ids)}, like an id, which trees memorise. Use --exclude."
+    if named := [name for name in whole if _ID_NAME.search(name) and name not in ids]:
+        yield f"Named like an id, but taken as an ordered number: {some(named)}. Use --categorical or --exclude."
+    if rounded:
+        yield (
+            f"Integers past {_EXACT:,} in {some(name for name in large if name in rounded)} are too large for float32, "
+            "so neighbouring values become one. Subtract an offset, or use --categorical."
+        )
+    for name in (name for name, kind in kinds.items() if kind is Kind.TIME):
+        own = tallies[name]
+        for title, other in ((title, survey.tallies.get(name, Tally())) for title, survey in evals.items()):
+            if own.low <= own.high and other.low <= other.high and other.low + other.high > 2 * own.high:
+                yield (
+                    f"The time {name!r} of the eval set {title!r} runs to {_day(other.high)}, past the training "
+                    f"range, which ends on {_day(own.high)}. Trees treat all later times like that last one: use "
+                    "--exclude, or parts of it such as the hour."
+                )
+    if constant := [name for name, kind in kinds.items() if _is_constant(tallies[name], kind)]:
+        yield f"Constant in the training rows, so nothing is learned from it: {some(constant)}."
+
+
+def stored_as_integers(source: Source, names: list[str]) -> set[str]:
+    """Judged by the first rows."""
+    with closing(source.read({}, names)) as pieces:
+        rows = next(pieces).rows
+
+    def is_whole(values: pa.Array) -> bool:
+        if pa.types.is_string(values.type):
+            return bool(pc.all(pc.match_substring_regex(values, r"^[+-]?\d+([.,]0)?$")).as_py())
+        if pa.types.is_float64(values.type):  # As pandas stores integers with gaps.
+            plain = values.to_numpy(zero_copy_only=False)
+            return bool(np.isfinite(plain).any() and not (plain[np.isfinite(plain)] % 1).any())
+        return bool(pa.types.is_integer(values.type) or getattr(values.type, "scale", None) == 0)
+
+    return {name for name in names if is_whole(rows.column(name))}
+
+
+def _is_unique(survey: Survey, name: str, whole: bool) -> bool:
+    tally = survey.tallies[name]
+    if (present := survey.rows - tally.missing) < _FEWEST_ROWS:
+        return False
+    if not whole:
+        return survey.roles.features[name] is Kind.CATEGORY and len(tally.counts) > present / 2
+    values = survey.sample.column(name)
+    values = values[~np.isnan(values)]
+    # The sample is exact but small, and the tally's estimate rough but of all rows.
+    return len(np.unique(values)) >= 0.99 * len(values) and tally.distinct > present / 2
+
+
+def _is_constant(tally: Tally, kind: Kind) -> bool:
+    return not tally.missing and (len(tally.counts) == 1 if kind is Kind.CATEGORY else tally.low == tally.high)
+
+
+def _day(days: float) -> str:
+    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(min(max(days, -719_000), 2_932_000))).date().isoformat()

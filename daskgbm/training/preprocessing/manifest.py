@@ -1,0 +1,141 @@
+"""Everything that is fixed about a run's data before the first tree: its rows, layout and bins."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from daskgbm.data.core.kinds import Kind, row_bytes
+from daskgbm.encoding.bins import Bins
+from daskgbm.encoding.layout import Layout
+from daskgbm.encoding.packing import Packing
+from daskgbm.planning.inputs import TableShape, Workload
+from daskgbm.planning.plan import ColumnPlan, Plan
+from daskgbm.planning.shards import evened
+from daskgbm.streaming.loader import Share
+from daskgbm.survey.query_groups import whole_rows, windows
+from daskgbm.survey.survey import Survey
+from daskgbm.training.preprocessing.choose_packing import shapes
+from daskgbm.xgb import objectives
+from daskgbm.xgb.params import Settings
+
+
+@dataclass(frozen=True)
+class Table:
+    """A surveyed dataset."""
+
+    share: Share
+    #: The labelled rows of each split.
+    split_rows: Mapping[int, int]
+    unlabelled_rows: int
+    #: For each feature, the labelled rows that lack it.
+    nulls: tuple[int, ...]
+    #: For each feature that is a flag, the labelled rows in which it is set.
+    trues: tuple[int, ...]
+    #: As `TableShape.homes`.
+    homes: Mapping[int, int] = field(default_factory=dict)
+    #: For each split that begins inside a query, the rows that go with the split in which that query begins.
+    leads: Mapping[int, int] = field(default_factory=dict)
+    #: For sparse rows, the most entries in one of them.
+    longest_row: int | None = None
+
+    @classmethod
+    def of(cls, share: Share, survey: Survey, layout: Layout, readers: Mapping[int, int]) -> "Table":
+        source = share.source
+        tallies = (survey.tallies.get(feature.name) for feature in layout.features)
+        nulls = tuple(survey.rows if tally is None else tally.missing for tally in tallies)
+        trues = tuple(survey.flags.trues.get(feature.name, 0) for feature in layout.features)
+        homes, queries = readers if source.costly else {}, survey.queries
+        leads = {} if queries is None else queries.leads(lambda i: source.tables[source.splits[i].file].file.url)
+        longest_row = None
+        if survey.entries is not None:
+            longest_row = max(survey.entries.longest_row, survey.weightless_entries.longest_row)
+        share = replace(share, roles=survey.roles)
+        return cls(share, dict(survey.kept), survey.unlabelled_rows, nulls, trues, homes, leads, longest_row)
+
+    @property
+    def rows(self) -> int:
+        return sum(self.split_rows.values())
+
+    def share_of(self, splits: Iterable[int], workers: Sequence[str]) -> Share:
+        """What one rank reads to train on these splits."""
+        taken = windows(self.split_rows, self.leads, splits)
+        lenders = {
+            split: workers[home] for split in taken if (home := self.homes.get(split, len(workers))) < len(workers)
+        }
+        return replace(self.share.narrowed(taken), lenders=lenders, windows=taken if self.leads else {})
+
+
+@dataclass(frozen=True)
+class Study:
+    #: The training set, then each distinct eval set.
+    tables: tuple[Table, ...]
+    packing: Packing
+    bins: Bins
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def layout(self) -> Layout:
+        return self.packing.layout
+
+    def settled(self, settings: Settings) -> Settings:
+        return objectives.settled(settings, self.tables[0].share.roles, self.layout.classes)
+
+    def workload(self, settings: Settings, device: str, workers: Sequence[str], *, continues: bool) -> Workload:
+        settings, roles = self.settled(settings), self.tables[0].share.roles
+        # Where Dask computes a partition is chance, and row sampling must not depend on chance.
+        train, *evals = (self.shape(table, () if settings.samples_rows else workers) for table in self.tables)
+        extras, alone = objectives.row_extras(settings, roles, continues), objectives.why_alone(settings, roles)
+        return Workload(train, tuple(evals), settings.trees, device == "cuda", settings.grouped, extras, alone)
+
+    def described(self, plan: Plan, settings: Settings) -> Plan:
+        unlabelled, notes = self.tables[0].unlabelled_rows, plan.notes + self.packing.notes
+        if float(share := settings.params.get("subsample", 1)) < 1:
+            offer = " --tier sampled does." * any(own.tier == "sampled" for own in plan.tiers)
+            notes += (
+                f"subsample={share} gives each tree only that share of the sample. You may want to leave it out."
+                if plan.tier == "sampled"
+                else f"subsample={share} does not save memory or reading: every row stays in the matrix.{offer}",
+            )
+        return replace(plan, unlabelled_rows=unlabelled, columns=self._columns(), notes=notes, warnings=self.warnings)
+
+    def _columns(self) -> tuple[ColumnPlan, ...]:
+        train = self.tables[0]
+        roles, classes, number = train.share.roles, self.layout.classes, Kind.NUMBER.value
+        if roles.sparse:
+            columns = [ColumnPlan(f"0 to {self.layout.width - 1}", "feature", "sparse", len(self.layout.features))]
+        else:
+            columns = [
+                ColumnPlan(feature.name, "feature", feature.kind.value, len(feature.levels) or None, nulls)
+                for feature, nulls in zip(self.layout.features, train.nulls, strict=True)
+            ]
+        kind = number if roles.label_kind in (Kind.PRECISE, Kind.BOUND) else roles.label_kind.value
+        columns += [
+            ColumnPlan(name, "label", kind, len(classes or ()) or None, train.unlabelled_rows) for name in roles.labels
+        ]
+        columns += [ColumnPlan(name, "weight", number, None, 0) for name in filter(None, [roles.weight])]
+        columns += [ColumnPlan(name, "margin", number, None, 0) for name in roles.margins]
+        columns += [ColumnPlan(name, "qid", Kind.CATEGORY.value, None, 0) for name in filter(None, [roles.qid])]
+        return (*columns, *(ColumnPlan(name, "unused", reason) for name, reason in roles.unused))
+
+    def shape(self, table: Table, workers: Sequence[str] = ()) -> TableShape:
+        """A collection's splits have their homes where they are, if ``workers`` are given."""
+        source, roles, rows = table.share.source, table.share.roles, table.rows
+        # An eval set may hold a level that training lacks, which is then missing.
+        unseen = (table.share.key > 0 and kind is Kind.CATEGORY for kind in self.layout.kinds.values())
+        present = [1 - max(pair) / rows for pair in zip(table.nulls, unseen, strict=True)]
+        features = shapes(self.packing, self.bins, present, [trues / rows for trues in table.trues])
+        split_rows, homes = whole_rows(table.split_rows, table.leads), table.homes
+        if workers and (holders := source.holders):
+            homes = {split: workers.index(home) for split, home in evened(split_rows, workers, holders).items()}
+        read = row_bytes(kind for kind in roles.reading.values() if kind is not Kind.SPARSE)
+        return TableShape(
+            split_rows=split_rows,
+            features=tuple(features),
+            row_bytes=(read + roles.sparse * 8 * (1 + sum(present))) * (1 + table.unlabelled_rows / rows),
+            decoder_bytes=len(roles.reading) * max(file.decoder_bytes for file in source.tables.values()),
+            all_float=self.packing.is_plain and set(self.layout.kinds.values()) <= {Kind.NUMBER, Kind.TIME},
+            weighted=roles.weight is not None or bool(roles.class_weights),
+            spilled=source.costly,
+            homes=homes,
+            sparse=roles.sparse,
+            longest_row=table.longest_row,
+        )

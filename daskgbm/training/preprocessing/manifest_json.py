@@ -1,0 +1,100 @@
+"""A `Study` as JSON, so that a resumed run has the very same splits, codes and bins."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from daskgbm.data.core.kinds import Kind
+from daskgbm.data.core.splits import Split
+from daskgbm.data.roles import Roles
+from daskgbm.data.source import Source
+from daskgbm.encoding.bins import Bins
+from daskgbm.encoding.layout import Layout
+from daskgbm.encoding.packing import Packing
+from daskgbm.streaming.loader import Share
+from daskgbm.training.preprocessing.manifest import Study, Table
+
+
+def dump(study: Study) -> dict[str, Any]:
+    return {
+        "layout": study.layout.to_json(),
+        "packing": study.packing.to_json(),
+        "warnings": study.warnings,
+        "max_bin": study.bins.max_bin,
+        "knots": [knots.tolist() for knots in study.bins.knots],
+        "tables": [_dump_table(table) for table in study.tables],
+    }
+
+
+def load(stored: Mapping[str, Any], sources: Sequence[Source]) -> Study:
+    """``sources`` are the same files, opened where they are now."""
+    training_paths, features = sources[0].spec.paths, dict(stored["tables"][0]["features"])
+    sources = [
+        _restore_text_columns(source, features) if source.spec.paths == training_paths else source for source in sources
+    ]
+    tables = tuple(_load_table(key, *pair) for key, pair in enumerate(zip(stored["tables"], sources, strict=True)))
+    bins = Bins(tuple(np.array(knots, np.float32) for knots in stored["knots"]), stored["max_bin"])
+    packing = Packing.from_json(stored.get("packing"), Layout.from_json(stored["layout"]))
+    return Study(tables, packing, bins, tuple(stored.get("warnings", ())))
+
+
+def _restore_text_columns(source: Source, features: Mapping[str, str]) -> Source:
+    """Let a condition read the stored categories as text, even if this version would take the cells for numbers."""
+    if source.sieve is None:
+        return source
+    text = {name: Kind.CATEGORY for name in source.sieve.kinds if features.get(name) == Kind.CATEGORY}
+    return replace(source, sieve=replace(source.sieve, kinds={**source.sieve.kinds, **text}))
+
+
+def _dump_table(table: Table) -> dict[str, Any]:
+    source, roles = table.share.source, table.share.roles
+    return {
+        "files": [file.file.relative for file in source.tables.values()],
+        "splits": [
+            [split.file, split.start, split.stop, table.split_rows.get(split.index, 0), table.homes.get(split.index)]
+            for split in source.splits
+        ],
+        "unlabelled_rows": table.unlabelled_rows,
+        "nulls": table.nulls,
+        "trues": table.trues,
+        "features": list(roles.features.items()),
+        "label": [roles.label, roles.label_kind],
+        "more_labels": roles.labels[1:],
+        "weight": roles.weight,
+        "margins": roles.margins,
+        "qid": roles.qid,
+        "leads": list(table.leads.items()),
+        "sparse": roles.sparse,
+        "longest_row": table.longest_row,
+        "class_weights": roles.class_weights,
+        "unused": roles.unused,
+        "known_categories": source.spec.text.known_categories,
+    }
+
+
+def _load_table(key: int, stored: Mapping[str, Any], source: Source) -> Table:
+    opened = {table.file.relative: table for table in source.tables.values()}
+    splits = tuple(Split(index, *fields[:4]) for index, fields in enumerate(stored["splits"]))
+    source = replace(source, tables=dict(enumerate(opened[path] for path in stored["files"])), splits=splits)
+    # The stored row counts and bins hold only if the cells are read as the survey read them.
+    known_categories = tuple((name, tuple(values)) for name, values in stored.get("known_categories", ()))
+    source = source.with_text_options(replace(source.spec.text, known_categories=known_categories))
+    roles = Roles(
+        features={name: Kind(kind) for name, kind in stored["features"]},
+        labels=(stored["label"][0], *stored.get("more_labels", ())),
+        label_kind=Kind(stored["label"][1]),
+        weight=stored["weight"],
+        unused=tuple((name, reason) for name, reason in stored["unused"]),
+        margins=tuple(stored.get("margins", ())),
+        qid=stored.get("qid"),
+        sparse=stored.get("sparse", False),
+        class_weights=tuple(stored.get("class_weights", ())),
+    )
+    rows = {split.index: split.rows for split in splits if split.rows}
+    homes = {index: fields[4] for index, fields in enumerate(stored["splits"]) if fields[4] is not None}
+    nulls = tuple(stored["nulls"])
+    trues = tuple(stored.get("trues", [0] * len(nulls)))
+    leads, longest_row = dict(stored.get("leads", ())), stored.get("longest_row")
+    return Table(Share(key, source, roles), rows, stored["unlabelled_rows"], nulls, trues, homes, leads, longest_row)

@@ -1,0 +1,81 @@
+"""Notices for a set-up that trains without an error, but is often not what the user meant."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+
+from daskgbm.cluster.worker_context import Desk
+from daskgbm.data.core.selection import Term
+from daskgbm.data.source import Source
+from daskgbm.errors import InputError, some
+from daskgbm.events import notice
+from daskgbm.ingest.survey import Surveyed, Surveyors
+from daskgbm.survey.survey import Survey
+from daskgbm.training.config.request import Request
+
+
+def mention_default_objective(request: Request, training: Survey) -> None:
+    if "objective" in request.settings.params or request.hooks.objective is not None:
+        return
+    labels = training.roles.labels
+    if all(set(training.tallies[name].counts) == {0, 1} for name in labels):
+        notice(
+            f"The label {some(labels)} holds only 0 and 1, but no objective is set, so this is a regression with "
+            "reg:squarederror, whose predictions are not probabilities. To classify, set objective=binary:logistic."
+        )
+
+
+def mention_unweighted_evals(training: Survey, evals: Mapping[str, Survey]) -> None:
+    if training.roles.weight is None:
+        return
+    for name, survey in evals.items():
+        if survey.roles.weight is None:
+            notice(
+                f"The training rows are weighted, but the eval set {name!r} is not, so its metrics count all rows "
+                "alike. To weigh them, give that eval set a weight of its own."
+            )
+
+
+def mention_validation_rows_outside_filter(surveyors: Surveyors, training: Source, held_out: Surveyed) -> None:
+    """Give a notice if ``--valid-where`` takes any row that ``--where`` excludes.
+
+    The workers read only the columns of the two conditions, and each stops at the first such row.
+    """
+    where, valid_where = training.spec.selection.where, training.spec.selection.unless
+    source = held_out.share.source
+    if where is None or valid_where is None or source.spec.selection.where != valid_where:
+        return
+    if set(_conjuncts(where.term)) <= set(_conjuncts(valid_where.term)):
+        return
+    spec = replace(source.spec, selection=replace(source.spec.selection, unless=where))
+    splits: dict[str, list[int]] = {}
+    for split in sorted(held_out.survey.kept):
+        splits.setdefault(surveyors.workers[held_out.readers[split]].address, []).append(split)
+    try:
+        excluded = replace(source, sieve=Source.of(spec, list(source.tables.values())).sieve)
+    except InputError:  # A file with held-out rows lacks a column of the condition, so its rows cannot match.
+        found = True
+    else:
+        jobs = {address: excluded.share(source.splits[i] for i in indices) for address, indices in splits.items()}
+        found = any(surveyors.crew.run(_has_rows, jobs).values())
+    if found:
+        notice(
+            f"The validation rows ({valid_where.text}) include rows that --where ({where.text}) keeps out of "
+            "training. To leave them out of validation too, add that condition to --valid-where with AND."
+        )
+
+
+def _conjuncts(term: Term) -> Iterator[str]:
+    if term.operation == "and":
+        for operand in term.operands:
+            yield from _conjuncts(operand)
+    else:
+        yield repr(term)
+
+
+def _has_rows(desk: Desk, source: Source) -> bool:
+    try:
+        with closing(source.read({}, source.spec.selection.columns[:1])) as pieces:
+            return next(pieces, None) is not None
+    except InputError:  # The condition cannot be evaluated on these rows, so they do not match it.
+        return True

@@ -1,0 +1,99 @@
+"""Where a worker keeps a rank's matrices from one run to the next. Other runs can have the worker in between."""
+
+import asyncio
+import threading
+import time
+import zlib
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import xgboost
+
+from daskgbm.cluster.scratch import Scratch
+from daskgbm.cluster.worker_context import Desk
+from daskgbm.devices.probe import device_named
+
+#: A keep that hears nothing from its owner for this long frees itself.
+LEASE_SECONDS = 60.0
+HANDLER = "daskgbm-keep"
+_keeps: dict[tuple[str, str], "Keep"] = {}
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """An order to boost on a keep's matrices, after building them if it has none."""
+
+    name: str
+    #: Stands for all that decides what the matrices hold.
+    content: str
+
+
+class Keep:
+    def __init__(self, desk: Desk, name: str, device: str) -> None:
+        self._key, self._device = (desk.worker.address, name), device
+        self._scratch, self.matrices = Scratch(desk.folder.parent), list[xgboost.DMatrix]()
+        self.cache_folder: Path = self._scratch.path_for_xgboost
+        #: Set only between two runs, so that matrices whose run has failed are never trusted.
+        self.content: str | None = None
+        self.heard, self._held = time.monotonic(), True
+        self._lock, self._freed = threading.RLock(), threading.Event()
+        _keeps[self._key] = self
+        desk.worker.handlers[HANDLER] = _handler(desk.worker.address)
+        threading.Thread(target=self._expire, name="daskgbm-keep", daemon=True).start()
+
+    @classmethod
+    def on(cls, desk: Desk, name: str, device: str) -> "Keep":
+        """Held by the desk from now on."""
+
+        def found_or_new() -> Keep:
+            keep = _keeps.get((desk.worker.address, name))
+            return keep if keep is not None and keep._hold() else cls(desk, name, device)
+
+        return desk.hold(name, found_or_new)
+
+    def close(self) -> None:
+        """The desk lets go of it."""
+        self.heard, self._held = time.monotonic(), False
+        if self.content is None:
+            self.free()
+
+    def digest(self) -> list[int]:
+        """Of what the user's own code could change in the matrices."""
+        fields = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound")
+        return [zlib.crc32(matrix.get_float_info(name).tobytes()) for matrix in self.matrices for name in fields]
+
+    def empty(self) -> None:
+        self.content = None
+        self.matrices.clear()
+        device_named(self._device).trim()
+
+    def free(self) -> None:
+        """At once, or else when its desk lets go."""
+        with self._lock:
+            self.content = None
+            if not self._held and _keeps.get(self._key) is self:
+                del _keeps[self._key]
+                self._freed.set()
+                self.empty()
+                self._scratch.remove()
+
+    def _hold(self) -> bool:
+        with self._lock:
+            self._held = not self._freed.is_set()
+            return self._held
+
+    def _expire(self) -> None:
+        while not self._freed.wait(LEASE_SECONDS / 10):
+            if not self._held and time.monotonic() - self.heard > LEASE_SECONDS:
+                self.free()
+
+
+def _handler(address: str) -> Callable[[str, bool], Awaitable[None]]:
+    async def hear(name: str, free: bool) -> None:
+        if (keep := _keeps.get((address, name))) is not None:
+            keep.heard = time.monotonic()
+            if free:
+                await asyncio.to_thread(keep.free)
+
+    return hear

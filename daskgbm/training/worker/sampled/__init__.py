@@ -1,0 +1,1 @@
+"""Boosting in the sampled tier. It runs on the workers."""

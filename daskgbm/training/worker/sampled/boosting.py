@@ -1,0 +1,168 @@
+"""One rank's boosting in the sampled tier.
+
+Every few rounds it draws a sample, grows those rounds' trees on it, and notes each row's leaf in them. A round then
+gives its trees their values from all rows, for which it reads labels, margins and leaves, but no features.
+"""
+
+import json
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskgbm.array_module import array_module, sum_by_index, to_host
+from daskgbm.events import Scores
+from daskgbm.model.unpack import Tree
+from daskgbm.planning.memory import Resampling
+from daskgbm.streaming.matrix import matrix_of_codes
+from daskgbm.streaming.page_file import Tape
+from daskgbm.training.config.hooks import Hooks
+from daskgbm.training.worker.exact import Boosting
+from daskgbm.training.worker.sampled.forest import Forest, treeless
+from daskgbm.training.worker.sampled.metrics import scores
+from daskgbm.training.worker.sampled.page_store import Bench, Ledger
+from daskgbm.training.worker.sampled.refit import Refit, Sums, leaves_of
+from daskgbm.training.worker.sampled.sampler import Drawing
+from daskgbm.xgb import collective
+from daskgbm.xgb.gradients import Loss, Page
+from daskgbm.xgb.model_json import Document, document_of, forest_of
+
+
+@dataclass(frozen=True)
+class Course:
+    """What a rank is to boost."""
+
+    loss: Loss
+    params: Mapping[str, Any]
+    feature_weights: list[float] | None
+    resampling: Resampling
+    rounds: int
+    #: Each eval set's name, and the place of its ledger. That of the training set is 0.
+    evals: Mapping[str, int]
+    notice: Callable[[str], None]
+
+
+class SampledBoosting:
+    def __init__(self, course: Course, bench: Bench, ledgers: list[Ledger], drawing: Drawing, model: bytes | None):
+        self._course, self._bench, self._ledgers, self._drawing = course, bench, ledgers, drawing
+        self._outputs = course.loss.settings.trees.outputs
+        self.forest = Forest(self._beginning() if model is None else json.loads(model), bench.coding, self._outputs)
+        self._placed = {"device": bench.device.name, "nthread": bench.threads}
+        #: The rounds that the margins hold, and those that have grown but have no values yet.
+        self._credited, self._grown = 0, deque[tuple[int, list[Tree]]]()
+        self._refit: Refit | None = None
+        self._was_cramped = False
+
+    def model(self) -> bytes:
+        return self.forest.model()
+
+    def boost(self, iteration: int) -> Scores:
+        if not self._grown:
+            self._grow(iteration)
+        assert self._refit is not None
+        step, trees = self._grown.popleft()
+        values = list(map(self._refit.apply, trees, self._sums(step, trees)))
+        for tree in trees:
+            self.forest.add(tree)
+        for ledger in self._ledgers:
+            ledger.credit(step, values)
+        self._credited += 1
+        return {
+            name: scores(self._ledgers[key], self._course.loss, self.forest.bare, self._bench.device.name)
+            for name, key in self._course.evals.items()
+        }
+
+    def _grow(self, iteration: int) -> None:
+        """A run that resumes between two draws repeats the earlier one, and so grows an unbroken run's trees."""
+        rounds, outputs = self._period_of(iteration), self._outputs
+        self._replay(rounds.start)
+        trees = self._trees(rounds)[(iteration - rounds.start) * outputs :]
+        self._bench.device.trim()
+        self._replay(iteration)
+        self._grown.extend(enumerate(trees[at : at + outputs] for at in range(0, len(trees), outputs)))
+        router = self.forest.router(trees, self._placed)
+        for ledger in self._ledgers:
+            ledger.route(router, len(self._grown), np.min_scalar_type(max(map(len, map(leaves_of, trees))) - 1))
+
+    def _period_of(self, iteration: int) -> range:
+        start = iteration - iteration % (length := self._course.resampling.rounds)
+        return range(start, min(start + length, self._course.rounds))
+
+    def _trees(self, rounds: range) -> list[Tree]:
+        course, bench = self._course, self._bench
+        with closing(Tape(bench.folder)) as codes:
+            sample = self._drawing.sample(course.resampling.fraction, rounds.start, codes)
+            matrix = matrix_of_codes(codes, bench.coding, self._ledgers[0].missing, bench.device, bench.check)
+        matrix.set_info(
+            label=sample.labels,
+            weight=sample.weights,
+            base_margin=sample.margins,
+            feature_weights=course.feature_weights,
+        )
+        if sample.fraction < course.resampling.fraction and not self._was_cramped:
+            self._was_cramped = True
+            course.notice(
+                f"Drawing only {sample.fraction:.2g} of the rows: most large gradients are on a few workers, "
+                "which have no room for more. Rows in random order would avoid that."
+            )
+        del sample
+        # The margins hold the intercept, and XGBoost would fail to find one in a sample without weight.
+        params = {**course.params, "base_score": 0.5}
+        boosting = Boosting(course.loss.settings, Hooks(), params, matrix, {}, None, bench.device)
+        for iteration in rounds:
+            bench.check()
+            boosting.boost(iteration)
+        self._refit = Refit.like(boosting.booster)
+        return list(forest_of(document_of(boosting.booster))["trees"])
+
+    def _replay(self, rounds: int) -> None:
+        if self._credited < rounds:
+            scorer = self.forest.scorer(self._credited, rounds, self._placed)
+            for ledger in self._ledgers:
+                ledger.replay(scorer)
+            self._credited = rounds
+
+    def _sums(self, step: int, trees: list[Tree]) -> Sums:
+        """For each tree, the sums of gradients and of hessians in each leaf."""
+        train, most = self._ledgers[0], max(map(len, map(leaves_of, trees)))
+
+        def of_page(page: Page) -> Sums:
+            leaves, derivatives = train.leaves(step, page).astype(np.intp), self._course.loss.gradients(page)
+            sums = [
+                sum_by_index(leaves[output], derivative[output], most)
+                for output in range(len(trees))
+                for derivative in derivatives
+            ]
+            return to_host(array_module(leaves).stack(sums)).reshape(len(trees), 2, most)
+
+        return collective.total(sum(train.scan(of_page), np.zeros((len(trees), 2, most))))
+
+    def _beginning(self) -> Document:
+        """A few weighted labels stand for all rows, so that XGBoost finds its own intercept."""
+        objective, classes = self._course.loss.settings.objective, self._outputs
+
+        def of_page(page: Page) -> Sums:
+            weights = (
+                array_module(page.labels).ones(len(page.labels))
+                if page.weights is None
+                else page.weights.astype(np.float64)
+            )
+            if classes > 1:
+                return to_host(sum_by_index(page.labels.astype(np.intp), weights, classes))
+            # scale_pos_weight is for the labels that are exactly 1.
+            others = weights * (page.labels != 1)
+            return np.array([float(part.sum()) for part in (others, weights - others, others * page.labels)])
+
+        sums = collective.total(sum(self._ledgers[0].scan(of_page), np.zeros(classes if classes > 1 else 3)))
+        labels, weights = np.arange(len(sums), dtype=np.float64), sums
+        if classes == 1:
+            labels, weights = np.array([sums[2] / sums[0] if sums[0] else 1, 1]), sums[:2]
+        # No few labels give the intercept of this loss, so it starts from their mean.
+        params = {"base_score": np.average(labels, weights=weights)} if objective == "reg:pseudohubererror" else {}
+        stand_in = (labels.astype(np.float32), weights.astype(np.float32))
+        return self._bench.pool.submit(
+            treeless, {**params, **self._course.params}, self._bench.coding.types, *stand_in
+        ).result()
