@@ -18,7 +18,7 @@ from daskgbm.run_folder.folder import RunFolder
 from tests.faults import record
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
-STORED = Path(__file__).parent / "format-1"
+STORED = Path(__file__).parents[2] / "compatibility/format-1"
 
 
 @pytest.fixture

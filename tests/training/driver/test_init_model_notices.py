@@ -66,7 +66,7 @@ def test_the_documented_recipe_keeps_the_settings_night_after_night(client, yest
 
 
 def test_the_settings_of_a_run_folder_from_an_earlier_release_are_compared(client, notices):
-    stored = Path(__file__).parents[1] / "recovery/format-1"
+    stored = Path(__file__).parents[2] / "compatibility/format-1"
     daskgbm.train(client, CPU, Dataset(stored / "train.csv", label="y"), 1, xgb_model=stored / "run")
     assert changed_settings(notices) == {"max_depth", "eval_metric", "early_stopping_rounds"}
 
