@@ -11,14 +11,15 @@ from daskgbm.arguments import DEVICES
 from daskgbm.cluster.local import given_client, local_cluster
 from daskgbm.cluster.pool import STALL_SECONDS
 from daskgbm.data.core.collection import is_collection
-from daskgbm.data.dataset import Dataset, Location, Name, anchored, column_names, spec_of
+from daskgbm.data.dataset import Dataset, Name, column_names, spec_of
 from daskgbm.errors import InputError
 from daskgbm.model.scorer import Wanted
 from daskgbm.planning.plan import Plan
 from daskgbm.prediction import from_files
 from daskgbm.prediction.request import Asked
 from daskgbm.reporting.progress import Display
-from daskgbm.run_folder.folder import booster_of
+from daskgbm.run_folder.loading import booster_of
+from daskgbm.storage.locations import Location, anchored
 from daskgbm.training import prepared
 from daskgbm.training.config.datasets import Evals, Validation
 from daskgbm.training.config.hooks import printing_period

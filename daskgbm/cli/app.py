@@ -16,8 +16,9 @@ from daskgbm.cli import clusters
 from daskgbm.cli.config import Config
 from daskgbm.cli.options import Cluster, Predicting, Reading, Targets, with_groups
 from daskgbm.cli.training import Training
-from daskgbm.errors import DaskGBMError, InputError, counted
+from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.startup import import_lean
+from daskgbm.text import counted
 
 
 class _Commands(TyperGroup):
@@ -125,7 +126,7 @@ def predict(
     from daskgbm.prediction.request import Asked
     from daskgbm.prediction.writer import Output
     from daskgbm.reporting.progress import Display
-    from daskgbm.run_folder.folder import booster_of
+    from daskgbm.run_folder.loading import booster_of
     from daskgbm.storage.remote import shown
 
     booster = booster_of(model, reading.storage_options)
@@ -155,12 +156,14 @@ def evaluate(
     """Compute a model's metrics over all rows. The label is the model's own, unless one is given."""
     import_lean()
     from daskgbm.cli.inputs import list_inputs
-    from daskgbm.data.dataset import anchored, spec_of
+    from daskgbm.data.dataset import spec_of
     from daskgbm.evaluation.request import Question
     from daskgbm.evaluation.run import evaluation
     from daskgbm.reporting.progress import Display
-    from daskgbm.run_folder.folder import booster_of, strict
+    from daskgbm.run_folder.folder import strict
+    from daskgbm.run_folder.loading import booster_of
     from daskgbm.run_folder.overlap import refuse_overlap
+    from daskgbm.storage.locations import anchored
     from daskgbm.storage.store import Store
 
     spec = spec_of(reading.dataset(data, **targets.columns), "DATA")

@@ -96,9 +96,10 @@ def doctor(
 ) -> None:
     """Check this machine, or a cluster: versions, GPUs, network, scratch space and access to data."""
     from daskgbm.cluster.machine import parse_size
-    from daskgbm.data.dataset import anchored, spec_of
+    from daskgbm.data.dataset import spec_of
     from daskgbm.diagnosis.doctor import examine
     from daskgbm.diagnosis.report import report_json, within_time_limit
+    from daskgbm.storage.locations import anchored
 
     spec = spec_of(reading.dataset(data), "DATA") if data else None
     device = cluster.device or "auto"

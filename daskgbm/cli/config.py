@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from daskgbm.errors import InputError, did_you_mean
+from daskgbm.errors import InputError
+from daskgbm.text import did_you_mean
 
 _PARAMS = "params"
 #: These flags take KEY=VALUE, so in a file they may be mappings.

@@ -9,8 +9,9 @@ import pyarrow.parquet as pq
 
 from daskgbm.cluster.local import local_cluster
 from daskgbm.data.dataset import Dataset
-from daskgbm.errors import InputError, size
+from daskgbm.errors import InputError
 from daskgbm.reporting.progress import Display, summary
+from daskgbm.text import size
 from daskgbm.training.config.request import Request
 from daskgbm.training.driver.controller import Driver
 

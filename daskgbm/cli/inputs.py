@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from daskgbm.data.dataset import Location
 from daskgbm.run_folder import folder as run_folder
 from daskgbm.run_folder import lock
+from daskgbm.storage.locations import Location
 from daskgbm.storage.store import Store
 
 _RUN_FOLDER_NAMES = (

@@ -7,8 +7,6 @@ from typing import Any
 
 from distributed import Client
 
-from daskgbm.training.worker.matrix_cache import HANDLER, LEASE_SECONDS
-
 
 class Lease:
     """Renews the keeps of one name, on the client's event loop, until it ends."""
@@ -41,3 +39,10 @@ class Lease:
     def _spawn(self, coroutine: Any) -> Future[None]:
         loop: Any = self._client.loop
         return asyncio.run_coroutine_threadsafe(coroutine, loop.asyncio_loop)
+
+
+#: A keep that hears nothing from its owner for this long frees itself.
+LEASE_SECONDS = 60.0
+
+
+HANDLER = "daskgbm-keep"

@@ -19,7 +19,8 @@ from distributed import Client, LocalCluster, default_client
 
 from daskgbm.cluster import machine
 from daskgbm.cluster.scratch import Scratch, outside, reclaim
-from daskgbm.errors import DaskGBMError, InputError, size
+from daskgbm.errors import DaskGBMError, InputError
+from daskgbm.text import size
 
 WORKER_CONFIG: dict[str, Any] = {
     # Mapped cache pages count as resident, so Dask would pause or kill a healthy worker. The plan is the guard.

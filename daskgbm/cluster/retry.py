@@ -1,9 +1,5 @@
 """What to do about a setback, and about a signal."""
 
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from daskgbm.cluster.pool import Setback
@@ -41,24 +37,3 @@ class Recovery:
         if setback.memory or self.fruitless >= 3:
             before = self.memory_failures
             self.memory_failures = MemoryFailures(before.total + 1, before.vram + setback.vram)
-
-
-@contextmanager
-def sigterm_interrupts() -> Iterator[None]:
-    """Let SIGTERM unwind the block as Ctrl-C does, and then end the process as it would have."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-    received = []
-
-    def interrupt(number: int, frame: object) -> None:
-        received.append(number)
-        raise KeyboardInterrupt
-
-    signal.signal(signal.SIGTERM, interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        if received:
-            signal.raise_signal(signal.SIGTERM)

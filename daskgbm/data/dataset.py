@@ -18,13 +18,12 @@ from daskgbm.data.dmatrix_arguments import check_unused_arguments, find_categori
 from daskgbm.data.filtering.sql import condition_of
 from daskgbm.data.formats.parquet_pandas_index import find_index_columns
 from daskgbm.errors import InputError
-from daskgbm.storage.locations import is_url
+from daskgbm.storage.locations import Location, anchored
 from daskgbm.views.pages import html
 
 FORMATS = ("parquet", "csv", "libsvm")
 _ARROW_TABLES = (pa.Table, pa.RecordBatch)
 Name = str | int
-Location = str | os.PathLike[str]
 #: A column's name or, beside a frame or an array, its values.
 Column = Any
 
@@ -253,12 +252,6 @@ def _feature_weights(given: Any) -> dict[str, float] | tuple[float, ...] | None:
         raise InputError("feature_weights must be a number of 0 or more for each feature.")
     weights = tuple(map(float, values))
     return dict(zip(map(str, given), weights, strict=True)) if isinstance(given, Mapping) else weights
-
-
-def anchored(location: Location) -> str:
-    """A URL as it is, or a path made absolute: workers have their own working directories."""
-    path = os.fspath(location)
-    return path if is_url(path) else os.path.abspath(os.path.expanduser(path))
 
 
 def column_names(names: str | float | Iterable[str | float]) -> tuple[str, ...]:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from daskgbm.errors import InputError, counted
+from daskgbm.errors import InputError
 from daskgbm.events import notice
+from daskgbm.text import counted
 
 _CATEGORICAL, _NUMERIC = "c", ("q", "float", "int", "i")
 _DEFAULT_MAX_BIN = 256

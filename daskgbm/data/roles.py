@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from daskgbm.data.core.kinds import ENTRIES, Kind, common_kind
 from daskgbm.data.core.spec import Spec
 from daskgbm.data.source import Source
-from daskgbm.errors import InputError, some
+from daskgbm.errors import InputError
 from daskgbm.events import notice
+from daskgbm.text import some
 
 _PANDAS_INDEX = "pandas index"
 

@@ -21,7 +21,8 @@ from daskgbm.data.filtering.row_filter import Sieve
 from daskgbm.data.formats import libsvm, parquet
 from daskgbm.data.formats.csv import CsvFile
 from daskgbm.data.formats.libsvm_parser import LABEL, QID, WEIGHT
-from daskgbm.errors import InputError, did_you_mean, some
+from daskgbm.errors import InputError
+from daskgbm.text import did_you_mean, some
 
 #: A small table is still cut this often, so that any usual number of workers can share it evenly.
 _SPLITS = 128

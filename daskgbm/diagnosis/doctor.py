@@ -14,7 +14,8 @@ from daskgbm.data.core.spec import Spec
 from daskgbm.diagnosis import gpus, probes
 from daskgbm.diagnosis.finding import Finding
 from daskgbm.diagnosis.self_test import SelfTest
-from daskgbm.errors import DaskGBMError, InputError, counted, size, some
+from daskgbm.errors import DaskGBMError, InputError
+from daskgbm.text import counted, size, some
 from daskgbm.xgb.collective import start_tracker
 
 _ESSENTIAL = ("daskgbm", "xgboost")

@@ -24,9 +24,10 @@ from daskgbm.data.dataset import Dataset
 from daskgbm.diagnosis import trial_table
 from daskgbm.diagnosis.finding import Finding
 from daskgbm.diagnosis.trial_table import LABEL, ONE_HOT, WEIGHT, WITH_MISSING_VALUES
-from daskgbm.errors import DaskGBMError, InputError, counted
+from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import Listener
 from daskgbm.streaming.placeholders import PLACEHOLDERS_REFUSED
+from daskgbm.text import counted
 from daskgbm.training.config.request import Request
 from daskgbm.training.driver.controller import Driver
 from daskgbm.training.driver.run_state import Journal

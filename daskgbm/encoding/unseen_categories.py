@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from daskgbm.data.core.kinds import Kind, find_word_among_numbers
 from daskgbm.data.core.splits import Piece
 from daskgbm.encoding.layout import Layout
-from daskgbm.errors import excerpt, some
+from daskgbm.text import excerpt, some
 
 _FEWEST_VALUES = 10
 

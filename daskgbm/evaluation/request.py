@@ -10,8 +10,9 @@ from daskgbm.data.core.spec import Spec
 from daskgbm.data.roles import Roles, evaluation_roles
 from daskgbm.data.source import Source
 from daskgbm.encoding.layout import Layout
-from daskgbm.errors import InputError, counted
+from daskgbm.errors import InputError
 from daskgbm.model.schema import schema_of
+from daskgbm.text import counted
 from daskgbm.xgb import objectives
 from daskgbm.xgb.model_json import objective_params
 from daskgbm.xgb.params import GLOBAL_METRICS, Settings, settings_of

@@ -15,12 +15,11 @@ from daskgbm.cluster.worker_context import Desk
 from daskgbm.data.batches import Batch, batches, labelled
 from daskgbm.data.source import Reading, Source
 from daskgbm.encoding.unseen_categories import unknown_levels, warn_of
-from daskgbm.errors import counted
 from daskgbm.evaluation.accumulator import Scorecard
 from daskgbm.evaluation.request import Question
 from daskgbm.events import Listener, notice
-from daskgbm.ingest import survey as surveying
 from daskgbm.ingest.materialize import Shelving
+from daskgbm.ingest.opening import find_files, open_source
 from daskgbm.model.scorer import Wanted
 from daskgbm.planning.shards import evened, share_out
 from daskgbm.prediction.from_files import matched
@@ -28,6 +27,7 @@ from daskgbm.prediction.request import Asked, Recipe
 from daskgbm.streaming.prefetch import read_ahead
 from daskgbm.survey.one_hot import Flags
 from daskgbm.survey.survey import Survey
+from daskgbm.text import counted
 from daskgbm.xgb.labels import check_label
 from daskgbm.xgb.metrics import without_trees
 from daskgbm.xgb.model_json import document_of
@@ -53,7 +53,7 @@ def evaluation(client: Client, question: Question, scratch: str | None, listener
                 if shelved := shelving.partitions(crew, listener):
                     source = Source.of(shelving.specs[0], shelved[0])
                 else:
-                    source = surveying.open_source(crew, question.spec, surveying.find_files(crew, question.spec))
+                    source = open_source(crew, question.spec, find_files(crew, question.spec))
                 return _attempt(client, crew, question, source, listener)
         except Setback as setback:
             recovery.after(setback, 0)

@@ -14,9 +14,10 @@ from daskgbm.cluster.worker_context import Desk
 from daskgbm.data.core.spec import Spec
 from daskgbm.data.frames.graphs import Strand, graph_of, strands_of
 from daskgbm.data.frames.partition import Partition, Receipt, partitions
-from daskgbm.errors import DaskGBMError, InputError, did_you_mean
+from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import Listener
 from daskgbm.streaming.partition_cache import Shelf, Shelver
+from daskgbm.text import did_you_mean
 
 #: A dataset's key, and a strand's place in it.
 Place = tuple[int, int]

@@ -1,34 +1,31 @@
 """Opening and surveying a dataset on the workers."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from daskgbm.cluster.pool import Crew
 from daskgbm.cluster.worker_context import Desk
 from daskgbm.data.batches import batches
-from daskgbm.data.core.files import File
 from daskgbm.data.core.kinds import row_bytes
-from daskgbm.data.core.spec import Spec
-from daskgbm.data.core.splits import TableFile
-from daskgbm.data.source import Source, files_of, inspect_files
+from daskgbm.data.source import Source
 from daskgbm.devices.cpu import Device
 from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.unseen_categories import unknown_levels, warn_of
-from daskgbm.errors import is_full_disk, scratch_is_full
 from daskgbm.events import Listener
 from daskgbm.planning.inputs import Resources
-from daskgbm.planning.memory import brisk_rows, spill_budget
+from daskgbm.planning.memory import brisk_rows
 from daskgbm.planning.shards import evened, share_out
 from daskgbm.streaming.loader import Share
 from daskgbm.streaming.prefetch import read_ahead
-from daskgbm.streaming.spill import Spill
+from daskgbm.streaming.worker_spill import spill_of, writing_scratch
 from daskgbm.survey.survey import Survey
-from daskgbm.training.driver.fingerprint import Stamp, stamp
-from daskgbm.training.preprocessing.feature_warnings import stored_as_integers
 
-SPILL = "spill"
 A = TypeVar("A")
 R = TypeVar("R")
 
@@ -39,20 +36,6 @@ class _Job:
     blank: Survey
     worker: Resources
     spills: bool
-
-
-def find_files(crew: Crew, spec: Spec) -> list[File]:
-    (files,) = crew.run(_list, {crew.members[0].address: spec}).values()
-    return files
-
-
-def open_source(crew: Crew, spec: Spec, files: Sequence[File]) -> Source:
-    parts = {address: (spec, part) for address, part in _dealt(crew, files).items()}
-    return Source.of(spec, [table for tables in crew.run(_inspect, parts).values() for table in tables])
-
-
-def stamp_files(crew: Crew, files: Sequence[File]) -> list[Stamp]:
-    return [found for stamps in crew.run(_stamp, _dealt(crew, files)).values() for found in stamps]
 
 
 class Surveyed(NamedTuple):
@@ -108,26 +91,6 @@ class Surveyors:
         ]
 
 
-def spill_of(desk: Desk, worker: Resources) -> Spill:
-    return desk.hold(SPILL, lambda: Spill(desk.folder, spill_budget(worker.ram), worker.address))
-
-
-@contextmanager
-def writing_scratch(desk: Desk) -> Iterator[None]:
-    """Explains a write to the scratch disk that fails for want of room."""
-    try:
-        yield
-    except OSError as error:
-        if not is_full_disk(error):
-            raise
-        raise scratch_is_full(desk.worker.name, desk.place) from None
-
-
-def _dealt(crew: Crew, files: Sequence[File]) -> dict[str, Sequence[File]]:
-    step = -(-len(files) // len(crew.members))
-    return {member.address: files[i * step : (i + 1) * step] for i, member in enumerate(crew.members)}
-
-
 def _unknown_levels(desk: Desk, question: tuple[Resources, Share, Layout]) -> dict[str, list[str]]:
     worker, share, layout = question
     with writing_scratch(desk):
@@ -139,18 +102,6 @@ def _integers(desk: Desk, question: tuple[Resources, Share, list[str]]) -> set[s
     return stored_as_integers(share.source, names)
 
 
-def _stamp(desk: Desk, files: Sequence[File]) -> list[Stamp]:
-    return [stamp(file) for file in files]
-
-
-def _list(desk: Desk, spec: Spec) -> list[File]:
-    return files_of(spec)
-
-
-def _inspect(desk: Desk, part: tuple[Spec, Sequence[File]]) -> list[TableFile]:
-    return inspect_files(*part)
-
-
 def _survey(desk: Desk, job: _Job) -> Survey:
     pieces = job.share.read(spill_of(desk, job.worker) if job.spills else None)
     rows = brisk_rows(row_bytes(job.share.roles.reading.values()) + 32, job.worker.ram // 2)
@@ -159,3 +110,19 @@ def _survey(desk: Desk, job: _Job) -> Survey:
         job.blank.fill(ready, job.worker.threads, desk.post)
     Device().trim()
     return job.blank
+
+
+def stored_as_integers(source: Source, names: list[str]) -> set[str]:
+    """Judged by the first rows."""
+    with closing(source.read({}, names)) as pieces:
+        rows = next(pieces).rows
+
+    def is_whole(values: pa.Array) -> bool:
+        if pa.types.is_string(values.type):
+            return bool(pc.all(pc.match_substring_regex(values, r"^[+-]?\d+([.,]0)?$")).as_py())
+        if pa.types.is_float64(values.type):  # As pandas stores integers with gaps.
+            plain = values.to_numpy(zero_copy_only=False)
+            return bool(np.isfinite(plain).any() and not (plain[np.isfinite(plain)] % 1).any())
+        return bool(pa.types.is_integer(values.type) or getattr(values.type, "scale", None) == 0)
+
+    return {name for name in names if is_whole(rows.column(name))}

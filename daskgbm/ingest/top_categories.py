@@ -10,10 +10,11 @@ from daskgbm.cluster.worker_context import Desk
 from daskgbm.data.batches import batches, labelled
 from daskgbm.data.core.kinds import Kind, row_bytes
 from daskgbm.events import notice
-from daskgbm.ingest.survey import Surveyed, Surveyors, spill_of, writing_scratch
+from daskgbm.ingest.survey import Surveyed, Surveyors
 from daskgbm.planning.inputs import Resources
 from daskgbm.planning.memory import brisk_rows
 from daskgbm.streaming.loader import Share
+from daskgbm.streaming.worker_spill import spill_of, writing_scratch
 from daskgbm.survey.heavy_hitters import Candidates, Sketch, most_frequent
 
 Counters = Mapping[str, Any]

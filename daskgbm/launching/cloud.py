@@ -13,10 +13,11 @@ from typing import Any
 
 import dask
 
-from daskgbm.errors import InputError, did_you_mean, some
+from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.launching.tls import security_of
 from daskgbm.launching.workers import NodeOptions, worker_environment
+from daskgbm.text import did_you_mean, some
 
 #: Each provider's class, and the settings without which it fails late or picks something unfit.
 PROVIDERS = {

@@ -19,7 +19,6 @@ import daskgbm
 from daskgbm.arguments import DEVICES, positive, read_mapping
 from daskgbm.cluster.machine import parse_size
 from daskgbm.cluster.scratch import scratch_with_janitor
-from daskgbm.data.dataset import Location
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
 from daskgbm.launching import cloud
@@ -30,6 +29,7 @@ from daskgbm.launching.node_group import Fleet, Head
 from daskgbm.launching.tls import fresh_key, security_of, store_key
 from daskgbm.launching.topology import Place
 from daskgbm.launching.workers import NodeOptions, try_gpus
+from daskgbm.storage.locations import Location
 
 PLATFORMS = ("local", "ssh", "slurm", *cloud.PROVIDERS)
 _TIMEOUT_SECONDS, _CLOUD_TIMEOUT_SECONDS = 120, 1200

@@ -17,7 +17,7 @@ from distributed.utils import get_ip
 
 import daskgbm
 from daskgbm.cluster.scratch import scratch_with_janitor
-from daskgbm.errors import DaskGBMError, InputError, some
+from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
 from daskgbm.launching.control_channel import Tether
 from daskgbm.launching.endpoint import Endpoint
@@ -26,6 +26,7 @@ from daskgbm.launching.processes import Process
 from daskgbm.launching.tls import check_key, security_of, store_key
 from daskgbm.launching.topology import Place, find_place
 from daskgbm.launching.workers import NodeOptions, Workers, try_gpus
+from daskgbm.text import some
 
 #: A node that cannot reach its head for this long ends.
 HEAD_LOST_SECONDS = 30

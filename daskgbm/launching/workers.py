@@ -17,10 +17,11 @@ from distributed import Client, Worker
 
 from daskgbm.cluster import machine
 from daskgbm.cluster.local import ALLOCATOR, WORKER_CONFIG
-from daskgbm.errors import DaskGBMError, InputError, counted, size
+from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
 from daskgbm.launching import processes
 from daskgbm.launching.tls import security_of
+from daskgbm.text import counted, size
 
 #: For the node itself, the nannies, and on the head the scheduler and the command.
 _RESERVE_BYTES = 512 * 2**20

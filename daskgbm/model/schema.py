@@ -10,7 +10,8 @@ import xgboost
 from daskgbm.data.core.kinds import ENTRIES, Kind
 from daskgbm.data.core.spec import Spec, TextOptions
 from daskgbm.encoding.layout import Feature, Layout
-from daskgbm.errors import InputError, counted, some
+from daskgbm.errors import InputError
+from daskgbm.text import counted, some
 
 #: The booster attribute that holds the schema, and the version of its content.
 ATTRIBUTE = "daskgbm"

@@ -19,8 +19,9 @@ from daskgbm.data.roles import Roles, feature_reading
 from daskgbm.data.source import Source
 from daskgbm.devices.cpu import Device
 from daskgbm.encoding.layout import Feature, Layout
-from daskgbm.errors import InputError, some
+from daskgbm.errors import InputError
 from daskgbm.model.schema import Schema, schema_of
+from daskgbm.text import some
 from daskgbm.xgb.model_json import (
     Document,
     booster_from,

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from daskgbm.errors import counted
 from daskgbm.planning.inputs import Workload
 from daskgbm.planning.memory import MIB
 from daskgbm.planning.sampling import Fraction
 from daskgbm.planning.search import fitting, least
 from daskgbm.planning.shards import Shard
+from daskgbm.text import counted
 
 
 def advice(work: Workload, shards: Sequence[Shard], tiers: Sequence[str]) -> str:

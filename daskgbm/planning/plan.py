@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from daskgbm.errors import counted, size
+from daskgbm.text import counted, size
 from daskgbm.views.pages import html
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from daskgbm.errors import InputError, counted, size
+from daskgbm.errors import InputError
 from daskgbm.planning import memory
 from daskgbm.planning.advice import advice
 from daskgbm.planning.inputs import Resources, Workload
@@ -14,6 +14,7 @@ from daskgbm.planning.sampling import Fraction
 from daskgbm.planning.search import fitting, footprint, shortfall, tunings, with_rooms
 from daskgbm.planning.shards import Shard, shards_of
 from daskgbm.planning.traffic import read_bytes_per_tree
+from daskgbm.text import counted, size
 
 TIERS = ("auto", "memory", "host", "disk", "sampled")
 _POOR_SAMPLE_ROWS = 1000

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from daskgbm.errors import size
 from daskgbm.planning import memory
 from daskgbm.planning.inputs import Workload
 from daskgbm.planning.memory import MIB, Resampling, Tuning
 from daskgbm.planning.sampling import period
 from daskgbm.planning.shards import Shard
+from daskgbm.text import size
 
 #: The share of a limit that a plan may fill. The rest covers the error of the prediction.
 HEADROOM = 0.9

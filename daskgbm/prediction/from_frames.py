@@ -18,10 +18,11 @@ from daskgbm.data.core.spec import Spec, TextOptions
 from daskgbm.data.frames.graphs import Strand, strands_of
 from daskgbm.data.frames.to_arrow import index_of, tabulate
 from daskgbm.encoding.unseen_categories import unknown_among, warn_of
-from daskgbm.errors import InputError, did_you_mean
+from daskgbm.errors import InputError
 from daskgbm.model.schema import schema_of
 from daskgbm.prediction.dask_frame import as_frame, frame_from_tasks
 from daskgbm.prediction.request import PART_BYTES, Asked, Recipe
+from daskgbm.text import did_you_mean
 
 
 @dataclass(frozen=True)

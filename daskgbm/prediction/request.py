@@ -14,10 +14,11 @@ from daskgbm.data.core.spec import Spec
 from daskgbm.devices.cpu import Device
 from daskgbm.devices.probe import device_named, gpu_problem
 from daskgbm.encoding.layout import Layout
-from daskgbm.errors import InputError, counted, some
+from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.model.schema import schema_of
 from daskgbm.model.scorer import Scorer, Wanted
+from daskgbm.text import counted, some
 
 #: A batch stays in the CPU's cache. A GPU needs a much larger one to make up for its launches and copies.
 _BATCH_BYTES = {"cpu": 8 * 2**20, "cuda": 128 * 2**20}

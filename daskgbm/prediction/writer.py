@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from distributed import Client, as_completed
 
-from daskgbm.data.dataset import Location
 from daskgbm.errors import InputError
 from daskgbm.events import Listener
 from daskgbm.prediction.from_files import Part, Scoring, outcome, quietly
 from daskgbm.run_folder.lock import Claim
 from daskgbm.run_folder.overlap import refuse_overlap
+from daskgbm.storage.locations import Location
 from daskgbm.storage.store import PARTIAL, Store
 
 _PART = re.compile(r"predictions-\d+\.parquet")

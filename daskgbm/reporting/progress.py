@@ -4,10 +4,10 @@ import time
 from collections.abc import Mapping, Sequence
 from types import TracebackType
 
-from daskgbm.errors import counted
 from daskgbm.events import Listener, Scores
 from daskgbm.planning.plan import Plan, render
 from daskgbm.reporting.bars import suitable_bar
+from daskgbm.text import counted
 
 #: The pace of a shorter time says little.
 _PACE_SECONDS = 1.0

@@ -16,9 +16,8 @@ from fsspec.utils import glob_translate
 
 from daskgbm.data.core.files import QUERY_SUFFIXES
 from daskgbm.data.core.globs import is_hidden, is_valid, list_searched, match_local
-from daskgbm.data.dataset import Location, anchored
 from daskgbm.errors import InputError
-from daskgbm.storage.locations import is_url
+from daskgbm.storage.locations import Location, anchored, is_url
 from daskgbm.storage.remote import shown
 
 #: In a chain such as simplecache::s3://bucket/key, the last link holds the bytes. Any other "::" is part of a name.

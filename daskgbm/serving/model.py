@@ -18,12 +18,13 @@ from daskgbm.data.frames.to_arrow import tabulate
 from daskgbm.devices.cpu import Device
 from daskgbm.encoding.blocks import widen
 from daskgbm.encoding.layout import Class, Feature, stacked
-from daskgbm.errors import InputError, did_you_mean, some
+from daskgbm.errors import InputError
 from daskgbm.model.schema import schema_of
 from daskgbm.model.scorer import Scorer, Wanted
-from daskgbm.run_folder.folder import booster_of
+from daskgbm.run_folder.loading import booster_of
 from daskgbm.serving import values as cells
 from daskgbm.serving.unknown_categories import UnknownCategoryMonitor
+from daskgbm.text import did_you_mean, some
 
 #: Up to here, a table is quicker value by value than column by column.
 _FEW_ROWS = 16

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskgbm.encoding.layout import Feature
-from daskgbm.errors import some
+from daskgbm.text import some
 
 #: A batch with this many values is judged alone, as in batch prediction.
 _FEWEST_IN_BATCH = 10

@@ -16,7 +16,8 @@ from daskgbm.data.core.convert import clean_text, converted
 from daskgbm.data.core.kinds import FALSE, TRUE, Kind, kind_of_type
 from daskgbm.data.core.spec import TextOptions
 from daskgbm.encoding.layout import Feature
-from daskgbm.errors import InputError, excerpt
+from daskgbm.errors import InputError
+from daskgbm.text import excerpt
 
 WHERE = "the rows"
 _ARROW_TEXT = frozenset([pa.string(), pa.large_string(), pa.string_view()])

@@ -11,17 +11,18 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from daskgbm import api
-from daskgbm.data.dataset import Dataset, Location, spec_of
+from daskgbm.data.dataset import Dataset, spec_of
 from daskgbm.errors import InputError
 from daskgbm.model.importance import importance
 from daskgbm.model.schema import schema_of
-from daskgbm.run_folder.folder import booster_of
+from daskgbm.run_folder.loading import booster_of
 from daskgbm.serving.model import Model
 from daskgbm.sklearn import inputs
 from daskgbm.sklearn.boosters import load_booster, save_booster, select_rounds
 from daskgbm.sklearn.functions import split_functions
 from daskgbm.sklearn.lazy import make_indexable
 from daskgbm.sklearn.parameters import Parameters
+from daskgbm.storage.locations import Location
 from daskgbm.training.config.datasets import Validation
 from daskgbm.training.config.hooks import printing_period
 from daskgbm.training.config.request import Request

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import xgboost
 
-from daskgbm.data.dataset import Location, anchored
-from daskgbm.errors import InputError, counted
+from daskgbm.errors import InputError
 from daskgbm.model.schema import ATTRIBUTE, schema_of
-from daskgbm.run_folder.folder import booster_of
+from daskgbm.run_folder.loading import booster_of
+from daskgbm.storage.locations import Location, anchored
 from daskgbm.storage.store import Store
+from daskgbm.text import counted
 from daskgbm.xgb.model_json import booster_from, document_of, forest_of
 
 

@@ -1,5 +1,6 @@
 """Telling URLs from local paths, and finding the fsspec filesystem of either."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -25,3 +26,12 @@ def resolve_location(location: str, storage_options: Mapping[str, Any]) -> tuple
         return system, path
     system, _ = fsspec.url_to_fs(location.partition("::")[0], **storage_options)
     return system, system._strip_protocol(location)
+
+
+Location = str | os.PathLike[str]
+
+
+def anchored(location: Location) -> str:
+    """A URL as it is, or a path made absolute: workers have their own working directories."""
+    path = os.fspath(location)
+    return path if is_url(path) else os.path.abspath(os.path.expanduser(path))

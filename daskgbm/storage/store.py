@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 
 from fsspec.implementations.local import LocalFileSystem
 
-from daskgbm.data.dataset import Location, anchored
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.storage import remote
-from daskgbm.storage.locations import resolve_location
+from daskgbm.storage.locations import Location, anchored, resolve_location
 
 T = TypeVar("T")
 PARTIAL = ".partial"

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from daskgbm.data.roles import Roles
 from daskgbm.encoding.layout import stacked
-from daskgbm.errors import InputError, excerpt
+from daskgbm.errors import InputError
 from daskgbm.survey.query_groups import runs_of
+from daskgbm.text import excerpt
 
 Floats = NDArray[np.float32]
 #: An earlier model's margins for converted rows, on top of their own if they have any.

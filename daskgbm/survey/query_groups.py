@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from daskgbm.data.batches import OFFSET_BITS
 from daskgbm.data.core.checksum import Hashes, level_hashes
-from daskgbm.errors import InputError, excerpt
+from daskgbm.errors import InputError
+from daskgbm.text import excerpt
 
 _ADVICE = "Ranking needs each query's rows next to each other: sort the table by it, and give no two queries one id."
 

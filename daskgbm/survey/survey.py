@@ -16,13 +16,14 @@ from daskgbm.data.core.kinds import ENTRIES, Kind, kind_of_text, number_like
 from daskgbm.data.core.spec import MOST_DECLARED_LEVELS, Spec
 from daskgbm.data.roles import Roles
 from daskgbm.data.source import Source
-from daskgbm.errors import InputError, excerpt
+from daskgbm.errors import InputError
 from daskgbm.survey.column_stats import Tally
 from daskgbm.survey.one_hot import Bits, Flags, bits_of, count_of
 from daskgbm.survey.query_groups import Queries
 from daskgbm.survey.sample import Sample
 from daskgbm.survey.sparse import EntrySample, EntryTallies
 from daskgbm.survey.weights import SKETCH_WEIGHT, SketchWeights
+from daskgbm.text import excerpt
 
 MOST_LEVELS = 10_000
 MOST_CLASSES = 10_000

@@ -13,9 +13,10 @@ from distributed import Client
 
 from daskgbm.cluster.leases import Lease
 from daskgbm.data.dataset import Dataset
-from daskgbm.errors import InputError, counted
+from daskgbm.errors import InputError
 from daskgbm.events import Listener
 from daskgbm.planning.plan import Plan
+from daskgbm.text import counted
 from daskgbm.training.config.request import Request
 from daskgbm.training.driver.controller import Driver
 from daskgbm.training.driver.matrix_reuse import Stock

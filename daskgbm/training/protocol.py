@@ -1,24 +1,30 @@
 """What the driver tells a rank."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from daskgbm.cluster.worker_context import Desk
-from daskgbm.devices.cpu import Device
 from daskgbm.encoding.bins import Bins
 from daskgbm.encoding.packing import Packing
-from daskgbm.ingest.survey import spill_of
-from daskgbm.model.warm_start import Earlier, Margins
+from daskgbm.events import Scores
+from daskgbm.model.warm_start import Earlier
 from daskgbm.planning.memory import Tuning
 from daskgbm.planning.shards import Shard
-from daskgbm.streaming.loader import Feed, Share
+from daskgbm.streaming.loader import Share
 from daskgbm.streaming.placeholders import Placeholder
 from daskgbm.training.config.history import Progress
 from daskgbm.training.config.hooks import Hooks
-from daskgbm.training.worker.matrix_cache import Keeping
 from daskgbm.xgb import collective
 from daskgbm.xgb.params import Settings
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """An order to boost on a keep's matrices, after building them if it has none."""
+
+    name: str
+    #: Stands for all that decides what the matrices hold.
+    content: str
 
 
 @dataclass(frozen=True)
@@ -69,15 +75,19 @@ class RankJob:
         return params | ({} if nodes is None else {"max_cached_hist_node": nodes})
 
 
-def feeds(desk: Desk, job: RankJob, device: Device) -> Iterator[Feed]:
-    """One for each dataset."""
-    orders, spill = job.orders, spill_of(desk, job.shard.worker)
-    earlier = Margins(orders.earlier, orders.packing.layout, job.shard.worker.threads) if orders.earlier else None
-    paged = orders.tuning.resampling is not None
-    # On the CPU the cores are busy binning, and a paged feed's consumer has its own threads. A GPU leaves them free.
-    threads = job.shard.worker.threads if device.name == "cuda" else 1
-    batch_rows = orders.tuning.batch_rows
-    for share, rows in zip(job.shares, job.shard.rows, strict=True):
-        yield Feed(
-            share, rows, orders.packing, batch_rows, device, spill, earlier, paged=paged, encoding_threads=threads
-        )
+class Built:
+    """All ranks have their rows, and the first round begins."""
+
+
+@dataclass(frozen=True)
+class Round:
+    iteration: int
+    scores: Scores
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """The most memory that a rank was seen to use, in bytes."""
+
+    ram: int
+    vram: int

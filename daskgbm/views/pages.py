@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from daskgbm.errors import counted, size
+from daskgbm.text import counted, size
 from daskgbm.views.charts import curves
 
 

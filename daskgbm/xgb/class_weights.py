@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from daskgbm.encoding.layout import Class
-from daskgbm.errors import InputError, some
+from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.survey.survey import Survey
 from daskgbm.survey.weights import names_class
+from daskgbm.text import some
 from daskgbm.xgb.params import Settings
 
 ClassWeight = str | tuple[tuple[Any, float], ...] | None

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from daskgbm.encoding.packing import Packing, Way
-from daskgbm.errors import InputError, did_you_mean
+from daskgbm.errors import InputError
+from daskgbm.text import did_you_mean
 from daskgbm.xgb.params import Settings
 
 Weights = Mapping[str, float] | Sequence[float]

@@ -5,10 +5,11 @@ from typing import Any
 
 from daskgbm.data.core.kinds import Kind
 from daskgbm.encoding.layout import Class, Layout
-from daskgbm.errors import InputError, some
+from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.survey.column_stats import Tally
 from daskgbm.survey.survey import MOST_CLASSES, Survey
+from daskgbm.text import some
 from daskgbm.xgb.class_weights import class_named
 from daskgbm.xgb.params import Settings
 

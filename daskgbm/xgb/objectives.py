@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from daskgbm.data.roles import Roles
 from daskgbm.encoding.layout import Class
-from daskgbm.errors import InputError, counted
+from daskgbm.errors import InputError
+from daskgbm.text import counted
 from daskgbm.xgb.params import RANKING_METRIC, Settings
 
 

@@ -12,9 +12,10 @@ import numpy as np
 import xgboost
 
 from daskgbm.arguments import DEVICES, plain_value
-from daskgbm.errors import InputError, did_you_mean
+from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.planning.inputs import TreeShape
+from daskgbm.text import did_you_mean
 from daskgbm.xgb import lightgbm_names
 
 Params = Mapping[str, Any] | Iterable[tuple[str, Any]]

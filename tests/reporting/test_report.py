@@ -7,8 +7,8 @@ import pytest
 
 import daskgbm
 from daskgbm import Dataset
-from daskgbm.errors import size
 from daskgbm.reporting.report import page
+from daskgbm.text import size
 from daskgbm.views.charts import curves
 from tests.faults import record
 from tests.helpers import CPU, mixed, write

@@ -10,7 +10,8 @@ import pyarrow.types as types
 from daskgbm.data.core.kinds import FALSE, TRUE, Kind, kind_of_type
 from daskgbm.data.core.sparse import flattened, kept, listed
 from daskgbm.data.core.spec import TextOptions
-from daskgbm.errors import InputError, excerpt
+from daskgbm.errors import InputError
+from daskgbm.text import excerpt
 
 LEVELS = pa.dictionary(pa.int32(), pa.string())
 ARROW_TYPES = {

@@ -24,10 +24,11 @@ from daskgbm.data.core.globs import is_hidden, is_valid, match_local
 from daskgbm.data.core.kinds import Kind
 from daskgbm.data.core.spec import Spec
 from daskgbm.data.core.table_formats import LOG_FOLDERS, TableDetector, table_error
-from daskgbm.errors import DaskGBMError, InputError, some
+from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.storage import remote
 from daskgbm.storage.local_identity import LocalIdentity
 from daskgbm.storage.locations import resolve_location
+from daskgbm.text import some
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 #: Beside a LIBSVM file, the sizes of its queries.

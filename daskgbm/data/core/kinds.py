@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.types as types
 
 
@@ -145,3 +146,9 @@ def common_kind(kinds: Iterable[Kind]) -> Kind | None:
     if len(distinct) > 1:
         return None
     return distinct.pop() if distinct else Kind.EMPTY
+
+
+def has_no_values(values: pa.Array) -> bool:
+    if pa.types.is_floating(values.type):
+        return not pc.any(pc.invert(pc.is_nan(values.cast(pa.float64())))).as_py()
+    return bool(values.null_count == len(values))

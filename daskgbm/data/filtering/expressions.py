@@ -13,7 +13,8 @@ from daskgbm.data.core.convert import BadValue, clean_text, parse
 from daskgbm.data.core.kinds import Kind, kind_of_type
 from daskgbm.data.core.selection import Term
 from daskgbm.data.core.spec import TextOptions
-from daskgbm.errors import InputError, excerpt, some
+from daskgbm.errors import InputError
+from daskgbm.text import excerpt, some
 
 COMPARISONS = ("equal", "greater", "greater_equal", "less", "less_equal")
 #: An array, or a scalar if no column has a part in it.

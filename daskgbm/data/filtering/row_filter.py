@@ -14,11 +14,10 @@ from daskgbm.data.core.checksum import Hashes, level_hashes
 from daskgbm.data.core.convert import BadValue
 from daskgbm.data.core.files import partition_values
 from daskgbm.data.core.hashing import draw, mix
-from daskgbm.data.core.kinds import Kind
+from daskgbm.data.core.kinds import Kind, has_no_values
 from daskgbm.data.core.spec import Spec
 from daskgbm.data.core.splits import Piece, Split, TableFile
 from daskgbm.data.filtering.expressions import comparable, truth
-from daskgbm.data.formats.parquet_empty_columns import has_no_values
 from daskgbm.errors import InputError
 
 #: Keeps a row's lot for the limit apart from that for the holdout.

@@ -4,7 +4,8 @@ import logging
 from typing import Any
 
 from daskgbm.data.core.selection import Condition, Term
-from daskgbm.errors import InputError, excerpt
+from daskgbm.errors import InputError
+from daskgbm.text import excerpt
 
 MOST_CHARACTERS = 200_000
 _MOST_DEPTH = 100

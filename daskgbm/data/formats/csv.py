@@ -17,7 +17,8 @@ from daskgbm.data.core.spec import TextOptions
 from daskgbm.data.core.splits import PIECE_BYTES, Finish, Piece, Split
 from daskgbm.data.formats.csv_dialect import Dialect, not_utf8, sniff
 from daskgbm.data.formats.csv_records import LOOKAHEAD, QUOTE_REACH, Records, RecordTooLong, UnclearQuotes
-from daskgbm.errors import InputError, excerpt, size
+from daskgbm.errors import InputError
+from daskgbm.text import excerpt, size
 
 _HEAD_BYTES = 2 * LOOKAHEAD
 _SNIFFED_BYTES = 2**17

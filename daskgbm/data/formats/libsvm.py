@@ -17,7 +17,8 @@ from daskgbm.data.core.kinds import ENTRIES, Kind
 from daskgbm.data.core.splits import PIECE_BYTES, Finish, Piece, Split
 from daskgbm.data.formats import libsvm_parser
 from daskgbm.data.formats.libsvm_parser import QID, BadLine
-from daskgbm.errors import InputError, size
+from daskgbm.errors import InputError
+from daskgbm.text import size
 
 HEAD_BYTES = 2**16
 _LONGEST_LINE = 2**24

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from daskgbm.data.core.kinds import ENTRIES
 from daskgbm.data.core.sparse import MOST_WIDTH, listed
-from daskgbm.errors import excerpt
+from daskgbm.text import excerpt
 
 LABEL, WEIGHT, QID = "label", "weight", "qid"
 

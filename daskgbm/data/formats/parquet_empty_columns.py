@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
+
+from daskgbm.data.core.kinds import has_no_values
 
 #: A column chunk of nothing but nulls or NaN compresses to a header and a few bytes for each page.
 _HEADER_BYTES, _ROWS_PER_BYTE = 1024, 100
@@ -37,12 +38,6 @@ def judge_by_values(parquet: pq.ParquetFile, names: Sequence[str]) -> list[str]:
         if not empty:
             break
     return empty
-
-
-def has_no_values(values: pa.Array) -> bool:
-    if pa.types.is_floating(values.type):
-        return not pc.any(pc.invert(pc.is_nan(values.cast(pa.float64())))).as_py()
-    return bool(values.null_count == len(values))
 
 
 def _is_all_null(chunk: pq.ColumnChunkMetaData) -> bool:

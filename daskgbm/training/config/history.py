@@ -4,8 +4,9 @@ import math
 import re
 from dataclasses import dataclass, field
 
-from daskgbm.errors import InputError, some
+from daskgbm.errors import InputError
 from daskgbm.events import Scores
+from daskgbm.text import some
 
 #: XGBoost's rule, which goes by the name alone, for custom metrics too.
 _HIGHER_IS_BETTER = re.compile(r"(?!mape$)(auc|pre|map|ndcg|interval-regression-accuracy)")

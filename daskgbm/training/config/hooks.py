@@ -1,7 +1,6 @@
 """The user's own code in a run: objective, metric and callbacks. It runs on every rank."""
 
 from collections.abc import Callable, Iterable
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,9 +16,8 @@ from xgboost.callback import (
 )
 
 from daskgbm.arguments import positive
-from daskgbm.errors import InputError, some
+from daskgbm.errors import InputError
 from daskgbm.training.config.history import History
-from daskgbm.xgb import collective
 
 Function = Callable[[Any, xgboost.DMatrix], Any]
 
@@ -94,41 +92,3 @@ def _pass_model(callback: TrainingCallback, method: str, booster: xgboost.Booste
     if not isinstance(returned, xgboost.Booster):
         raise InputError(f"{type(callback).__name__}.{method} must return the model, but returned {returned!r}.")
     return returned
-
-
-class Calls:
-    """One rank's callbacks for one attempt. If any rank's say stop, all ranks stop.
-
-    If there are any, the owner has a ``booster``, which they may replace.
-    """
-
-    def __init__(self, hooks: Hooks, owner: Any, history: History) -> None:
-        self._callbacks, self._owner, self._history = deepcopy(hooks.callbacks), owner, history
-        for callback in self._callbacks:
-            owner.booster = _pass_model(callback, "before_training", owner.booster)
-            if history.rounds and isinstance(callback, LearningRateScheduler):  # Some versions set the next rate here.
-                callback.after_iteration(owner.booster, history.rounds - 1, history.scores)  # type: ignore[arg-type]
-
-    def before_round(self) -> None:
-        self._ask("before_iteration", self._history.rounds)
-        if self._history.stopped and not self._history.rounds:
-            names = some(type(callback).__name__ for callback in self._callbacks)
-            raise InputError(
-                f"A callback ({names}) stopped training before the first round, so there is no model. "
-                "Its before_iteration must return False for training to go on."
-            )
-
-    def after_round(self) -> None:
-        self._ask("after_iteration", self._history.rounds - 1)
-
-    def after_training(self) -> None:
-        for callback in self._callbacks:
-            self._owner.booster = _pass_model(callback, "after_training", self._owner.booster)
-            self._history.stopped |= self._owner.booster.num_boosted_rounds() < self._history.rounds
-
-    def _ask(self, method: str, epoch: int) -> None:
-        if self._callbacks:
-            stop = any(
-                getattr(own, method)(self._owner.booster, epoch, self._history.scores) for own in self._callbacks
-            )
-            (self._history.stopped,) = collective.anyone(stop)

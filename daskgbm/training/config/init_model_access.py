@@ -8,9 +8,9 @@ import xgboost
 from fsspec.core import split_protocol
 
 from daskgbm.data.core.spec import Spec
-from daskgbm.data.dataset import Location
 from daskgbm.errors import DaskGBMError
-from daskgbm.run_folder.folder import booster_of
+from daskgbm.run_folder.loading import booster_of
+from daskgbm.storage.locations import Location
 
 Options = Mapping[str, Any]
 

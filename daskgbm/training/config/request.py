@@ -10,13 +10,14 @@ from daskgbm.arguments import plain_value, positive
 from daskgbm.cluster.machine import parse_size
 from daskgbm.cluster.pool import STALL_SECONDS
 from daskgbm.data.core.spec import Spec
-from daskgbm.data.dataset import Dataset, Location, anchored, spec_of
+from daskgbm.data.dataset import Dataset, spec_of
 from daskgbm.data.roles import Roles
 from daskgbm.errors import InputError
 from daskgbm.ingest.resources import Limits
 from daskgbm.model.warm_start import Earlier
 from daskgbm.planning.planner import TIERS
 from daskgbm.run_folder.folder import read_run_arguments
+from daskgbm.storage.locations import Location, anchored
 from daskgbm.training.config.datasets import Evals, Validation, datasets_of
 from daskgbm.training.config.history import History
 from daskgbm.training.config.hooks import Hooks, stopping_rule

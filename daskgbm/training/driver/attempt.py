@@ -14,9 +14,8 @@ from daskgbm.training.config.history import Progress
 from daskgbm.training.config.request import Request
 from daskgbm.training.driver.run_state import Journal
 from daskgbm.training.preprocessing.manifest import Study
-from daskgbm.training.protocol import Orders, RankJob
-from daskgbm.training.worker.matrix_cache import Keeping
-from daskgbm.training.worker.rank import Built, Round, run_rank
+from daskgbm.training.protocol import Built, Keeping, Orders, RankJob, Round
+from daskgbm.training.worker.rank import run_rank
 from daskgbm.xgb.collective import start_tracker
 from daskgbm.xgb.constraints import column_weights, for_columns
 

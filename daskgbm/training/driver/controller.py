@@ -7,12 +7,13 @@ from distributed import Client
 from daskgbm.cluster.pool import Crew, Setback, roll_call
 from daskgbm.cluster.retry import REPLACEMENT_SECONDS, MemoryFailures, Recovery
 from daskgbm.encoding.packing import Packing
-from daskgbm.errors import DaskGBMError, counted
+from daskgbm.errors import DaskGBMError
 from daskgbm.events import Audience, Listener, notice
 from daskgbm.model.export import export
 from daskgbm.model.schema import Schema
 from daskgbm.model.warm_start import SETTINGS_ATTRIBUTE
 from daskgbm.planning.plan import Plan
+from daskgbm.text import counted
 from daskgbm.training.config.request import Request
 from daskgbm.training.config.stopping_direction import DirectionWarning
 from daskgbm.training.driver.attempt import Attempt

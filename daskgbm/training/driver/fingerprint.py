@@ -2,19 +2,13 @@
 
 import hashlib
 import json
-import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-from daskgbm.data.core.files import File
 from daskgbm.data.core.spec import NA_VALUES, Spec
-from daskgbm.errors import some
 from daskgbm.training.config.request import Request
 
-_WHOLE_BYTES = 2**20
-_BLOCK_BYTES, _BLOCKS = 2**16, 5
 #: A list of features may have thousands of entries, which a message cuts short.
 _LONGEST_VALUE = 1000
 #: They change how fast a model is trained, and not the model.
@@ -23,37 +17,6 @@ _INCIDENTAL = ("max_cached_hist_node", "tree_method", "validate_parameters", "ve
 _STOPPING_OPTIONS = ("data_name", "metric_name", "maximize", "min_delta")
 #: The brackets, names and numbers of a constraint, without quotes and separators.
 _CONSTRAINT_TOKEN = re.compile(r"""[\[\]]|[^\[\]{}:"', ]+""")
-
-
-class Stamp(NamedTuple):
-    """A file, without its mount path, which differs from one cloud job to the next."""
-
-    path: str
-    size: int
-    digest: str
-    #: The modification time of a local file that the digest covers only in part. A new download changes it too, so
-    #: it never refuses a resume. It only makes a repeated ``--overwrite`` start again.
-    modified_ns: int | None = None
-
-    def has_same_content(self, other: "Stamp") -> bool:
-        return (self.size, self.digest) == (other.size, other.digest)
-
-
-def stamp(file: File) -> Stamp:
-    """Hashes a small file whole, and of a large one five blocks: the last holds a Parquet file's statistics."""
-    queries = "" if file.queries is None else stamp(file.queries).digest
-    if file.tag is not None:
-        return Stamp(file.relative, file.size, file.tag + queries)
-    digest, modified_ns = hashlib.sha256(), None
-    with file.open() as stream:
-        if file.size <= _WHOLE_BYTES:
-            digest.update(stream.read())
-        else:
-            modified_ns = os.fstat(stream.fileno()).st_mtime_ns if file.local else None
-            for block in range(_BLOCKS):
-                stream.seek((file.size - _BLOCK_BYTES) * block // (_BLOCKS - 1))
-                digest.update(stream.read(_BLOCK_BYTES))
-    return Stamp(file.relative, file.size, digest.hexdigest()[:32] + queries, modified_ns)
 
 
 def arguments(request: Request) -> dict[str, Any]:
@@ -99,28 +62,6 @@ def _is_same(name: str, stored: Any, given: Any) -> bool:
         # Older runs hold NumPy's values inside a constraint as their text, such as "1" or "[0 1]".
         return _CONSTRAINT_TOKEN.findall(json.dumps(stored)) == _CONSTRAINT_TOKEN.findall(json.dumps(given))
     return bool(stored == given)
-
-
-def recognised(stamps: Sequence[Stamp], files: Sequence[File]) -> tuple[list[File], list[str]]:
-    """The files that have stamps, in their order and under their paths, and the paths of the others.
-
-    A new file in a new folder can move the inputs' common folder up, which lengthens every path alike.
-    """
-    found, first = {file.relative: file for file in files}, stamps[0].path
-    prefixes = ["", *(path.removesuffix(first) for path in found if path.endswith(f"/{first}"))]
-    prefix = next((prefix for prefix in prefixes if all(prefix + old.path in found for old in stamps)), "")
-    own = [replace(found.pop(prefix + old.path), relative=old.path) for old in stamps if prefix + old.path in found]
-    return own, list(found)
-
-
-def changed_files(then: Sequence[Stamp], now: Sequence[Stamp]) -> str | None:
-    """What has become of the files of ``then``, if anything. New files are not this function's concern."""
-    present = {found.path: found for found in now}
-    if missing := [old.path for old in then if old.path not in present]:
-        return f"lacks {some(missing, 3)}"
-    if changed := [old.path for old in then if not present[old.path].has_same_content(old)]:
-        return f"has other content in {some(changed, 3)}"
-    return None
 
 
 def _options(spec: Spec, *, training: bool) -> dict[str, Any]:

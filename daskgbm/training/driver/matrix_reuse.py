@@ -12,17 +12,18 @@ from daskgbm.cluster.pool import Crew
 from daskgbm.cluster.retry import MemoryFailures
 from daskgbm.cluster.worker_context import Desk
 from daskgbm.events import Listener, notice
+from daskgbm.ingest.file_fingerprints import Stamp
 from daskgbm.planning.inputs import Resources
 from daskgbm.planning.planner import Schedule
 from daskgbm.survey.survey import Survey
 from daskgbm.training.config.request import Request
-from daskgbm.training.driver.fingerprint import Stamp
 from daskgbm.training.driver.run_state import Journal
 from daskgbm.training.driver.setup import Groundwork, Settled
 from daskgbm.training.preprocessing import manifest_json
 from daskgbm.training.preprocessing.build import repacked
 from daskgbm.training.preprocessing.manifest import Study
-from daskgbm.training.worker.matrix_cache import Keep, Keeping
+from daskgbm.training.protocol import Keeping
+from daskgbm.training.worker.matrix_cache import Keep
 
 
 @dataclass

@@ -8,16 +8,16 @@ from typing import Any
 from distributed import Client
 
 from daskgbm.cluster.local import given_client, local_cluster
-from daskgbm.cluster.retry import sigterm_interrupts
-from daskgbm.data.dataset import Location
 from daskgbm.events import Audience
 from daskgbm.reporting.mlflow_logger import Tracking, in_azure_ml
 from daskgbm.reporting.progress import Display
+from daskgbm.storage.locations import Location
 from daskgbm.training.config.request import Request
 from daskgbm.training.driver import fingerprint
 from daskgbm.training.driver.controller import Driver
 from daskgbm.training.driver.matrix_reuse import Stock
 from daskgbm.training.driver.run_state import Journal, open_journal
+from daskgbm.training.driver.signals import sigterm_interrupts
 from daskgbm.training.result import Result
 
 

@@ -2,10 +2,10 @@
 
 import posixpath
 
-from daskgbm.data.dataset import Location
 from daskgbm.run_folder import lock
 from daskgbm.run_folder.folder import CHECKPOINTS, CONFIGURATION, MODEL, RECORD, REPORT
 from daskgbm.run_folder.overlap import refuse_overlap
+from daskgbm.storage.locations import Location
 from daskgbm.training.config.request import Request
 from daskgbm.training.driver.fingerprint import dataset_name
 

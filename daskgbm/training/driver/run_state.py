@@ -12,9 +12,9 @@ from typing import Any
 import xgboost
 
 from daskgbm.data.core.files import File
-from daskgbm.data.dataset import Location
-from daskgbm.errors import DaskGBMError, InputError, counted, some
+from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
+from daskgbm.ingest.file_fingerprints import Stamp, changed_files, recognised
 from daskgbm.model.warm_start import Earlier
 from daskgbm.planning.plan import Plan, plan_from_json, plan_json
 from daskgbm.reporting.report import page
@@ -22,10 +22,11 @@ from daskgbm.reporting.stopwatch import Stopwatch
 from daskgbm.run_folder.folder import FORMAT, RECORD, STATE, RunFolder
 from daskgbm.run_folder.lock import ClaimLost
 from daskgbm.run_folder.record import describe_error
+from daskgbm.storage.locations import Location
+from daskgbm.text import counted, some
 from daskgbm.training.config.history import History, Progress
 from daskgbm.training.config.request import Request
 from daskgbm.training.driver import fingerprint
-from daskgbm.training.driver.fingerprint import Stamp
 from daskgbm.training.driver.run_inputs import refuse_folder_among_inputs
 from daskgbm.training.driver.run_yaml import configuration
 from daskgbm.training.preprocessing import manifest_json
@@ -202,7 +203,7 @@ class Journal:
         """Those of a dataset's files that belong to the run, in the run's order."""
         if not self.stamps or not self.stamps[key]:
             return list(files)
-        own, new = fingerprint.recognised(self.stamps[key], files)
+        own, new = recognised(self.stamps[key], files)
         if new and len(own) == len(self.stamps[key]):
             name = fingerprint.dataset_name(self._request, key)
             if self.was_finished:
@@ -217,7 +218,7 @@ class Journal:
         if self._candidate is not None:
             self._resume_if_unchanged(self._candidate, stamps)
         for key, (then, now) in enumerate(zip(self.stamps, stamps, strict=False)):
-            if change := fingerprint.changed_files(then, now):
+            if change := changed_files(then, now):
                 raise self._refusal(f"the {fingerprint.dataset_name(self._request, key)} {change}")
         self.stamps = stamps
 

@@ -8,22 +8,23 @@ from distributed import Client
 from daskgbm.cluster.pool import Crew
 from daskgbm.cluster.retry import MemoryFailures
 from daskgbm.data.source import Source
-from daskgbm.errors import counted
 from daskgbm.events import Listener, notice
 from daskgbm.ingest import survey
 from daskgbm.ingest.materialize import Shelving
+from daskgbm.ingest.opening import find_files, open_source, stamp_files
 from daskgbm.ingest.resources import choose_device, measure, require_one_xgboost
 from daskgbm.planning.inputs import Resources
 from daskgbm.planning.planner import Schedule, schedule
 from daskgbm.planning.sampling import Fraction
 from daskgbm.survey.survey import Survey
+from daskgbm.text import counted
 from daskgbm.training.config.request import Request
 from daskgbm.training.config.sampled_support import unsupported
 from daskgbm.training.driver.run_state import Journal
 from daskgbm.training.preprocessing import manifest_json
 from daskgbm.training.preprocessing.build import Studying
 from daskgbm.training.preprocessing.manifest import Study
-from daskgbm.training.worker.matrix_cache import Keeping
+from daskgbm.training.protocol import Keeping
 
 
 @dataclass
@@ -53,9 +54,9 @@ class Groundwork:
         journal, datasets, settled = self._journal, self._request.datasets, self.settled
         shelved, files = settled.shelving.partitions(crew, self._listener), []
         for key, spec in enumerate(datasets):
-            found = [own.file for own in shelved[key]] if key in shelved else survey.find_files(crew, spec)
+            found = [own.file for own in shelved[key]] if key in shelved else find_files(crew, spec)
             files.append(journal.admit(key, found))
-        journal.vouch([survey.stamp_files(crew, own) for own in files])
+        journal.vouch([stamp_files(crew, own) for own in files])
 
         sources = []
         for key, (spec, own) in enumerate(zip(datasets, files, strict=True)):
@@ -64,7 +65,7 @@ class Groundwork:
                 partitions = [partition for partition in shelved[key] if partition.file.relative in admitted]
                 sources.append(Source.of(settled.shelving.specs[key], partitions))
             else:
-                sources.append(settled.sources[key] if settled.sources else survey.open_source(crew, spec, own))
+                sources.append(settled.sources[key] if settled.sources else open_source(crew, spec, own))
         settled.sources = sources
         if settled.study is not None and shelved:  # Some partitions have moved.
             settled.study = manifest_json.load(manifest_json.dump(settled.study), sources)

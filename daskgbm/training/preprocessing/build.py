@@ -14,13 +14,14 @@ from daskgbm.encoding.bins import Bins
 from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.packing import Packing
 from daskgbm.encoding.unseen_categories import warn_of_words_among_numbers
-from daskgbm.errors import InputError, counted, some
+from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.ingest.survey import Surveyed, Surveyors
 from daskgbm.ingest.top_categories import cap_levels
 from daskgbm.model import warm_start
 from daskgbm.streaming.loader import Share
 from daskgbm.survey.survey import Survey
+from daskgbm.text import counted, some
 from daskgbm.training.config.hooks import Hooks
 from daskgbm.training.config.request import Request
 from daskgbm.training.preprocessing import setup_notices

@@ -9,10 +9,10 @@ from daskgbm.data.core.kinds import Kind
 from daskgbm.encoding.bins import Bins
 from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.packing import Column, Packing, Way, mirrored
-from daskgbm.errors import counted, some
 from daskgbm.planning.inputs import FeatureShape
 from daskgbm.planning.memory import binned_row_bytes
 from daskgbm.survey.survey import Survey
+from daskgbm.text import counted, some
 from daskgbm.xgb.constraints import monotone_features
 from daskgbm.xgb.params import Settings
 

@@ -2,18 +2,14 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from daskgbm.data.core.kinds import Kind
-from daskgbm.data.source import Source
-from daskgbm.errors import some
 from daskgbm.survey.column_stats import Tally
 from daskgbm.survey.survey import Survey
+from daskgbm.text import some
 
 #: Past this, float32 cannot tell all neighbouring integers apart.
 _EXACT = 2**24
@@ -54,22 +50,6 @@ def misgivings(
                 )
     if constant := [name for name, kind in kinds.items() if _is_constant(tallies[name], kind)]:
         yield f"Constant in the training rows, so nothing is learned from it: {some(constant)}."
-
-
-def stored_as_integers(source: Source, names: list[str]) -> set[str]:
-    """Judged by the first rows."""
-    with closing(source.read({}, names)) as pieces:
-        rows = next(pieces).rows
-
-    def is_whole(values: pa.Array) -> bool:
-        if pa.types.is_string(values.type):
-            return bool(pc.all(pc.match_substring_regex(values, r"^[+-]?\d+([.,]0)?$")).as_py())
-        if pa.types.is_float64(values.type):  # As pandas stores integers with gaps.
-            plain = values.to_numpy(zero_copy_only=False)
-            return bool(np.isfinite(plain).any() and not (plain[np.isfinite(plain)] % 1).any())
-        return bool(pa.types.is_integer(values.type) or getattr(values.type, "scale", None) == 0)
-
-    return {name for name in names if is_whole(rows.column(name))}
 
 
 def _is_unique(survey: Survey, name: str, whole: bool) -> bool:

@@ -7,10 +7,11 @@ from dataclasses import replace
 from daskgbm.cluster.worker_context import Desk
 from daskgbm.data.core.selection import Term
 from daskgbm.data.source import Source
-from daskgbm.errors import InputError, some
+from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.ingest.survey import Surveyed, Surveyors
 from daskgbm.survey.survey import Survey
+from daskgbm.text import some
 from daskgbm.training.config.request import Request
 
 

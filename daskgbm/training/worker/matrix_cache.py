@@ -5,28 +5,16 @@ import threading
 import time
 import zlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 import xgboost
 
+from daskgbm.cluster.leases import HANDLER, LEASE_SECONDS
 from daskgbm.cluster.scratch import Scratch
 from daskgbm.cluster.worker_context import Desk
 from daskgbm.devices.probe import device_named
 
-#: A keep that hears nothing from its owner for this long frees itself.
-LEASE_SECONDS = 60.0
-HANDLER = "daskgbm-keep"
 _keeps: dict[tuple[str, str], "Keep"] = {}
-
-
-@dataclass(frozen=True)
-class Keeping:
-    """An order to boost on a keep's matrices, after building them if it has none."""
-
-    name: str
-    #: Stands for all that decides what the matrices hold.
-    content: str
 
 
 class Keep:

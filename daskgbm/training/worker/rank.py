@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
@@ -16,14 +15,15 @@ from daskgbm.devices.vram import VramMonitor
 from daskgbm.encoding.bin_codes import Coding
 from daskgbm.errors import DaskGBMError
 from daskgbm.events import Scores
-from daskgbm.ingest.survey import SPILL, writing_scratch
 from daskgbm.streaming.cache_space import CacheSpace
 from daskgbm.streaming.matrix import build_matrix, placeholder_is_safe
 from daskgbm.streaming.placeholders import PLACEHOLDERS_REFUSED
+from daskgbm.streaming.worker_spill import SPILL, writing_scratch
 from daskgbm.training.config.history import Progress
-from daskgbm.training.config.hooks import Calls
-from daskgbm.training.protocol import RankJob, feeds
+from daskgbm.training.protocol import Built, Peaks, RankJob, Round
+from daskgbm.training.worker.callbacks import Calls
 from daskgbm.training.worker.exact import Boosting, can_seed_itself
+from daskgbm.training.worker.loaders import feeds
 from daskgbm.training.worker.matrix_cache import Keep
 from daskgbm.training.worker.sampled.build import paged
 from daskgbm.xgb import collective
@@ -38,24 +38,6 @@ class Grower(Protocol):
     def boost(self, iteration: int) -> Scores: ...
 
     def model(self) -> bytes: ...
-
-
-class Built:
-    """All ranks have their rows, and the first round begins."""
-
-
-@dataclass(frozen=True)
-class Round:
-    iteration: int
-    scores: Scores
-
-
-@dataclass(frozen=True)
-class Peaks:
-    """The most memory that a rank was seen to use, in bytes."""
-
-    ram: int
-    vram: int
 
 
 class Matrices(list[xgboost.DMatrix]):

@@ -6,7 +6,8 @@ from contextlib import ExitStack, closing
 from daskgbm.cluster.worker_context import Desk
 from daskgbm.devices.cpu import Device
 from daskgbm.encoding.bin_codes import Coding
-from daskgbm.training.protocol import RankJob, feeds
+from daskgbm.training.protocol import RankJob
+from daskgbm.training.worker.loaders import feeds
 from daskgbm.training.worker.sampled.boosting import Course, SampledBoosting
 from daskgbm.training.worker.sampled.page_store import Bench, Ledger
 from daskgbm.training.worker.sampled.sampler import Drawing
