@@ -14,29 +14,29 @@ import tables
 from distributed import Client
 
 import daskgbm
-from daskgbm.training.worker.exact import Boosting
-from daskgbm.training.worker.sampled.boosting import SampledBoosting
-from daskgbm.training.worker.sampled.refit import Refit, leaves_of
+from daskgbm.training.worker.exact import ExactTrainer
+from daskgbm.training.worker.sampled.boosting import SampledTrainer
+from daskgbm.training.worker.sampled.refit import Refit, leaf_nodes
 
 SAMPLED = "daskgbm.training.sampled"
 PARAMS = {"objective": "binary:logistic", "eval_metric": "auc", "max_depth": 8, "eta": 0.1, "device": "cpu"}
 
 
 def own_values(refit, tree, sums):
-    return np.array(tree["split_conditions"], np.float32)[leaves_of(tree)]
+    return np.array(tree["split_conditions"], np.float32)[leaf_nodes(tree)]
 
 
 def regularised(factor: float) -> list:
     """Only while the trees grow."""
 
     def boosting(settings, hooks, params, *others):
-        return Boosting(settings, hooks, {**params, "min_child_weight": factor, "lambda": factor}, *others)
+        return ExactTrainer(settings, hooks, {**params, "min_child_weight": factor, "lambda": factor}, *others)
 
     usual = Refit(PARAMS["eta"], 0, 1, 1, np.inf, ())
     return [patch(f"{SAMPLED}.boosting.Boosting", boosting), patch.object(Refit, "like", lambda booster: usual)]
 
 
-class WhileEffective(Boosting):
+class WhileEffective(ExactTrainer):
     """Grows no more trees once the sample's effective size has fallen by a fifth."""
 
     first, size = 0.0, 1.0
@@ -64,7 +64,7 @@ def variants(fraction: float, rounds: int) -> dict[str, list]:
         **{f"redrawn every {length}": period(length) for length in (2, 5, 20)},
         "redrawn when the effective size falls": [
             *period(50),
-            patch.object(SampledBoosting, "_period_of", rest),
+            patch.object(SampledTrainer, "_period_of", rest),
             patch(f"{SAMPLED}.boosting.Boosting", WhileEffective),
         ],
         **{f"{share:.0%} drawn evenly": [patch(f"{SAMPLED}.draw.EVEN_SHARE", share)] for share in (0.01, 0.5, 1.0)},

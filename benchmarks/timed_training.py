@@ -10,8 +10,8 @@ import psutil
 from daskgbm import Dataset
 from daskgbm.cluster.local import local_cluster
 from daskgbm.events import Listener
-from daskgbm.planning.plan import plan_json
-from daskgbm.training.config.request import Request
+from daskgbm.planning.plan import plan_to_json
+from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.controller import Driver
 
 
@@ -20,7 +20,7 @@ class Stopwatch(Listener):
         self._began = time.monotonic()
 
     def planned(self, plan):
-        self._say(plan=plan_json(plan))
+        self._say(plan=plan_to_json(plan))
 
     def begin(self, stage, total):
         self._say(stage=stage)
@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("--eta", type=float, default=0.3)
     options = parser.parse_args()
     params = {"objective": "binary:logistic", "eval_metric": "auc", "max_depth": options.depth, "eta": options.eta}
-    request = Request.of(
+    request = TrainRequest.of(
         params | {"device": "cpu"},
         Dataset(options.train, label="label"),
         options.rounds,

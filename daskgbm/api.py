@@ -8,24 +8,24 @@ import xgboost
 from distributed import Client
 
 from daskgbm.arguments import DEVICES
-from daskgbm.cluster.local import given_client, local_cluster
+from daskgbm.cluster.local import local_cluster, resolve_client
 from daskgbm.cluster.pool import STALL_SECONDS
 from daskgbm.data.core.collection import is_collection
-from daskgbm.data.dataset import Dataset, Name, column_names, spec_of
+from daskgbm.data.dataset import Dataset, Name, column_names, get_spec
 from daskgbm.errors import InputError
-from daskgbm.model.scorer import Wanted
+from daskgbm.model.scorer import OutputKinds
 from daskgbm.planning.plan import Plan
 from daskgbm.prediction import from_files
-from daskgbm.prediction.request import Asked
-from daskgbm.reporting.progress import Display
-from daskgbm.run_folder.loading import booster_of
-from daskgbm.storage.locations import Location, anchored
+from daskgbm.prediction.request import PredictRequest
+from daskgbm.reporting.progress import ProgressDisplay
+from daskgbm.run_folder.loading import load_booster
+from daskgbm.storage.locations import Location, absolute_location
 from daskgbm.training import prepared
 from daskgbm.training.config.datasets import Evals, Validation
 from daskgbm.training.config.hooks import printing_period
-from daskgbm.training.config.request import Request
+from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.controller import Driver
-from daskgbm.training.driver.run import Outputs, cluster_for, run
+from daskgbm.training.driver.run import OutputOptions, cluster_for, run_training
 from daskgbm.training.prepared import Prepared
 from daskgbm.training.result import Result
 from daskgbm.xgb.params import Params
@@ -131,13 +131,13 @@ def train(
         checkpoint_every=checkpoint_every,
         stall_timeout=stall_timeout,
     )
-    outputs = Outputs(out, overwrite, storage_options, mlflow, printing_period(verbose_eval, callbacks))
+    outputs = OutputOptions(out, overwrite, storage_options, mlflow, printing_period(verbose_eval, callbacks))
     if isinstance(dtrain, Prepared):
         request = prepared.trial_request(dtrain, params, num_boost_round, options)
         with prepared.lent(dtrain, client) as stock:
-            return run(request, nullcontext(stock.client), outputs, stock)
-    request = Request.of(params, dtrain, num_boost_round, storage_options=storage_options, out=out, **options)
-    return run(request, cluster_for(client, request), outputs)
+            return run_training(request, nullcontext(stock.client), outputs, stock)
+    request = TrainRequest.of(params, dtrain, num_boost_round, storage_options=storage_options, out=out, **options)
+    return run_training(request, cluster_for(client, request), outputs)
 
 
 def prepare(
@@ -175,7 +175,7 @@ def prepare(
         "scratch": scratch,
     }
     data = Prepared(dtrain, params, options)
-    with Display() as display:
+    with ProgressDisplay() as display:
         prepared.build(data, client, display)
     return data
 
@@ -202,7 +202,7 @@ def plan(
     Raises:
         InputError: The data or an argument is wrong, or no tier fits.
     """
-    request = Request.of(
+    request = TrainRequest.of(
         params,
         dtrain,
         evals=evals,
@@ -215,7 +215,7 @@ def plan(
         device_memory_limit=device_memory_limit,
         scratch=scratch,
     )
-    with cluster_for(client, request) as connected, Display() as display:
+    with cluster_for(client, request) as connected, ProgressDisplay() as display:
         return Driver(connected, request, display).plan()
 
 
@@ -251,14 +251,17 @@ def predict(
     """
     from daskgbm.prediction import dask_frame, from_frames
 
-    spec = spec_of(Dataset(data) if is_collection(data) else data, "data")
-    booster = booster_of(model, storage_options or spec.options_for(model))
-    asked = Asked(
-        booster, column_names(keep), Wanted(output_margin, pred_leaf, pred_contribs, pred_interactions), _known(device)
+    spec = get_spec(Dataset(data) if is_collection(data) else data, "data")
+    booster = load_booster(model, storage_options or spec.options_for(model))
+    asked = PredictRequest(
+        booster,
+        column_names(keep),
+        OutputKinds(output_margin, pred_leaf, pred_contribs, pred_interactions),
+        _known(device),
     )
     if spec.collection is not None:
-        return from_frames.lazy_frame(given_client(client), spec, asked)
-    return dask_frame.lazy_frame(from_files.prepare(given_client(client), spec, asked))
+        return from_frames.lazy_frame(resolve_client(client), spec, asked)
+    return dask_frame.lazy_frame(from_files.plan_prediction(resolve_client(client), spec, asked))
 
 
 def evaluate(
@@ -285,15 +288,18 @@ def evaluate(
     Raises:
         InputError: The data does not suit the model, or a metric cannot be streamed.
     """
-    from daskgbm.evaluation.request import Question
-    from daskgbm.evaluation.run import evaluation
+    from daskgbm.evaluation.request import EvalRequest
+    from daskgbm.evaluation.run import run_evaluation
 
-    spec, scratch = spec_of(data, "data"), None if scratch is None else anchored(scratch)
-    booster = booster_of(model, storage_options or spec.options_for(model))
-    question = Question.of(booster, spec, column_names(metrics), _known(device))
-    given = given_client(client)
-    with nullcontext(given) if given else local_cluster(device, None, None, scratch) as connected, Display() as display:
-        return evaluation(connected, question, scratch, display)
+    spec, scratch = get_spec(data, "data"), None if scratch is None else absolute_location(scratch)
+    booster = load_booster(model, storage_options or spec.options_for(model))
+    question = EvalRequest.of(booster, spec, column_names(metrics), _known(device))
+    given = resolve_client(client)
+    with (
+        nullcontext(given) if given else local_cluster(device, None, None, scratch) as connected,
+        ProgressDisplay() as display,
+    ):
+        return run_evaluation(connected, question, scratch, display)
 
 
 def _known(device: str) -> str:

@@ -12,7 +12,7 @@ from daskgbm.errors import InputError
 DEVICES = ("auto", "cpu", "cuda")
 
 
-def positive(number: Any, what: str) -> int:
+def require_positive_int(number: Any, what: str) -> int:
     if not isinstance(number, Integral) or number < 1:
         raise InputError(f"{what} must be a whole number of 1 or more, not {number!r}.")
     return int(number)

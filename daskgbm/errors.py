@@ -18,7 +18,7 @@ def is_full_disk(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def scratch_is_full(worker: object, place: str) -> DaskGBMError:
+def scratch_full_error(worker: object, place: str) -> DaskGBMError:
     return DaskGBMError(
         f"The scratch disk of worker {worker} is full, at {place}. "
         "Free some space, or point --scratch at a larger disk."

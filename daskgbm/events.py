@@ -32,7 +32,7 @@ class Listener:
         """One of ``rounds`` rounds is complete."""
 
 
-class Audience(Listener):
+class CompositeListener(Listener):
     def __init__(self, listeners: Sequence[Listener]) -> None:
         self._listeners = listeners
 

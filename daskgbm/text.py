@@ -11,7 +11,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
 
 
-def some(values: Iterable[object], most: int = 8) -> str:
+def format_list(values: Iterable[object], most: int = 8) -> str:
     """The first few values, and how many more there are."""
     values = list(values)
     shown = ", ".join(excerpt(value) for value in values[:most])
@@ -23,7 +23,7 @@ def excerpt(value: object, width: int = 80) -> str:
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
-def size(count: float) -> str:
+def format_size(count: float) -> str:
     """A number of bytes in binary units."""
     for unit, scale in (("TiB", 2**40), ("GiB", 2**30)):
         if count >= scale:
@@ -31,5 +31,5 @@ def size(count: float) -> str:
     return f"{count / 2**20:.0f} MiB" if count >= 2**20 else f"{count / 2**10:.0f} KiB"
 
 
-def counted(number: int, noun: str) -> str:
+def format_count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

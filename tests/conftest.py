@@ -61,7 +61,7 @@ def client(cluster_of):
 @pytest.fixture
 def trio(cluster_of, monkeypatch):
     """Three workers with one thread each, whose batches have a few dozen rows."""
-    monkeypatch.setattr("daskgbm.planning.memory.brisk_rows", lambda row_bytes, ram: 37)
+    monkeypatch.setattr("daskgbm.planning.memory.cpu_batch_rows", lambda row_bytes, ram: 37)
     monkeypatch.setattr("daskgbm.planning.memory.batch_bytes", lambda ram: 2000)
     return cluster_of(3)
 

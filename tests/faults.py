@@ -10,9 +10,9 @@ import psutil
 
 from daskgbm.cluster.local import local_cluster
 from daskgbm.events import Listener
-from daskgbm.training.config.request import Request
+from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.controller import Driver
-from daskgbm.training.driver.run_state import open_journal
+from daskgbm.training.driver.run_state import open_run_state
 
 #: A worker preload that slows each batch and round, so that a fault lands in its stage on any machine.
 SLOW = """import time
@@ -65,8 +65,8 @@ class Saboteur(Listener):
 
 def train_with_faults(client, params, data, rounds, faults, out=None, **options):
     """`daskgbm.train`, with a saboteur in place of the progress bars."""
-    request, saboteur = Request.of(params, data, rounds, **options), Saboteur(faults)
-    with open_journal(request, out, overwrite=False) as journal:
+    request, saboteur = TrainRequest.of(params, data, rounds, **options), Saboteur(faults)
+    with open_run_state(request, out, overwrite=False) as journal:
         result = Driver(client, request, saboteur, journal).train()
     assert not saboteur.faults
     return result

@@ -17,7 +17,7 @@ import xgboost
 
 import daskgbm
 from daskgbm.data.core.files import list_files
-from daskgbm.data.dataset import spec_of
+from daskgbm.data.dataset import get_spec
 from daskgbm.data.source import Source, inspect_files
 
 CPU = {"device": "cpu"}
@@ -66,7 +66,7 @@ def assert_same_predictions(booster, expected, rows):
 
 
 def source_of(data, **options):
-    spec = spec_of(daskgbm.Dataset(data, **options), "data")
+    spec = get_spec(daskgbm.Dataset(data, **options), "data")
     return Source.of(spec, inspect_files(spec, list_files(spec)))
 
 

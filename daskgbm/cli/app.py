@@ -18,7 +18,7 @@ from daskgbm.cli.options import Cluster, Predicting, Reading, Targets, with_grou
 from daskgbm.cli.training import Training
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.startup import import_lean
-from daskgbm.text import counted
+from daskgbm.text import format_count
 
 
 class _Commands(TyperGroup):
@@ -68,17 +68,17 @@ def train(
 ) -> None:
     """Train a model into a run folder. The same command again resumes it."""
     import_lean()
-    from daskgbm.reporting.progress import summary
+    from daskgbm.reporting.progress import summarize_result
     from daskgbm.run_folder.folder import MODEL
-    from daskgbm.storage.remote import shown
-    from daskgbm.training.driver.run import Outputs, run
+    from daskgbm.storage.remote import redact
+    from daskgbm.training.driver.run import OutputOptions, run_training
 
     request = training.request(data, reading, cluster)
-    outputs = Outputs(out, overwrite, reading.storage_options, mlflow, show_plan=True)
-    result = run(request, cluster.connect(request.settings.device), outputs)
+    outputs = OutputOptions(out, overwrite, reading.storage_options, mlflow, show_plan=True)
+    result = run_training(request, cluster.connect(request.settings.device), outputs)
     added = result.booster.num_boosted_rounds() - (request.earlier.rounds if request.earlier else 0)
-    print(summary(added, result.plan.rows, result.history))
-    print(f"Model: {shown(out).rstrip('/')}/{MODEL}")
+    print(summarize_result(added, result.plan.rows, result.history))
+    print(f"Model: {redact(out).rstrip('/')}/{MODEL}")
 
 
 @app.command(short_help="Show what training would take.")
@@ -95,14 +95,14 @@ def plan(
 ) -> None:
     """Survey the data, and show its columns and what training would take. Takes the options of train."""
     import_lean()
-    from daskgbm.planning.plan import plan_json
-    from daskgbm.reporting.progress import Display
+    from daskgbm.planning.plan import plan_to_json
+    from daskgbm.reporting.progress import ProgressDisplay
     from daskgbm.training.driver.controller import Driver
 
     request = training.request(data, reading, cluster)
-    with cluster.connect(request.settings.device) as client, Display() as display:
+    with cluster.connect(request.settings.device) as client, ProgressDisplay() as display:
         planned = Driver(client, request, display).plan()
-    print(json.dumps(plan_json(planned), indent=1) if as_json else planned)
+    print(json.dumps(plan_to_json(planned), indent=1) if as_json else planned)
 
 
 @app.command()
@@ -120,24 +120,24 @@ def predict(
     """Score every row on the workers. The sorted names of the files give the input's order."""
     import_lean()
     from daskgbm.cli.inputs import list_inputs
-    from daskgbm.data.dataset import column_names, spec_of
-    from daskgbm.model.scorer import Wanted
+    from daskgbm.data.dataset import column_names, get_spec
+    from daskgbm.model.scorer import OutputKinds
     from daskgbm.prediction import from_files
-    from daskgbm.prediction.request import Asked
-    from daskgbm.prediction.writer import Output
-    from daskgbm.reporting.progress import Display
-    from daskgbm.run_folder.loading import booster_of
-    from daskgbm.storage.remote import shown
+    from daskgbm.prediction.request import PredictRequest
+    from daskgbm.prediction.writer import PredictionWriter
+    from daskgbm.reporting.progress import ProgressDisplay
+    from daskgbm.run_folder.loading import load_booster
+    from daskgbm.storage.remote import redact
 
-    booster = booster_of(model, reading.storage_options)
+    booster = load_booster(model, reading.storage_options)
     inputs = list_inputs(model, data, config, reading.storage_options)
-    output = Output(out, reading.storage_options, overwrite=overwrite, inputs=inputs)
-    wanted = Wanted(columns.margin, columns.leaves, columns.contribs, columns.interactions)
-    asked = Asked(booster, column_names(columns.keep or ()), wanted, cluster.device or "auto")
+    output = PredictionWriter(out, reading.storage_options, overwrite=overwrite, inputs=inputs)
+    wanted = OutputKinds(columns.margin, columns.leaves, columns.contribs, columns.interactions)
+    asked = PredictRequest(booster, column_names(columns.keep or ()), wanted, cluster.device or "auto")
     dataset = reading.dataset(data, exclude=columns.exclude or (), base_margin=columns.base_margin or None)
-    with output.claim(), cluster.connect(asked.device) as client, Display() as display:
-        rows = output.write(client, from_files.prepare(client, spec_of(dataset, "DATA"), asked), display)
-    print(f"Wrote predictions for {counted(rows, 'row')} to {shown(out)}")
+    with output.claim(), cluster.connect(asked.device) as client, ProgressDisplay() as display:
+        rows = output.write(client, from_files.plan_prediction(client, get_spec(dataset, "DATA"), asked), display)
+    print(f"Wrote predictions for {format_count(rows, 'row')} to {redact(out)}")
 
 
 @app.command()
@@ -156,20 +156,20 @@ def evaluate(
     """Compute a model's metrics over all rows. The label is the model's own, unless one is given."""
     import_lean()
     from daskgbm.cli.inputs import list_inputs
-    from daskgbm.data.dataset import spec_of
-    from daskgbm.evaluation.request import Question
-    from daskgbm.evaluation.run import evaluation
-    from daskgbm.reporting.progress import Display
-    from daskgbm.run_folder.folder import strict
-    from daskgbm.run_folder.loading import booster_of
+    from daskgbm.data.dataset import get_spec
+    from daskgbm.evaluation.request import EvalRequest
+    from daskgbm.evaluation.run import run_evaluation
+    from daskgbm.reporting.progress import ProgressDisplay
+    from daskgbm.run_folder.folder import replace_non_finite
+    from daskgbm.run_folder.loading import load_booster
     from daskgbm.run_folder.overlap import refuse_overlap
-    from daskgbm.storage.locations import anchored
+    from daskgbm.storage.locations import absolute_location
     from daskgbm.storage.store import Store
 
-    spec = spec_of(reading.dataset(data, **targets.columns), "DATA")
+    spec = get_spec(reading.dataset(data, **targets.columns), "DATA")
     metrics = [name.strip() for listed in metric or () for name in listed.split(",")]
-    question = Question.of(booster_of(model, reading.storage_options), spec, metrics, cluster.device or "auto")
-    folder, _, name = anchored(out or "").rpartition("/")
+    question = EvalRequest.of(load_booster(model, reading.storage_options), spec, metrics, cluster.device or "auto")
+    folder, _, name = absolute_location(out or "").rpartition("/")
     if store := out and Store(folder or "/", reading.storage_options):
         store.require_writable()
         if store.local and store.system.isdir(store.path(name)):
@@ -177,9 +177,9 @@ def evaluate(
         if store.local and os.path.exists(store.path(name)) and not os.path.isfile(store.path(name)):
             raise InputError(f"--out would replace {out}, which is a device or a pipe. To print JSON, use --json.")
         refuse_overlap(folder or "/", [name], list_inputs(model, data, config, reading.storage_options))
-    with cluster.connect(question.device) as client, Display() as display:
-        found = evaluation(client, question, cluster.scratch and anchored(cluster.scratch), display)
-    text, width = json.dumps(strict(found)), max(map(len, found))
+    with cluster.connect(question.device) as client, ProgressDisplay() as display:
+        found = run_evaluation(client, question, cluster.scratch and absolute_location(cluster.scratch), display)
+    text, width = json.dumps(replace_non_finite(found)), max(map(len, found))
     print(text if as_json else "\n".join(f"{metric:{width}}  {value:.6g}" for metric, value in found.items()))
     if store:
         store.write(name, text.encode())

@@ -71,11 +71,11 @@ def node(
 ) -> None:
     """Be one machine of a cluster. Azure ML, Slurm and MPI variables stand in for --rank, --nodes and --head."""
     from daskgbm.launching.node import run_launched_node, run_node
-    from daskgbm.launching.topology import find_place
+    from daskgbm.launching.topology import find_topology
 
     if launched:
         raise typer.Exit(run_launched_node(rank))
-    place = find_place(rank, nodes, head, os.environ)
+    place = find_topology(rank, nodes, head, os.environ)
     raise typer.Exit(run_node(place, each.options(), tls_key and tls_key.absolute(), timeout, command or ()))
 
 
@@ -96,25 +96,25 @@ def doctor(
 ) -> None:
     """Check this machine, or a cluster: versions, GPUs, network, scratch space and access to data."""
     from daskgbm.cluster.machine import parse_size
-    from daskgbm.data.dataset import spec_of
-    from daskgbm.diagnosis.doctor import examine
+    from daskgbm.data.dataset import get_spec
+    from daskgbm.diagnosis.doctor import run_checks
     from daskgbm.diagnosis.report import report_json, within_time_limit
-    from daskgbm.storage.locations import anchored
+    from daskgbm.storage.locations import absolute_location
 
-    spec = spec_of(reading.dataset(data), "DATA") if data else None
+    spec = get_spec(reading.dataset(data), "DATA") if data else None
     device = cluster.device or "auto"
     run_options = None
     if self_test:
         timeout = timeout or _SELF_TEST_STEP_SECONDS
         run_options = {
-            "scratch": cluster.scratch and anchored(cluster.scratch),
+            "scratch": cluster.scratch and absolute_location(cluster.scratch),
             "memory_limit": parse_size(cluster.memory_limit, "--memory-limit"),
             "device_memory_limit": parse_size(cluster.device_memory_limit, "--device-memory-limit"),
         }
     findings = []
     with (
         cluster.connect(device) as client,
-        closing(examine(client, device, cluster.scratch, spec, run_options)) as steps,
+        closing(run_checks(client, device, cluster.scratch, spec, run_options)) as steps,
     ):
         for finding in within_time_limit(steps, timeout):
             findings.append(finding)

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 from daskgbm.cluster.local import local_cluster
 from daskgbm.data.dataset import Dataset
 from daskgbm.errors import InputError
-from daskgbm.reporting.progress import Display, summary
-from daskgbm.text import size
-from daskgbm.training.config.request import Request
+from daskgbm.reporting.progress import ProgressDisplay, summarize_result
+from daskgbm.text import format_size
+from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.controller import Driver
 
 _WORKERS, _MEMORY_LIMIT = 2, 512 * 2**20
@@ -28,14 +28,14 @@ def run_demo(scratch: str | None) -> None:
     with folder:
         root, rows, width = Path(folder.name), _FILES * _FILE_ROWS, _NUMBERS + _ONE_HOTS
         print(
-            f"Writing {rows:,} rows x {width} features, {size(4 * rows * width)} as float32, "
-            f"for {_WORKERS} workers with {size(_MEMORY_LIMIT)} each.\n",
+            f"Writing {rows:,} rows x {width} features, {format_size(4 * rows * width)} as float32, "
+            f"for {_WORKERS} workers with {format_size(_MEMORY_LIMIT)} each.\n",
             flush=True,
         )
         for seed in range(_FILES + 1):
             name = f"train-{seed}.parquet" if seed else "valid.parquet"
             pq.write_table(_table(seed), root / name, use_dictionary=False)
-        request = Request.of(
+        request = TrainRequest.of(
             {
                 "objective": "binary:logistic",
                 "eval_metric": "auc",
@@ -50,10 +50,10 @@ def run_demo(scratch: str | None) -> None:
         )
         with (
             local_cluster("cpu", _WORKERS, _MEMORY_LIMIT, scratch) as client,
-            Display(show_plan=True) as display,
+            ProgressDisplay(show_plan=True) as display,
         ):
             result = Driver(client, request, display).train()
-    print(summary(_ROUNDS, result.plan.rows, result.history))
+    print(summarize_result(_ROUNDS, result.plan.rows, result.history))
 
 
 def _table(seed: int) -> pa.Table:

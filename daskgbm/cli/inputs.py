@@ -14,7 +14,7 @@ _RUN_FOLDER_NAMES = (
     run_folder.MODEL,
     run_folder.RECORD,
     run_folder.REPORT,
-    run_folder.CONFIGURATION,
+    run_folder.RUN_YAML,
     run_folder.CHECKPOINTS,
     lock.NAME,
 )

@@ -9,7 +9,7 @@ from daskgbm.cli.options import Cluster, Reading, Targets, flags, value_of
 from daskgbm.errors import InputError
 
 if TYPE_CHECKING:
-    from daskgbm.training.config.request import Request
+    from daskgbm.training.config.request import TrainRequest
 
 _column, _valid, _training, _cluster = map(flags, ("Columns", "Validation", "Training", "Cluster"))
 
@@ -53,9 +53,9 @@ class Training(Targets):
     ] = None
     stall_timeout: Annotated[float, _cluster("Give up a worker that is silent for so long.", metavar="SECONDS")] = 60
 
-    def request(self, data: Sequence[str], reading: Reading, cluster: Cluster) -> "Request":
+    def request(self, data: Sequence[str], reading: Reading, cluster: Cluster) -> "TrainRequest":
         from daskgbm.training.config.datasets import VALID, Validation
-        from daskgbm.training.config.request import Request
+        from daskgbm.training.config.request import TrainRequest
 
         columns = self.columns | {"features": self.feature or None, "categorical": self.categorical or ()}
         columns |= {"max_categories": self.max_categories}
@@ -65,7 +65,7 @@ class Training(Targets):
             raise InputError("--valid-seed needs --valid-fraction.")
         valid_where = None if self.valid else self.valid_where
         params = self._params() | ({} if cluster.device is None else {"device": cluster.device})
-        return Request.of(
+        return TrainRequest.of(
             params,
             reading.dataset(data, **columns),
             self.rounds,

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from distributed import Client
 
 from daskgbm.cluster import worker_context
-from daskgbm.cluster.failure import Vitals, died_of_memory
+from daskgbm.cluster.failure import WorkerSnapshot, was_killed_for_memory
 
 T = TypeVar("T")
 _TICK_SECONDS = 1.0
@@ -19,14 +19,14 @@ _RESTART_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Member:
+class WorkerInfo:
     address: str
     name: str
     host: str
     nanny: str | None
 
 
-class Silence(Exception):
+class WorkerUnreachable(Exception):
     """The worker is of no more use. The message says how that showed."""
 
     def __init__(self, reason: str, *, stalled: bool = False) -> None:
@@ -36,31 +36,31 @@ class Silence(Exception):
         self.memory = False
 
 
-class Line:
-    def __init__(self, client: Client, member: Member, run: str, stall_seconds: float) -> None:
+class WorkerChannel:
+    def __init__(self, client: Client, member: WorkerInfo, run: str, stall_seconds: float) -> None:
         self._client, self.member, self._run, self._stall_seconds = client, member, run, stall_seconds
         self._scheduler: Any = client.scheduler
         self._polling: Future[None] | None = None
 
-    def claim(self, scratch: str | None) -> Vitals | None:
+    def claim(self, scratch: str | None) -> WorkerSnapshot | None:
         """``None`` if another run has the worker."""
         address = self.member.address
 
         async def claim() -> Any:
             return await self._watched(self._client.run(worker_context.claim, self._run, scratch, workers=[address]))
 
-        vitals: Vitals | None = self._spawn(claim()).result()[address]
+        vitals: WorkerSnapshot | None = self._spawn(claim()).result()[address]
         return vitals
 
-    def listen(self, deliver: Callable[[Member, object], None]) -> None:
-        """Deliver the worker's news, and at last its `Silence`. Each poll also renews the desk's lease."""
+    def listen(self, deliver: Callable[[WorkerInfo, object], None]) -> None:
+        """Deliver the worker's news, and at last its `WorkerUnreachable`. Each poll also renews the desk's lease."""
 
         async def poll() -> None:
             try:
                 while True:
                     for news in await self._ask("poll"):
                         deliver(self.member, news)
-            except Silence as silence:
+            except WorkerUnreachable as silence:
                 deliver(self.member, silence)
 
         self._polling = self._spawn(poll())
@@ -78,7 +78,7 @@ class Line:
         async def leave() -> object:
             while not (answer := await self._ask(request)):
                 pass
-            with suppress(Silence):
+            with suppress(WorkerUnreachable):
                 while answer == [worker_context.RESTARTING] and await self._ask(request) == answer:
                     pass
             return answer[0]
@@ -99,11 +99,11 @@ class Line:
         if self.member.nanny is not None:
             self._spawn(restart())
 
-    def killed_for_memory(self, vitals: Vitals, seconds: float) -> bool:
+    def killed_for_memory(self, vitals: WorkerSnapshot, seconds: float) -> bool:
         """Ask the nanny of a dead worker whether it, or the kernel, has killed for want of memory."""
 
         async def ask() -> bool:
-            message = {"op": "run", "function": pickle.dumps(died_of_memory), "args": pickle.dumps((vitals,))}
+            message = {"op": "run", "function": pickle.dumps(was_killed_for_memory), "args": pickle.dumps((vitals,))}
             answers = await self._scheduler.broadcast(msg=message, workers=[self.member.nanny], on_error="ignore")
             return any(answer.get("result") is True for answer in answers.values())
 
@@ -125,9 +125,9 @@ class Line:
         address, message = self.member.address, {"op": worker_context.HANDLER, "run": self._run, "request": request}
         answers = await self._watched(self._scheduler.broadcast(msg=message, workers=[address], on_error="ignore"))
         if address not in answers:
-            raise Silence("its connection closed")
+            raise WorkerUnreachable("its connection closed")
         if answers[address] is None:
-            raise Silence("it was restarted, or gave the run up")
+            raise WorkerUnreachable("it was restarted, or gave the run up")
         news: list[object] = pickle.loads(answers[address])
         return news
 
@@ -139,12 +139,12 @@ class Line:
             while not (await asyncio.wait([task], timeout=_TICK_SECONDS))[0]:
                 waited += _TICK_SECONDS
                 if waited >= self._stall_seconds:
-                    raise Silence(f"it has not answered for {self._stall_seconds:g} s", stalled=True)
+                    raise WorkerUnreachable(f"it has not answered for {self._stall_seconds:g} s", stalled=True)
                 with suppress(TimeoutError):
                     if self.member.address not in await asyncio.wait_for(self._scheduler.ncores(), _TICK_SECONDS):
-                        raise Silence("it left the cluster")
+                        raise WorkerUnreachable("it left the cluster")
             return task.result()
         except (OSError, RuntimeError) as error:
-            raise Silence(f"it cannot be reached ({error})") from error
+            raise WorkerUnreachable(f"it cannot be reached ({error})") from error
         finally:
             task.cancel()

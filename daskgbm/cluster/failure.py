@@ -23,12 +23,12 @@ _PINNED = re.compile(r"pinned_memory\.pyx|cuda_pinned_allocator")
 _NETWORK = re.compile(r"/collective/|\b(socket|comm|loop|allreduce|allgather|broadcast|coll)\.(cc|cu|h):\d")
 
 
-class Stopped(Exception):
+class JobCancelled(Exception):
     """Ends a job that the driver no longer wants, or has not asked after for too long."""
 
 
 @dataclass(frozen=True)
-class Failed:
+class JobFailure:
     #: Set if the job could explain itself.
     error: DaskGBMError | None
     summary: str
@@ -40,7 +40,7 @@ class Failed:
     is_echo: bool
 
     @classmethod
-    def of(cls, error: Exception) -> "Failed":
+    def of(cls, error: Exception) -> "JobFailure":
         """Judged by the first cause: leaving a broken communicator raises again, on top of what broke it."""
         chain: list[BaseException] = [error]
         while chain[-1].__context__ is not None:
@@ -53,14 +53,14 @@ class Failed:
         on_cuda = bool(_CUDA_ALLOCATION.search(message))
         out_of_vram = on_cuda and not _PINNED.search(trace)
         out_of_memory = on_cuda or isinstance(cause, MemoryError) or bool(_OUT_OF_MEMORY.search(message))
-        is_echo = isinstance(cause, Stopped | PeerLost) or bool(_NETWORK.search(message))
+        is_echo = isinstance(cause, JobCancelled | PeerLost) or bool(_NETWORK.search(message))
         summary = f"{type(cause).__name__}: {' '.join(message.split())[:300]}"
         is_echo = is_echo and not explained and not out_of_memory
         return cls(explained, summary, trace, out_of_memory, out_of_vram, is_echo)
 
 
 @dataclass(frozen=True)
-class Vitals:
+class WorkerSnapshot:
     """A worker's state when it was claimed."""
 
     pid: int
@@ -68,11 +68,11 @@ class Vitals:
     version: str
 
     @classmethod
-    def now(cls) -> "Vitals":
+    def now(cls) -> "WorkerSnapshot":
         return cls(os.getpid(), machine.memory_kills(), daskgbm.__version__)
 
 
-def died_of_memory(vitals: Vitals, dask_worker: Any) -> bool:
+def was_killed_for_memory(vitals: WorkerSnapshot, dask_worker: Any) -> bool:
     """Runs on the nanny, which keeps the last process that it killed for memory but has no public way to ask."""
     by_nanny = getattr(dask_worker.memory_manager, "_last_terminated_pid", None) == vitals.pid
     return by_nanny or machine.memory_kills() > vitals.memory_kills

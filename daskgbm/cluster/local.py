@@ -18,9 +18,9 @@ from dask.system import cpu_count
 from distributed import Client, LocalCluster, default_client
 
 from daskgbm.cluster import machine
-from daskgbm.cluster.scratch import Scratch, outside, reclaim
+from daskgbm.cluster.scratch import Scratch, reclaim, scratch_root
 from daskgbm.errors import DaskGBMError, InputError
-from daskgbm.text import size
+from daskgbm.text import format_size
 
 WORKER_CONFIG: dict[str, Any] = {
     # Mapped cache pages count as resident, so Dask would pause or kill a healthy worker. The plan is the guard.
@@ -51,7 +51,7 @@ def current_client() -> Client | None:
     return client
 
 
-def given_client(client: Client | None) -> Client | None:
+def resolve_client(client: Client | None) -> Client | None:
     if client is not None and (not isinstance(client, Client) or client.asynchronous):
         raise InputError("The first argument must be a Dask client that is not asynchronous, or None.")
     return client or current_client()
@@ -90,10 +90,10 @@ def local_cluster(
     share = max(total - psutil.Process().memory_info().rss - _DRIVER_GROWTH, total // 2) // count
     if memory_limit is not None and memory_limit * count > total:
         raise InputError(
-            f"--memory-limit {size(memory_limit)} for each worker is {size(memory_limit * count)} in all, "
-            f"and this machine has {size(total)}."
+            f"--memory-limit {format_size(memory_limit)} for each worker is {format_size(memory_limit * count)} in all, "
+            f"and this machine has {format_size(total)}."
         )
-    parent = outside(Path(scratch or dask.config.get("temporary-directory", None) or tempfile.gettempdir()))
+    parent = scratch_root(Path(scratch or dask.config.get("temporary-directory", None) or tempfile.gettempdir()))
     with ExitStack() as stack:
         try:
             folder = Scratch(parent)
@@ -118,7 +118,7 @@ def local_cluster(
             "preload": [_IGNORE_CTRL_C, *[_IMPORT_LEAN] * lean, *dask.config.get("distributed.worker.preload")],
             "silence_logs": logging.CRITICAL,
         }
-        with interrupts_deferred():
+        with defer_interrupts():
             cluster = stack.enter_context(_start(options, on_gpus=gpus > 0))
             client = stack.enter_context(Client(cluster, set_as_default=False))
         yield client
@@ -140,7 +140,7 @@ def _start(options: dict[str, Any], *, on_gpus: bool) -> LocalCluster:
 
 
 @contextmanager
-def interrupts_deferred() -> Iterator[None]:
+def defer_interrupts() -> Iterator[None]:
     """For what must not be left half done, as starting a cluster. Processes started meanwhile never see Ctrl-C."""
     if threading.current_thread() is not threading.main_thread():
         yield

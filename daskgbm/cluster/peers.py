@@ -16,7 +16,7 @@ class PeerLost(Exception):
     """The worker that has the rows does not give them. Another attempt will get them from their source."""
 
 
-def join(worker: Any) -> None:
+def install_handler(worker: Any) -> None:
     """Let a Dask worker lend and borrow."""
 
     async def handle(name: str, request: bytes) -> bytes:
@@ -26,15 +26,15 @@ def join(worker: Any) -> None:
     _workers[worker.address] = worker
 
 
-def lend(address: str, name: str, answer: Callable[[Any], Any]) -> None:
+def register(address: str, name: str, answer: Callable[[Any], Any]) -> None:
     _lenders[address, name] = answer
 
 
-def withdraw(address: str, name: str) -> None:
+def unregister(address: str, name: str) -> None:
     _lenders.pop((address, name), None)
 
 
-def borrow(address: str, name: str, request: Any) -> Any:
+def fetch(address: str, name: str, request: Any) -> Any:
     """The lender's answer, or ``None`` if that worker lends nothing under this name."""
     if address in _workers:
         return _answer(address, name, request)

@@ -14,16 +14,16 @@ from distributed import Client, Future
 
 import daskgbm
 from daskgbm.cluster import worker_context
-from daskgbm.cluster.channel import Line, Member, Silence
-from daskgbm.cluster.failure import Failed, Vitals
-from daskgbm.cluster.worker_context import Desk, Done, Paused
+from daskgbm.cluster.channel import WorkerChannel, WorkerInfo, WorkerUnreachable
+from daskgbm.cluster.failure import JobFailure, WorkerSnapshot
+from daskgbm.cluster.worker_context import JobResult, WorkerContext, WorkerPaused
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
 
 A = TypeVar("A")
 R = TypeVar("R")
 #: Gets what the jobs have posted since it was last called, which is often nothing.
-Ear = Callable[[list[Any]], None]
+MessageHandler = Callable[[list[Any]], None]
 
 STALL_SECONDS = 60.0
 #: How long to wait while a cluster has no worker at all.
@@ -37,7 +37,7 @@ _RESTART_SECONDS = 60.0
 _STUCK_FACTOR = 10
 
 
-class Setback(DaskGBMError):
+class RetryableError(DaskGBMError):
     """A failure that another attempt may not meet."""
 
     def __init__(self, message: str, *, memory: bool = False, vram: bool = False) -> None:
@@ -46,7 +46,9 @@ class Setback(DaskGBMError):
         self.memory, self.vram = memory, vram
 
 
-def roll_call(client: Client, doubted: Collection[str] = (), wanted: int = 1, seconds: float = 0) -> list[Member]:
+def wait_for_workers(
+    client: Client, doubted: Collection[str] = (), wanted: int = 1, seconds: float = 0
+) -> list[WorkerInfo]:
     """The cluster's workers, once ``wanted`` are there or ``seconds`` have passed.
 
     One at a ``doubted`` address counts only after a new heartbeat: it may be the lost worker, or its replacement.
@@ -61,7 +63,7 @@ def roll_call(client: Client, doubted: Collection[str] = (), wanted: int = 1, se
         except (OSError, RuntimeError, AttributeError) as error:
             raise DaskGBMError(f"The Dask scheduler cannot be reached: {error}") from error
         members = [
-            Member(address, str(info["name"]), info["host"], info["nanny"])
+            WorkerInfo(address, str(info["name"]), info["host"], info["nanny"])
             for address, info in workers.items()
             if address not in doubted or beats.setdefault(address, info["last_seen"]) != info["last_seen"]
         ]
@@ -73,23 +75,27 @@ def roll_call(client: Client, doubted: Collection[str] = (), wanted: int = 1, se
         time.sleep(0.1)
 
 
-class Crew:
+class WorkerPool:
     """Workers held for one attempt. Leaving the block stops their jobs and clears their desks."""
 
     def __init__(
-        self, client: Client, members: list[Member], scratch: str | None = None, stall_seconds: float = STALL_SECONDS
+        self,
+        client: Client,
+        members: list[WorkerInfo],
+        scratch: str | None = None,
+        stall_seconds: float = STALL_SECONDS,
     ) -> None:
         self._client, self.members, self._scratch, self._stall_seconds = client, members, scratch, stall_seconds
         #: The addresses of the workers that died or stalled. The scheduler may still list them.
         self.lost: set[str] = set()
         self._run = uuid.uuid4().hex
-        self._lines = {member: Line(client, member, self._run, stall_seconds) for member in members}
-        self._claimed: dict[Member, Vitals] = {}
-        self._inbox: queue.SimpleQueue[tuple[Member, object]] = queue.SimpleQueue()
+        self._lines = {member: WorkerChannel(client, member, self._run, stall_seconds) for member in members}
+        self._claimed: dict[WorkerInfo, WorkerSnapshot] = {}
+        self._inbox: queue.SimpleQueue[tuple[WorkerInfo, object]] = queue.SimpleQueue()
         self._pending: set[str] = set()
         self._tasks: list[Any] = []
 
-    def __enter__(self) -> "Crew":
+    def __enter__(self) -> "WorkerPool":
         try:
             # Every run claims in the same order, so two runs cannot each hold what the other waits for.
             for member in self.members:
@@ -102,7 +108,7 @@ class Crew:
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
         for line in self._lines.values():
             line.hang_up()
-        retrying = isinstance(error, Setback)
+        retrying = isinstance(error, RetryableError)
         farewells = {self._lines[member].leave(returning=retrying): member for member in self._claimed}
         # The next attempt needs these workers, and a slow round cannot be cut short. Otherwise there is no need to
         # wait long: a desk clears itself once its job has stopped.
@@ -113,9 +119,9 @@ class Crew:
                 farewell.cancel()
                 if retrying:
                     notice(f"Giving up worker {member.name}, whose task does not stop.")
-                    self._lose(member, Silence("it is stuck", stalled=True))
+                    self._lose(member, WorkerUnreachable("it is stuck", stalled=True))
             elif (problem := farewell.exception()) is not None:
-                if isinstance(problem, Silence):
+                if isinstance(problem, WorkerUnreachable):
                     self._lose(member, problem)
             elif farewell.result() == worker_context.RESTARTING:
                 notice(f"Restarting worker {member.name}, whose task does not stop.")
@@ -133,15 +139,17 @@ class Crew:
         expected = len(self.members) - len(self.lost)
         self.lost.update(addresses)
         with suppress(DaskGBMError):  # The failure that stopped the jobs is the one to report.
-            roll_call(self._client, self.lost, expected, _RESTART_SECONDS)
+            wait_for_workers(self._client, self.lost, expected, _RESTART_SECONDS)
 
-    def everyone(self, job: Callable[[Desk, A], R], argument: A) -> list[R]:
+    def everyone(self, job: Callable[[WorkerContext, A], R], argument: A) -> list[R]:
         return list(self.run(job, {member.address: argument for member in self.members}).values())
 
-    def run(self, job: Callable[[Desk, A], R], arguments: Mapping[str, A], ear: Ear | None = None) -> dict[str, R]:
+    def run(
+        self, job: Callable[[WorkerContext, A], R], arguments: Mapping[str, A], ear: MessageHandler | None = None
+    ) -> dict[str, R]:
         """Run ``job`` on each addressed worker at once. After an error, the crew is of no further use."""
         if lost := [member for member in self.members if member.address in arguments and member not in self._claimed]:
-            raise Setback(f"Worker {lost[0].name} was lost while it had no job.")
+            raise RetryableError(f"Worker {lost[0].name} was lost while it had no job.")
         self._pending = set(arguments)
         self._tasks = [
             self._client.submit(
@@ -163,34 +171,34 @@ class Crew:
             with suppress(Exception):  # A timeout, or what the caller is about to see in the task.
                 tasks[-1].exception(timeout=worker_context.POLL_SECONDS)
             for member, item in self._receive(0):
-                if isinstance(item, Silence):
+                if isinstance(item, WorkerUnreachable):
                     raise self._explain(member, item)
-                if isinstance(item, Paused):
+                if isinstance(item, WorkerPaused):
                     self._refuse_long_pause(member, item)
             states = [task.done() for task in tasks]
             yield [task for task, done in zip(tasks, states, strict=True) if done]
             tasks = [task for task, done in zip(tasks, states, strict=True) if not done]
 
-    def finish(self, ear: Ear, seconds: float) -> None:
+    def finish(self, ear: MessageHandler, seconds: float) -> None:
         """Ask the jobs of an interrupted `run` to end at their next good moment, and hear them out."""
         for member in self._claimed:
             self._lines[member].send("finish")
         self._collect(ear, time.monotonic() + seconds)
 
-    def _collect(self, ear: Ear | None, deadline: float | None) -> dict[str, Any]:
+    def _collect(self, ear: MessageHandler | None, deadline: float | None) -> dict[str, Any]:
         results = {}
-        failures: list[tuple[Member, Failed | Silence]] = []
+        failures: list[tuple[WorkerInfo, JobFailure | WorkerUnreachable]] = []
         while self._pending and (deadline is None or time.monotonic() < deadline):
             news = []
             for member, item in self._receive():
-                if isinstance(item, Paused):
+                if isinstance(item, WorkerPaused):
                     if member.address in self._pending:
                         self._refuse_long_pause(member, item)
-                elif not isinstance(item, Done | Failed | Silence):
+                elif not isinstance(item, JobResult | JobFailure | WorkerUnreachable):
                     news.append(item)
                 elif member.address in self._pending:
                     self._pending.remove(member.address)
-                    if isinstance(item, Done):
+                    if isinstance(item, JobResult):
                         results[member.address] = item.value
                     else:
                         failures.append((member, item))
@@ -204,28 +212,30 @@ class Crew:
             elif errors := [task.exception() for task in self._tasks if task.status == "error"]:
                 raise DaskGBMError(f"A worker could not run its task: {errors[0]}")
         if failures:
-            raise self._explain(*min(failures, key=lambda pair: (_is_echo(pair[1]), isinstance(pair[1], Silence))))
+            raise self._explain(
+                *min(failures, key=lambda pair: (_is_echo(pair[1]), isinstance(pair[1], WorkerUnreachable)))
+            )
         return results
 
-    def _refuse_long_pause(self, member: Member, pause: Paused) -> None:
+    def _refuse_long_pause(self, member: WorkerInfo, pause: WorkerPaused) -> None:
         if pause.seconds > self._stall_seconds:
             raise DaskGBMError(
                 f"Dask has paused worker {member.name}, whose memory is nearly full, so it runs no task. "
                 "Release what the cluster holds, or restart it."
             )
 
-    def _receive(self, seconds: float = worker_context.POLL_SECONDS) -> list[tuple[Member, object]]:
+    def _receive(self, seconds: float = worker_context.POLL_SECONDS) -> list[tuple[WorkerInfo, object]]:
         try:
             items = [self._inbox.get(timeout=seconds)]
         except queue.Empty:
             return []
         items += [self._inbox.get() for _ in range(self._inbox.qsize())]
         for member, item in items:
-            if isinstance(item, Silence):
+            if isinstance(item, WorkerUnreachable):
                 self._lose(member, item)
         return items
 
-    def _claim(self, member: Member) -> None:
+    def _claim(self, member: WorkerInfo) -> None:
         line, began, told = self._lines[member], time.monotonic(), False
         try:
             while (vitals := line.claim(self._scratch)) is None:
@@ -235,15 +245,15 @@ class Crew:
                 time.sleep(0.25)
         except ImportError as error:
             raise InputError(f"Worker {member.name} needs daskgbm installed: {error}") from error
-        except Silence as silence:
+        except WorkerUnreachable as silence:
             self._lose(member, silence)
             raise self._explain(member, silence) from None
         self._claimed[member] = vitals
         if vitals.version != daskgbm.__version__:
-            raise mixed_versions("daskgbm", member, vitals.version, daskgbm.__version__)
+            raise version_mismatch_error("daskgbm", member, vitals.version, daskgbm.__version__)
         line.listen(lambda member, news: self._inbox.put((member, news)))
 
-    def _lose(self, member: Member, silence: Silence) -> None:
+    def _lose(self, member: WorkerInfo, silence: WorkerUnreachable) -> None:
         vitals = self._claimed.pop(member, None)
         self.lost.add(member.address)
         if silence.stalled:
@@ -251,33 +261,33 @@ class Crew:
         elif vitals is not None:
             silence.memory = self._lines[member].killed_for_memory(vitals, seconds=2)
 
-    def _explain(self, member: Member, failure: Failed | Silence) -> DaskGBMError:
+    def _explain(self, member: WorkerInfo, failure: JobFailure | WorkerUnreachable) -> DaskGBMError:
         error = _error_for(member, failure)
         error.worker = member.name
-        if isinstance(failure, Failed):
+        if isinstance(failure, JobFailure):
             error.add_note(failure.trace)
         return error
 
 
-def _error_for(member: Member, failure: Failed | Silence) -> DaskGBMError:
-    if isinstance(failure, Silence):
+def _error_for(member: WorkerInfo, failure: JobFailure | WorkerUnreachable) -> DaskGBMError:
+    if isinstance(failure, WorkerUnreachable):
         reason = "it was killed for want of memory" if failure.memory else failure
-        return Setback(f"Worker {member.name} was lost: {reason}.", memory=failure.memory)
+        return RetryableError(f"Worker {member.name} was lost: {reason}.", memory=failure.memory)
     if failure.error is not None:
         return failure.error
     if failure.out_of_memory:
         kind = "GPU memory" if failure.out_of_vram else "memory"
-        return Setback(f"Worker {member.name} ran out of {kind}.", memory=True, vram=failure.out_of_vram)
+        return RetryableError(f"Worker {member.name} ran out of {kind}.", memory=True, vram=failure.out_of_vram)
     if failure.is_echo:
-        return Setback(f"Worker {member.name} lost touch with its peers: {failure.summary}")
+        return RetryableError(f"Worker {member.name} lost touch with its peers: {failure.summary}")
     return DaskGBMError(f"Worker {member.name} failed: {failure.summary}")
 
 
-def mixed_versions(package: str, member: Member, theirs: str, ours: str) -> InputError:
+def version_mismatch_error(package: str, member: WorkerInfo, theirs: str, ours: str) -> InputError:
     return InputError(
         f"Worker {member.name} has {package} {theirs}, and this process has {ours}. Install one version everywhere."
     )
 
 
-def _is_echo(failure: Failed | Silence) -> bool:
-    return isinstance(failure, Failed) and failure.is_echo
+def _is_echo(failure: JobFailure | WorkerUnreachable) -> bool:
+    return isinstance(failure, JobFailure) and failure.is_echo

@@ -48,7 +48,7 @@ class Scratch:
         os.close(self._lock)
 
 
-def outside(folder: Path) -> Path:
+def scratch_root(folder: Path) -> Path:
     """The folder that the user knows: a local cluster keeps its workers' folders inside a `Scratch`."""
     return Path(str(folder).partition(f"/{_PREFIX}")[0] or "/")
 

@@ -16,8 +16,8 @@ import psutil
 from distributed import Status, Worker, get_worker
 
 from daskgbm.cluster import peers
-from daskgbm.cluster.failure import Failed, Stopped, Vitals
-from daskgbm.cluster.scratch import Scratch, outside
+from daskgbm.cluster.failure import JobCancelled, JobFailure, WorkerSnapshot
+from daskgbm.cluster.scratch import Scratch, scratch_root
 from daskgbm.cluster.stopping import Action, Blocking, StopWatchdog
 from daskgbm.errors import InputError
 
@@ -42,18 +42,18 @@ Held = TypeVar("Held", bound=Closeable)
 
 
 @dataclass(frozen=True)
-class Done:
+class JobResult:
     value: Any
 
 
 @dataclass(frozen=True)
-class Paused:
+class WorkerPaused:
     """Dask has started no task on this worker for so long."""
 
     seconds: float
 
 
-class Desk:
+class WorkerContext:
     """One attempt's claim on a worker. A worker has one desk at a time, so two runs never share its memory."""
 
     def __init__(self, run: str, worker: Worker, scratch: str | None) -> None:
@@ -63,7 +63,7 @@ class Desk:
             self._scratch = Scratch(parent)
         except OSError as error:
             raise InputError(f"Worker {worker.name} cannot use {parent} for scratch files: {error}") from error
-        self.folder, self.place = self._scratch.path, str(outside(self._scratch.path))
+        self.folder, self.place = self._scratch.path, str(scratch_root(self._scratch.path))
         self.cache_folder = self._scratch.path_for_xgboost
         self.peak_rss = 0
         #: The driver's wish that the job end at its next good moment, or at once.
@@ -96,9 +96,9 @@ class Desk:
             held.close()
 
     def check(self) -> None:
-        """Raise `Stopped` if the job is to end."""
+        """Raise `JobCancelled` if the job is to end."""
         if self._stopping.is_set():
-            raise Stopped
+            raise JobCancelled
 
     def post(self, news: object) -> None:
         """`check`, and send the driver news from a job."""
@@ -110,14 +110,14 @@ class Desk:
 
         A job calls this before any clean-up that could block or crash, and so swallow the error.
         """
-        self._send_outcome(Failed.of(error))
+        self._send_outcome(JobFailure.of(error))
         # The poll under way or the next one takes the report, and the poll after that shows that it has arrived.
         acknowledged, deadline = self._polls + 2, time.monotonic() + _DELIVERY_SECONDS
         while self._polls < acknowledged and time.monotonic() < deadline:
             if self._stopping.wait(0.01):
                 return
 
-    def work(self, job: Callable[["Desk", Any], Any], argument: Any) -> None:
+    def work(self, job: Callable[["WorkerContext", Any], Any], argument: Any) -> None:
         """Run a job in a thread of its own, so that one which never ends does not take Dask's thread with it."""
         thread = threading.Thread(target=self._work, args=(job, argument), name="job-of-daskgbm", daemon=True)
         self._job_thread = thread
@@ -125,18 +125,18 @@ class Desk:
         while thread.is_alive() and not self.cleared.is_set():
             thread.join(1)
 
-    def _work(self, job: Callable[["Desk", Any], Any], argument: Any) -> None:
+    def _work(self, job: Callable[["WorkerContext", Any], Any], argument: Any) -> None:
         with self._busy:
-            outcome: Done | Failed
+            outcome: JobResult | JobFailure
             try:
                 self.check()
-                outcome = Done(job(self, argument))
+                outcome = JobResult(job(self, argument))
             except Exception as error:
-                outcome = Failed.of(error)
+                outcome = JobFailure.of(error)
             self.blocking = None
         self._send_outcome(outcome)
 
-    def _send_outcome(self, outcome: Done | Failed) -> None:
+    def _send_outcome(self, outcome: JobResult | JobFailure) -> None:
         """The driver heeds only the first outcome of a job."""
         self._news.append(outcome)
         with suppress(RuntimeError):  # The worker has shut down.
@@ -150,7 +150,7 @@ class Desk:
                 await asyncio.wait_for(self._job_ended.wait(), POLL_SECONDS)
             self._job_ended.clear()
             if self.worker.status is Status.paused and not self._busy.locked():
-                self._news.append(Paused(self._heard - self._unpaused))
+                self._news.append(WorkerPaused(self._heard - self._unpaused))
             else:
                 self._unpaused = self._heard
             return [self._news.popleft() for _ in range(len(self._news))]
@@ -224,15 +224,15 @@ class Desk:
             os._exit(1)
 
 
-_desks: dict[str, Desk] = {}
+_desks: dict[str, WorkerContext] = {}
 
 
-def _desk_of(run: str, worker: Worker) -> Desk | None:
+def _desk_of(run: str, worker: Worker) -> WorkerContext | None:
     desk = _desks.get(worker.address)
     return desk if desk is not None and desk.run == run and not desk.cleared.is_set() else None
 
 
-def claim(run: str, scratch: str | None, dask_worker: Worker) -> Vitals | None:
+def claim(run: str, scratch: str | None, dask_worker: Worker) -> WorkerSnapshot | None:
     """Give ``run`` this worker, unless another run has it."""
     desk = _desks.get(dask_worker.address)
     if desk is not None and not desk.cleared.is_set():
@@ -248,9 +248,9 @@ def claim(run: str, scratch: str | None, dask_worker: Worker) -> Vitals | None:
         return pickle.dumps(await desk.answer(request), pickle.HIGHEST_PROTOCOL)
 
     dask_worker.handlers[HANDLER] = handle
-    peers.join(dask_worker)
-    _desks[dask_worker.address] = Desk(run, dask_worker, scratch)
-    return Vitals.now()
+    peers.install_handler(dask_worker)
+    _desks[dask_worker.address] = WorkerContext(run, dask_worker, scratch)
+    return WorkerSnapshot.now()
 
 
 def work(run: str, packed: bytes) -> None:

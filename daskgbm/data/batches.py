@@ -27,7 +27,7 @@ class Batch:
         return np.concatenate([np.arange(first, first + rows, dtype=np.uint64) for first, rows in firsts])
 
 
-def batches(pieces: Iterable[Piece], rows: int) -> Iterator[Batch]:
+def iter_batches(pieces: Iterable[Piece], rows: int) -> Iterator[Batch]:
     """Batches of exactly ``rows`` rows, and then the rest."""
     held: list[Piece] = []
     room = rows
@@ -52,14 +52,14 @@ def _drain(held: list[Piece]) -> Batch:
     return Batch(table, stretches)
 
 
-def labelled(table: pa.Table | pa.RecordBatch, roles: Roles) -> NDArray[np.bool_] | None:
+def labelled_mask(table: pa.Table | pa.RecordBatch, roles: Roles) -> NDArray[np.bool_] | None:
     """Which rows have all their targets, or either bound. ``None`` if all do."""
     absent = np.stack([pc.is_null(table[name], nan_is_null=True).to_numpy(False) for name in roles.labels])
     present: NDArray[np.bool_] = ~(absent.all(axis=0) if roles.bounded else absent.any(axis=0))
     return None if present.all() else present
 
 
-def numbers_of(column: pa.ChunkedArray) -> NDArray[Any]:
+def to_float_array(column: pa.ChunkedArray) -> NDArray[Any]:
     """A float column with NaN for null. One chunk with no null is not copied."""
     values: NDArray[Any] = (column.chunk(0) if column.num_chunks == 1 else pa.concat_arrays(column.chunks)).to_numpy(
         False

@@ -10,16 +10,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from daskgbm.arguments import positive
+from daskgbm.arguments import require_positive_int
 from daskgbm.data.core.collection import Collection, is_collection, is_lazy
 from daskgbm.data.core.selection import Selection
-from daskgbm.data.core.spec import MOST_DECLARED_LEVELS, Spec, TextOptions
+from daskgbm.data.core.spec import MOST_DECLARED_LEVELS, DatasetSpec, TextOptions
 from daskgbm.data.dmatrix_arguments import check_unused_arguments, find_categorical
-from daskgbm.data.filtering.sql import condition_of
+from daskgbm.data.filtering.sql import parse_condition
 from daskgbm.data.formats.parquet_pandas_index import find_index_columns
 from daskgbm.errors import InputError
-from daskgbm.storage.locations import Location, anchored
-from daskgbm.views.pages import html
+from daskgbm.storage.locations import Location, absolute_location
+from daskgbm.views.pages import render_html
 
 FORMATS = ("parquet", "csv", "libsvm")
 _ARROW_TABLES = (pa.Table, pa.RecordBatch)
@@ -108,9 +108,9 @@ class Dataset:
             raise InputError("label_lower_bound and label_upper_bound go together.")
         if (bounded := label_lower_bound is not None) and label is not None:
             raise InputError("Give either a label or its two bounds.")
-        if max_categories is not None and positive(max_categories, "max_categories") > MOST_DECLARED_LEVELS:
+        if max_categories is not None and require_positive_int(max_categories, "max_categories") > MOST_DECLARED_LEVELS:
             raise InputError(f"max_categories can be at most {MOST_DECLARED_LEVELS:,}.")
-        limit = None if limit_rows is None else positive(limit_rows, "limit_rows")
+        limit = None if limit_rows is None else require_positive_int(limit_rows, "limit_rows")
         names = _Names(data, feature_names)
         bounds = {"label_lower_bound": label_lower_bound, "label_upper_bound": label_upper_bound}
         labels = tuple(filter(None, map(names.one, bounds.values(), bounds))) or names.several(label, "label")
@@ -124,7 +124,7 @@ class Dataset:
             raise InputError(f"keep_default_na must be True or False, not {keep_default_na!r}.")
         text = TextOptions(delimiter, header, decimal=decimal, date_format=date_format, missing=_missing(missing))
         text = text.with_na_values(column_names(na_values), None if keep_default_na is None else bool(keep_default_na))
-        self._spec = Spec(
+        self._spec = DatasetSpec(
             paths=_paths(data) if collection is None else (collection.title,),
             labels=labels,
             bounded=bounded,
@@ -136,7 +136,7 @@ class Dataset:
             categorical=column_names(categorical),
             feature_weights=_feature_weights(feature_weights),
             max_categories=max_categories and int(max_categories),
-            selection=Selection(None if where is None else condition_of(where), limit=limit),
+            selection=Selection(None if where is None else parse_condition(where), limit=limit),
             format=format,
             text=text,
             storage_options=dict(storage_options or {}),
@@ -167,7 +167,7 @@ class Dataset:
             "where": own.where and own.where.text,
             "limit rows": own.limit,
         }
-        return html("dataset.html", facts={name: value for name, value in facts.items() if value})
+        return render_html("dataset.html", facts={name: value for name, value in facts.items() if value})
 
 
 class _Names:
@@ -201,13 +201,13 @@ class _Names:
         return names[0] if names else None
 
 
-def spec_of(dataset: object, argument: str) -> Spec:
+def get_spec(dataset: object, argument: str) -> DatasetSpec:
     if not isinstance(dataset, Dataset):
         raise InputError(f"{argument} must be a daskgbm.Dataset, not {type(dataset).__name__}.")
     return dataset._spec
 
 
-def _with_feature_types(spec: Spec, feature_types: str | Iterable[str]) -> Spec:
+def _with_feature_types(spec: DatasetSpec, feature_types: str | Iterable[str]) -> DatasetSpec:
     features = spec.features
     if spec.width:
         features = tuple(map(str, range(spec.width)))
@@ -230,7 +230,7 @@ def _paths(data: Location | Iterable[Location]) -> tuple[str, ...]:
         raise InputError(f"A Dataset takes paths, a frame or an array, not this {type(data).__name__}.{hint}")
     if not entries or "" in entries:
         raise InputError("No files: the Dataset was given an empty path or an empty list.")
-    return tuple(anchored(entry) for entry in entries)
+    return tuple(absolute_location(entry) for entry in entries)
 
 
 def _missing(value: Any) -> float | None:

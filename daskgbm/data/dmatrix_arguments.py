@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from daskgbm.errors import InputError
 from daskgbm.events import notice
-from daskgbm.text import counted
+from daskgbm.text import format_count
 
 _CATEGORICAL, _NUMERIC = "c", ("q", "float", "int", "i")
 _DEFAULT_MAX_BIN = 256
@@ -19,7 +19,7 @@ def find_categorical(feature_types: str | Iterable[str], features: Sequence[str]
         )
     types = [feature_types] * len(features) if isinstance(feature_types, str) else list(feature_types)
     if len(types) != len(features):
-        raise InputError(f"There are {len(types):,} feature_types for {counted(len(features), 'feature')}.")
+        raise InputError(f"There are {len(types):,} feature_types for {format_count(len(features), 'feature')}.")
     if unknown := [name for name in types if name not in (_CATEGORICAL, *_NUMERIC)]:
         raise InputError(f"Unknown feature type {unknown[0]!r}: use 'c' for categories, or 'q' for numbers.")
     return [feature for feature, name in zip(features, types, strict=True) if name == _CATEGORICAL]

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from daskgbm.data.core.kinds import ENTRIES, Kind, common_kind
-from daskgbm.data.core.spec import Spec
+from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.data.source import Source
 from daskgbm.errors import InputError
 from daskgbm.events import notice
-from daskgbm.text import some
+from daskgbm.text import format_list
 
 _PANDAS_INDEX = "pandas index"
 
@@ -95,7 +95,7 @@ def training_roles(source: Source) -> Roles:
             features[name] = Kind.NUMBER if kind is Kind.NESTED else kind
     if left_out := [name for name, reason in unused.items() if reason == _PANDAS_INDEX]:
         notice(
-            f"Leaving out {some(left_out)}, which pandas stored as the index of {spec.where}. To learn from an index, "
+            f"Leaving out {format_list(left_out)}, which pandas stored as the index of {spec.where}. To learn from an index, "
             "list it with the other features in --feature, or call reset_index() before saving."
         )
     if not features:
@@ -125,10 +125,12 @@ def evaluation_roles(source: Source, training: Roles) -> Roles:
     if training.sparse:
         source.require(ENTRIES, "features")
     roles = _special(source, spec, training.label_kind)
-    return replace(roles, features=training.features if roles.sparse else feature_reading(source, training.features))
+    return replace(
+        roles, features=training.features if roles.sparse else feature_column_kinds(source, training.features)
+    )
 
 
-def feature_reading(source: Source, features: Mapping[str, Kind]) -> dict[str, Kind]:
+def feature_column_kinds(source: Source, features: Mapping[str, Kind]) -> dict[str, Kind]:
     """How to read a model's features from a dataset that it was not trained on."""
     reading: dict[str, Kind] = {}
     for name, kind in features.items():
@@ -142,7 +144,7 @@ def feature_reading(source: Source, features: Mapping[str, Kind]) -> dict[str, K
     return reading
 
 
-def _special(source: Source, spec: Spec, like: Kind | None) -> Roles:
+def _special(source: Source, spec: DatasetSpec, like: Kind | None) -> Roles:
     """The roles other than the features. ``like`` is the kind of the training set's label."""
     if twice := [name for name in spec.special if spec.special.count(name) > 1]:
         raise InputError(

@@ -10,19 +10,19 @@ from typing import Any
 
 import pyarrow as pa
 
-from daskgbm.data.core.convert import converted
+from daskgbm.data.core.convert import convert_column
 from daskgbm.data.core.files import File, list_files, partition_values
 from daskgbm.data.core.kinds import ENTRIES, Kind, common_kind, kind_of_folders
-from daskgbm.data.core.spec import Spec, TextOptions
-from daskgbm.data.core.splits import Piece, Split, TableFile, adjoining
-from daskgbm.data.filtering.limit import limited
+from daskgbm.data.core.spec import DatasetSpec, TextOptions
+from daskgbm.data.core.splits import Piece, Split, TableFile, group_adjacent
+from daskgbm.data.filtering.limit import apply_row_limit
 from daskgbm.data.filtering.pruning import matching_files
-from daskgbm.data.filtering.row_filter import Sieve
+from daskgbm.data.filtering.row_filter import RowFilter
 from daskgbm.data.formats import libsvm, parquet
 from daskgbm.data.formats.csv import CsvFile
 from daskgbm.data.formats.libsvm_parser import LABEL, QID, WEIGHT
 from daskgbm.errors import InputError
-from daskgbm.text import did_you_mean, some
+from daskgbm.text import did_you_mean, format_list
 
 #: A small table is still cut this often, so that any usual number of workers can share it evenly.
 _SPLITS = 128
@@ -30,17 +30,17 @@ _FEWEST_SPLIT_ROWS = 16
 _MOST_SPLIT_VALUES = 2**23
 
 #: The columns to read, and what to make of each.
-Reading = Mapping[str, Kind]
+ColumnKinds = Mapping[str, Kind]
 
 
-def files_of(spec: Spec) -> list[File]:
+def find_spec_files(spec: DatasetSpec) -> list[File]:
     """Those of a dataset that may hold any of its rows."""
     return matching_files(
         spec, list_files(spec), lambda file: [name for table in inspect_files(spec, [file]) for name in table.columns]
     )
 
 
-def inspect_files(spec: Spec, files: Sequence[File]) -> list[TableFile]:
+def inspect_files(spec: DatasetSpec, files: Sequence[File]) -> list[TableFile]:
     """Read each file's footer or beginning. Files with no rows are dropped."""
     tables: list[TableFile] = []
     dialect = None
@@ -79,14 +79,14 @@ def _is_empty(table: TableFile, name: str) -> bool:
 class Source:
     """The files of a dataset and their splits, or some of them."""
 
-    spec: Spec
+    spec: DatasetSpec
     tables: Mapping[int, TableFile]
     splits: tuple[Split, ...]
     #: If only some rows of the splits belong to the dataset.
-    sieve: Sieve | None = None
+    sieve: RowFilter | None = None
 
     @classmethod
-    def of(cls, spec: Spec, tables: Sequence[TableFile], most_rows: int = 2**62) -> "Source":
+    def of(cls, spec: DatasetSpec, tables: Sequence[TableFile], most_rows: int = 2**62) -> "Source":
         """No split has many more than ``most_rows`` rows."""
         if not tables:
             raise InputError(f"No rows in {spec.where}.")
@@ -95,7 +95,7 @@ class Source:
         cuts = ((number, *cut) for number, table in enumerate(tables) for cut in table.cut(min(rows, most_rows)))
         splits, thinning = [Split(index, *fields) for index, fields in enumerate(cuts)], 1.0
         if splits and spec.selection.limit is not None:
-            splits, thinning = limited(splits, tables, spec.selection.limit)
+            splits, thinning = apply_row_limit(splits, tables, spec.selection.limit)
         if isinstance(tables[0], libsvm.LibsvmFile):  # Its fields say what they are.
             weight, qid = (name if any(name in table.columns for table in tables) else None for name in (WEIGHT, QID))
             roles: dict[str, Any] = {"weight": spec.weight or weight, "qid": spec.qid or qid}
@@ -107,7 +107,7 @@ class Source:
             raise InputError(spec.selection.no_rows(spec.where))
         return source
 
-    def _sieve(self, thinning: float) -> Sieve | None:
+    def _sieve(self, thinning: float) -> RowFilter | None:
         spec, holdout, term = self.spec, self.spec.selection.holdout, self.spec.selection.term
         if term is None and holdout is None and thinning == 1:
             return None
@@ -122,7 +122,7 @@ class Source:
         kinds = {name: Kind.CATEGORY if name in spec.categorical else self.kind(name) for name in roles}
         if nested := [name for name, kind in kinds.items() if kind in (Kind.NESTED, Kind.SPARSE)]:
             raise InputError(f"The {roles[nested[0]]} {nested[0]!r} is nested, so it cannot select rows.")
-        return Sieve(spec, kinds, group, thinning)
+        return RowFilter(spec, kinds, group, thinning)
 
     def with_text_options(self, text: TextOptions) -> "Source":
         """Return the same splits, to be read with other options. The files are not inspected again."""
@@ -132,7 +132,7 @@ class Source:
         }
         return replace(self, spec=replace(self.spec, text=text), tables=tables)
 
-    def with_categories_of(self, training: Spec, categories: Mapping[str, Iterable[str]]) -> "Source":
+    def with_categories_of(self, training: DatasetSpec, categories: Mapping[str, Iterable[str]]) -> "Source":
         """Return an eval set whose CSV cells keep the categories that the training set's survey found."""
         if self.spec.paths == training.paths:  # Held-out rows must be selected exactly as the training rows were.
             return self
@@ -208,7 +208,7 @@ class Source:
         if len(lacking) < len(tables):
             raise InputError(f"{lacking[0]} lacks the {role} {name!r}, which other files have.")
         known = self.stored_columns + self.partition_keys
-        hint = did_you_mean(name, known) or f" Its columns are {some(known)}."
+        hint = did_you_mean(name, known) or f" Its columns are {format_list(known)}."
         if self.sparse:
             hint = " Sparse rows have no named columns: LIBSVM gives its own label, weight and qid."
         elif self.has_text and known[0] == "0":
@@ -252,10 +252,10 @@ class Source:
         except InputError:  # The files disagree.
             return False
 
-    def read(self, reading: Reading, verbatim: Sequence[str] = ()) -> Generator[Piece, None, None]:
+    def read(self, reading: ColumnKinds, verbatim: Sequence[str] = ()) -> Generator[Piece, None, None]:
         """Every row of `splits`, once and in order: the converted columns, then the ``verbatim`` ones as stored."""
         wanted = [*reading.items(), *((name, None) for name in verbatim)]
-        for run in adjoining(self.splits):
+        for run in group_adjacent(self.splits):
             table = self.tables[run[0].file]
             hints = {name: kind or Kind.EMPTY for name, kind in wanted if name in table.columns}
             finish = partial(self._finish, table, wanted)
@@ -276,6 +276,6 @@ class Source:
         for name, kind in wanted:
             stored = name in table.columns
             values = batch.column(name) if stored else pa.array([keys[name]], pa.string())
-            values = values if kind is None else converted(values, kind, self.spec.text, name, table.file.url)
+            values = values if kind is None else convert_column(values, kind, self.spec.text, name, table.file.url)
             columns.append(values if stored else values.take(pa.repeat(0, batch.num_rows)))
         return pa.record_batch(columns, names=[name for name, _ in wanted])

@@ -11,7 +11,7 @@ import xgboost
 from numpy.typing import DTypeLike, NDArray
 
 from daskgbm.encoding.blocks import Encoded, widen
-from daskgbm.planning.memory import Tuning
+from daskgbm.planning.memory import TierConfig
 
 
 class Device:
@@ -51,10 +51,10 @@ class Device:
     def synchronize(self) -> None:
         """Wait until the arrays that this thread has computed are complete."""
 
-    def iterator_options(self, tuning: Tuning) -> dict[str, Any]:
+    def iterator_options(self, tuning: TierConfig) -> dict[str, Any]:
         return {"on_host": False}
 
-    def matrix_options(self, tuning: Tuning) -> dict[str, Any]:
+    def matrix_options(self, tuning: TierConfig) -> dict[str, Any]:
         return {}
 
     def free_vram(self) -> int:

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from daskgbm.devices.cpu import Device
 from daskgbm.encoding.blocks import Block, Encoded, densify, widen
 from daskgbm.errors import DaskGBMError
-from daskgbm.planning.memory import Tuning
+from daskgbm.planning.memory import TierConfig
 
 runtime = cupy.cuda.runtime
 
@@ -70,12 +70,12 @@ class Cuda(Device):
     def synchronize(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
 
-    def iterator_options(self, tuning: Tuning) -> dict[str, Any]:
+    def iterator_options(self, tuning: TierConfig) -> dict[str, Any]:
         if tuning.tier == "memory":
             return {}
         return {"on_host": tuning.tier == "host", "min_cache_page_bytes": tuning.page_bytes}
 
-    def matrix_options(self, tuning: Tuning) -> dict[str, Any]:
+    def matrix_options(self, tuning: TierConfig) -> dict[str, Any]:
         # Left to itself, XGBoost takes any matrix built with ref= for validation data and keeps none in VRAM.
         return {"cache_host_ratio": tuning.cache_host_ratio} if tuning.tier == "host" else {}
 
@@ -92,7 +92,7 @@ class Cuda(Device):
 
 
 @functools.cache
-def trial() -> None:
+def try_boosting() -> None:
     """Boost one round on the GPU: a worker with a broken CUDA set-up joins its cluster all the same."""
     if not xgboost.build_info()["USE_CUDA"]:
         raise DaskGBMError("this XGBoost was built without CUDA")
@@ -104,7 +104,7 @@ def trial() -> None:
         raise DaskGBMError("XGBoost fell back to the CPU: its CUDA version may not suit the driver")
 
 
-def card() -> str:
+def pci_bus_id() -> str:
     """Tells this process's GPU from the others of its machine."""
     return str(runtime.deviceGetPCIBusId(0))
 

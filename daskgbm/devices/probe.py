@@ -5,7 +5,7 @@ import os
 from daskgbm.devices.cpu import Device
 
 
-def device_named(name: str) -> Device:
+def get_device(name: str) -> Device:
     if name == "cpu":
         return Device()
     from daskgbm.devices.cuda import Cuda
@@ -18,9 +18,9 @@ def gpu_problem() -> str | None:
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return "CUDA_VISIBLE_DEVICES hides every GPU"
     try:
-        from daskgbm.devices.cuda import trial
+        from daskgbm.devices.cuda import try_boosting
 
-        trial()
+        try_boosting()
     except ModuleNotFoundError as error:
         return f"{error.name}, of the cuda12 and cuda13 extras, is not installed"
     except Exception as error:  # CuPy, the CUDA driver and XGBoost each fail in their own way.

@@ -8,14 +8,14 @@ from typing import Any
 
 from distributed import Client
 
-from daskgbm.cluster.channel import Member
-from daskgbm.cluster.pool import Crew, roll_call
-from daskgbm.data.core.spec import Spec
+from daskgbm.cluster.channel import WorkerInfo
+from daskgbm.cluster.pool import WorkerPool, wait_for_workers
+from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.diagnosis import gpus, probes
 from daskgbm.diagnosis.finding import Finding
 from daskgbm.diagnosis.self_test import SelfTest
 from daskgbm.errors import DaskGBMError, InputError
-from daskgbm.text import counted, size, some
+from daskgbm.text import format_count, format_list, format_size
 from daskgbm.xgb.collective import start_tracker
 
 _ESSENTIAL = ("daskgbm", "xgboost")
@@ -23,8 +23,12 @@ _REDUCE_SECONDS = 60
 _LITTLE_SPACE, _SLOW_DISK, _SLOW_NETWORK = 10 * 2**30, 50 * 2**20, 20 * 2**20
 
 
-def examine(
-    client: Client, device: str, scratch: str | None, spec: Spec | None, self_test: Mapping[str, Any] | None = None
+def run_checks(
+    client: Client,
+    device: str,
+    scratch: str | None,
+    spec: DatasetSpec | None,
+    self_test: Mapping[str, Any] | None = None,
 ) -> Generator[Finding, None, None]:
     """Yield the findings as they come. ``self_test`` has the options of its runs, if there is to be a self-test."""
     findings = []
@@ -42,21 +46,21 @@ def examine(
 
 
 def _check_cluster(
-    client: Client, device: str, scratch: str | None, spec: Spec | None
+    client: Client, device: str, scratch: str | None, spec: DatasetSpec | None
 ) -> Generator[Finding, None, None]:
-    members = roll_call(client)
+    members = wait_for_workers(client)
     hosts = {member.host for member in members}
-    yield Finding("ok", "cluster", f"{counted(len(members), 'worker')} on {counted(len(hosts), 'host')}")
+    yield Finding("ok", "cluster", f"{format_count(len(members), 'worker')} on {format_count(len(hosts), 'host')}")
     versions = list(_versions(client, members))
     yield from versions
     if any(finding.verdict == "FAIL" for finding in versions):
         return  # The other checks run daskgbm's own code on the workers.
     with ExitStack() as stack:
         try:
-            crew = stack.enter_context(Crew(client, members, scratch))
+            crew = stack.enter_context(WorkerPool(client, members, scratch))
         except InputError as error:
             yield Finding("FAIL", "scratch", str(error), "Point --scratch at a folder that every worker can write to.")
-            crew = stack.enter_context(Crew(client, members))
+            crew = stack.enter_context(WorkerPool(client, members))
         devices = [{"worker": member.name, "host": member.host} for member in members]
         on_gpus = device != "cpu"
         if on_gpus:
@@ -81,7 +85,7 @@ def _check_cluster(
             yield _all_reduce(crew, on_gpus)
 
 
-def _versions(client: Client, members: list[Member]) -> Iterator[Finding]:
+def _versions(client: Client, members: list[WorkerInfo]) -> Iterator[Finding]:
     # Nested, so that it travels as code: a worker may not have daskgbm.
     def installed() -> dict[str, str]:
         import importlib
@@ -122,7 +126,7 @@ def _judge_disk(host: str, disk: probes.Disk) -> Finding:
     remedy = "Point --scratch at a large local SSD."
     if isinstance(disk.speed, str):
         return Finding("FAIL", "scratch", f"{host} cannot write to {disk.place}: {disk.speed}", remedy)
-    detail = f"{host}: {disk.place} ({disk.file_system}) has {size(disk.free)} free, and writes {size(disk.speed)}/s"
+    detail = f"{host}: {disk.place} ({disk.file_system}) has {format_size(disk.free)} free, and writes {format_size(disk.speed)}/s"
     if disk.file_system in ("tmpfs", "ramfs"):
         return Finding("warn", "scratch", detail, f"That is RAM, which the plan does not count. {remedy}")
     if disk.free < _LITTLE_SPACE or disk.speed < _SLOW_DISK or disk.file_system.startswith(("nfs", "fuse", "cifs")):
@@ -130,7 +134,7 @@ def _judge_disk(host: str, disk: probes.Disk) -> Finding:
     return Finding("ok", "scratch", detail)
 
 
-def _judge_data(members: list[Member], answers: list[list[tuple[str, int]] | str]) -> Iterator[Finding]:
+def _judge_data(members: list[WorkerInfo], answers: list[list[tuple[str, int]] | str]) -> Iterator[Finding]:
     remedy = "Every worker needs the same files at the same path: use a shared mount, or copy them."
     listings = [answer for answer in answers if not isinstance(answer, str)]
     fullest = max(listings, key=len, default=[])
@@ -140,13 +144,15 @@ def _judge_data(members: list[Member], answers: list[list[tuple[str, int]] | str
                 "FAIL", "data", f"worker {member.name}: {answer}", remedy if listings else "Mend the path or the file."
             )
         elif odd := sorted({path for path, _ in set(answer) ^ set(fullest)}):
-            yield Finding("FAIL", "data", f"worker {member.name} differs from the others in {some(odd, 3)}", remedy)
+            yield Finding(
+                "FAIL", "data", f"worker {member.name} differs from the others in {format_list(odd, 3)}", remedy
+            )
     if all(answer == fullest for answer in answers):
-        total = size(sum(length for _, length in fullest))
-        yield Finding("ok", "data", f"every worker reads the {counted(len(fullest), 'file')} ({total})")
+        total = format_size(sum(length for _, length in fullest))
+        yield Finding("ok", "data", f"every worker reads the {format_count(len(fullest), 'file')} ({total})")
 
 
-def _all_reduce(crew: Crew, on_gpus: bool) -> Finding:
+def _all_reduce(crew: WorkerPool, on_gpus: bool) -> Finding:
     members, deadline = crew.members, time.monotonic() + _REDUCE_SECONDS
 
     def watch(news: list[Any]) -> None:
@@ -160,7 +166,7 @@ def _all_reduce(crew: Crew, on_gpus: bool) -> Finding:
     except DaskGBMError as error:
         remedy = "Open all TCP ports between the workers." + " Check NCCL_SOCKET_IFNAME and --shm-size." * on_gpus
         return Finding("FAIL", "all-reduce", str(error), remedy)
-    detail = f"{size(probes.REDUCED_BYTES)} over {len(members)} workers in {1000 * seconds:.0f} ms"
+    detail = f"{format_size(probes.REDUCED_BYTES)} over {len(members)} workers in {1000 * seconds:.0f} ms"
     detail += ", and their GPUs grew the same trees through NCCL" * on_gpus
     if probes.REDUCED_BYTES / seconds < _SLOW_NETWORK:
         return Finding(

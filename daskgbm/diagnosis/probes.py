@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import psutil
 
-from daskgbm.cluster.worker_context import Desk
+from daskgbm.cluster.worker_context import WorkerContext
 from daskgbm.data.core.files import list_files
-from daskgbm.data.core.spec import Spec
+from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.data.source import Source, inspect_files
-from daskgbm.devices.probe import device_named
+from daskgbm.devices.probe import get_device
 from daskgbm.diagnosis import gpus
 from daskgbm.errors import InputError
 from daskgbm.ingest.nccl import grow_trial_trees
@@ -31,15 +31,15 @@ class Disk:
     speed: float | str
 
 
-def gpu(desk: Desk, _: None) -> gpus.GpuFacts:
+def gpu(desk: WorkerContext, _: None) -> gpus.GpuFacts:
     return gpus.gpu_facts()
 
 
-def links(desk: Desk, _: None) -> list[gpus.Link] | str:
+def links(desk: WorkerContext, _: None) -> list[gpus.Link] | str:
     return gpus.peer_links()
 
 
-def disk(desk: Desk, _: None) -> Disk:
+def disk(desk: WorkerContext, _: None) -> Disk:
     folder, block, free = desk.folder.resolve(), os.urandom(2**20), shutil.disk_usage(desk.folder).free
     mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]
     file_system = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else "unknown"
@@ -56,7 +56,7 @@ def disk(desk: Desk, _: None) -> Disk:
         (folder / "probe").unlink(missing_ok=True)
 
 
-def data(desk: Desk, spec: Spec) -> list[tuple[str, int]] | str:
+def data(desk: WorkerContext, spec: DatasetSpec) -> list[tuple[str, int]] | str:
     """Each file's path and size, once all have been opened and the first rows decoded. Or else what failed."""
     try:
         files = list_files(spec)
@@ -67,17 +67,17 @@ def data(desk: Desk, spec: Spec) -> list[tuple[str, int]] | str:
     return [(file.relative, file.size) for file in files]
 
 
-def all_reduce(desk: Desk, job: tuple[collective.Rendezvous, int, int, bool]) -> float:
+def all_reduce(desk: WorkerContext, job: tuple[collective.Rendezvous, int, int, bool]) -> float:
     """The seconds for one sum over all ranks. With GPUs they also grow a tree together, which takes NCCL."""
     rendezvous, rank, ranks, on_gpus = job
     ones = np.ones(REDUCED_BYTES // 8)
-    with collective.joined(desk, rendezvous, rank, "cuda" if on_gpus else "cpu"):
-        collective.anyone(True)
+    with collective.communicator(desk, rendezvous, rank, "cuda" if on_gpus else "cpu"):
+        collective.allreduce_any(True)
         began = time.perf_counter()
-        summed = collective.total(ones)
+        summed = collective.allreduce_sum(ones)
         seconds = time.perf_counter() - began
         if (summed != ranks).any():
             raise RuntimeError("the sum is wrong")
         if on_gpus:
-            grow_trial_trees(device_named("cuda"), rank)
+            grow_trial_trees(get_device("cuda"), rank)
     return seconds

@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 from distributed import Client
 
-from daskgbm.cluster.pool import roll_call
+from daskgbm.cluster.pool import wait_for_workers
 from daskgbm.data.dataset import Dataset
 from daskgbm.diagnosis import trial_table
 from daskgbm.diagnosis.finding import Finding
@@ -27,12 +27,12 @@ from daskgbm.diagnosis.trial_table import LABEL, ONE_HOT, WEIGHT, WITH_MISSING_V
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import Listener
 from daskgbm.streaming.placeholders import PLACEHOLDERS_REFUSED
-from daskgbm.text import counted
-from daskgbm.training.config.request import Request
+from daskgbm.text import format_count
+from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.controller import Driver
-from daskgbm.training.driver.run_state import Journal
+from daskgbm.training.driver.run_state import RunState
 from daskgbm.training.result import Result
-from daskgbm.xgb.metrics import parsed
+from daskgbm.xgb.metrics import parse_eval_report
 
 TIERS = ("memory", "host", "disk", "sampled")
 #: How far a probability or a metric may be from plain XGBoost's.
@@ -53,12 +53,12 @@ class SelfTest:
 
     client: Client
     device: str
-    #: Keyword arguments of `Request.of`: the scratch folder and the memory limits.
+    #: Keyword arguments of `TrainRequest.of`: the scratch folder and the memory limits.
     options: Mapping[str, Any]
 
     def run(self) -> Iterator[Finding]:
         """Yield a finding for each tier, and on GPUs one for cuDF."""
-        table, workers = trial_table.make_table(), len(roll_call(self.client))
+        table, workers = trial_table.make_table(), len(wait_for_workers(self.client))
         few_rows = max(1, workers - 1)
         files = {f"train/part-{n:05}.parquet": data for n, data in enumerate(trial_table.parquet_files(table, workers))}
         files["few/part.parquet"] = trial_table.parquet_files(table[:few_rows], 1)[0]
@@ -115,7 +115,7 @@ class _Trials:
         difference = self.exact("sampled", resample_fraction=1.0)
         result = self._train("sampled", resample_fraction=0.5)
         result.booster.set_param({"device": "cpu", "eval_metric": "logloss"})
-        loss = dict(parsed(result.booster.eval(trial_table.plain_matrix(self.table), "set")))["logloss"]
+        loss = dict(parse_eval_report(result.booster.eval(trial_table.plain_matrix(self.table), "set")))["logloss"]
         _require_close("the loss that a half sample reports", result.history["train"]["logloss"][-1], loss)
         exact_loss = trial_table.train_reference(self.table, self.few_rows).history["train"]["logloss"][-1]
         if not loss <= exact_loss + _SAMPLING_LOSS:
@@ -133,16 +133,18 @@ class _Trials:
         )
         params = trial_table.PARAMS | {"device": self.test.device}
         evals = [(train, "train"), (few, "few")]
-        request = Request.of(params, train, trial_table.ROUNDS, evals=evals, tier=tier, **self.test.options, **options)
+        request = TrainRequest.of(
+            params, train, trial_table.ROUNDS, evals=evals, tier=tier, **self.test.options, **options
+        )
         page_rows = max(2, len(self.table) // self.workers // _BATCHES_FOR_EACH_RANK)
         request = replace(request, limits=replace(request.limits, page_rows=page_rows, requires_cudf=requires_cudf))
 
-        journal = Journal(request)
+        journal = RunState(request)
         result = Driver(self.test.client, request, Listener(), journal).train()
         if journal.recoveries:
             raise Mismatch(f"training needed another attempt. {journal.recoveries[0]['reason']}")
         if (ranks := sum(worker.rows > 0 for worker in result.plan.workers)) != self.workers:
-            raise Mismatch(f"{counted(ranks, 'worker')} trained, and the cluster has {self.workers}")
+            raise Mismatch(f"{format_count(ranks, 'worker')} trained, and the cluster has {self.workers}")
         return result
 
     def _compare(self, result: Result, table: pd.DataFrame) -> float:
@@ -169,7 +171,7 @@ def _require_close(what: str, found: Any, expected: Any) -> float:
 @contextmanager
 def _copied_to_workers(client: Client, files: Mapping[str, bytes], scratch: str | None) -> Iterator[str]:
     """Put the files in a new folder of the same path on every worker, which need share no file system."""
-    addresses = [member.address for member in roll_call(client)]
+    addresses = [member.address for member in wait_for_workers(client)]
     parent = scratch or client.run(tempfile.gettempdir, workers=addresses[:1])[addresses[0]]
     folder = os.path.join(os.path.abspath(parent), f"self-test-{uuid.uuid4().hex}")
     try:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from daskgbm.encoding.bins import Bins, Values, cuts_of, reference_of
+from daskgbm.encoding.bins import Bins, Values, build_reference, get_cuts
 from daskgbm.encoding.packing import Packing
 from daskgbm.planning.memory import code_bytes
 
@@ -15,16 +15,16 @@ Codes = NDArray[np.unsignedinteger[Any]]
 _CELLS = 2**11
 
 
-class Coding:
+class BinEncoder:
     """Make it outside the communicator. A category's code is its own."""
 
     def __init__(self, bins: Bins, packing: Packing) -> None:
         self.types, self.max_bin, self._counts = packing.feature_types, bins.max_bin, bins.counts(packing)
-        self._cuts = cuts_of(bins.reference(packing))
+        self._cuts = get_cuts(bins.reference(packing))
         pairs = zip(self._cuts, self.types, strict=True)
         self._finders = [None if kind == "c" else _Finder(cuts[1:-1]) for cuts, kind in pairs]
         #: Gives each code a bin of its own.
-        self.reference = reference_of([np.arange(n, dtype=np.float32) for n in self._counts], packing, bins.max_bin)
+        self.reference = build_reference([np.arange(n, dtype=np.float32) for n in self._counts], packing, bins.max_bin)
 
     def storage(self, dense: bool) -> tuple[np.dtype[Any], float]:
         """The type of a table's codes, and the one that stands for missing."""

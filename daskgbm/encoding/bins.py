@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from daskgbm.data.core.kinds import Kind
 from daskgbm.encoding.layout import Layout
-from daskgbm.encoding.packing import Column, Packing, Way, mirrored
+from daskgbm.encoding.packing import Column, ColumnEncoding, Packing, mirror_cuts
 from daskgbm.errors import DaskGBMError
 from daskgbm.survey.survey import Survey
 from daskgbm.survey.weights import SKETCH_WEIGHT
@@ -61,7 +61,7 @@ class Bins:
             for names in (alike[start : start + step] for start in range(0, len(alike), step)):
                 values, weights = _sampled(survey, names)
                 matrix = xgboost.QuantileDMatrix(values, weight=weights, max_bin=count)
-                for name, cuts in zip(names, cuts_of(matrix), strict=True):
+                for name, cuts in zip(names, get_cuts(matrix), strict=True):
                     tally = survey.tallies[name]
                     knots[name] = np.unique(np.array([tally.low, *cuts[1:-1], tally.high], np.float32))
         return cls(tuple(knots[feature.name] for feature in layout.features), max_bin)
@@ -73,22 +73,22 @@ class Bins:
 
     def reference(self, packing: Packing) -> xgboost.QuantileDMatrix:
         """A tiny matrix to pass as ``ref=``. Call it outside the communicator: constructors are collective."""
-        return reference_of([self._knots(column) for column in packing.columns], packing, self.max_bin)
+        return build_reference([self._knots(column) for column in packing.columns], packing, self.max_bin)
 
     def _knots(self, column: Column) -> Values:
         knots = self.knots[column.features[0]]
-        if column.way in (Way.BUNDLE, Way.GAPS):
+        if column.way in (ColumnEncoding.BUNDLE, ColumnEncoding.GAPS):
             return np.arange(len(column.features) + 1, dtype=np.float32)
-        if column.way is Way.SPARSE:
+        if column.way is ColumnEncoding.SPARSE:
             return np.ones(1, np.float32)
-        if column.way is Way.FILLED:
+        if column.way is ColumnEncoding.FILLED:
             return np.union1d(knots, np.float32(column.top))
-        if column.way is Way.MIRRORED:
-            return np.append(-knots[-1], mirrored(knots[1 : self.max_bin])[::-1])
+        if column.way is ColumnEncoding.MIRRORED:
+            return np.append(-knots[-1], mirror_cuts(knots[1 : self.max_bin])[::-1])
         return knots
 
 
-def reference_of(wanted: list[Values], packing: Packing, max_bin: int) -> xgboost.QuantileDMatrix:
+def build_reference(wanted: list[Values], packing: Packing, max_bin: int) -> xgboost.QuantileDMatrix:
     """For each column, its knots."""
     lengths = [len(knots) for knots in wanted]
     rows = np.concatenate([np.arange(length) for length in lengths])
@@ -97,7 +97,7 @@ def reference_of(wanted: list[Values], packing: Packing, max_bin: int) -> xgboos
     matrix = xgboost.QuantileDMatrix(
         values, max_bin=max_bin, feature_types=packing.feature_types, enable_categorical=True
     )
-    for column, knots, cuts in zip(packing.columns, wanted, cuts_of(matrix), strict=True):
+    for column, knots, cuts in zip(packing.columns, wanted, get_cuts(matrix), strict=True):
         if packing.is_categorical(column):
             same = np.array_equal(cuts[-len(knots) :], knots)
         else:
@@ -124,6 +124,6 @@ def _sampled(survey: Survey, names: list[str]) -> tuple[Values, Values | None]:
     return values, np.append(weights, np.full(extras, weights.mean() or 1, np.float32))
 
 
-def cuts_of(matrix: xgboost.DMatrix) -> list[Values]:
+def get_cuts(matrix: xgboost.DMatrix) -> list[Values]:
     starts, values = matrix.get_quantile_cut()
     return np.split(values, starts[1:-1].astype(np.intp))

@@ -30,7 +30,7 @@ def densify(matrix: Any, arrays: Any, order: str) -> Any:
     return dense
 
 
-def blank_blocks(dtypes: Sequence[type], rows: int, allocate: Allocate) -> tuple[list[Block], list[NDArray[Any]]]:
+def allocate_blocks(dtypes: Sequence[type], rows: int, allocate: Allocate) -> tuple[list[Block], list[NDArray[Any]]]:
     """A block for each distinct type, and each column's place in them, to be filled."""
     groups: dict[type, list[int]] = {}
     for position, dtype in enumerate(dtypes):

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daskgbm.data.core.kinds import ENTRIES, Kind
-from daskgbm.data.core.sparse import matrix_of
-from daskgbm.encoding.blocks import ABSENT, Allocate, Encoded, blank_blocks, code_type
+from daskgbm.data.core.sparse import arrow_to_scipy
+from daskgbm.encoding.blocks import ABSENT, Allocate, Encoded, allocate_blocks, code_type
 from daskgbm.errors import InputError
 from daskgbm.survey.survey import Survey
 
@@ -200,15 +200,17 @@ class Layout:
     def encode(self, table: pa.Table, allocate: Allocate = np.empty) -> Encoded:
         """The model's columns of converted rows. Nulls, and levels that training never saw, are missing."""
         if self.sparse_width:
-            return matrix_of(table[ENTRIES], self.sparse_width)
-        blocks, outs = blank_blocks([feature.block_type(table) for feature in self.features], table.num_rows, allocate)
+            return arrow_to_scipy(table[ENTRIES], self.sparse_width)
+        blocks, outs = allocate_blocks(
+            [feature.block_type(table) for feature in self.features], table.num_rows, allocate
+        )
         for feature, out in zip(self.features, outs, strict=True):
             feature.fill(out, table)
         return blocks
 
     def encode_label(self, table: pa.Table, labels: Sequence[str]) -> NDArray[np.float32]:
         if len(labels) > 1:
-            return stacked(table, labels)
+            return stack_columns(table, labels)
         column = table[labels[0]]
         if self.classes is not None:
             text = pa.types.is_dictionary(column.type)
@@ -217,7 +219,7 @@ class Layout:
         return np.asarray(column.to_numpy(), np.float32)
 
 
-def stacked(table: pa.Table, names: Sequence[str]) -> NDArray[np.float32]:
+def stack_columns(table: pa.Table, names: Sequence[str]) -> NDArray[np.float32]:
     """Some columns of numbers as a matrix, or one as a vector."""
     columns = [table[name].to_numpy().astype(np.float32) for name in names]
     return columns[0] if len(columns) == 1 else np.column_stack(columns)

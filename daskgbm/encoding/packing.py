@@ -10,15 +10,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from daskgbm.data.batches import numbers_of
+from daskgbm.data.batches import to_float_array
 from daskgbm.data.core.kinds import ENTRIES, Kind
-from daskgbm.data.core.sparse import narrowed
-from daskgbm.encoding.blocks import Allocate, Encoded, blank_blocks, code_type
+from daskgbm.data.core.sparse import select_sparse_columns
+from daskgbm.encoding.blocks import Allocate, Encoded, allocate_blocks, code_type
 from daskgbm.encoding.layout import Layout
-from daskgbm.survey.one_hot import Bits, bits_of, count_of, unpacked
+from daskgbm.survey.one_hot import Bits, count_bits, pack_bits, unpack_bits
 
 
-class Way(StrEnum):
+class ColumnEncoding(StrEnum):
     PLAIN = "plain"
     #: One-hot columns as a category, split one against the rest. Code 0 is for an eval row that sets none.
     BUNDLE = "bundle"
@@ -34,14 +34,14 @@ class Way(StrEnum):
 
 @dataclass(frozen=True)
 class Column:
-    way: Way
+    way: ColumnEncoding
     #: Places among the layout's features. Only a bundle has several.
     features: tuple[int, ...]
     #: `FILLED` and `MIRRORED`: the highest value, which gaps take too. `GAPS`: a threshold above all values.
     top: float = 0.0
 
 
-class Changed(Exception):
+class DataChanged(Exception):
     """A batch is not as the survey found it."""
 
 
@@ -54,13 +54,17 @@ class Packing:
 
     @classmethod
     def plain(cls, layout: Layout, notes: Sequence[str] = ()) -> "Packing":
-        return cls(layout, tuple(Column(Way.PLAIN, (place,)) for place in range(len(layout.features))), tuple(notes))
+        return cls(
+            layout, tuple(Column(ColumnEncoding.PLAIN, (place,)) for place in range(len(layout.features))), tuple(notes)
+        )
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any] | None, layout: Layout) -> "Packing":
         if stored is None:
             return cls.plain(layout)
-        columns = (Column(Way(entry["way"]), tuple(entry["features"]), entry["top"]) for entry in stored["columns"])
+        columns = (
+            Column(ColumnEncoding(entry["way"]), tuple(entry["features"]), entry["top"]) for entry in stored["columns"]
+        )
         return cls(layout, tuple(columns), tuple(stored["notes"]))
 
     def to_json(self) -> dict[str, Any]:
@@ -76,54 +80,58 @@ class Packing:
         return ["c" if self.is_categorical(column) else "float" for column in self.columns]
 
     def is_categorical(self, column: Column) -> bool:
-        return column.way is Way.BUNDLE or self.layout.features[column.features[0]].kind is Kind.CATEGORY
+        return column.way is ColumnEncoding.BUNDLE or self.layout.features[column.features[0]].kind is Kind.CATEGORY
 
     def encode(self, table: pa.Table, allocate: Allocate = np.empty, map_columns: Callable[..., Any] = map) -> Encoded:
         """``map_columns`` is ``map``, or a thread pool's."""
         if self.layout.sparse_width:
-            return narrowed(table[ENTRIES], self.layout.places)
-        blocks, outs = blank_blocks([self._type(column, table) for column in self.columns], table.num_rows, allocate)
+            return select_sparse_columns(table[ENTRIES], self.layout.places)
+        blocks, outs = allocate_blocks([self._type(column, table) for column in self.columns], table.num_rows, allocate)
         list(map_columns(partial(self._fill, table=table), outs, self.columns))
         return blocks
 
     def _type(self, column: Column, table: pa.Table) -> type:
-        if column.way is Way.PLAIN:
+        if column.way is ColumnEncoding.PLAIN:
             return self.layout.features[column.features[0]].block_type(table)
-        return np.float32 if column.way in (Way.FILLED, Way.MIRRORED) else code_type(len(column.features) + 1)
+        return (
+            np.float32
+            if column.way in (ColumnEncoding.FILLED, ColumnEncoding.MIRRORED)
+            else code_type(len(column.features) + 1)
+        )
 
     def _fill(self, out: NDArray[Any], column: Column, table: pa.Table) -> None:
         features = [self.layout.features[place] for place in column.features]
-        if column.way is Way.PLAIN:
+        if column.way is ColumnEncoding.PLAIN:
             features[0].fill(out, table)
-        elif column.way is Way.BUNDLE:
+        elif column.way is ColumnEncoding.BUNDLE:
             _bundle(out, np.stack([_flag(table, feature.name) for feature in features]))
-        elif column.way is Way.SPARSE:
-            np.subtract(unpacked(_flag(table, features[0].name), len(out)).view(np.int8), 1, out=out)
+        elif column.way is ColumnEncoding.SPARSE:
+            np.subtract(unpack_bits(_flag(table, features[0].name), len(out)).view(np.int8), 1, out=out)
         else:
-            values = numbers_of(table[features[0].name].cast(pa.float32()))
-            if column.way is Way.GAPS:
+            values = to_float_array(table[features[0].name].cast(pa.float32()))
+            if column.way is ColumnEncoding.GAPS:
                 out[:] = ~(values < column.top)  # The exported split sends higher values of an eval set with the gaps.
             else:
-                np.fmin(values if column.way is Way.FILLED else -values, np.float32(column.top), out=out)
+                np.fmin(values if column.way is ColumnEncoding.FILLED else -values, np.float32(column.top), out=out)
 
 
-def mirrored(cuts: Any) -> Any:
+def mirror_cuts(cuts: Any) -> Any:
     """Thresholds for the negated values that part the rows as ``cuts`` do, and the other way round."""
     return np.nextafter(-np.asarray(cuts, np.float32), np.float32(np.inf))
 
 
 def _flag(table: pa.Table, name: str) -> Bits:
-    if (bits := bits_of(table[name])) is None:
-        raise Changed
+    if (bits := pack_bits(table[name])) is None:
+        raise DataChanged
     return bits
 
 
 def _bundle(out: NDArray[Any], bits: Bits) -> None:
-    if count_of(bits) != count_of(np.bitwise_or.reduce(bits)):
-        raise Changed
+    if count_bits(bits) != count_bits(np.bitwise_or.reduce(bits)):
+        raise DataChanged
     codes = np.arange(1, len(bits) + 1)
     out[:] = 0
     # A binary digit of the code at a time, so that the columns stay packed.
     for digit in reversed(range(len(bits).bit_length())):
         out += out
-        out += unpacked(np.bitwise_or.reduce(bits[codes >> digit & 1 == 1]), len(out)).view(np.int8)
+        out += unpack_bits(np.bitwise_or.reduce(bits[codes >> digit & 1 == 1]), len(out)).view(np.int8)

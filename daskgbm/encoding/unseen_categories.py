@@ -10,21 +10,21 @@ import pyarrow.compute as pc
 from daskgbm.data.core.kinds import Kind, find_word_among_numbers
 from daskgbm.data.core.splits import Piece
 from daskgbm.encoding.layout import Layout
-from daskgbm.text import excerpt, some
+from daskgbm.text import excerpt, format_list
 
 _FEWEST_VALUES = 10
 
 
-def unknown_levels(pieces: Generator[Piece, None, None], layout: Layout) -> dict[str, list[str]]:
+def find_unseen_categories(pieces: Generator[Piece, None, None], layout: Layout) -> dict[str, list[str]]:
     """The categorical features whose first values are mostly unknown to training, with examples of those."""
     if Kind.CATEGORY not in layout.kinds.values():
         return {}
     with closing(pieces):
         first = next(pieces, None)
-    return {} if first is None else unknown_among(first.rows, layout)
+    return {} if first is None else find_unseen_in_batch(first.rows, layout)
 
 
-def unknown_among(rows: pa.RecordBatch, layout: Layout) -> dict[str, list[str]]:
+def find_unseen_in_batch(rows: pa.RecordBatch, layout: Layout) -> dict[str, list[str]]:
     found = {}
     for feature in (feature for feature in layout.features if feature.kind is Kind.CATEGORY and not feature.capped):
         values = rows.column(feature.name).drop_null()
@@ -34,12 +34,12 @@ def unknown_among(rows: pa.RecordBatch, layout: Layout) -> dict[str, list[str]]:
     return found
 
 
-def warn_of(unknown: dict[str, list[str]], where: str, layout: Layout) -> None:
+def warn_of_unseen_categories(unknown: dict[str, list[str]], where: str, layout: Layout) -> None:
     for feature in layout.features:
         if feature.name in unknown:
             warnings.warn(
                 f"Most of the first values of {feature.name!r} in {where} count as missing: "
-                f"it has {some(unknown[feature.name])}, where training had {some(feature.levels, 3)}.",
+                f"it has {format_list(unknown[feature.name])}, where training had {format_list(feature.levels, 3)}.",
                 stacklevel=1,
             )
 

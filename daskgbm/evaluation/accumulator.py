@@ -8,51 +8,51 @@ import pyarrow as pa
 import scipy.special
 
 from daskgbm.data.roles import Roles
-from daskgbm.encoding.layout import Layout, stacked
-from daskgbm.evaluation.score_histogram import Curve
-from daskgbm.survey.query_groups import runs_of
+from daskgbm.encoding.layout import Layout, stack_columns
+from daskgbm.evaluation.score_histogram import ScoreHistogram
+from daskgbm.survey.query_groups import find_runs
 from daskgbm.xgb import auc
-from daskgbm.xgb.metrics import Means, rooted
-from daskgbm.xgb.params import RANKING_METRIC, Settings
+from daskgbm.xgb.metrics import WeightedMeans, take_roots
+from daskgbm.xgb.params import RANKING_METRIC, BoosterParams
 
 _CURVE_POINTS, _FEWEST_POINTS = 2**18, 2**12
 #: Named columns of numbers, all as long.
-Rows = dict[str, Any]
+RowArrays = dict[str, Any]
 
 
 @dataclass
-class Scorecard:
-    settings: Settings
+class MetricAccumulator:
+    settings: BoosterParams
     #: The model without its trees.
     bare: bytes
     layout: Layout
     roles: Roles
-    by_row: Means = field(default_factory=Means)
-    by_query: Means = field(default_factory=Means)
-    curves: list[Curve] = field(default_factory=list)
+    by_row: WeightedMeans = field(default_factory=WeightedMeans)
+    by_query: WeightedMeans = field(default_factory=WeightedMeans)
+    curves: list[ScoreHistogram] = field(default_factory=list)
     #: The first and the last query, which may go on in another worker's rows.
-    loose: list[Rows] = field(default_factory=list)
+    loose: list[RowArrays] = field(default_factory=list)
 
     def add(self, table: pa.Table, margins: auc.Floats) -> None:
         """Rows that all have a label, and their margins with a column for each output."""
         roles, rows = self.roles, {"margins": margins}
         if roles.bounded:
-            rows["label_lower_bound"], rows["label_upper_bound"] = stacked(table, roles.labels).T
+            rows["label_lower_bound"], rows["label_upper_bound"] = stack_columns(table, roles.labels).T
         else:
             rows["label"] = self.layout.encode_label(table, roles.labels)
         if roles.weight is not None:
-            rows["weight"] = stacked(table, [roles.weight])
+            rows["weight"] = stack_columns(table, [roles.weight])
         if (metrics := self._metrics(by_query=False)) is not None:
-            self.by_row = Means.total([self.by_row, self._means(metrics, **rows)])
+            self.by_row = WeightedMeans.total([self.by_row, self._means(metrics, **rows)])
         if self.settings.global_metrics:
             self._add_to_curves(margins, rows["label"], rows.get("weight"))
         if roles.qid is not None and self._metrics(by_query=True) is not None:
-            starts, keys = runs_of(table[roles.qid])
+            starts, keys = find_runs(table[roles.qid])
             self._add_queries(rows | {"query": np.repeat(keys, np.diff(starts, append=len(table)))})
 
-    def merge(self, later: "Scorecard") -> None:
-        self.by_row = Means.total([self.by_row, later.by_row])
-        self.by_query = Means.total([self.by_query, later.by_query])
+    def merge(self, later: "MetricAccumulator") -> None:
+        self.by_row = WeightedMeans.total([self.by_row, later.by_row])
+        self.by_query = WeightedMeans.total([self.by_query, later.by_query])
         for own, other in zip(self.curves, later.curves, strict=False):
             own.merge(other)
         self.curves = self.curves or later.curves
@@ -60,8 +60,8 @@ class Scorecard:
             self._add_queries(rows)
 
     def result(self) -> dict[str, float]:
-        by_query = Means.total([self.by_query, *map(self._of_queries, self.loose)])
-        row_wise, query_wise, asked = rooted(self.by_row.means), rooted(by_query.means), self.settings.metrics
+        by_query = WeightedMeans.total([self.by_query, *map(self._of_queries, self.loose)])
+        row_wise, query_wise, asked = take_roots(self.by_row.means), take_roots(by_query.means), self.settings.metrics
         if not asked:
             return dict(row_wise + query_wise)
         areas = self._areas() if self.curves else {}
@@ -78,10 +78,10 @@ class Scorecard:
         own = (name for name in settings.metrics if name not in settings.global_metrics)
         return [name for name in own if bool(RANKING_METRIC.match(name)) == by_query] or None
 
-    def _means(self, metrics: list[str], margins: auc.Floats, **facts: Any) -> Means:
-        return Means.of_page(self.bare, {**self.settings.params, "eval_metric": metrics}, margins, **facts)
+    def _means(self, metrics: list[str], margins: auc.Floats, **facts: Any) -> WeightedMeans:
+        return WeightedMeans.of_page(self.bare, {**self.settings.params, "eval_metric": metrics}, margins, **facts)
 
-    def _add_queries(self, rows: Rows) -> None:
+    def _add_queries(self, rows: RowArrays) -> None:
         if self.loose:
             last = self.loose.pop()
             rows = {name: np.concatenate([last[name], values]) for name, values in rows.items()}
@@ -93,9 +93,9 @@ class Scorecard:
         )
         self.loose += [head, tail] if first else [tail]
         if len(whole["query"]):
-            self.by_query = Means.total([self.by_query, self._of_queries(whole)])
+            self.by_query = WeightedMeans.total([self.by_query, self._of_queries(whole)])
 
-    def _of_queries(self, rows: Rows) -> Means:
+    def _of_queries(self, rows: RowArrays) -> WeightedMeans:
         starts = _starts(rows)
         facts = {"label": rows["label"], "group": np.diff(starts, append=len(rows["query"]))}
         weights = {"weight": rows["weight"][starts]} if "weight" in rows else {}
@@ -104,7 +104,9 @@ class Scorecard:
     def _add_to_curves(self, margins: auc.Floats, labels: auc.Floats, weights: auc.Floats | None) -> None:
         """By margins or log-odds, which rank as probabilities do, and do not crowd near 1."""
         outputs, objective = margins.shape[1], self.settings.objective
-        self.curves = self.curves or [Curve(max(_CURVE_POINTS // outputs, _FEWEST_POINTS)) for _ in range(outputs)]
+        self.curves = self.curves or [
+            ScoreHistogram(max(_CURVE_POINTS // outputs, _FEWEST_POINTS)) for _ in range(outputs)
+        ]
         truths = labels.reshape(len(labels), -1)
         if objective.startswith("multi:"):
             margins = scipy.special.logit(scipy.special.softmax(margins.astype(np.float64), axis=1)).astype(np.float32)
@@ -118,10 +120,10 @@ class Scorecard:
 
     def _areas(self) -> dict[str, float]:
         if self.settings.objective.startswith("multi:"):
-            return auc.areas_of_classes([curve.chunks for curve in self.curves], np.asarray)
-        each = [auc.areas_of_classes([curve.chunks], np.asarray) for curve in self.curves]
+            return auc.compute_multiclass_aucs([curve.chunks for curve in self.curves], np.asarray)
+        each = [auc.compute_multiclass_aucs([curve.chunks], np.asarray) for curve in self.curves]
         return {name: float(np.mean([own[name] for own in each])) for name in each[0]}
 
 
-def _starts(rows: Rows) -> Any:
+def _starts(rows: RowArrays) -> Any:
     return np.flatnonzero(np.diff(rows["query"], prepend=~rows["query"][:1]))

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import xgboost
 
 from daskgbm.data.core.kinds import Kind
-from daskgbm.data.core.spec import Spec
+from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.data.roles import Roles, evaluation_roles
 from daskgbm.data.source import Source
 from daskgbm.encoding.layout import Layout
 from daskgbm.errors import InputError
-from daskgbm.model.schema import schema_of
-from daskgbm.text import counted
+from daskgbm.model.schema import read_schema
+from daskgbm.text import format_count
 from daskgbm.xgb import objectives
 from daskgbm.xgb.model_json import objective_params
-from daskgbm.xgb.params import GLOBAL_METRICS, Settings, settings_of
+from daskgbm.xgb.params import GLOBAL_METRICS, BoosterParams, validate_params
 
 #: By how the objective's name begins. Any other has XGBoost's default.
 _USUAL = {
@@ -26,23 +26,23 @@ _USUAL = {
 
 
 @dataclass(frozen=True)
-class Question:
+class EvalRequest:
     booster: xgboost.Booster
-    spec: Spec
-    settings: Settings
+    spec: DatasetSpec
+    settings: BoosterParams
     device: str
 
     @classmethod
-    def of(cls, booster: xgboost.Booster, spec: Spec, metrics: Sequence[str], device: str) -> "Question":
+    def of(cls, booster: xgboost.Booster, spec: DatasetSpec, metrics: Sequence[str], device: str) -> "EvalRequest":
         """Refuses what can be refused before any cluster starts."""
-        schema, params = schema_of(booster), objective_params(booster)
+        schema, params = read_schema(booster), objective_params(booster)
         layout, objective = schema.layout, params["objective"]
         if objective == "survival:cox" or "cox-nloglik" in metrics:
             raise InputError("Cox's likelihood compares each row with all others, so it cannot be streamed.")
         usual = next((own for prefix, own in _USUAL.items() if objective.startswith(prefix)), ())
         if spec.qid is not None:
             usual = tuple(name for name in usual if name not in GLOBAL_METRICS)
-        settings = settings_of(params | {"eval_metric": list(metrics or (*schema.metrics, *usual))})
+        settings = validate_params(params | {"eval_metric": list(metrics or (*schema.metrics, *usual))})
 
         labels = spec.labels or (() if objective == "survival:aft" else layout.targets or (layout.label,))
         spec = replace(schema.selecting(spec.read_like(schema.text)), labels=tuple(filter(None, labels)))
@@ -52,7 +52,7 @@ class Question:
             spec = replace(spec, features=features, exclude=(), margins=margins)
         return cls(booster, spec, settings, device)
 
-    def roles(self, source: Source, layout: Layout, outputs: int) -> tuple[Roles, Settings]:
+    def roles(self, source: Source, layout: Layout, outputs: int) -> tuple[Roles, BoosterParams]:
         """Without features. ``layout`` is under the dataset's names."""
         spec, settings = source.spec, self.settings
         if not spec.labels:
@@ -62,10 +62,12 @@ class Question:
         kind = Kind.BOUND if spec.bounded else Kind.CATEGORY if text else Kind.PRECISE
         like = Roles({}, spec.labels, kind, None, margins=layout.margins, qid=spec.qid, sparse=source.sparse)
         roles = replace(evaluation_roles(source, like), sparse=False)
-        objectives.check_task(settings, roles)
-        settings = objectives.settled(settings, roles, None)
+        objectives.check_objective(settings, roles)
+        settings = objectives.resolve_params(settings, roles, None)
         if settings.trees.outputs != outputs:
-            raise InputError(f"The model has {counted(outputs, 'output')}, for {counted(len(roles.labels), 'label')}.")
+            raise InputError(
+                f"The model has {format_count(outputs, 'output')}, for {format_count(len(roles.labels), 'label')}."
+            )
         if settings.grouped and (areas := [name for name in settings.metrics if name in GLOBAL_METRICS]):
             raise InputError(
                 f"With queries, {areas[0]} cannot be streamed. Choose other metrics, or leave out the qid."

@@ -9,45 +9,45 @@ import numpy as np
 import pyarrow as pa
 from distributed import Client
 
-from daskgbm.cluster.pool import Crew, Setback, roll_call
-from daskgbm.cluster.retry import REPLACEMENT_SECONDS, Recovery
-from daskgbm.cluster.worker_context import Desk
-from daskgbm.data.batches import Batch, batches, labelled
-from daskgbm.data.source import Reading, Source
-from daskgbm.encoding.unseen_categories import unknown_levels, warn_of
-from daskgbm.evaluation.accumulator import Scorecard
-from daskgbm.evaluation.request import Question
+from daskgbm.cluster.pool import RetryableError, WorkerPool, wait_for_workers
+from daskgbm.cluster.retry import REPLACEMENT_SECONDS, RetryPolicy
+from daskgbm.cluster.worker_context import WorkerContext
+from daskgbm.data.batches import Batch, iter_batches, labelled_mask
+from daskgbm.data.source import ColumnKinds, Source
+from daskgbm.encoding.unseen_categories import find_unseen_categories, warn_of_unseen_categories
+from daskgbm.evaluation.accumulator import MetricAccumulator
+from daskgbm.evaluation.request import EvalRequest
 from daskgbm.events import Listener, notice
-from daskgbm.ingest.materialize import Shelving
+from daskgbm.ingest.materialize import Materializer
 from daskgbm.ingest.opening import find_files, open_source
-from daskgbm.model.scorer import Wanted
-from daskgbm.planning.shards import evened, share_out
-from daskgbm.prediction.from_files import matched
-from daskgbm.prediction.request import Asked, Recipe
-from daskgbm.streaming.prefetch import read_ahead
-from daskgbm.survey.one_hot import Flags
+from daskgbm.model.scorer import OutputKinds
+from daskgbm.planning.shards import assign_splits, rebalance
+from daskgbm.prediction.from_files import match_source
+from daskgbm.prediction.request import BatchPredictor, PredictRequest
+from daskgbm.streaming.prefetch import prefetch
+from daskgbm.survey.one_hot import OneHotDetector
 from daskgbm.survey.survey import Survey
-from daskgbm.text import counted
+from daskgbm.text import format_count
 from daskgbm.xgb.labels import check_label
 from daskgbm.xgb.metrics import without_trees
-from daskgbm.xgb.model_json import document_of
+from daskgbm.xgb.model_json import booster_to_json
 
 
 @dataclass(frozen=True)
 class _Job:
     source: Source
-    reading: Reading
-    recipe: Recipe
+    reading: ColumnKinds
+    recipe: BatchPredictor
     model: bytes
-    card: Scorecard
+    card: MetricAccumulator
 
 
-def evaluation(client: Client, question: Question, scratch: str | None, listener: Listener) -> dict[str, float]:
+def run_evaluation(client: Client, question: EvalRequest, scratch: str | None, listener: Listener) -> dict[str, float]:
     """A lost worker makes it start again."""
-    shelving, recovery = Shelving(client, [question.spec], scratch), Recovery()
-    members, doubted = roll_call(client), set[str]()
+    shelving, recovery = Materializer(client, [question.spec], scratch), RetryPolicy()
+    members, doubted = wait_for_workers(client), set[str]()
     while True:
-        crew = Crew(client, members, scratch)
+        crew = WorkerPool(client, members, scratch)
         try:
             with crew:
                 if shelved := shelving.partitions(crew, listener):
@@ -55,27 +55,32 @@ def evaluation(client: Client, question: Question, scratch: str | None, listener
                 else:
                     source = open_source(crew, question.spec, find_files(crew, question.spec))
                 return _attempt(client, crew, question, source, listener)
-        except Setback as setback:
+        except RetryableError as setback:
             recovery.after(setback, 0)
             doubted |= crew.lost
-            members = roll_call(client, doubted, len(members), REPLACEMENT_SECONDS)
-            notice(f"{setback} Starting again with {counted(len(members), 'worker')}.")
+            members = wait_for_workers(client, doubted, len(members), REPLACEMENT_SECONDS)
+            notice(f"{setback} Starting again with {format_count(len(members), 'worker')}.")
 
 
-def _attempt(client: Client, crew: Crew, question: Question, source: Source, listener: Listener) -> dict[str, float]:
-    asked, where = Asked(question.booster, (), Wanted(output_margin=True), question.device), source.spec.where
-    recipe, reading = matched(client, source, asked)
+def _attempt(
+    client: Client, crew: WorkerPool, question: EvalRequest, source: Source, listener: Listener
+) -> dict[str, float]:
+    asked, where = (
+        PredictRequest(question.booster, (), OutputKinds(output_margin=True), question.device),
+        source.spec.where,
+    )
+    recipe, reading = match_source(client, source, asked)
     roles, settings = question.roles(source, recipe.layout, len(recipe.predictions))
-    card = Scorecard(settings, without_trees(document_of(question.booster)), recipe.layout, roles)
+    card = MetricAccumulator(settings, without_trees(booster_to_json(question.booster)), recipe.layout, roles)
     job = _Job(source, reading | roles.reading, recipe, asked.model, card)
 
     addresses, units = [member.address for member in crew.members], {unit[0].index: unit for unit in source.units()}
     rows = {first: sum(split.rows for split in unit) for first, unit in units.items()}
     # Queries are joined across workers in order, so those then have adjoining rows.
-    homes = evened(rows, addresses, source.holders) if source.holders and roles.qid is None else None
+    homes = rebalance(rows, addresses, source.holders) if source.holders and roles.qid is None else None
     jobs = {
         address: replace(job, source=source.share(split for first in own for split in units[first]))
-        for address, own in share_out(rows, addresses, homes).items()
+        for address, own in assign_splits(rows, addresses, homes).items()
         if own
     }
     listener.begin("Scoring", source.rows)
@@ -87,28 +92,32 @@ def _attempt(client: Client, crew: Crew, question: Question, source: Source, lis
     survey.check(source)
     if survey.queries is not None:
         survey.queries.leads(lambda split: source.tables[source.splits[split].file].file.url)
-    warn_of(unknown, where, recipe.layout)
+    warn_of_unseen_categories(unknown, where, recipe.layout)
     if survey.unlabelled_rows:
-        warnings.warn(f"Leaving out {counted(survey.unlabelled_rows, 'row')} of {where} with no label.", stacklevel=1)
+        warnings.warn(
+            f"Leaving out {format_count(survey.unlabelled_rows, 'row')} of {where} with no label.", stacklevel=1
+        )
     return card.result()
 
 
-def _score(desk: Desk, job: _Job) -> tuple[Survey, Scorecard, dict[str, list[str]]]:
+def _score(desk: WorkerContext, job: _Job) -> tuple[Survey, MetricAccumulator, dict[str, list[str]]]:
     card, source, recipe = job.card, job.source, job.recipe
-    survey = Survey.for_evaluation(card.roles, Flags.among([]))
+    survey = Survey.for_evaluation(card.roles, OneHotDetector.among([]))
 
     def checked(ready: Iterable[Batch]) -> Iterator[pa.Table]:
         """XGBoost would not say which column is at fault."""
         for batch in ready:
             survey.fill([batch], 1, desk.post)
-            table = batch.table if (kept := labelled(batch.table, card.roles)) is None else batch.table.filter(kept)
+            table = (
+                batch.table if (kept := labelled_mask(batch.table, card.roles)) is None else batch.table.filter(kept)
+            )
             if len(table):
                 check_label(survey, source.spec.where, card.settings, card.layout.classes)
                 survey.check_facts(source, whole=False)
                 yield table
 
-    unknown = unknown_levels(source.share(source.splits[:1]).read(job.reading), recipe.layout)
-    with closing(read_ahead(batches(source.read(job.reading), recipe.batch_rows(0)), lambda batch: 1, 1)) as ready:
+    unknown = find_unseen_categories(source.share(source.splits[:1]).read(job.reading), recipe.layout)
+    with closing(prefetch(iter_batches(source.read(job.reading), recipe.batch_rows(0)), lambda batch: 1, 1)) as ready:
         for table, margins in recipe.scored(job.model, checked(ready), desk.worker.state.nthreads):
             card.add(table, np.column_stack([column.to_numpy() for column in margins.columns]))
     return survey, card, unknown

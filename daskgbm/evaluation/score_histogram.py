@@ -11,7 +11,7 @@ from daskgbm.xgb.auc import Floats, ordered_bits
 
 
 @dataclass
-class Curve:
+class ScoreHistogram:
     """The weight of the negatives and of the positives at each score.
 
     It is exact up to `room` distinct scores. Past that, scores lose their lowest bits, as few as will do.
@@ -24,9 +24,9 @@ class Curve:
 
     def add(self, scores: Floats, positive: NDArray[Any], weights: Floats | None) -> None:
         both = np.array([1 - positive.astype(np.float64), positive]) * (1 if weights is None else weights)
-        self.merge(Curve(self.room, 0, ordered_bits(scores), both))
+        self.merge(ScoreHistogram(self.room, 0, ordered_bits(scores), both))
 
-    def merge(self, other: "Curve") -> None:
+    def merge(self, other: "ScoreHistogram") -> None:
         shift = max(self.shift, other.shift)
         keys: NDArray[Any] = np.concatenate([own.keys >> (shift - own.shift) for own in (self, other)])
         order = np.argsort(keys, stable=True)

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from daskgbm.data.core.files import File
-from daskgbm.text import some
+from daskgbm.text import format_list
 
 _WHOLE_BYTES = 2**20
 _BLOCK_BYTES, _BLOCKS = 2**16, 5
 
 
-class Stamp(NamedTuple):
+class FileFingerprint(NamedTuple):
     """A file, without its mount path, which differs from one cloud job to the next."""
 
     path: str
@@ -23,15 +23,15 @@ class Stamp(NamedTuple):
     #: it never refuses a resume. It only makes a repeated ``--overwrite`` start again.
     modified_ns: int | None = None
 
-    def has_same_content(self, other: "Stamp") -> bool:
+    def has_same_content(self, other: "FileFingerprint") -> bool:
         return (self.size, self.digest) == (other.size, other.digest)
 
 
-def stamp(file: File) -> Stamp:
+def fingerprint_file(file: File) -> FileFingerprint:
     """Hashes a small file whole, and of a large one five blocks: the last holds a Parquet file's statistics."""
-    queries = "" if file.queries is None else stamp(file.queries).digest
+    queries = "" if file.queries is None else fingerprint_file(file.queries).digest
     if file.tag is not None:
-        return Stamp(file.relative, file.size, file.tag + queries)
+        return FileFingerprint(file.relative, file.size, file.tag + queries)
     digest, modified_ns = hashlib.sha256(), None
     with file.open() as stream:
         if file.size <= _WHOLE_BYTES:
@@ -41,10 +41,10 @@ def stamp(file: File) -> Stamp:
             for block in range(_BLOCKS):
                 stream.seek((file.size - _BLOCK_BYTES) * block // (_BLOCKS - 1))
                 digest.update(stream.read(_BLOCK_BYTES))
-    return Stamp(file.relative, file.size, digest.hexdigest()[:32] + queries, modified_ns)
+    return FileFingerprint(file.relative, file.size, digest.hexdigest()[:32] + queries, modified_ns)
 
 
-def recognised(stamps: Sequence[Stamp], files: Sequence[File]) -> tuple[list[File], list[str]]:
+def match_files(stamps: Sequence[FileFingerprint], files: Sequence[File]) -> tuple[list[File], list[str]]:
     """The files that have stamps, in their order and under their paths, and the paths of the others.
 
     A new file in a new folder can move the inputs' common folder up, which lengthens every path alike.
@@ -56,11 +56,11 @@ def recognised(stamps: Sequence[Stamp], files: Sequence[File]) -> tuple[list[Fil
     return own, list(found)
 
 
-def changed_files(then: Sequence[Stamp], now: Sequence[Stamp]) -> str | None:
+def changed_files(then: Sequence[FileFingerprint], now: Sequence[FileFingerprint]) -> str | None:
     """What has become of the files of ``then``, if anything. New files are not this function's concern."""
     present = {found.path: found for found in now}
     if missing := [old.path for old in then if old.path not in present]:
-        return f"lacks {some(missing, 3)}"
+        return f"lacks {format_list(missing, 3)}"
     if changed := [old.path for old in then if not present[old.path].has_same_content(old)]:
-        return f"has other content in {some(changed, 3)}"
+        return f"has other content in {format_list(changed, 3)}"
     return None

@@ -9,37 +9,37 @@ from typing import Any
 import dask
 from distributed import Client, get_worker
 
-from daskgbm.cluster.pool import Crew
-from daskgbm.cluster.worker_context import Desk
-from daskgbm.data.core.spec import Spec
-from daskgbm.data.frames.graphs import Strand, graph_of, strands_of
-from daskgbm.data.frames.partition import Partition, Receipt, partitions
+from daskgbm.cluster.pool import WorkerPool
+from daskgbm.cluster.worker_context import WorkerContext
+from daskgbm.data.core.spec import DatasetSpec
+from daskgbm.data.frames.graphs import AlignedInputs, align_inputs, build_graph
+from daskgbm.data.frames.partition import Partition, PartitionRef, build_partitions
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import Listener
-from daskgbm.streaming.partition_cache import Shelf, Shelver
+from daskgbm.streaming.partition_cache import PartitionCache, StorePartitionTask
 from daskgbm.text import did_you_mean
 
 #: A dataset's key, and a strand's place in it.
-Place = tuple[int, int]
+PartitionKey = tuple[int, int]
 
 
-class Shelving:
-    def __init__(self, client: Client, datasets: Sequence[Spec], scratch: str | None) -> None:
+class Materializer:
+    def __init__(self, client: Client, datasets: Sequence[DatasetSpec], scratch: str | None) -> None:
         self._client, self._scratch, self._name = client, scratch, f"shelf-{uuid.uuid4().hex}"
         #: The datasets that are collections, without the columns that training does not need.
         self.specs = {key: _narrowed(spec, datasets) for key, spec in enumerate(datasets) if spec.collection}
         #: Other selections of the training set's rows. They are read from its shelves.
         self._twins = [key for key in self.specs if key and datasets[key].collection is datasets[0].collection]
-        self._strands: dict[Place, Strand] = {
+        self._strands: dict[PartitionKey, AlignedInputs] = {
             (key, place): strand
             for key, spec in self.specs.items()
             if key not in self._twins
-            for place, strand in enumerate(strands_of(spec.collection))  # type: ignore[arg-type]
+            for place, strand in enumerate(align_inputs(spec.collection))  # type: ignore[arg-type]
         }
         self._ordered = datasets[0].qid is not None
-        self._receipts: dict[Hashable, Receipt] = {}
+        self._receipts: dict[Hashable, PartitionRef] = {}
 
-    def partitions(self, crew: Crew, listener: Listener) -> dict[int, list[Partition]]:
+    def partitions(self, crew: WorkerPool, listener: Listener) -> dict[int, list[Partition]]:
         """Those of each collection. What is still on a shelf of this crew is not computed again."""
         if not self.specs:
             return {}
@@ -51,29 +51,29 @@ class Shelving:
         listener.begin("Computing", len(lacking))
         self._send(crew, sorted(key for key in lacking if not self._strands[key[0]].is_lazy), listener)
         self._compute(crew, sorted(key for key in lacking if self._strands[key[0]].is_lazy), listener)
-        strands: dict[int, list[list[Receipt]]] = {key: [] for key, _ in self._strands}
+        strands: dict[int, list[list[PartitionRef]]] = {key: [] for key, _ in self._strands}
         for place, count in self._counts.items():
             strands[place[0]].append([self._receipts[place, number] for number in range(count)])
-        found = {key: partitions(own, self.specs[key].where) for key, own in strands.items()}
+        found = {key: build_partitions(own, self.specs[key].where) for key, own in strands.items()}
         return found | dict.fromkeys(self._twins, found[0])
 
     @cached_property
-    def _graph(self) -> tuple[dict[Any, Any], dict[Place, list[Hashable]]]:
+    def _graph(self) -> tuple[dict[Any, Any], dict[PartitionKey, list[Hashable]]]:
         lazy = {place: strand for place, strand in self._strands.items() if strand.is_lazy}
-        graph, keys = graph_of(list(lazy.values()))
+        graph, keys = build_graph(list(lazy.values()))
         return graph, dict(zip(lazy, keys, strict=True))
 
     @cached_property
-    def _counts(self) -> dict[Place, int]:
+    def _counts(self) -> dict[PartitionKey, int]:
         strands = self._strands.items()
         return {place: len(self._graph[1][place] if own.is_lazy else own.bounds()) for place, own in strands}
 
-    def _shelver(self, place: Place) -> Shelver:
+    def _shelver(self, place: PartitionKey) -> StorePartitionTask:
         indexed = (place[0], 1) in self._strands
         ordered, title = self._ordered or indexed, self.specs[place[0]].where
-        return Shelver(self._name, self._scratch, self._strands[place].names, title, ordered, indexed)
+        return StorePartitionTask(self._name, self._scratch, self._strands[place].names, title, ordered, indexed)
 
-    def _send(self, crew: Crew, keys: Sequence[tuple[Place, int]], listener: Listener) -> None:
+    def _send(self, crew: WorkerPool, keys: Sequence[tuple[PartitionKey, int]], listener: Listener) -> None:
         """In-memory rows, a partition to each worker at a time."""
         for start in range(0, len(keys), len(crew.members)):
             jobs = {}
@@ -85,7 +85,7 @@ class Shelving:
                     self._accept(outcome)
             listener.advance(len(jobs))
 
-    def _compute(self, crew: Crew, keys: Sequence[tuple[Place, int]], listener: Listener) -> None:
+    def _compute(self, crew: WorkerPool, keys: Sequence[tuple[PartitionKey, int]], listener: Listener) -> None:
         """Dask places these tasks itself: tying them to workers would make it start all reads at once."""
         if not keys:
             return
@@ -105,7 +105,7 @@ class Shelving:
             for task in tasks:
                 task.release()
 
-    def _outcomes(self, tasks: list[Any]) -> list[Receipt | DaskGBMError]:
+    def _outcomes(self, tasks: list[Any]) -> list[PartitionRef | DaskGBMError]:
         try:
             return list(self._client.gather(tasks))
         except DaskGBMError:
@@ -113,7 +113,7 @@ class Shelving:
         except Exception as error:
             raise DaskGBMError(f"Dask could not compute the data: {type(error).__name__}: {error}") from error
 
-    def _accept(self, outcome: Receipt | DaskGBMError) -> None:
+    def _accept(self, outcome: PartitionRef | DaskGBMError) -> None:
         if isinstance(outcome, DaskGBMError):
             raise outcome
         before, self._receipts[outcome.key] = self._receipts.get(outcome.key, outcome), outcome
@@ -125,7 +125,7 @@ class Shelving:
             )
 
 
-def _narrowed(spec: Spec, datasets: Sequence[Spec]) -> Spec:
+def _narrowed(spec: DatasetSpec, datasets: Sequence[DatasetSpec]) -> DatasetSpec:
     assert spec.collection is not None
     training = datasets[0]
     if spec.width:
@@ -149,8 +149,8 @@ def _narrowed(spec: Spec, datasets: Sequence[Spec]) -> Spec:
 
 @dataclass(frozen=True)
 class _Hold:
-    desk: Desk
-    shelf: Shelf
+    desk: WorkerContext
+    shelf: PartitionCache
 
     def close(self) -> None:
         self.shelf.held = False
@@ -158,16 +158,18 @@ class _Hold:
             self.shelf.remove()
 
 
-def _hold(desk: Desk, which: tuple[str, str | None]) -> list[Receipt]:
-    shelf = desk.hold("shelf", lambda: _Hold(desk, Shelf.of(desk.worker, *which))).shelf
+def _hold(desk: WorkerContext, which: tuple[str, str | None]) -> list[PartitionRef]:
+    shelf = desk.hold("shelf", lambda: _Hold(desk, PartitionCache.of(desk.worker, *which))).shelf
     shelf.held = True
     return list(shelf.receipts.values())
 
 
-def _shelve_given(desk: Desk, job: tuple[Shelver, Hashable, Sequence[Any]]) -> Receipt | DaskGBMError:
+def _shelve_given(
+    desk: WorkerContext, job: tuple[StorePartitionTask, Hashable, Sequence[Any]]
+) -> PartitionRef | DaskGBMError:
     shelver, key, parts = job
     return shelver(desk.worker, key, parts)
 
 
-def _shelve_computed(shelver: Shelver, key: Hashable, parts: Sequence[Any]) -> Receipt | DaskGBMError:
+def _shelve_computed(shelver: StorePartitionTask, key: Hashable, parts: Sequence[Any]) -> PartitionRef | DaskGBMError:
     return shelver(get_worker(), key, parts)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from daskgbm.cluster.pool import Crew
-from daskgbm.cluster.worker_context import Desk
+from daskgbm.cluster.pool import WorkerPool
+from daskgbm.cluster.worker_context import WorkerContext
 from daskgbm.devices.cpu import Device
-from daskgbm.devices.probe import device_named
+from daskgbm.devices.probe import get_device
 from daskgbm.errors import DaskGBMError
 from daskgbm.xgb import collective
 
@@ -17,7 +17,7 @@ from daskgbm.xgb import collective
 _TRIAL_SECONDS = 180
 
 
-def free_vram_in_group(crew: Crew, device: str) -> dict[str, int]:
+def free_vram_in_group(crew: WorkerPool, device: str) -> dict[str, int]:
     """Return each worker's free GPU memory, by address, while NCCL holds its buffers.
 
     Their size depends on the cards, the links and NCCL's version, so it is measured and not predicted.
@@ -44,10 +44,10 @@ def grow_trial_trees(device: Device, rank: int) -> None:
     collective.require_same_model(bytes(booster.save_raw()))
 
 
-def _measure_in_group(desk: Desk, job: tuple[collective.Rendezvous, int, str]) -> int:
+def _measure_in_group(desk: WorkerContext, job: tuple[collective.Rendezvous, int, str]) -> int:
     rendezvous, rank, name = job
-    device = device_named(name)
-    with device.active(threads=1), collective.joined(desk, rendezvous, rank, name):
+    device = get_device(name)
+    with device.active(threads=1), collective.communicator(desk, rendezvous, rank, name):
         grow_trial_trees(device, rank)
         device.trim()
         return device.free_vram()

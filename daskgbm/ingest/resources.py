@@ -15,13 +15,13 @@ import xgboost
 from dask.system import cpu_count
 
 from daskgbm.cluster import machine
-from daskgbm.cluster.pool import Crew, mixed_versions
-from daskgbm.cluster.worker_context import Desk
-from daskgbm.devices.probe import device_named, gpu_problem
+from daskgbm.cluster.pool import WorkerPool, version_mismatch_error
+from daskgbm.cluster.worker_context import WorkerContext
+from daskgbm.devices.probe import get_device, gpu_problem
 from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.ingest.nccl import free_vram_in_group
-from daskgbm.planning.inputs import Resources
+from daskgbm.planning.inputs import WorkerResources
 
 
 @dataclass(frozen=True)
@@ -59,14 +59,14 @@ class _Question:
     vram_free: int | None
 
 
-def require_one_xgboost(crew: Crew) -> None:
+def require_one_xgboost(crew: WorkerPool) -> None:
     """Versions cut bins and grow trees differently, and the driver does part of that."""
     for member, version in zip(crew.members, crew.everyone(_xgboost_version, None), strict=True):
         if version != xgboost.__version__:
-            raise mixed_versions("XGBoost", member, version, xgboost.__version__)
+            raise version_mismatch_error("XGBoost", member, version, xgboost.__version__)
 
 
-def choose_device(crew: Crew, asked: str) -> str:
+def choose_device(crew: WorkerPool, asked: str) -> str:
     if asked == "cpu":
         return asked
     problem, cards = None, set()
@@ -82,7 +82,7 @@ def choose_device(crew: Crew, asked: str) -> str:
     return "cpu" if problem else "cuda"
 
 
-def measure(crew: Crew, device: str, limits: Limits) -> list[Resources]:
+def measure_workers(crew: WorkerPool, device: str, limits: Limits) -> list[WorkerResources]:
     """Return what each worker can use, in the order of the crew."""
     neighbours = Counter(member.host for member in crew.members)
     cores = share_cores([member.host for member in crew.members], crew.everyone(_allowed_cores, None))
@@ -111,25 +111,25 @@ def share_cores(hosts: Sequence[str], allowed: Sequence[AllowedCores]) -> list[i
     return shares
 
 
-def _allowed_cores(desk: Desk, _: None) -> AllowedCores:
+def _allowed_cores(desk: WorkerContext, _: None) -> AllowedCores:
     usable = cpu_count()
     ids = frozenset(os.sched_getaffinity(0) if sys.platform == "linux" else range(usable))
     return AllowedCores(ids, usable if usable < len(ids) else None)
 
 
-def _xgboost_version(desk: Desk, _: None) -> str:
+def _xgboost_version(desk: WorkerContext, _: None) -> str:
     return xgboost.__version__
 
 
-def _find_gpu(desk: Desk, _: None) -> tuple[str | None, str]:
+def _find_gpu(desk: WorkerContext, _: None) -> tuple[str | None, str]:
     if problem := gpu_problem():
         return problem, ""
-    from daskgbm.devices.cuda import card
+    from daskgbm.devices.cuda import pci_bus_id
 
-    return None, card()
+    return None, pci_bus_id()
 
 
-def _measure(desk: Desk, question: _Question) -> Resources:
+def _measure(desk: WorkerContext, question: _Question) -> WorkerResources:
     device, limits, neighbours = question.device, question.limits, question.neighbours
     worker = desk.worker
     # dask-cuda gives a worker one thread for tasks, but decoding, or training on the CPU, needs its share of cores.
@@ -143,9 +143,9 @@ def _measure(desk: Desk, question: _Question) -> Resources:
         # On the user's own cluster Dask pauses and then kills a worker, and it counts mapped cache pages.
         terminate = dask.config.get("distributed.worker.memory.terminate") or 1
         ram = min(ram, int(manager.memory_limit * min(manager.memory_pause_fraction or 1, terminate)))
-    device_named(device).trim()
-    vram_free = device_named(device).free_vram() if question.vram_free is None else question.vram_free
-    return Resources(
+    get_device(device).trim()
+    vram_free = get_device(device).free_vram() if question.vram_free is None else question.vram_free
+    return WorkerResources(
         address=worker.address,
         name=str(worker.name),
         threads=threads,

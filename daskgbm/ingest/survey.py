@@ -9,21 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskgbm.cluster.pool import Crew
-from daskgbm.cluster.worker_context import Desk
-from daskgbm.data.batches import batches
+from daskgbm.cluster.pool import WorkerPool
+from daskgbm.cluster.worker_context import WorkerContext
+from daskgbm.data.batches import iter_batches
 from daskgbm.data.core.kinds import row_bytes
 from daskgbm.data.source import Source
 from daskgbm.devices.cpu import Device
 from daskgbm.encoding.layout import Layout
-from daskgbm.encoding.unseen_categories import unknown_levels, warn_of
+from daskgbm.encoding.unseen_categories import find_unseen_categories, warn_of_unseen_categories
 from daskgbm.events import Listener
-from daskgbm.planning.inputs import Resources
-from daskgbm.planning.memory import brisk_rows
-from daskgbm.planning.shards import evened, share_out
-from daskgbm.streaming.loader import Share
-from daskgbm.streaming.prefetch import read_ahead
-from daskgbm.streaming.worker_spill import spill_of, writing_scratch
+from daskgbm.planning.inputs import WorkerResources
+from daskgbm.planning.memory import cpu_batch_rows
+from daskgbm.planning.shards import assign_splits, rebalance
+from daskgbm.streaming.loader import DatasetShard
+from daskgbm.streaming.prefetch import prefetch
+from daskgbm.streaming.worker_spill import explain_full_scratch, get_spill
 from daskgbm.survey.survey import Survey
 
 A = TypeVar("A")
@@ -32,35 +32,35 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class _Job:
-    share: Share
+    share: DatasetShard
     blank: Survey
-    worker: Resources
+    worker: WorkerResources
     spills: bool
 
 
-class Surveyed(NamedTuple):
-    share: Share
+class SurveyResult(NamedTuple):
+    share: DatasetShard
     survey: Survey
     #: The place among the workers of the one that read each split.
     readers: dict[int, int]
 
 
 @dataclass(frozen=True)
-class Surveyors:
-    crew: Crew
-    workers: Sequence[Resources]
+class SurveyRunner:
+    crew: WorkerPool
+    workers: Sequence[WorkerResources]
     #: Whether they keep the rows that are costly to read, for training.
     spills: bool
     listener: Listener
 
-    def survey(self, share: Share, blank: Survey) -> Surveyed:
+    def survey(self, share: DatasetShard, blank: Survey) -> SurveyResult:
         source, workers = share.source, self.workers
         addresses, units = [worker.address for worker in workers], {unit[0].index: unit for unit in source.units()}
         rows = {first: sum(split.rows for split in unit) for first, unit in units.items()}
-        homes = evened(rows, addresses, holders) if (holders := source.holders) else None
+        homes = rebalance(rows, addresses, holders) if (holders := source.holders) else None
         shards = {
             address: [split.index for first in own for split in units[first]]
-            for address, own in share_out(rows, addresses, homes).items()
+            for address, own in assign_splits(rows, addresses, homes).items()
         }
         jobs = {
             worker.address: _Job(share.narrowed(shards[worker.address]), blank, worker, self.spills)
@@ -72,17 +72,24 @@ class Surveyors:
         while others:
             merged.merge(others.pop())
         merged.expand(source.spec)
-        return Surveyed(
+        return SurveyResult(
             share, merged, {split: place for place, splits in enumerate(shards.values()) for split in splits}
         )
 
-    def compare_levels(self, surveyed: Surveyed, layout: Layout) -> None:
-        warn_of(self._peek(surveyed, _unknown_levels, layout), surveyed.share.source.spec.where, layout)
+    def compare_levels(self, surveyed: SurveyResult, layout: Layout) -> None:
+        warn_of_unseen_categories(
+            self._peek(surveyed, _unknown_levels, layout), surveyed.share.source.spec.where, layout
+        )
 
-    def integers_among(self, surveyed: Surveyed, names: list[str]) -> set[str]:
+    def integers_among(self, surveyed: SurveyResult, names: list[str]) -> set[str]:
         return self._peek(surveyed, _integers, names)
 
-    def _peek(self, surveyed: Surveyed, job: Callable[[Desk, tuple[Resources, Share, A]], R], question: A) -> R:
+    def _peek(
+        self,
+        surveyed: SurveyResult,
+        job: Callable[[WorkerContext, tuple[WorkerResources, DatasetShard, A]], R],
+        question: A,
+    ) -> R:
         """At the first split that has rows, on the worker that has read it."""
         first = min(surveyed.survey.kept)
         reader = self.workers[surveyed.readers[first]]
@@ -91,22 +98,24 @@ class Surveyors:
         ]
 
 
-def _unknown_levels(desk: Desk, question: tuple[Resources, Share, Layout]) -> dict[str, list[str]]:
+def _unknown_levels(
+    desk: WorkerContext, question: tuple[WorkerResources, DatasetShard, Layout]
+) -> dict[str, list[str]]:
     worker, share, layout = question
-    with writing_scratch(desk):
-        return unknown_levels(share.read(spill_of(desk, worker)), layout)
+    with explain_full_scratch(desk):
+        return find_unseen_categories(share.read(get_spill(desk, worker)), layout)
 
 
-def _integers(desk: Desk, question: tuple[Resources, Share, list[str]]) -> set[str]:
+def _integers(desk: WorkerContext, question: tuple[WorkerResources, DatasetShard, list[str]]) -> set[str]:
     _, share, names = question
     return stored_as_integers(share.source, names)
 
 
-def _survey(desk: Desk, job: _Job) -> Survey:
-    pieces = job.share.read(spill_of(desk, job.worker) if job.spills else None)
-    rows = brisk_rows(row_bytes(job.share.roles.reading.values()) + 32, job.worker.ram // 2)
-    ready = read_ahead(batches(pieces, rows), lambda batch: batch.table.nbytes, 1)
-    with writing_scratch(desk), closing(ready):
+def _survey(desk: WorkerContext, job: _Job) -> Survey:
+    pieces = job.share.read(get_spill(desk, job.worker) if job.spills else None)
+    rows = cpu_batch_rows(row_bytes(job.share.roles.reading.values()) + 32, job.worker.ram // 2)
+    ready = prefetch(iter_batches(pieces, rows), lambda batch: batch.table.nbytes, 1)
+    with explain_full_scratch(desk), closing(ready):
         job.blank.fill(ready, job.worker.threads, desk.post)
     Device().trim()
     return job.blank

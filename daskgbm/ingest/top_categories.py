@@ -6,28 +6,28 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from daskgbm.cluster.worker_context import Desk
-from daskgbm.data.batches import batches, labelled
+from daskgbm.cluster.worker_context import WorkerContext
+from daskgbm.data.batches import iter_batches, labelled_mask
 from daskgbm.data.core.kinds import Kind, row_bytes
 from daskgbm.events import notice
-from daskgbm.ingest.survey import Surveyed, Surveyors
-from daskgbm.planning.inputs import Resources
-from daskgbm.planning.memory import brisk_rows
-from daskgbm.streaming.loader import Share
-from daskgbm.streaming.worker_spill import spill_of, writing_scratch
-from daskgbm.survey.heavy_hitters import Candidates, Sketch, most_frequent
+from daskgbm.ingest.survey import SurveyResult, SurveyRunner
+from daskgbm.planning.inputs import WorkerResources
+from daskgbm.planning.memory import cpu_batch_rows
+from daskgbm.streaming.loader import DatasetShard
+from daskgbm.streaming.worker_spill import explain_full_scratch, get_spill
+from daskgbm.survey.heavy_hitters import CountMinSketch, HeavyHitters, most_frequent
 
 Counters = Mapping[str, Any]
 
 
-def cap_levels(surveyors: Surveyors, surveyed: Surveyed, most: int) -> frozenset[str]:
+def keep_top_categories(surveyors: SurveyRunner, surveyed: SurveyResult, most: int) -> frozenset[str]:
     """Change the survey as if the other levels were missing values. Returns the features that had any."""
     survey = surveyed.survey
     names = [name for name, kind in survey.roles.features.items() if kind is Kind.CATEGORY]
     counts = {name: survey.levels(name) for name in names if len(survey.tallies[name].counts) > most}
     if uncounted := [name for name in counts if survey.tallies[name].overflowed]:
-        sketches = _pass(surveyors, surveyed, {name: Sketch() for name in uncounted})
-        found = _pass(surveyors, surveyed, {name: Candidates(sketch, most) for name, sketch in sketches.items()})
+        sketches = _pass(surveyors, surveyed, {name: CountMinSketch() for name in uncounted})
+        found = _pass(surveyors, surveyed, {name: HeavyHitters(sketch, most) for name, sketch in sketches.items()})
         counts |= {name: own.counts() for name, own in found.items()}
     for name, own in counts.items():
         tally, present = survey.tallies[name], survey.rows - survey.tallies[name].missing
@@ -40,7 +40,7 @@ def cap_levels(surveyors: Surveyors, surveyed: Surveyed, most: int) -> frozenset
     return frozenset(counts)
 
 
-def _pass(surveyors: Surveyors, surveyed: Surveyed, blank: Counters) -> Counters:
+def _pass(surveyors: SurveyRunner, surveyed: SurveyResult, blank: Counters) -> Counters:
     """Each split is read by the worker that surveyed it, which may have kept it."""
     share, jobs = surveyed.share, {}
     spills = surveyors.spills and share.source.costly
@@ -57,12 +57,14 @@ def _pass(surveyors: Surveyors, surveyed: Surveyed, blank: Counters) -> Counters
     return merged
 
 
-def _count(desk: Desk, job: tuple[Resources, Share, bool, Counters]) -> Counters:
+def _count(desk: WorkerContext, job: tuple[WorkerResources, DatasetShard, bool, Counters]) -> Counters:
     worker, share, spills, counters = job
-    rows = brisk_rows(row_bytes(share.roles.reading.values()) + 128, worker.ram // 2)
-    with writing_scratch(desk), closing(share.read(spill_of(desk, worker) if spills else None)) as pieces:
-        for batch in batches(pieces, rows):
-            table = batch.table if (kept := labelled(batch.table, share.roles)) is None else batch.table.filter(kept)
+    rows = cpu_batch_rows(row_bytes(share.roles.reading.values()) + 128, worker.ram // 2)
+    with explain_full_scratch(desk), closing(share.read(get_spill(desk, worker) if spills else None)) as pieces:
+        for batch in iter_batches(pieces, rows):
+            table = (
+                batch.table if (kept := labelled_mask(batch.table, share.roles)) is None else batch.table.filter(kept)
+            )
             for name, counter in counters.items():
                 counter.add(table[name])
             desk.post(len(table))

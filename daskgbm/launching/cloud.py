@@ -15,9 +15,9 @@ import dask
 
 from daskgbm.errors import InputError
 from daskgbm.events import notice
-from daskgbm.launching.tls import security_of
+from daskgbm.launching.tls import make_security
 from daskgbm.launching.workers import NodeOptions, worker_environment
-from daskgbm.text import did_you_mean, some
+from daskgbm.text import did_you_mean, format_list
 
 #: Each provider's class, and the settings without which it fails late or picks something unfit.
 PROVIDERS = {
@@ -37,7 +37,7 @@ _SECRET = re.compile("credential|password|secret|token|extra_vm_options")
 
 
 @dataclass(frozen=True)
-class Order:
+class CloudRequest:
     """What to ask a provider for. Making one contacts nothing, whereas constructing a cluster looks for credentials."""
 
     provider: str
@@ -54,10 +54,10 @@ class Order:
         return f"dask_cloudprovider.{self.provider}.{PROVIDERS[self.provider][0]}(\n{arguments}){settings}"
 
 
-def order_of(provider: str, nodes: int, settings: Mapping[str, Any], options: NodeOptions) -> Order:
+def build_cloud_request(provider: str, nodes: int, settings: Mapping[str, Any], options: NodeOptions) -> CloudRequest:
     own = dict(settings)
     if missing := [name for name in ("image", "gpus_per_node", *PROVIDERS[provider][1]) if own.get(name) in (None, "")]:
-        raise InputError(f"--on {provider} needs a --config file that sets {some(missing)}.")
+        raise InputError(f"--on {provider} needs a --config file that sets {format_list(missing)}.")
     image, gpus, public = own.pop("image"), own.pop("gpus_per_node"), own.pop("public", False)
     if type(gpus) is not int or gpus < 0 or not isinstance(public, bool):
         raise InputError("gpus_per_node must be a whole number, and public true or false.")
@@ -83,18 +83,20 @@ def order_of(provider: str, nodes: int, settings: Mapping[str, Any], options: No
     if gpus and provider == "gcp" and "worker_ngpus" not in arguments:
         raise InputError("--on gcp needs worker_gpu_type in its --config file, such as nvidia-tesla-t4.")
     if taken := set(own) & {*arguments, "security", "extra_bootstrap", "asynchronous", "debug"}:
-        raise InputError(f"daskgbm sets {some(sorted(taken))} itself. Take that out of the --config file.")
+        raise InputError(f"daskgbm sets {format_list(sorted(taken))} itself. Take that out of the --config file.")
     if on_gpus:
         _check_machine_image(provider, own)
     defaults = _gcp_gpu_counts(own, gpus) if provider == "gcp" else {}
     config = _dask_config(provider, own, public)
-    return Order(provider, defaults | own | arguments, config, nodes * (gpus if on_gpus else 1), on_gpus)
+    return CloudRequest(provider, defaults | own | arguments, config, nodes * (gpus if on_gpus else 1), on_gpus)
 
 
 def _gcp_gpu_counts(settings: Mapping[str, Any], gpus: int) -> dict[str, int]:
     """dask-cloudprovider's defaults for these are empty strings, which it then compares with 0."""
     if gpus and (clashing := sorted(settings.keys() & {"ngpus", "gpu_type"})):
-        raise InputError(f"gpus_per_node and worker_gpu_type decide the GPUs. Take {some(clashing)} out of the file.")
+        raise InputError(
+            f"gpus_per_node and worker_gpu_type decide the GPUs. Take {format_list(clashing)} out of the file."
+        )
     return {} if settings.get("ngpus") else {"scheduler_ngpus": 0, "worker_ngpus": 0}
 
 
@@ -148,13 +150,13 @@ def with_key(arguments: Mapping[str, Any], key: Path | None) -> dict[str, Any]:
     docker_args = f"{arguments['docker_args']} -v {_VM_KEY}:{_pasteable(str(key))}:ro"
     return {
         **arguments,
-        "security": security_of(key),
+        "security": make_security(key),
         "extra_bootstrap": [json.dumps(write)],
         "docker_args": docker_args,
     }
 
 
-def cluster_class(order: Order) -> Any:
+def cluster_class(order: CloudRequest) -> Any:
     """The provider's class, if it knows every argument: it would find a misspelt one only after signing in."""
     try:
         found = getattr(import_module(f"dask_cloudprovider.{order.provider}"), PROVIDERS[order.provider][0])

@@ -13,24 +13,24 @@ import dask
 from distributed import Client, Status
 from distributed.utils import LoopRunner, sync
 
-from daskgbm.cluster.local import interrupts_deferred
+from daskgbm.cluster.local import defer_interrupts
 from daskgbm.errors import DaskGBMError
 from daskgbm.events import notice
-from daskgbm.launching.cloud import Order, with_key
-from daskgbm.launching.tls import security_of
+from daskgbm.launching.cloud import CloudRequest, with_key
+from daskgbm.launching.tls import make_security
 
 _TEARDOWN_SECONDS = 600
 _KEEP_ALIVE_SECONDS = 60
 
 
-class Machines:
-    def __init__(self, make: Callable[..., Any], order: Order, key: Path | None) -> None:
+class CloudMachines:
+    def __init__(self, make: Callable[..., Any], order: CloudRequest, key: Path | None) -> None:
         self._make, self._order, self._key = make, order, key
         self._runner, self._stack = LoopRunner(asynchronous=False), ExitStack()
         self._cluster: Any = None
         self._life: asyncio.Task[None] | None = None
 
-    def __enter__(self) -> "Machines":
+    def __enter__(self) -> "CloudMachines":
         # dask-cloudprovider turns TLS on for the whole process, and does not turn it off again.
         comm = deepcopy(dask.config.get("distributed.comm"))
         self._stack.enter_context(dask.config.set({**self._order.dask_config, "distributed.comm": comm}))
@@ -39,7 +39,7 @@ class Machines:
         return self
 
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
-        with interrupts_deferred(), self._stack:
+        with defer_interrupts(), self._stack:
             sync(self._runner.loop, self._tear_down)
 
     @property
@@ -66,7 +66,9 @@ class Machines:
         self._cluster = self._make(asynchronous=True, **with_key(self._order.arguments, self._key))
         await self._cluster
         address = self._cluster.scheduler.external_address or self._cluster.scheduler.address
-        async with Client(address, security=security_of(self._key), asynchronous=True, set_as_default=False) as client:
+        async with Client(
+            address, security=make_security(self._key), asynchronous=True, set_as_default=False
+        ) as client:
             await client.wait_for_workers(self._order.workers)
             ready.set_result(address)
             while True:  # An idle scheduler shuts down, which is meant for when this process is dead.

@@ -15,7 +15,7 @@ _FIND_DASKGBM = 'if [ -x "$0" ]; then exec "$0" -m daskgbm "$@"; else exec daskg
 
 
 @dataclass(frozen=True)
-class Start:
+class StartCommand:
     """A process that runs one node, or under Slurm all of them. All else reaches a node on its standard input."""
 
     name: str
@@ -27,28 +27,30 @@ class Start:
         return " ".join([*variables, shlex.join(self.command)])
 
 
-def local_starts(nodes: int, device: str) -> list[Start]:
+def local_commands(nodes: int, device: str) -> list[StartCommand]:
     gpus = [] if device == "cpu" else machine.gpu_ids()
     if 0 < len(gpus) < nodes:
         raise InputError(f"{nodes} nodes need a GPU each, and this machine has {len(gpus)}. Try --device cpu.")
     shares = (gpus[len(gpus) * rank // nodes : len(gpus) * (rank + 1) // nodes] for rank in range(nodes))
     return [
-        Start(f"node {rank}", [sys.executable, "-m", "daskgbm", *_node(rank)], _only(share) if gpus else {})
+        StartCommand(f"node {rank}", [sys.executable, "-m", "daskgbm", *_node(rank)], _only(share) if gpus else {})
         for rank, share in enumerate(shares)
     ]
 
 
-def ssh_starts(hosts: Sequence[str], python: str | None) -> list[Start]:
+def ssh_commands(hosts: Sequence[str], python: str | None) -> list[StartCommand]:
     starts = []
     for rank, host in enumerate(hosts):
         if not host or host.startswith("-") or not host.isprintable() or " " in host:
             raise InputError(f"{host!r} is not a host name.")
         # ssh hands its arguments to the user's shell as one string.
-        starts.append(Start(f"host {host}", [*SSH, "--", host, shlex.join([*_daskgbm(python), *_node(rank)])]))
+        starts.append(StartCommand(f"host {host}", [*SSH, "--", host, shlex.join([*_daskgbm(python), *_node(rank)])]))
     return starts
 
 
-def slurm_starts(nodes: int, python: str | None, options: Sequence[str], environ: Mapping[str, str]) -> list[Start]:
+def slurm_commands(
+    nodes: int, python: str | None, options: Sequence[str], environ: Mapping[str, str]
+) -> list[StartCommand]:
     """Inside an allocation srun uses it, and outside it asks for one. Later options override earlier ones."""
     shape = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--job-name=daskgbm"]
     # One task is to have all of its node's share, and a node that ends must not take the others with it.
@@ -58,7 +60,7 @@ def slurm_starts(nodes: int, python: str | None, options: Sequence[str], environ
         "--no-kill",
         "--wait=0",
     ]
-    return [Start("srun", ["srun", *shape, *options, *_daskgbm(python), *_node(None)])]
+    return [StartCommand("srun", ["srun", *shape, *options, *_daskgbm(python), *_node(None)])]
 
 
 def _daskgbm(python: str | None) -> list[str]:

@@ -18,7 +18,7 @@ BEAT_SECONDS = 2
 _SILENT_BEATS = 25
 
 
-class Tether:
+class ControlChannel:
     def __init__(self) -> None:
         self._messages: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         threading.Thread(target=self._listen, name="daskgbm-tether", daemon=True).start()

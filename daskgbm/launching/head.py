@@ -14,10 +14,10 @@ import dask
 from distributed import Scheduler, SpecCluster
 from distributed.comm import Comm, get_address_host
 
-from daskgbm.cluster.local import interrupts_deferred
+from daskgbm.cluster.local import defer_interrupts
 from daskgbm.errors import DaskGBMError
-from daskgbm.launching.tls import security_of
-from daskgbm.launching.topology import Place
+from daskgbm.launching.tls import make_security
+from daskgbm.launching.topology import NodeTopology
 
 HANDLER = "daskgbm_node"
 REPORT_SECONDS = 0.5
@@ -28,7 +28,7 @@ def node_name(rank: int) -> str:
 
 
 @dataclass
-class Roll:
+class NodeRegistry:
     """Each node keeps reporting here, and is told the state of the cluster."""
 
     nodes: int
@@ -68,7 +68,7 @@ class Roll:
 
 
 class _Head(Scheduler):
-    def __init__(self, roll: Roll, **options: Any) -> None:
+    def __init__(self, roll: NodeRegistry, **options: Any) -> None:
         super().__init__(**options)
         self._roll, self.handlers[HANDLER] = roll, roll.report
 
@@ -78,8 +78,8 @@ class _Head(Scheduler):
 
 
 @contextmanager
-def scheduler_on(place: Place, roll: Roll, folder: Path, key: Path | None) -> Iterator[Scheduler]:
-    security = security_of(key)
+def run_scheduler(place: NodeTopology, roll: NodeRegistry, folder: Path, key: Path | None) -> Iterator[Scheduler]:
+    security = make_security(key)
     options = {
         "roll": roll,
         "host": _listening_host(place.head),
@@ -93,7 +93,7 @@ def scheduler_on(place: Place, roll: Roll, folder: Path, key: Path | None) -> It
     with dask.config.set({"temporary-directory": str(folder)}), ExitStack() as stack:
         try:
             spec = {"cls": _Head, "options": options}
-            with interrupts_deferred():  # It would else go on starting in its own thread, and leave files.
+            with defer_interrupts():  # It would else go on starting in its own thread, and leave files.
                 cluster = SpecCluster(scheduler=spec, workers={}, security=security, silence_logs=logging.CRITICAL)
                 stack.enter_context(cluster)
         except (OSError, RuntimeError) as error:

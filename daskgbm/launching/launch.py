@@ -16,18 +16,18 @@ from typing import Any
 from distributed import Client
 
 import daskgbm
-from daskgbm.arguments import DEVICES, positive, read_mapping
+from daskgbm.arguments import DEVICES, read_mapping, require_positive_int
 from daskgbm.cluster.machine import parse_size
 from daskgbm.cluster.scratch import scratch_with_janitor
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
 from daskgbm.launching import cloud
 from daskgbm.launching import commands as starts
-from daskgbm.launching.cloud_vms import Machines
+from daskgbm.launching.cloud_vms import CloudMachines
 from daskgbm.launching.endpoint import Endpoint
-from daskgbm.launching.node_group import Fleet, Head
-from daskgbm.launching.tls import fresh_key, security_of, store_key
-from daskgbm.launching.topology import Place
+from daskgbm.launching.node_group import Head, NodeGroup
+from daskgbm.launching.tls import generate_key, make_security, store_key
+from daskgbm.launching.topology import NodeTopology
 from daskgbm.launching.workers import NodeOptions, try_gpus
 from daskgbm.storage.locations import Location
 
@@ -74,7 +74,7 @@ def launch(
     planned = Launch.of(nodes, hosts, on, options, python, tuple(srun_options), config, tls, timeout)
     with ExitStack() as stack:
         endpoint, _ = stack.enter_context(planned.running())
-        client = _Owner(endpoint.address, security=security_of(endpoint.key))
+        client = _Owner(endpoint.address, security=make_security(endpoint.key))
         client.teardown = stack.pop_all()
     return client
 
@@ -93,7 +93,7 @@ def node_options(
 ) -> NodeOptions:
     if device not in DEVICES:
         raise InputError(f"Unknown device {device!r}: use auto, cpu or cuda.")
-    count = None if workers is None else positive(workers, "workers")
+    count = None if workers is None else require_positive_int(workers, "workers")
     return NodeOptions(
         device, count, parse_size(memory_limit, "--memory-limit"), None if scratch is None else os.fspath(scratch)
     )
@@ -107,8 +107,8 @@ class Launch:
     nodes: int
     hosts: tuple[str, ...]
     options: NodeOptions
-    starts: tuple[starts.Start, ...]
-    order: cloud.Order | None
+    starts: tuple[starts.StartCommand, ...]
+    order: cloud.CloudRequest | None
     tls: bool
     timeout: float
 
@@ -137,7 +137,7 @@ class Launch:
                 raise InputError(f"{flag} does not go with --on {on}.")
         if nodes is None and not names:
             raise InputError("Say how many nodes to start with --nodes, or which with --hosts.")
-        count = positive(len(names) if nodes is None else nodes, "The number of nodes")
+        count = require_positive_int(len(names) if nodes is None else nodes, "The number of nodes")
         if on == "ssh" and (len(names) != count or len(set(names)) != count):
             raise InputError(f"{count} nodes need {count} different hosts in --hosts, and it has {len(set(names))}.")
         if timeout is not None and not timeout > 0:
@@ -145,14 +145,14 @@ class Launch:
 
         commands, order = [], None
         if on == "local":
-            commands, options = starts.local_starts(count, options.device), replace(options, neighbours=count)
+            commands, options = starts.local_commands(count, options.device), replace(options, neighbours=count)
         elif on == "ssh":
-            commands = starts.ssh_starts(names, python)
+            commands = starts.ssh_commands(names, python)
         elif on == "slurm":
-            commands = starts.slurm_starts(count, python, srun_options, os.environ)
+            commands = starts.slurm_commands(count, python, srun_options, os.environ)
         else:
             settings = config if isinstance(config, Mapping) else {} if config is None else read_mapping(Path(config))
-            order = cloud.order_of(on, count, settings, options)
+            order = cloud.build_cloud_request(on, count, settings, options)
             if find_spec("dask_cloudprovider"):  # A dry run needs no extra, but can then check the settings' names.
                 cloud.cluster_class(order)
         timeout = timeout or (_CLOUD_TIMEOUT_SECONDS if in_cloud else _TIMEOUT_SECONDS)
@@ -165,14 +165,14 @@ class Launch:
         return "\n".join([*lines, f"Each node: {given}. Network: {network}. Deadline: {self.timeout:g} s."])
 
     @contextmanager
-    def running(self) -> Iterator[tuple[Endpoint, Fleet | Machines]]:
+    def running(self) -> Iterator[tuple[Endpoint, NodeGroup | CloudMachines]]:
         with ExitStack() as stack:
-            pem = fresh_key() if self.tls else None
+            pem = generate_key() if self.tls else None
             key = pem and store_key(pem, stack.enter_context(scratch_with_janitor(Path(tempfile.gettempdir()))))
             if not self.tls and self.on != "local":
                 notice("Warning: this cluster has no TLS, so anyone who can reach its ports can run code on it.")
             if self.order is not None:
-                machines = stack.enter_context(Machines(cloud.cluster_class(self.order), self.order, key or None))
+                machines = stack.enter_context(CloudMachines(cloud.cluster_class(self.order), self.order, key or None))
                 address = machines.start(self.timeout)
                 try_gpus(address, key or None, self.options.device, None if self.order.on_gpus else ())
                 yield (
@@ -182,7 +182,7 @@ class Launch:
                 return
             orders = {"version": daskgbm.__version__, "nodes": self.nodes, "options": asdict(self.options), "key": pem}
             orders["head"] = "127.0.0.1" if self.on == "local" else None
-            fleet = stack.enter_context(Fleet(self.starts))
+            fleet = stack.enter_context(NodeGroup(self.starts))
             head = fleet.start(orders, self.timeout, queues=self.on == "slurm")
             address = stack.enter_context(self._route_to(head))
             yield Endpoint(f"{'tls' if key else 'tcp'}://{address}", key or None, self._dashboard(head)), fleet
@@ -190,7 +190,7 @@ class Launch:
     @contextmanager
     def _route_to(self, head: Head) -> Iterator[str]:
         """The scheduler's own address, or a tunnel to it if only SSH gets through, as with a jump host."""
-        direct = Place(0, self.nodes, head.host, head.port).head_address
+        direct = NodeTopology(0, self.nodes, head.host, head.port).head_address
         if _answers(head.host, head.port):
             yield direct
             return

@@ -19,21 +19,31 @@ import daskgbm
 from daskgbm.cluster.scratch import scratch_with_janitor
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
-from daskgbm.launching.control_channel import Tether
+from daskgbm.launching.control_channel import ControlChannel
 from daskgbm.launching.endpoint import Endpoint
-from daskgbm.launching.head import HANDLER, REPORT_SECONDS, Roll, dashboard_port, is_loopback, node_name, scheduler_on
+from daskgbm.launching.head import (
+    HANDLER,
+    REPORT_SECONDS,
+    NodeRegistry,
+    dashboard_port,
+    is_loopback,
+    node_name,
+    run_scheduler,
+)
 from daskgbm.launching.processes import Process
-from daskgbm.launching.tls import check_key, security_of, store_key
-from daskgbm.launching.topology import Place, find_place
+from daskgbm.launching.tls import check_key, make_security, store_key
+from daskgbm.launching.topology import NodeTopology, find_topology
 from daskgbm.launching.workers import NodeOptions, Workers, try_gpus
-from daskgbm.text import some
+from daskgbm.text import format_list
 
 #: A node that cannot reach its head for this long ends.
 HEAD_LOST_SECONDS = 30
 _CALL_SECONDS = 5
 
 
-def run_node(place: Place, options: NodeOptions, key: Path | None, timeout: float, command: Sequence[str]) -> int:
+def run_node(
+    place: NodeTopology, options: NodeOptions, key: Path | None, timeout: float, command: Sequence[str]
+) -> int:
     """Returns the exit status, which on every node is that of the head's command."""
     if key is not None:
         check_key(key)
@@ -58,12 +68,12 @@ def run_node(place: Place, options: NodeOptions, key: Path | None, timeout: floa
 
 def run_launched_node(rank: int | None) -> int:
     """The launcher gives the orders, runs the command and keeps the deadline."""
-    tether = Tether()
+    tether = ControlChannel()
     orders = tether.receive()
     if orders["version"] != daskgbm.__version__:
         raise InputError(f"This host has daskgbm {daskgbm.__version__}, and the launcher {orders['version']}.")
     options, environ = NodeOptions(**orders["options"]), {k: v for k, v in os.environ.items() if k.startswith("SLURM")}
-    place = replace(find_place(rank, orders["nodes"], "127.0.0.1:0", environ), head=orders["head"] or _own_address())
+    place = replace(find_topology(rank, orders["nodes"], "127.0.0.1:0", environ), head=orders["head"] or _own_address())
     tether.send(started=place.rank)
     with scratch_with_janitor(options.scratch_parent()) as folder:
         key = orders["key"] and store_key(orders["key"], folder)
@@ -80,7 +90,7 @@ def run_launched_node(rank: int | None) -> int:
 
 @dataclass(frozen=True)
 class Node:
-    place: Place
+    place: NodeTopology
     options: NodeOptions
     workers: Workers
     folder: Path
@@ -89,9 +99,9 @@ class Node:
 
     def lead(self, serve: Callable[[Endpoint, Scheduler], int], tell: Callable[..., None] = lambda **news: None) -> int:
         """Run the scheduler and this node's workers, and ``serve`` once all have joined. All end with its status."""
-        roll, status = Roll(self.place.nodes), 1
+        roll, status = NodeRegistry(self.place.nodes), 1
         roll.enter(0, self.workers.count, self.workers.on_gpus)
-        with scheduler_on(self.place, roll, self.folder, self.key) as scheduler, ExitStack() as stack:
+        with run_scheduler(self.place, roll, self.folder, self.key) as scheduler, ExitStack() as stack:
             tell(head=self.place.head, port=scheduler.port)
             try:
                 address = self._assemble(roll, scheduler, stack, tell)
@@ -103,7 +113,7 @@ class Node:
                 asyncio.run(roll.dismiss(status))
         return status
 
-    def _assemble(self, roll: Roll, scheduler: Scheduler, stack: ExitStack, tell: Callable[..., None]) -> str:
+    def _assemble(self, roll: NodeRegistry, scheduler: Scheduler, stack: ExitStack, tell: Callable[..., None]) -> str:
         """Start the head's own workers and wait for everyone's. Returns the scheduler's address."""
         own, told, deadline = None, None, time.monotonic() + self.timeout
         while absent := roll.absent(scheduler):
@@ -115,7 +125,7 @@ class Node:
                 raise DaskGBMError(f"The head's workers ended at once, with status {own.returncode}.")
             if time.monotonic() > deadline:
                 late = [rank for rank in absent if rank or own]
-                raise DaskGBMError(f"The nodes of rank {some(late)} did not join within {self.timeout:g} s.")
+                raise DaskGBMError(f"The nodes of rank {format_list(late)} did not join within {self.timeout:g} s.")
             if absent != told:
                 tell(absent=(told := absent))
             time.sleep(0.1)
@@ -162,7 +172,7 @@ class Node:
 
     async def _report(self) -> tuple[str | int, str]:
         """The cluster's state, and this machine's address on the route to the head."""
-        arguments = security_of(self.key).get_connection_args("worker")
+        arguments = make_security(self.key).get_connection_args("worker")
         comm = await connect(self._scheduler, timeout=_CALL_SECONDS - 1, **arguments)
         try:
             facts: dict[str, Any] = {

@@ -15,7 +15,7 @@ from typing import Any
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
 from daskgbm.launching import processes
-from daskgbm.launching.commands import Start
+from daskgbm.launching.commands import StartCommand
 from daskgbm.launching.control_channel import BEAT_SECONDS, MARK
 
 _KEPT_LINES = 15
@@ -39,17 +39,17 @@ class Head:
     dashboard_port: int
 
 
-class Fleet:
+class NodeGroup:
     """The nodes end when this block does, or this process."""
 
-    def __init__(self, starts: Sequence[Start]) -> None:
+    def __init__(self, starts: Sequence[StartCommand]) -> None:
         self._starts = starts
         self._running: list[_Running] = []
         self._news: queue.SimpleQueue[tuple[_Running, dict[str, Any] | None]] = queue.SimpleQueue()
         self._ready, self._ending = threading.Event(), threading.Event()
         self._writing = threading.Lock()
 
-    def __enter__(self) -> "Fleet":
+    def __enter__(self) -> "NodeGroup":
         return self
 
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
@@ -96,7 +96,7 @@ class Fleet:
         self._ready.set()
         return Head(known["head"], known["port"], known["dashboard_port"])
 
-    def _spawn(self, start: Start) -> None:
+    def _spawn(self, start: StartCommand) -> None:
         try:
             # A session of its own keeps Ctrl-C away, so that the cluster is there while a run saves its rounds.
             process = subprocess.Popen(

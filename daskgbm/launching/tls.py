@@ -9,7 +9,7 @@ from distributed import Security
 from daskgbm.errors import InputError
 
 
-def fresh_key() -> str:
+def generate_key() -> str:
     made = Security.temporary()
     return f"{made.tls_ca_file}{made.tls_client_key}"
 
@@ -29,7 +29,7 @@ def check_key(path: Path) -> None:
         raise InputError(f"{path} must be a PEM file with a certificate and its unencrypted key: {error}") from None
 
 
-def security_of(key: Path | None) -> Security:
+def make_security(key: Path | None) -> Security:
     path = None if key is None else str(key)
     roles = {f"tls_{role}_{part}": path for role in ("client", "scheduler", "worker") for part in ("cert", "key")}
     return Security(require_encryption=key is not None, tls_ca_file=path, **roles)

@@ -19,7 +19,7 @@ _PLATFORMS = (
 
 
 @dataclass(frozen=True)
-class Place:
+class NodeTopology:
     rank: int
     nodes: int
     #: Where the scheduler listens.
@@ -31,7 +31,7 @@ class Place:
         return f"[{self.head}]:{self.port}" if ":" in self.head else f"{self.head}:{self.port}"
 
 
-def find_place(rank: int | None, nodes: int | None, head: str | None, environ: Mapping[str, str]) -> Place:
+def find_topology(rank: int | None, nodes: int | None, head: str | None, environ: Mapping[str, str]) -> NodeTopology:
     """Flags win over variables. With neither, this is a cluster of one node."""
     names = next((pair for pair in _PLATFORMS if all(name in environ for name in pair)), None)
     if names is not None:
@@ -48,7 +48,7 @@ def find_place(rank: int | None, nodes: int | None, head: str | None, environ: M
     address = re.fullmatch(r"(?:\[([0-9a-fA-F:]+)\]|([\w.-]+))(?::(\d{1,5}))?", head)
     if address is None or int(address[3] or 0) > 65_535:
         raise InputError(f"The head's address must be HOST or HOST:PORT, not {head!r}.")
-    return Place(rank, nodes, address[1] or address[2], int(address[3] or DEFAULT_PORT))
+    return NodeTopology(rank, nodes, address[1] or address[2], int(address[3] or DEFAULT_PORT))
 
 
 def _first_slurm_host(nodelist: str) -> str:

@@ -20,8 +20,8 @@ from daskgbm.cluster.local import ALLOCATOR, WORKER_CONFIG
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
 from daskgbm.launching import processes
-from daskgbm.launching.tls import security_of
-from daskgbm.text import counted, size
+from daskgbm.launching.tls import make_security
+from daskgbm.text import format_count, format_size
 
 #: For the node itself, the nannies, and on the head the scheduler and the command.
 _RESERVE_BYTES = 512 * 2**20
@@ -71,7 +71,7 @@ class Workers:
 
     def __str__(self) -> str:
         kind = "GPU worker" if self.on_gpus else "CPU worker"
-        return f"{counted(self.count, kind)} with {size(self.memory_limit)} of RAM each"
+        return f"{format_count(self.count, kind)} with {format_size(self.memory_limit)} of RAM each"
 
     def command(self, scheduler: str, name: str, host: str, folder: Path, key: Path | None) -> list[str]:
         start = (
@@ -115,7 +115,7 @@ def try_gpus(scheduler: str, key: Path | None, device: str, nodes: Collection[st
     """Boost a round on the workers of these nodes, or of all: one with no CUDA context joins all the same."""
     if nodes is not None and not nodes:
         return
-    with Client(scheduler, security=security_of(key), set_as_default=False) as client:
+    with Client(scheduler, security=make_security(key), set_as_default=False) as client:
         everyone = client.scheduler_info(n_workers=-1)["workers"]
         names = {at: str(info["name"]) for at, info in everyone.items()}
         chosen = [at for at, name in names.items() if nodes is None or name.partition("-")[0] in nodes]

@@ -8,10 +8,10 @@ import pyarrow as pa
 import xgboost
 
 from daskgbm.data.core.kinds import ENTRIES, Kind
-from daskgbm.data.core.spec import Spec, TextOptions
+from daskgbm.data.core.spec import DatasetSpec, TextOptions
 from daskgbm.encoding.layout import Feature, Layout
 from daskgbm.errors import InputError
-from daskgbm.text import counted, some
+from daskgbm.text import format_count, format_list
 
 #: The booster attribute that holds the schema, and the version of its content.
 ATTRIBUTE = "daskgbm"
@@ -40,7 +40,7 @@ class Schema:
             text["keep_default_na"] = False
         return json.dumps({"format": FORMAT, **layout.to_json(), **text, "metrics": self.metrics})
 
-    def selecting(self, spec: Spec) -> Spec:
+    def selecting(self, spec: DatasetSpec) -> DatasetSpec:
         """Return a spec that reads the model's categories as training did.
 
         A condition takes them as text, in which 010 is not 10, and a CSV cell that spells one is not missing.
@@ -54,7 +54,9 @@ class Schema:
             text=spec.text.with_known_categories(self.layout.categories_by_column(spec.labels), self.text),
         )
 
-    def matched(self, spec: Spec, columns: Sequence[str], declared: Collection[str], spare: Collection[str]) -> Layout:
+    def matched(
+        self, spec: DatasetSpec, columns: Sequence[str], declared: Collection[str], spare: Collection[str]
+    ) -> Layout:
         """The layout under a dataset's own names. By position if either has none, leaving out ``spare`` if need be."""
         layout = self.layout
         if ENTRIES in columns:
@@ -67,8 +69,8 @@ class Schema:
             names = names if len(names) == len(features) else [name for name in names if name not in spare]
             if len(names) != len(features):
                 raise InputError(
-                    f"{spec.where} has {counted(len(names), 'column')} ({some(names, 4)}) for the model's "
-                    f"{counted(len(features), 'feature')}. One of them has no names, so they are matched by position: "
+                    f"{spec.where} has {format_count(len(names), 'column')} ({format_list(names, 4)}) for the model's "
+                    f"{format_count(len(features), 'feature')}. One of them has no names, so they are matched by position: "
                     "leave the other columns out with --exclude."
                 )
             features = tuple(replace(own, name=name) for own, name in zip(features, names, strict=True))
@@ -77,7 +79,7 @@ class Schema:
         return replace(layout, features=features, sparse_width=0)
 
 
-def schema_of(booster: xgboost.Booster) -> Schema:
+def read_schema(booster: xgboost.Booster) -> Schema:
     attribute = booster.attr(ATTRIBUTE)
     if attribute is None:
         return _stock_schema(booster)

@@ -15,14 +15,14 @@ from numpy.typing import NDArray
 
 from daskgbm.array_module import to_host
 from daskgbm.devices.cpu import Device
-from daskgbm.encoding.layout import Layout, stacked
+from daskgbm.encoding.layout import Layout, stack_columns
 from daskgbm.errors import InputError
 
 MOST_COLUMNS = 100_000
 
 
 @dataclass(frozen=True)
-class Wanted:
+class OutputKinds:
     """As the arguments of ``Booster.predict``. All but the first add columns."""
 
     output_margin: bool = False
@@ -34,7 +34,7 @@ class Wanted:
 class Scorer:
     """``layout`` is the model's, under the names of the rows to be scored. Its margins are columns of those."""
 
-    def __init__(self, model: bytes, layout: Layout, wanted: Wanted, device: Device, threads: int = 1) -> None:
+    def __init__(self, model: bytes, layout: Layout, wanted: OutputKinds, device: Device, threads: int = 1) -> None:
         self._booster = xgboost.Booster({"device": device.name, "nthread": threads}, model_file=bytearray(model))
         self._layout, self._wanted, self._device = layout, wanted, device
         learner = json.loads(self._booster.save_config())["learner"]
@@ -54,7 +54,7 @@ class Scorer:
 
     def score(self, table: pa.Table) -> pa.Table:
         rows = self._device.widen(self._layout.encode(table, self._device.allocate))
-        columns = self._columns(rows, stacked(table, self._layout.margins) if self._layout.margins else None)
+        columns = self._columns(rows, stack_columns(table, self._layout.margins) if self._layout.margins else None)
         return pa.table(columns, names=self._names)
 
     def schema(self) -> pa.Schema:

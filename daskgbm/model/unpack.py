@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from daskgbm.encoding.packing import Packing, Way, mirrored
+from daskgbm.encoding.packing import ColumnEncoding, Packing, mirror_cuts
 
 Tree = dict[str, Any]
 _LEAF = -1
@@ -18,7 +18,7 @@ _FLAG_CUT = 1.0
 _NEVER = float(np.finfo(np.float32).max)
 
 
-def unpack(tree: Tree, packing: Packing) -> None:
+def unpack_trees(tree: Tree, packing: Packing) -> None:
     """Change a tree of a model's JSON in place."""
     spans = zip(tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True)
     categories = {node: tree["categories"][start : start + size] for node, start, size in spans}
@@ -37,21 +37,21 @@ def _restate(tree: Tree, node: int, categories: dict[int, list[int]], packing: P
     """Put a split in terms of a feature. Returns whether left and right have changed sides."""
     column, cut = packing.columns[tree["split_indices"][node]], tree["split_conditions"][node]
     feature, missing_left, swap = column.features[0], False, False
-    if column.way is Way.PLAIN:
+    if column.way is ColumnEncoding.PLAIN:
         missing_left = tree["default_left"][node]
-    elif column.way is Way.BUNDLE:
+    elif column.way is ColumnEncoding.BUNDLE:
         (code,) = categories.pop(node)
         tree["split_type"][node] = 0
         if code:
             feature, cut = column.features[code - 1], _FLAG_CUT
         else:  # No training row has this code: only rounding can choose it, with min_child_weight=0.
             cut, missing_left = _NEVER, True
-    elif column.way is Way.SPARSE:
+    elif column.way is ColumnEncoding.SPARSE:
         cut, swap = _FLAG_CUT, not tree["default_left"][node]
-    elif column.way is Way.GAPS:
+    elif column.way is ColumnEncoding.GAPS:
         cut = column.top
-    elif column.way is Way.MIRRORED:
-        cut, missing_left, swap = float(mirrored(cut)), True, True
+    elif column.way is ColumnEncoding.MIRRORED:
+        cut, missing_left, swap = float(mirror_cuts(cut)), True, True
     tree["split_indices"][node], tree["split_conditions"][node] = int(packing.layout.places[feature]), cut
     tree["default_left"][node] = int(missing_left)
     return swap

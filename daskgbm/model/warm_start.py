@@ -15,19 +15,19 @@ import xgboost
 from numpy.typing import NDArray
 
 from daskgbm.data.core.kinds import Kind
-from daskgbm.data.roles import Roles, feature_reading
+from daskgbm.data.roles import Roles, feature_column_kinds
 from daskgbm.data.source import Source
 from daskgbm.devices.cpu import Device
 from daskgbm.encoding.layout import Feature, Layout
 from daskgbm.errors import InputError
-from daskgbm.model.schema import Schema, schema_of
-from daskgbm.text import some
+from daskgbm.model.schema import Schema, read_schema
+from daskgbm.text import format_list
 from daskgbm.xgb.model_json import (
-    Document,
-    booster_from,
-    document_of,
+    ModelJson,
+    booster_from_json,
+    booster_to_json,
     dropout_weights,
-    forest_of,
+    get_forest,
     objective_params,
     set_width,
 )
@@ -45,7 +45,7 @@ _KINDRED = (
 
 
 @dataclass(frozen=True)
-class Earlier:
+class InitModel:
     model: bytes
     schema: Schema
     #: Its objective, and that objective's own parameters.
@@ -56,8 +56,8 @@ class Earlier:
     settings: Mapping[str, Any] | None = None
 
     @classmethod
-    def of(cls, booster: xgboost.Booster) -> "Earlier":
-        learner, schema = json.loads(booster.save_config())["learner"], schema_of(booster)
+    def of(cls, booster: xgboost.Booster) -> "InitModel":
+        learner, schema = json.loads(booster.save_config())["learner"], read_schema(booster)
         if learner["gradient_booster"]["name"] == "gblinear":
             raise InputError("xgb_model is a linear model, to which no trees can be added.")
         if schema.uncoded:
@@ -67,7 +67,7 @@ class Earlier:
             )
         params, model = objective_params(booster), bytes(booster.save_raw("ubj"))
         rounds = booster.num_boosted_rounds()
-        shape = document_of(booster[:1] if rounds else booster)["learner"]["learner_model_param"]
+        shape = booster_to_json(booster[:1] if rounds else booster)["learner"]["learner_model_param"]
         outputs, settings = max(int(shape["num_class"]), int(shape["num_target"])), booster.attr(SETTINGS_ATTRIBUTE)
         return cls(model, schema, params, outputs, rounds, None if settings is None else json.loads(settings))
 
@@ -83,22 +83,26 @@ class Earlier:
         """The model's layout under the training set's names."""
         own = self.schema.layout
         if own.margins and not roles.margins:
-            raise InputError(f"xgb_model was trained on top of the base margin {some(own.margins)}. Give that again.")
+            raise InputError(
+                f"xgb_model was trained on top of the base margin {format_list(own.margins)}. Give that again."
+            )
         if own.targets != roles.labels and set(own.targets) == set(roles.labels):
-            raise InputError(f"xgb_model has its targets in the order {some(own.targets)}. Give the labels in that.")
+            raise InputError(
+                f"xgb_model has its targets in the order {format_list(own.targets)}. Give the labels in that."
+            )
         columns = source.stored_columns if roles.sparse else list(roles.features)
         layout = self.schema.matched(replace(source.spec, features=None), columns, (), ())
         if lacking := [feature.name for feature in layout.features if feature.name not in roles.features]:
             raise InputError(f"xgb_model has the feature {lacking[0]!r}, which {source.spec.where} does not.")
         return layout
 
-    def aligned(self, layout: Layout) -> Document:
+    def aligned(self, layout: Layout) -> ModelJson:
         """The model over a layout that `extends` its own. A new level goes where a missing value does."""
-        document = document_of(xgboost.Booster(model_file=bytearray(self.model)))
+        document = booster_to_json(xgboost.Booster(model_file=bytearray(self.model)))
         set_width(document, layout.width)
         pairs = enumerate(zip(self.schema.layout.features, layout.features, strict=False))
         added = {place: range(len(old.levels), len(new.levels)) for place, (old, new) in pairs}
-        forest, weights = forest_of(document), dropout_weights(document)
+        forest, weights = get_forest(document), dropout_weights(document)
         forest["cats"] = {"enc": [], "feature_segments": [], "sorted_idx": []}
         for place, tree in enumerate(forest["trees"]):
             _add_levels(tree, added)
@@ -112,10 +116,10 @@ def read_like(earlier: Layout, source: Source, roles: Roles) -> Roles:
     """The model's features come first, and are read as it read them."""
     features = {name: roles.features[name] for name in earlier.kinds} | dict(roles.features)
     declared = roles.declared.union(feature.name for feature in earlier.features if feature.levels)
-    return replace(roles, features=features | feature_reading(source, earlier.kinds), declared=declared)
+    return replace(roles, features=features | feature_column_kinds(source, earlier.kinds), declared=declared)
 
 
-def extends(layout: Layout, earlier: Layout) -> Layout:
+def extend_layout(layout: Layout, earlier: Layout) -> Layout:
     """With the earlier codes, and the new levels after them."""
     features = list(layout.features)
     for place, (old, new) in enumerate(zip(earlier.features, features, strict=False)):
@@ -128,9 +132,9 @@ def extends(layout: Layout, earlier: Layout) -> Layout:
     return replace(layout, features=tuple(features))
 
 
-def join(document: Document, earlier: Document) -> None:
+def join_trees(document: ModelJson, earlier: ModelJson) -> None:
     """Put the earlier trees before those of ``document``."""
-    ours, theirs = forest_of(document), forest_of(earlier)
+    ours, theirs = get_forest(document), get_forest(earlier)
     count = len(theirs["trees"])
     if weights := dropout_weights(document):
         weights[:0] = [1.0] * count
@@ -142,11 +146,11 @@ def join(document: Document, earlier: Document) -> None:
     document["learner"]["learner_model_param"]["base_score"] = earlier["learner"]["learner_model_param"]["base_score"]
 
 
-class Margins:
+class InitModelMargins:
     """The earlier model's margins for converted rows. It predicts on the CPU."""
 
-    def __init__(self, earlier: Earlier, layout: Layout, threads: int) -> None:
-        self._booster, self._layout = booster_from(earlier.aligned(layout)), layout
+    def __init__(self, earlier: InitModel, layout: Layout, threads: int) -> None:
+        self._booster, self._layout = booster_from_json(earlier.aligned(layout)), layout
         self._booster.set_param({"device": "cpu", "nthread": threads})
 
     def __call__(self, table: pa.Table, own: NDArray[np.float32] | None) -> NDArray[np.float32]:

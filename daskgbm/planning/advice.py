@@ -6,17 +6,17 @@ from dataclasses import replace
 
 from daskgbm.planning.inputs import Workload
 from daskgbm.planning.memory import MIB
-from daskgbm.planning.sampling import Fraction
-from daskgbm.planning.search import fitting, least
+from daskgbm.planning.sampling import SampleFraction
+from daskgbm.planning.search import find_fitting_config, find_smallest
 from daskgbm.planning.shards import Shard
-from daskgbm.text import counted
+from daskgbm.text import format_count
 
 
-def advice(work: Workload, shards: Sequence[Shard], tiers: Sequence[str]) -> str:
+def suggest_remedies(work: Workload, shards: Sequence[Shard], tiers: Sequence[str]) -> str:
     """Changes of which each, on its own, makes a plan fit."""
 
     def fits(changed: Sequence[Shard], among: Sequence[str] = tiers) -> bool:
-        return any(fitting(work, changed, tier) for tier in among)
+        return any(find_fitting_config(work, changed, tier) for tier in among)
 
     def given(**limits: int) -> list[Shard]:
         return [replace(shard, worker=replace(shard.worker, **limits)) for shard in shards]  # type: ignore[arg-type]
@@ -28,15 +28,17 @@ def advice(work: Workload, shards: Sequence[Shard], tiers: Sequence[str]) -> str
     remedies = []
     if "disk" not in tiers and fits(shards, ["disk"]):
         remedies.append("train with --tier disk")
-    if not work.alone and (count := least(lambda count: fits(spread(count)), len(shards) + 1, 1024)):
-        remedies.append(f"use at least {counted(count, 'worker')} of this size")
+    if not work.alone and (count := find_smallest(lambda count: fits(spread(count)), len(shards) + 1, 1024)):
+        remedies.append(f"use at least {format_count(count, 'worker')} of this size")
     for option, name in (("--memory-limit", "ram"), ("--device-memory-limit", "vram"))[: 1 + work.gpu]:
-        if steps := least(lambda steps: fits(given(**{name: steps * 64 * MIB})), 1, 2**20):  # noqa: B023
+        if steps := find_smallest(lambda steps: fits(given(**{name: steps * 64 * MIB})), 1, 2**20):  # noqa: B023
             amount = f"{steps * 64}MiB" if steps < 64 else f"{math.ceil(steps / 16)}GiB"
             remedies.append(f"raise {option} to {amount}")
     if fits(given(disk_free=2**62)):
         remedies.append("point --scratch at a larger disk")
-    sampled = fitting(replace(work, fraction=Fraction()), shards, "sampled") if work.samplable else None
+    sampled = (
+        find_fitting_config(replace(work, fraction=SampleFraction()), shards, "sampled") if work.samplable else None
+    )
     if sampled and sampled.resampling and "sampled" in tiers:
         remedies.insert(0, f"lower --resample-fraction to {sampled.resampling.fraction:g}")
     elif sampled:

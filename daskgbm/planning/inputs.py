@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from daskgbm.planning.sampling import Fraction
+from daskgbm.planning.sampling import SampleFraction
 
 
 @dataclass(frozen=True)
-class Resources:
+class WorkerResources:
     """What one worker can use, in bytes."""
 
     address: str
@@ -98,7 +98,7 @@ class Workload:
     alone: str | None = None
     #: Whether the sampled tier could train it.
     samplable: bool = False
-    fraction: Fraction = field(default_factory=Fraction)
+    fraction: SampleFraction = field(default_factory=SampleFraction)
     #: How often a worker has run out of GPU memory under a plan that was predicted to fit.
     vram_failures: int = 0
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from daskgbm.planning import ellpack
-from daskgbm.planning.inputs import FeatureShape, Resources, TableShape, TreeShape, Workload
+from daskgbm.planning.inputs import FeatureShape, TableShape, TreeShape, WorkerResources, Workload
 
 MIB = 2**20
 #: Code, thread stacks and allocator slack that appear only once a worker reads and trains.
@@ -41,7 +41,7 @@ class Resampling:
 
 
 @dataclass(frozen=True)
-class Tuning:
+class TierConfig:
     """The choices that decide a rank's memory."""
 
     tier: str
@@ -54,7 +54,7 @@ class Tuning:
     cache_row_bytes: float = 0
     resampling: Resampling | None = None
 
-    def with_pages_of(self, rows: int) -> "Tuning":
+    def with_pages_of(self, rows: int) -> "TierConfig":
         """Return these settings with a page for every ``rows`` rows. The ``host`` tier keeps half of each in VRAM."""
         ratio = 0.5 if self.tier == "host" else None
         return replace(self, batch_rows=rows, page_bytes=0, cache_host_ratio=ratio)
@@ -77,7 +77,7 @@ def batch_bytes(ram: int) -> int:
     return min(max(ram // 48, 2 * MIB), 64 * MIB)
 
 
-def brisk_rows(row_bytes: float, ram: int) -> int:
+def cpu_batch_rows(row_bytes: float, ram: int) -> int:
     """The rows of a batch on the CPU: few enough to stay in its cache, yet enough to pay for each column's calls."""
     return max(1, int(min(batch_bytes(ram), max(_BRISK_BYTES, _BRISK_ROWS * row_bytes)) / row_bytes))
 
@@ -131,7 +131,7 @@ def table_row_bytes(table: TableShape, gpu: bool) -> float:
 
 
 def histogram_bytes(work: Workload, rows: int, cached_nodes: int | None) -> int:
-    nodes = most_nodes(work.trees, rows)
+    nodes = max_histogram_nodes(work.trees, rows)
     if not work.gpu:
         return min(nodes, max(cached_nodes or 2**16, min(nodes // 2, FEWEST_CACHED_NODES))) * node_bytes(work)
     cached = min(nodes, cached_nodes or nodes)
@@ -145,13 +145,13 @@ def node_bytes(work: Workload) -> int:
     return 16 * sum(feature.bins for feature in work.train.features) * outputs
 
 
-def most_nodes(trees: TreeShape, rows: int) -> int:
+def max_histogram_nodes(trees: TreeShape, rows: int) -> int:
     """How many nodes of one tree can have a histogram: all but those of the deepest level."""
     by_depth = 1 << min(trees.max_depth or 32, 32)
     return max(1, min(by_depth, 2 * trees.max_leaves or by_depth, rows))
 
 
-def usage(work: Workload, worker: Resources, rows: Sequence[int], tuning: Tuning) -> Usage:
+def predict_usage(work: Workload, worker: WorkerResources, rows: Sequence[int], tuning: TierConfig) -> Usage:
     """The peak of a rank with ``rows`` of the training set and of each eval set."""
     tables = (work.train, *work.evals)
     spill = int(sum(count * table.row_bytes for count, table in zip(rows, tables, strict=True) if table.spilled))
@@ -190,12 +190,12 @@ def usage(work: Workload, worker: Resources, rows: Sequence[int], tuning: Tuning
     boosting = state + histograms + worker.threads * node_bytes(work)
     if tuning.tier == "disk":
         pages = math.ceil(rows[0] / batch_rows)
-        level = min(most_nodes(work.trees, batch_rows) // 2, FEWEST_CACHED_NODES // 2)
+        level = min(max_histogram_nodes(work.trees, batch_rows) // 2, FEWEST_CACHED_NODES // 2)
         boosting += pages * level * _PARTITION_BYTES
     return Usage(base + resident + max(building, boosting), 0, disk)
 
 
-def _gpu_page_bytes(work: Workload, rows: Sequence[int], tuning: Tuning) -> int:
+def _gpu_page_bytes(work: Workload, rows: Sequence[int], tuning: TierConfig) -> int:
     """Return the VRAM for the pages that are being copied to the GPU or worked on."""
     buffers, largest = 0.0, 0.0
     for count, table in zip(rows, (work.train, *work.evals), strict=True):
@@ -212,7 +212,9 @@ def _auc_chunk_bytes(work: Workload, rows: int) -> int:
     return 48 * min(rows, GPU_AUC_CHUNK_ROWS) if work.trees.ranks_scores else 0
 
 
-def _sampled_usage(work: Workload, threads: int, rows: Sequence[int], tuning: Tuning, resampling: Resampling) -> Usage:
+def _sampled_usage(
+    work: Workload, threads: int, rows: Sequence[int], tuning: TierConfig, resampling: Resampling
+) -> Usage:
     """Once the rows are paged."""
     outputs, codes, batch_rows = work.trees.outputs, code_row_bytes(work.train), min(tuning.batch_rows, max(rows))
     drawn = math.ceil(resampling.fraction * rows[0])
@@ -229,7 +231,7 @@ def _sampled_usage(work: Workload, threads: int, rows: Sequence[int], tuning: Tu
     scanning = min(pages * batch_rows, max(rows)) * (48 + 48 * outputs)
     leaves = resampling.rounds * outputs * leaf_bytes(work.trees)
     tables = zip(rows, (work.train, *work.evals), strict=True)
-    disk = drawn * codes + sum(n * (code_row_bytes(own) + fact_bytes(work, own) + leaves) for n, own in tables)
+    disk = drawn * codes + sum(n * (code_row_bytes(own) + row_metadata_bytes(work, own) + leaves) for n, own in tables)
     if work.gpu:
         return Usage(scanning + routing + 2 * facts, _CUDA_RESERVE_BYTES + growing + routing + scanning, disk)
     return Usage(scanning + max(routing, facts + growing + threads * node_bytes(work)), 0, disk)
@@ -246,7 +248,7 @@ def code_row_bytes(table: TableShape) -> int:
     )
 
 
-def fact_bytes(work: Workload, table: TableShape) -> int:
+def row_metadata_bytes(work: Workload, table: TableShape) -> int:
     """A paged row's label, weight and margins."""
     return 4 * (1 + table.weighted + work.trees.outputs)
 

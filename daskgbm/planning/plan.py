@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from daskgbm.text import counted, size
-from daskgbm.views.pages import html
+from daskgbm.text import format_count, format_size
+from daskgbm.views.pages import render_html
 
 
 @dataclass(frozen=True)
@@ -70,13 +70,13 @@ class Plan:
     warnings: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
-        return render(self)
+        return render_plan(self)
 
     def _repr_html_(self) -> str:
-        return html("plan.html", plan=self, headline=_headline(self))
+        return render_html("plan.html", plan=self, headline=_headline(self))
 
 
-def plan_json(plan: Plan) -> dict[str, Any]:
+def plan_to_json(plan: Plan) -> dict[str, Any]:
     stored = asdict(plan)
     return stored | {name: list(stored[name]) for name in ("workers", "columns", "notes", "tiers", "warnings")}
 
@@ -93,20 +93,20 @@ def _headline(plan: Plan) -> str:
     features = sum(
         column.levels or 0 if column.kind == "sparse" else column.role == "feature" for column in plan.columns
     )
-    return f"{counted(plan.rows, 'row')} x {counted(features, 'feature')} on {plan.device}"
+    return f"{format_count(plan.rows, 'row')} x {format_count(features, 'feature')} on {plan.device}"
 
 
-def render(plan: Plan, *, columns: bool = True) -> str:
+def render_plan(plan: Plan, *, columns: bool = True) -> str:
     gpu = plan.device == "cuda"
     workers = _table("worker", "rows", "RAM", *["VRAM"] * gpu, "disk", "scratch")
     for worker in plan.workers:
-        memory = [f"{size(worker.ram_bytes)} of {size(worker.ram_limit_bytes)}"]
-        memory += [f"{size(worker.vram_bytes)} of {size(worker.vram_limit_bytes)}"] * gpu
-        disk = size(worker.disk_bytes) if worker.disk_bytes else "-"
+        memory = [f"{format_size(worker.ram_bytes)} of {format_size(worker.ram_limit_bytes)}"]
+        memory += [f"{format_size(worker.vram_bytes)} of {format_size(worker.vram_limit_bytes)}"] * gpu
+        disk = format_size(worker.disk_bytes) if worker.disk_bytes else "-"
         workers.add_row(*map(Text, (worker.name, f"{worker.rows:,}", *memory, disk, worker.scratch)))
     tiers = _table("tier", "fits", "read for each tree")
     for tier in plan.tiers:
-        read = size(tier.read_bytes_per_tree) if tier.read_bytes_per_tree else "-"
+        read = format_size(tier.read_bytes_per_tree) if tier.read_bytes_per_tree else "-"
         tiers.add_row(tier.tier, "yes" if tier.fits else "no", read)
     listing = _table("column", "role", "kind", "levels", "nulls")
     for column in plan.columns:

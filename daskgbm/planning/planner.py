@@ -6,54 +6,67 @@ from functools import partial
 
 from daskgbm.errors import InputError
 from daskgbm.planning import memory
-from daskgbm.planning.advice import advice
-from daskgbm.planning.inputs import Resources, Workload
-from daskgbm.planning.memory import Resampling, Tuning, Usage
+from daskgbm.planning.advice import suggest_remedies
+from daskgbm.planning.inputs import WorkerResources, Workload
+from daskgbm.planning.memory import Resampling, TierConfig, Usage
 from daskgbm.planning.plan import Plan, TierPlan, WorkerPlan
-from daskgbm.planning.sampling import Fraction
-from daskgbm.planning.search import fitting, footprint, shortfall, tunings, with_rooms
-from daskgbm.planning.shards import Shard, shards_of
+from daskgbm.planning.sampling import SampleFraction
+from daskgbm.planning.search import (
+    candidate_configs,
+    describe_shortfall,
+    find_fitting_config,
+    footprint,
+    with_sample_limits,
+)
+from daskgbm.planning.shards import Shard, make_shards
 from daskgbm.planning.traffic import read_bytes_per_tree
-from daskgbm.text import counted, size
+from daskgbm.text import format_count, format_size
 
 TIERS = ("auto", "memory", "host", "disk", "sampled")
 _POOR_SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
-class Schedule:
+class ExecutionPlan:
     """A plan, with what the ranks need to carry it out."""
 
     plan: Plan
     shards: tuple[Shard, ...]
-    tuning: Tuning
+    tuning: TierConfig
 
 
-def schedule(work: Workload, workers: Sequence[Resources], tier: str = "auto", thrift: int = 0) -> Schedule:
+def make_execution_plan(
+    work: Workload, workers: Sequence[WorkerResources], tier: str = "auto", thrift: int = 0
+) -> ExecutionPlan:
     """The fastest way to train within every worker's limits. It is exact unless ``tier`` asks otherwise.
 
     ``thrift`` is how often a worker has run out of memory all the same. The plan is then so many tiers lower, and
     the leanest of its tier, or its sample is halved so often.
     """
-    shards = shards_of(work, workers)
+    shards = make_shards(work, workers)
     tiers = _exact_tiers(work) if tier == "auto" else ("memory" if tier == "host" and not work.gpu else tier,)
     reason = "as asked." if tiers[0] == tier else "on the CPU, the host tier is the memory tier."
     if tier == "auto":
         reason = f"the binned matrix fits in {'VRAM' if work.gpu else 'RAM'}."
     if thrift and tier == "auto":
         tiers, reason = tiers[min(thrift, len(tiers) - 1) :], "a worker ran out of memory."
-    if thrift and tier == "sampled" and (usual := fitting(_afresh(work), shards, tier)) and usual.resampling:
+    if (
+        thrift
+        and tier == "sampled"
+        and (usual := find_fitting_config(_afresh(work), shards, tier))
+        and usual.resampling
+    ):
         most = min(usual.resampling.fraction / 2**thrift, work.fraction.most)
         work = replace(work, fraction=replace(work.fraction, most=most))
     for candidate in tiers:
-        options = list(tunings(work, shards, candidate))
+        options = list(candidate_configs(work, shards, candidate))
         for tuning in sorted(options, key=partial(footprint, work, shards)) if thrift else options:
-            if shortfall(work, shards, tuning) is None:
-                tuning = with_rooms(work, shards, tuning)
-                return Schedule(_plan(work, workers, shards, tuning, reason), shards, tuning)
+            if describe_shortfall(work, shards, tuning) is None:
+                tuning = with_sample_limits(work, shards, tuning)
+                return ExecutionPlan(_plan(work, workers, shards, tuning, reason), shards, tuning)
         least = min(options, key=partial(footprint, work, shards))
-        reason = f"in the {candidate} tier, {shortfall(work, shards, least)}."
-    raise InputError(f"Cannot fit: {reason}\n{advice(work, shards, tiers)}")
+        reason = f"in the {candidate} tier, {describe_shortfall(work, shards, least)}."
+    raise InputError(f"Cannot fit: {reason}\n{suggest_remedies(work, shards, tiers)}")
 
 
 def _exact_tiers(work: Workload) -> tuple[str, ...]:
@@ -61,15 +74,17 @@ def _exact_tiers(work: Workload) -> tuple[str, ...]:
 
 
 def _afresh(work: Workload) -> Workload:
-    return replace(work, fraction=Fraction())
+    return replace(work, fraction=SampleFraction())
 
 
-def _plan(work: Workload, workers: Sequence[Resources], shards: Sequence[Shard], tuning: Tuning, reason: str) -> Plan:
+def _plan(
+    work: Workload, workers: Sequence[WorkerResources], shards: Sequence[Shard], tuning: TierConfig, reason: str
+) -> Plan:
     ranks = {shard.worker.address: shard for shard in shards}
     rows = []
     for worker in workers:
         shard = ranks.get(worker.address)
-        used = memory.usage(work, worker, shard.rows, tuning) if shard else Usage(worker.ram_in_use, 0, 0)
+        used = memory.predict_usage(work, worker, shard.rows, tuning) if shard else Usage(worker.ram_in_use, 0, 0)
         count = shard.rows[0] if shard else 0
         rows.append(
             WorkerPlan(worker.name, count, used.ram, used.vram, used.disk, worker.ram, worker.vram, worker.scratch)
@@ -88,7 +103,7 @@ def _plan(work: Workload, workers: Sequence[Resources], shards: Sequence[Shard],
 
 def _of_sample(plan: Plan, own: Resampling) -> tuple[str, ...]:
     drawn = round(own.fraction * plan.rows)
-    how = f"{100 * own.fraction:.3g}% of the rows, about {drawn:,}, redrawn every {counted(own.rounds, 'round')}"
+    how = f"{100 * own.fraction:.3g}% of the rows, about {drawn:,}, redrawn every {format_count(own.rounds, 'round')}"
     notes = [f"Trees grow on {how}, so the model is approximate." if own.fraction < 1 else "The sample is all rows."]
     if own.fraction < 1 and drawn < _POOR_SAMPLE_ROWS:
         notes.append("So few rows make a poor model. Raise --resample-fraction.")
@@ -97,11 +112,11 @@ def _of_sample(plan: Plan, own: Resampling) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def _tiers(work: Workload, shards: Sequence[Shard], chosen: Tuning) -> tuple[TierPlan, ...]:
+def _tiers(work: Workload, shards: Sequence[Shard], chosen: TierConfig) -> tuple[TierPlan, ...]:
     found = []
     for tier in _exact_tiers(work) + ("sampled",) * work.samplable:
-        tuning = chosen if tier == chosen.tier else fitting(work, shards, tier)
-        read = read_bytes_per_tree(work, tuning or next(tunings(work, shards, tier)))
+        tuning = chosen if tier == chosen.tier else find_fitting_config(work, shards, tier)
+        read = read_bytes_per_tree(work, tuning or next(candidate_configs(work, shards, tier)))
         found.append(TierPlan(tier, tuning is not None, read))
     return tuple(found)
 
@@ -112,7 +127,7 @@ def _recommendation(plan: Plan) -> tuple[str, ...]:
     bound = any(worker.disk_bytes > worker.ram_limit_bytes - worker.ram_bytes for worker in plan.workers)
     if plan.tier != "disk" or not bound or "sampled" not in tiers:
         return ()
-    exact, sampled = (size(tiers[tier].read_bytes_per_tree) for tier in ("disk", "sampled"))
+    exact, sampled = (format_size(tiers[tier].read_bytes_per_tree) for tier in ("disk", "sampled"))
     return (
         f"The cache outgrows the workers' memory, so the disk may set the pace. Consider --tier sampled, which is "
         f"approximate, and reads {sampled} for each tree in place of {exact}.",

@@ -11,7 +11,7 @@ _MOST_ROUNDS, _MOST_TREES = 10, 50
 
 
 @dataclass(frozen=True)
-class Fraction:
+class SampleFraction:
     asked: float | None = None
     #: Such as that of the run's last attempt: if it still fits, the run goes on as it would have.
     most: float = 1.0
@@ -23,6 +23,6 @@ class Fraction:
         return [self.most, *(step for step in _LADDER if _FEWEST_ROWS / rows <= step < self.most)]
 
 
-def period(outputs: int) -> int:
+def rounds_per_sample(outputs: int) -> int:
     """The rounds that grow on one sample. Fewer with many classes: every row's leaf in each tree goes to disk."""
     return min(max(_MOST_TREES // outputs, 2), _MOST_ROUNDS)

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from daskgbm.planning import memory
 from daskgbm.planning.inputs import Workload
-from daskgbm.planning.memory import MIB, Resampling, Tuning
-from daskgbm.planning.sampling import period
+from daskgbm.planning.memory import MIB, Resampling, TierConfig
+from daskgbm.planning.sampling import rounds_per_sample
 from daskgbm.planning.shards import Shard
-from daskgbm.text import size
+from daskgbm.text import format_size
 
 #: The share of a limit that a plan may fill. The rest covers the error of the prediction.
 HEADROOM = 0.9
@@ -20,7 +20,7 @@ _MOST_ROWS = 2**32 - 1
 _SMALLEST_BATCH_BYTES = 2 * MIB
 
 
-def tunings(work: Workload, shards: Sequence[Shard], tier: str) -> Iterator[Tuning]:
+def candidate_configs(work: Workload, shards: Sequence[Shard], tier: str) -> Iterator[TierConfig]:
     """A tier's settings, the preferred ones first."""
     ram, vram = (min(getattr(shard.worker, name) for shard in shards) for name in ("ram", "vram"))
     rows = max(max(shard.rows) for shard in shards)
@@ -30,7 +30,7 @@ def tunings(work: Workload, shards: Sequence[Shard], tier: str) -> Iterator[Tuni
     if tier == "sampled":  # Pages are dense, and worked on by the CPU.
         widest, usual = max(widest, 4 * len(work.train.features), 64 * work.trees.outputs), memory.batch_bytes(ram)
     if tier in ("memory", "sampled") and not work.gpu:
-        usual = math.ceil(memory.brisk_rows(widest, ram) * widest)
+        usual = math.ceil(memory.cpu_batch_rows(widest, ram) * widest)
     scales = [0.5**halvings for halvings in range(max(1, (usual // _SMALLEST_BATCH_BYTES).bit_length()))]
     if tier == "disk" and not work.gpu:
         scales += [2, 4, 8, 16]  # A batch is then a page, and each page has a cost of its own.
@@ -38,27 +38,30 @@ def tunings(work: Workload, shards: Sequence[Shard], tier: str) -> Iterator[Tuni
     for scale in scales:
         batch_rows = min(rows, max(1, int(scale * usual / widest)))
         for nodes in _node_limits(work, rows, vram if work.gpu else ram):
-            tuning = Tuning(tier, batch_rows, nodes, cache_row_bytes=row_bytes)
+            tuning = TierConfig(tier, batch_rows, nodes, cache_row_bytes=row_bytes)
             if tier == "host":
                 tuning = replace(tuning, page_bytes=int(scale * vram) // 32)
                 tuning = replace(tuning, cache_host_ratio=_host_ratio(work, shards, tuning))
             yield _largest_sample(work, shards, tuning) if tier == "sampled" else tuning
 
 
-def _largest_sample(work: Workload, shards: Sequence[Shard], tuning: Tuning) -> Tuning:
+def _largest_sample(work: Workload, shards: Sequence[Shard], tuning: TierConfig) -> TierConfig:
     """That fits, or else the smallest."""
-    fractions, rounds = work.fraction.candidates(work.train.rows), period(work.trees.outputs)
+    fractions, rounds = work.fraction.candidates(work.train.rows), rounds_per_sample(work.trees.outputs)
     options = [replace(tuning, resampling=Resampling(fraction, rounds)) for fraction in fractions]
-    place = least(lambda place: not shortfall(work, shards, options[place]), 0, len(options) - 1)
+    place = find_smallest(lambda place: not describe_shortfall(work, shards, options[place]), 0, len(options) - 1)
     return options[-1 if place is None else place]
 
 
-def fitting(work: Workload, shards: Sequence[Shard], tier: str) -> Tuning | None:
-    return next((tuning for tuning in tunings(work, shards, tier) if not shortfall(work, shards, tuning)), None)
+def find_fitting_config(work: Workload, shards: Sequence[Shard], tier: str) -> TierConfig | None:
+    return next(
+        (tuning for tuning in candidate_configs(work, shards, tier) if not describe_shortfall(work, shards, tuning)),
+        None,
+    )
 
 
-def footprint(work: Workload, shards: Sequence[Shard], tuning: Tuning) -> int:
-    usages = (memory.usage(work, shard.worker, shard.rows, tuning) for shard in shards)
+def footprint(work: Workload, shards: Sequence[Shard], tuning: TierConfig) -> int:
+    usages = (memory.predict_usage(work, shard.worker, shard.rows, tuning) for shard in shards)
     return max(used.ram + used.vram for used in usages)
 
 
@@ -66,7 +69,7 @@ def _node_limits(work: Workload, rows: int, budget: int) -> list[int | None]:
     """Limits on the histogram cache: deep trees on a wide table would else run out of memory rounds later."""
     if work.trees.cached_nodes is not None:
         return [work.trees.cached_nodes]
-    nodes = memory.most_nodes(work.trees, rows)
+    nodes = memory.max_histogram_nodes(work.trees, rows)
     frugal = max(1, min(nodes // 2, memory.FEWEST_CACHED_NODES))
     affordable = max(frugal, budget // 4 // memory.node_bytes(work))
     if work.gpu:  # XGBoost's own limit there is low, and each node that it drops costs a scan of the matrix.
@@ -74,11 +77,11 @@ def _node_limits(work: Workload, rows: int, budget: int) -> list[int | None]:
     return [None if nodes <= affordable else affordable, frugal]
 
 
-def _host_ratio(work: Workload, shards: Sequence[Shard], tuning: Tuning) -> float:
+def _host_ratio(work: Workload, shards: Sequence[Shard], tuning: TierConfig) -> float:
     """Return the share of the matrix that has to leave VRAM. XGBoost's own choice ignores the per-row state."""
     ratio = 0.0
     for shard in shards:
-        excess = memory.usage(work, shard.worker, shard.rows, tuning).vram - HEADROOM * shard.worker.vram
+        excess = memory.predict_usage(work, shard.worker, shard.rows, tuning).vram - HEADROOM * shard.worker.vram
         ratio = max(ratio, excess / max(1, memory.matrix_bytes(work, shard.rows)))
     least_percent = min(100, math.ceil(100 * ratio))
     if not work.vram_failures:
@@ -86,14 +89,14 @@ def _host_ratio(work: Workload, shards: Sequence[Shard], tuning: Tuning) -> floa
 
     # The prediction was too low, so each failure halves what stays in VRAM, as far as the host has room for the rest.
     def overflows_host(percent: int) -> bool:
-        return shortfall(work, shards, replace(tuning, cache_host_ratio=percent / 100)) is not None
+        return describe_shortfall(work, shards, replace(tuning, cache_host_ratio=percent / 100)) is not None
 
     wanted_percent = 100 - (100 - least_percent) // 2**work.vram_failures
-    too_many = least(overflows_host, least_percent + 1, wanted_percent)
+    too_many = find_smallest(overflows_host, least_percent + 1, wanted_percent)
     return (wanted_percent if too_many is None else too_many - 1) / 100
 
 
-def shortfall(work: Workload, shards: Sequence[Shard], tuning: Tuning) -> str | None:
+def describe_shortfall(work: Workload, shards: Sequence[Shard], tuning: TierConfig) -> str | None:
     """What does not fit, if anything."""
     disks: Counter[str] = Counter()
     for shard in shards:
@@ -101,27 +104,27 @@ def shortfall(work: Workload, shards: Sequence[Shard], tuning: Tuning) -> str | 
         held = max(shard.rows) if tuning.resampling is None else math.ceil(tuning.resampling.fraction * rows)
         if held > _MOST_ROWS:
             return f"worker {worker.name} would have {held:,} rows, and XGBoost takes {_MOST_ROWS:,}"
-        used = memory.usage(work, worker, shard.rows, tuning)
+        used = memory.predict_usage(work, worker, shard.rows, tuning)
         for kind, need, limit in (("VRAM", used.vram, worker.vram), ("RAM", used.ram, worker.ram)):
             if need > HEADROOM * limit:
-                state = size(memory.row_state_bytes(work, shard.rows))
+                state = format_size(memory.row_state_bytes(work, shard.rows))
                 part = f" ({state} of it per-row state)" * (tuning.tier == "disk" and (kind == "VRAM") == work.gpu)
                 what = f"a sample of {held:,}" if tuning.resampling else f"{rows:,}"
                 return (
-                    f"worker {worker.name} needs {size(need / HEADROOM)} of {kind} for {what} rows{part}, "
-                    f"and has {size(limit)}"
+                    f"worker {worker.name} needs {format_size(need / HEADROOM)} of {kind} for {what} rows{part}, "
+                    f"and has {format_size(limit)}"
                 )
         disks[worker.disk] += used.disk
     for worker in (shard.worker for shard in shards):
         if disks[worker.disk] > HEADROOM * worker.disk_free:
             return (
-                f"worker {worker.name} needs {size(disks[worker.disk] / HEADROOM)} on the scratch disk of "
-                f"{worker.scratch}, which has {size(worker.disk_free)} free"
+                f"worker {worker.name} needs {format_size(disks[worker.disk] / HEADROOM)} on the scratch disk of "
+                f"{worker.scratch}, which has {format_size(worker.disk_free)} free"
             )
     return None
 
 
-def least(enough: Callable[[int], bool], low: int, high: int) -> int | None:
+def find_smallest(enough: Callable[[int], bool], low: int, high: int) -> int | None:
     if low > high or not enough(high):
         return None
     while low < high:
@@ -130,16 +133,16 @@ def least(enough: Callable[[int], bool], low: int, high: int) -> int | None:
     return high
 
 
-def with_rooms(work: Workload, shards: Sequence[Shard], tuning: Tuning) -> Tuning:
+def with_sample_limits(work: Workload, shards: Sequence[Shard], tuning: TierConfig) -> TierConfig:
     if (resampling := tuning.resampling) is None:
         return tuning
 
     def room(shard: Shard) -> int:
         def too_many(rows: int) -> bool:
             more = replace(tuning, resampling=replace(resampling, fraction=rows / shard.rows[0]))
-            used = memory.usage(work, shard.worker, shard.rows, more)
+            used = memory.predict_usage(work, shard.worker, shard.rows, more)
             return used.ram > _CRAMMED * shard.worker.ram or used.vram > _CRAMMED * shard.worker.vram
 
-        return min(least(too_many, 1, shard.rows[0]) or shard.rows[0], _MOST_ROWS)
+        return min(find_smallest(too_many, 1, shard.rows[0]) or shard.rows[0], _MOST_ROWS)
 
     return replace(tuning, resampling=replace(resampling, rooms=tuple(map(room, shards))))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from daskgbm.planning.inputs import Resources, TableShape, Workload
+from daskgbm.planning.inputs import TableShape, WorkerResources, Workload
 
 #: How much longer the slowest worker may take, to spare reading spilled splits from their source again.
 _HOME_SLACK = 1.1
@@ -14,22 +14,22 @@ _HOME_SLACK = 1.1
 class Shard:
     """One rank's splits and rows: of the training set, then of each eval set."""
 
-    worker: Resources
+    worker: WorkerResources
     splits: tuple[tuple[int, ...], ...]
     rows: tuple[int, ...]
 
 
-def shards_of(work: Workload, workers: Sequence[Resources]) -> tuple[Shard, ...]:
+def make_shards(work: Workload, workers: Sequence[WorkerResources]) -> tuple[Shard, ...]:
     def homes(table: TableShape) -> dict[int, str]:
         return {split: workers[place].address for split, place in table.homes.items() if place < len(workers)}
 
     ranks = [max(workers, key=lambda worker: (worker.vram, worker.ram))] if work.alone else list(workers)
     while True:
-        train = share_out(work.train.split_rows, [worker.address for worker in ranks], homes(work.train))
+        train = assign_splits(work.train.split_rows, [worker.address for worker in ranks], homes(work.train))
         # XGBoost gives wrong answers if a rank has no training rows.
         ranks = [worker for worker in ranks if train[worker.address]]
         addresses = [worker.address for worker in ranks]
-        shares = [train, *(share_out(table.split_rows, addresses, homes(table)) for table in work.evals)]
+        shares = [train, *(assign_splits(table.split_rows, addresses, homes(table)) for table in work.evals)]
         # Its ranking metrics count a rank with no rows as a perfect query.
         filled = min(sum(map(bool, share.values())) for share in shares)
         if not work.grouped or filled == len(ranks):
@@ -43,7 +43,7 @@ def shards_of(work: Workload, workers: Sequence[Resources]) -> tuple[Shard, ...]
     return tuple(shards)
 
 
-def share_out(
+def assign_splits(
     rows: Mapping[int, int], workers: Sequence[str], homes: Mapping[int, str] | None = None
 ) -> dict[str, list[int]]:
     """Give each split that has rows to one worker, balanced by rows.
@@ -74,7 +74,7 @@ def _heaviest(owners: Mapping[int, str], rows: Mapping[int, int]) -> int:
     return max(loads.values())
 
 
-def evened(rows: Mapping[int, int], workers: Sequence[str], holders: Mapping[int, str]) -> dict[int, str]:
+def rebalance(rows: Mapping[int, int], workers: Sequence[str], holders: Mapping[int, str]) -> dict[int, str]:
     """Homes for splits that some worker holds already. A split leaves its holder only if that has too many."""
     even, loads, homes = sum(rows.values()) / len(workers), dict.fromkeys(workers, 0), {}
     for split in sorted(rows):

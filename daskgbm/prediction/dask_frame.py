@@ -9,10 +9,10 @@ import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
 
-from daskgbm.prediction.from_files import Part, Scoring
+from daskgbm.prediction.from_files import PredictJob, PredictTask
 
 
-def lazy_frame(scoring: Scoring) -> dd.DataFrame:
+def lazy_frame(scoring: PredictJob) -> dd.DataFrame:
     model = dask.delayed(scoring.model, traverse=False)
     partitions = [
         dask.delayed(partial(_partition, part, scoring.schema), name="daskgbm-predict")(model) for part in scoring.parts
@@ -27,7 +27,7 @@ def frame_from_tasks(tasks: Sequence[Any], meta: pd.DataFrame) -> dd.DataFrame:
     return frame
 
 
-def _partition(part: Part, schema: pa.Schema, model: bytes) -> pd.DataFrame:
+def _partition(part: PredictTask, schema: pa.Schema, model: bytes) -> pd.DataFrame:
     return as_frame(pa.concat_tables([schema.empty_table(), *part.tables(model)]))
 
 

@@ -9,35 +9,35 @@ import dask
 import pyarrow as pa
 from distributed import Client
 
-from daskgbm.data.batches import batches
+from daskgbm.data.batches import iter_batches
 from daskgbm.data.core.kinds import Kind
-from daskgbm.data.core.spec import Spec
+from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.data.core.splits import Piece
-from daskgbm.data.roles import feature_reading
-from daskgbm.data.source import Source, files_of, inspect_files
+from daskgbm.data.roles import feature_column_kinds
+from daskgbm.data.source import Source, find_spec_files, inspect_files
 from daskgbm.encoding.layout import Layout
-from daskgbm.encoding.unseen_categories import unknown_levels, warn_of
+from daskgbm.encoding.unseen_categories import find_unseen_categories, warn_of_unseen_categories
 from daskgbm.errors import DaskGBMError
-from daskgbm.model.schema import schema_of
-from daskgbm.planning.shards import share_out
+from daskgbm.model.schema import read_schema
+from daskgbm.planning.shards import assign_splits
 from daskgbm.prediction import passthrough
-from daskgbm.prediction.request import PART_BYTES, Asked, Recipe
+from daskgbm.prediction.request import PART_BYTES, BatchPredictor, PredictRequest
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Part:
+class PredictTask:
     source: Source
     reading: dict[str, Kind]
     keep: tuple[passthrough.KeptColumn, ...]
-    recipe: Recipe
+    recipe: BatchPredictor
 
     def tables(self, model: bytes) -> Iterator[pa.Table]:
         """The kept columns and the predictions, in input order."""
         names = [column.name for column in self.keep]
         pieces = map(self._typed, self.source.read(self.reading, names))
-        tables = (batch.table for batch in batches(pieces, self.recipe.batch_rows(len(self.keep))))
+        tables = (batch.table for batch in iter_batches(pieces, self.recipe.batch_rows(len(self.keep))))
         for table, predictions in self.recipe.scored(model, tables):
             columns = table.columns[len(self.reading) :]
             yield pa.table(columns + predictions.columns, names=names + predictions.column_names)
@@ -50,45 +50,47 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Scoring:
+class PredictJob:
     model: bytes
     schema: pa.Schema
-    parts: tuple[Part, ...]
+    parts: tuple[PredictTask, ...]
 
 
-def prepare(client: Client | None, spec: Spec, asked: Asked) -> Scoring:
+def plan_prediction(client: Client | None, spec: DatasetSpec, asked: PredictRequest) -> PredictJob:
     """Inspect the files, on the workers if there is a client, and refuse what cannot be scored."""
-    schema, keep = schema_of(asked.booster), asked.keep
+    schema, keep = read_schema(asked.booster), asked.keep
     spec = schema.selecting(spec.read_like(schema.text))
     threads = max(1, sum(client.nthreads().values()) if client else dask.system.cpu_count())
-    (files,) = _each(client, files_of, [spec])
+    (files,) = _each(client, find_spec_files, [spec])
     step = -(-len(files) // threads)
     inspected = _each(client, partial(inspect_files, spec), [files[i : i + step] for i in range(0, len(files), step)])
     tables = [table for own in inspected for table in own]
     source = Source.of(spec, tables)
-    recipe, reading = matched(client, source, asked)
+    recipe, reading = match_source(client, source, asked)
     (unknown,) = _each(client, partial(_unknown_levels, recipe.layout), [source.share(source.splits[:1])])
-    warn_of(unknown, source.spec.where, recipe.layout)
+    warn_of_unseen_categories(unknown, source.spec.where, recipe.layout)
 
     most_rows = max(1, PART_BYTES // recipe.row_bytes(len(keep)))
     source = Source.of(spec, tables, most_rows)
     units, count = source.units(most_rows), max(threads, source.rows // most_rows + 1)
     rows = {place: sum(split.rows for split in unit) for place, unit in enumerate(units)}
-    shards = share_out(rows, [str(i) for i in range(count)]).values()
+    shards = assign_splits(rows, [str(i) for i in range(count)]).values()
     shares = [source.share(split for place in shard for split in units[place]) for shard in shards if shard]
     columns = passthrough.choose_types(keep, partial(_each, client, items=shares))
-    parts = tuple(Part(share, reading, columns, recipe) for share in shares)
+    parts = tuple(PredictTask(share, reading, columns, recipe) for share in shares)
     fields = [pa.field(column.name, column.dtype) for column in columns]
-    return Scoring(asked.model, pa.schema([*fields, *recipe.predictions]), parts)
+    return PredictJob(asked.model, pa.schema([*fields, *recipe.predictions]), parts)
 
 
-def matched(client: Client | None, source: Source, asked: Asked) -> tuple[Recipe, dict[str, Kind]]:
+def match_source(
+    client: Client | None, source: Source, asked: PredictRequest
+) -> tuple[BatchPredictor, dict[str, Kind]]:
     """How to score a source's rows, and how to read them."""
     tables = source.tables.values()
     unnamed = {name for table in tables for name in table.unnamed} - set(source.spec.features or ())
     columns = [name for name in source.stored_columns + source.partition_keys if name not in unnamed]
     recipe = asked.recipe(client, source.spec, columns, {name for own in tables for name in own.declared_categories})
-    reading = recipe.reading | feature_reading(source, recipe.layout.kinds)
+    reading = recipe.reading | feature_column_kinds(source, recipe.layout.kinds)
     for role, names in (("column", recipe.reading), ("--keep column", asked.keep)):
         for name in names:
             source.require(name, role)
@@ -96,19 +98,23 @@ def matched(client: Client | None, source: Source, asked: Asked) -> tuple[Recipe
 
 
 def _unknown_levels(layout: Layout, source: Source) -> dict[str, list[str]]:
-    return unknown_levels(source.read({n: kind for n, kind in layout.kinds.items() if kind is Kind.CATEGORY}), layout)
+    return find_unseen_categories(
+        source.read({n: kind for n, kind in layout.kinds.items() if kind is Kind.CATEGORY}), layout
+    )
 
 
 def _each(client: Client | None, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     if client is None:
         return [function(item) for item in items]
     return [
-        outcome(result)
-        for result in client.gather([client.submit(quietly, partial(function, item), pure=False) for item in items])
+        raise_if_error(result)
+        for result in client.gather(
+            [client.submit(return_errors, partial(function, item), pure=False) for item in items]
+        )
     ]
 
 
-def quietly(task: Callable[..., T], *arguments: Any) -> T | DaskGBMError:
+def return_errors(task: Callable[..., T], *arguments: Any) -> T | DaskGBMError:
     """Returns the error, because a worker would log a raised one with its traceback."""
     try:
         return task(*arguments)
@@ -116,7 +122,7 @@ def quietly(task: Callable[..., T], *arguments: Any) -> T | DaskGBMError:
         return type(error)(str(error))
 
 
-def outcome(result: T | DaskGBMError) -> T:
+def raise_if_error(result: T | DaskGBMError) -> T:
     if isinstance(result, DaskGBMError):
         raise result
     return result

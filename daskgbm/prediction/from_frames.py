@@ -12,22 +12,22 @@ import pandas as pd
 import pyarrow as pa
 from distributed import Client
 
-from daskgbm.data.core.convert import converted
+from daskgbm.data.core.convert import convert_column
 from daskgbm.data.core.kinds import number_like
-from daskgbm.data.core.spec import Spec, TextOptions
-from daskgbm.data.frames.graphs import Strand, strands_of
-from daskgbm.data.frames.to_arrow import index_of, tabulate
-from daskgbm.encoding.unseen_categories import unknown_among, warn_of
+from daskgbm.data.core.spec import DatasetSpec, TextOptions
+from daskgbm.data.frames.graphs import AlignedInputs, align_inputs
+from daskgbm.data.frames.to_arrow import get_index, partition_to_arrow
+from daskgbm.encoding.unseen_categories import find_unseen_in_batch, warn_of_unseen_categories
 from daskgbm.errors import InputError
-from daskgbm.model.schema import schema_of
+from daskgbm.model.schema import read_schema
 from daskgbm.prediction.dask_frame import as_frame, frame_from_tasks
-from daskgbm.prediction.request import PART_BYTES, Asked, Recipe
+from daskgbm.prediction.request import PART_BYTES, BatchPredictor, PredictRequest
 from daskgbm.text import did_you_mean
 
 
 @dataclass(frozen=True)
 class _Scoring:
-    recipe: Recipe
+    recipe: BatchPredictor
     names: Sequence[Sequence[str]]
     keep: Sequence[str]
     text: TextOptions
@@ -35,10 +35,10 @@ class _Scoring:
 
     def __call__(self, parts: Sequence[Any], model: bytes, first: int = 0) -> pd.DataFrame:
         """The result has a pandas partition's own index, or else numbers the rows from ``first``."""
-        table = tabulate(parts, self.names, self.title).table
+        table = partition_to_arrow(parts, self.names, self.title).table
         scored = (predictions for _, predictions in self.recipe.scored(model, self._batches(table)))
         frame = as_frame(pa.concat_tables([self.recipe.predictions.empty_table(), *(scored if len(table) else ())]))
-        index = index_of(parts[0])
+        index = get_index(parts[0])
         frame.index = pd.RangeIndex(first, first + len(frame)) if index is None else index
         for place, name in enumerate(self.keep):
             if index is not None and name in self.names[0]:
@@ -48,16 +48,18 @@ class _Scoring:
         return frame
 
     def warn_of_strangers(self, parts: Sequence[Any]) -> None:
-        for table in itertools.islice(self._batches(tabulate(parts, self.names, self.title).table), 1):
-            warn_of(unknown_among(table.to_batches()[0], self.recipe.layout), self.title, self.recipe.layout)
+        for table in itertools.islice(self._batches(partition_to_arrow(parts, self.names, self.title).table), 1):
+            warn_of_unseen_categories(
+                find_unseen_in_batch(table.to_batches()[0], self.recipe.layout), self.title, self.recipe.layout
+            )
 
     def _batches(self, table: pa.Table) -> Iterator[pa.Table]:
         reading = self.recipe.reading
         for batch in filter(len, table.to_batches(self.recipe.batch_rows(0))):
-            yield pa.table({n: converted(batch[n], kind, self.text, n, self.title) for n, kind in reading.items()})
+            yield pa.table({n: convert_column(batch[n], kind, self.text, n, self.title) for n, kind in reading.items()})
 
 
-def lazy_frame(client: Client | None, spec: Spec, asked: Asked) -> dd.DataFrame:
+def lazy_frame(client: Client | None, spec: DatasetSpec, asked: PredictRequest) -> dd.DataFrame:
     collection = spec.collection
     assert collection is not None
     if not spec.selection.is_whole:
@@ -68,10 +70,10 @@ def lazy_frame(client: Client | None, spec: Spec, asked: Asked) -> dd.DataFrame:
     for name in (*recipe.reading, *asked.keep):
         if name not in columns:
             raise InputError(f"The column {name!r} is not in {spec.where}.{did_you_mean(name, columns)}")
-    strand, *others = strands_of(collection.only({*recipe.reading, *asked.keep}))
+    strand, *others = align_inputs(collection.only({*recipe.reading, *asked.keep}))
     if others:
         raise InputError(f"{others[0].names[0][0]!r} is not partitioned like {spec.where}. Make it a column of that.")
-    text = spec.read_like(schema_of(asked.booster).text).text
+    text = spec.read_like(read_schema(asked.booster).text).text
     scoring, model = (
         _Scoring(recipe, strand.names, asked.keep, text, spec.where),
         dask.delayed(asked.model, traverse=False),
@@ -104,7 +106,7 @@ def _score_partition(scoring: _Scoring, first: int, untyped: Sequence[str], part
     return frame.astype(dict.fromkeys(untyped, object)) if untyped else frame
 
 
-def _parts(strand: Strand, most_rows: int) -> Iterator[tuple[int, Any]]:
+def _parts(strand: AlignedInputs, most_rows: int) -> Iterator[tuple[int, Any]]:
     """Each partition's first row, or 0 if that is unknown, and its members' parts."""
     if not strand.is_lazy:
         for start, stop in strand.bounds(most_rows):

@@ -10,15 +10,15 @@ import xgboost
 from distributed import Client
 
 from daskgbm.data.core.kinds import ENTRIES, Kind
-from daskgbm.data.core.spec import Spec
+from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.devices.cpu import Device
-from daskgbm.devices.probe import device_named, gpu_problem
+from daskgbm.devices.probe import get_device, gpu_problem
 from daskgbm.encoding.layout import Layout
 from daskgbm.errors import InputError
 from daskgbm.events import notice
-from daskgbm.model.schema import schema_of
-from daskgbm.model.scorer import Scorer, Wanted
-from daskgbm.text import counted, some
+from daskgbm.model.schema import read_schema
+from daskgbm.model.scorer import OutputKinds, Scorer
+from daskgbm.text import format_count, format_list
 
 #: A batch stays in the CPU's cache. A GPU needs a much larger one to make up for its launches and copies.
 _BATCH_BYTES = {"cpu": 8 * 2**20, "cuda": 128 * 2**20}
@@ -29,20 +29,22 @@ PART_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
-class Asked:
+class PredictRequest:
     """The arguments of a prediction, besides its data."""
 
     booster: xgboost.Booster
     keep: Sequence[str]
-    wanted: Wanted
+    wanted: OutputKinds
     device: str
 
-    def recipe(self, client: Client | None, spec: Spec, columns: Sequence[str], declared: Collection[str]) -> "Recipe":
-        schema = schema_of(self.booster)
+    def recipe(
+        self, client: Client | None, spec: DatasetSpec, columns: Sequence[str], declared: Collection[str]
+    ) -> "BatchPredictor":
+        schema = read_schema(self.booster)
         margins = spec.margins or schema.layout.margins
         if not spec.margins and not set(margins) <= set(columns):
             warnings.warn(
-                f"The model was trained on top of the base margin {some(margins)}, which {spec.where} lacks. "
+                f"The model was trained on top of the base margin {format_list(margins)}, which {spec.where} lacks. "
                 "The predictions start from the model's base score instead.",
                 stacklevel=1,
             )
@@ -50,13 +52,15 @@ class Asked:
         layout = replace(schema.matched(replace(spec, margins=margins), columns, declared, self.keep), margins=margins)
         scorer = Scorer(self.model, layout, self.wanted, Device())
         if margins and len(margins) != scorer.outputs:
-            given = counted(len(margins), "column")
-            raise InputError(f"The base margin has {given}, but the model has {counted(scorer.outputs, 'output')}.")
+            given = format_count(len(margins), "column")
+            raise InputError(
+                f"The base margin has {given}, but the model has {format_count(scorer.outputs, 'output')}."
+            )
         predictions = scorer.schema()
         if clash := set(self.keep) & set(predictions.names):
             raise InputError(f"Cannot keep column {clash.pop()!r}: the predictions have that name.")
         device = _choose_device(client, "cpu" if layout.sparse_width else self.device)
-        return Recipe(layout, self.wanted, device, predictions)
+        return BatchPredictor(layout, self.wanted, device, predictions)
 
     @property
     def model(self) -> bytes:
@@ -64,9 +68,9 @@ class Asked:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class BatchPredictor:
     layout: Layout
-    wanted: Wanted
+    wanted: OutputKinds
     device: str
     predictions: pa.Schema
 
@@ -88,7 +92,7 @@ class Recipe:
 
     def scored(self, model: bytes, tables: Iterable[pa.Table], threads: int = 1) -> Iterator[tuple[pa.Table, pa.Table]]:
         """Each table, whose first columns are those of `reading`, with its predictions."""
-        device, read = device_named(self.device), range(len(self.reading))
+        device, read = get_device(self.device), range(len(self.reading))
         with device.in_thread(threads):
             scorer = self._scorer(model, device, threads)
             for table in tables:

@@ -13,8 +13,8 @@ from distributed import Client, as_completed
 
 from daskgbm.errors import InputError
 from daskgbm.events import Listener
-from daskgbm.prediction.from_files import Part, Scoring, outcome, quietly
-from daskgbm.run_folder.lock import Claim
+from daskgbm.prediction.from_files import PredictJob, PredictTask, raise_if_error, return_errors
+from daskgbm.run_folder.lock import WriterLock
 from daskgbm.run_folder.overlap import refuse_overlap
 from daskgbm.storage.locations import Location
 from daskgbm.storage.store import PARTIAL, Store
@@ -33,7 +33,7 @@ class _HiddenFiles(Store):
         return super().path(f".{name}")
 
 
-class Output:
+class PredictionWriter:
     """A folder of predictions, which has one writer at a time."""
 
     def __init__(
@@ -46,14 +46,14 @@ class Output:
     ) -> None:
         self._store, self._hidden = Store(location, storage_options), _HiddenFiles(location, storage_options)
         self._overwrite = overwrite
-        self._claim: Claim | None = None
+        self._claim: WriterLock | None = None
         self._store.require_writable()
         names = self._store.names()
         refuse_overlap(location, [*filter(_PART.fullmatch, names), _name_part(0)], inputs or {})
         self._require_replaceable(names)
 
     @contextmanager
-    def claim(self) -> Iterator[Claim]:
+    def claim(self) -> Iterator[WriterLock]:
         """Keep other writers out, and remove what a killed writer left. Blocks may be nested.
 
         Raises:
@@ -62,7 +62,7 @@ class Output:
         if self._claim is not None:
             yield self._claim
             return
-        store, claim = self._store, Claim(self._hidden)
+        store, claim = self._store, WriterLock(self._hidden)
         is_new = store.local and not store.system.exists(store.root)
         claim.take()
         self._claim = claim
@@ -79,7 +79,7 @@ class Output:
                 with suppress(OSError):  # A folder that holds anything stays.
                     store.system.rmdir(store.root)
 
-    def write(self, client: Client, scoring: Scoring, listener: Listener) -> int:
+    def write(self, client: Client, scoring: PredictJob, listener: Listener) -> int:
         """Return the number of rows. The files' sorted names give the input's order."""
         store, staging = self._store, f".daskgbm-{uuid.uuid4().hex[:8]}"
         # Dask's reader looks into hidden folders, so a staged file must not end in .parquet.
@@ -123,14 +123,16 @@ def _name_part(index: int) -> str:
     return f"predictions-{index:06d}.parquet"
 
 
-def _write_parts(client: Client, scoring: Scoring, store: Store, paths: Sequence[str], listener: Listener) -> int:
+def _write_parts(client: Client, scoring: PredictJob, store: Store, paths: Sequence[str], listener: Listener) -> int:
     model, tasks, rows = client.submit(bytes, scoring.model, pure=False), [], 0
     try:
         for path, part in zip(paths, scoring.parts, strict=True):
-            tasks.append(client.submit(quietly, partial(_write, part, scoring.schema, store, path), model, pure=False))
+            tasks.append(
+                client.submit(return_errors, partial(_write, part, scoring.schema, store, path), model, pure=False)
+            )
         listener.begin("Predicting", len(tasks))
         for task in as_completed(tasks, loop=client.loop):
-            rows += outcome(task.result())
+            rows += raise_if_error(task.result())
             listener.advance(1)
     finally:
         client.cancel([model, *tasks])
@@ -139,7 +141,7 @@ def _write_parts(client: Client, scoring: Scoring, store: Store, paths: Sequence
     return rows
 
 
-def _write(part: Part, schema: pa.Schema, store: Store, path: str, model: bytes) -> int:
+def _write(part: PredictTask, schema: pa.Schema, store: Store, path: str, model: bytes) -> int:
     def write() -> int:
         rows = 0
         with store.system.open(path, "wb") as stream, pq.ParquetWriter(stream, schema) as writer:

@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from daskgbm.views.pages import duration, html
+from daskgbm.views.pages import format_duration, render_html
 
 _REFRESH_SECONDS = 0.25
 
@@ -47,7 +47,7 @@ class TerminalBar(Bar):
         self._task = self._bars.add_task("", detail="", left="")
 
     def show(self, stage: str, done: int, total: int, detail: str, left: float | None) -> None:
-        words = "" if left is None else f"{duration(left)} left"
+        words = "" if left is None else f"{format_duration(left)} left"
         self._bars.update(self._task, description=stage, completed=done, total=total or 1, detail=detail, left=words)
         if not self._bars.live.is_started:
             self._bars.start()
@@ -68,7 +68,11 @@ class NotebookBar(Bar):
         if stage != self._stage or time.monotonic() >= self._due:
             self._stage, self._due = stage, time.monotonic() + _REFRESH_SECONDS
             self._draw(
-                {"text/html": html("progress.html", stage=stage, done=done, total=total, detail=detail, left=left)}
+                {
+                    "text/html": render_html(
+                        "progress.html", stage=stage, done=done, total=total, detail=detail, left=left
+                    )
+                }
             )
 
     def hide(self) -> None:

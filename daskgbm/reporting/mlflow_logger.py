@@ -30,7 +30,7 @@ def in_azure_ml() -> bool:
     return all(os.environ.get(name) for name in ("AZUREML_RUN_ID", "MLFLOW_TRACKING_URI"))
 
 
-class Tracking(Listener):
+class MlflowLogger(Listener):
     def __init__(
         self, name: str, arguments: Mapping[str, Any], history: Mapping[str, Mapping[str, Sequence[float]]]
     ) -> None:
@@ -58,7 +58,7 @@ class Tracking(Listener):
             for step, value in enumerate(values)
         )
 
-    def __enter__(self) -> "Tracking":
+    def __enter__(self) -> "MlflowLogger":
         try:
             import mlflow
 

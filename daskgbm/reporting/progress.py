@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from types import TracebackType
 
 from daskgbm.events import Listener, Scores
-from daskgbm.planning.plan import Plan, render
+from daskgbm.planning.plan import Plan, render_plan
 from daskgbm.reporting.bars import suitable_bar
-from daskgbm.text import counted
+from daskgbm.text import format_count
 
 #: The pace of a shorter time says little.
 _PACE_SECONDS = 1.0
@@ -17,14 +17,14 @@ def describe(scores: Scores) -> str:
     return "\t".join(f"{name}-{metric}:{value:.5f}" for name, own in scores.items() for metric, value in own.items())
 
 
-class Display(Listener):
+class ProgressDisplay(Listener):
     def __init__(self, *, every: int = 0, show_plan: bool = False) -> None:
         self._every, self._show_plan, self._bar = every, show_plan, suitable_bar()
         self._stage, self._total, self._done = "", 0, 0
         #: When the stage began, and how far it was by then.
         self._began, self._at_first = 0.0, 0
 
-    def __enter__(self) -> "Display":
+    def __enter__(self) -> "ProgressDisplay":
         return self
 
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
@@ -33,7 +33,7 @@ class Display(Listener):
     def planned(self, plan: Plan) -> None:
         if self._show_plan:
             self._bar.hide()
-            print(render(plan, columns=False), end="\n\n", flush=True)
+            print(render_plan(plan, columns=False), end="\n\n", flush=True)
 
     def begin(self, stage: str, total: int) -> None:
         self._stage, self._total, self._done, self._at_first, self._began = stage, total, 0, 0, time.monotonic()
@@ -57,7 +57,7 @@ class Display(Listener):
         self._bar.show(self._stage, self._done, self._total, detail, left)
 
 
-def summary(rounds: int, rows: int, history: Mapping[str, Mapping[str, Sequence[float]]]) -> str:
+def summarize_result(rounds: int, rows: int, history: Mapping[str, Mapping[str, Sequence[float]]]) -> str:
     """One line on a finished model of ``rounds`` rounds."""
     scores = {name: {metric: values[rounds - 1] for metric, values in own.items()} for name, own in history.items()}
-    return f"Trained {counted(rounds, 'round')} on {counted(rows, 'row')}. {describe(scores).expandtabs(1)}".strip()
+    return f"Trained {format_count(rounds, 'round')} on {format_count(rows, 'row')}. {describe(scores).expandtabs(1)}".strip()

@@ -5,12 +5,12 @@ from typing import Any
 
 import xgboost
 
-from daskgbm.model.importance import importance
-from daskgbm.views.pages import html
+from daskgbm.model.importance import feature_importance
+from daskgbm.views.pages import render_html
 
 
-def page(record: Mapping[str, Any], arguments: Mapping[str, Any], booster: xgboost.Booster | None) -> str:
+def render_report(record: Mapping[str, Any], arguments: Mapping[str, Any], booster: xgboost.Booster | None) -> str:
     """``record`` is as run.json. A run that has not finished has no booster, and may have no plan."""
-    gains = {} if booster is None else importance(booster, "total_gain")
+    gains = {} if booster is None else feature_importance(booster, "total_gain")
     given = {name: value for name, value in arguments.items() if name != "evals" and not name.startswith("the eval")}
-    return html("report.html", run=record, plan=record.get("plan"), arguments=given, gains=gains)
+    return render_html("report.html", run=record, plan=record.get("plan"), arguments=given, gains=gains)

@@ -18,15 +18,15 @@ from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.run_folder.generated_files import is_generated_configuration, is_generated_report
 from daskgbm.run_folder.loading import _read_model
-from daskgbm.run_folder.lock import Claim
+from daskgbm.run_folder.lock import WriterLock
 from daskgbm.run_folder.record import parse_record
-from daskgbm.storage.locations import Location, anchored
+from daskgbm.storage.locations import Location, absolute_location
 from daskgbm.storage.store import PARTIAL, Store
 
 FORMAT = 1
 MODEL, RECORD, REPORT, CHECKPOINTS = "model.ubj", "run.json", "report.html", "checkpoints"
 #: Not config.yaml, which a user may well keep in this folder.
-CONFIGURATION = "run.yaml"
+RUN_YAML = "run.yaml"
 #: The member of a checkpoint that holds the history, the arguments and the plan.
 STATE = "state.json"
 _KEPT_CHECKPOINTS = 3
@@ -43,7 +43,7 @@ class RunFolder:
         self._store = Store(location, storage_options)
         self._store.require_writable()
         self.url = self._store.url
-        self._claim = Claim(self._store)
+        self._claim = WriterLock(self._store)
         self._damaged: list[str] = []
         self.storage_options = storage_options or {}
         #: What run.json held when this writer came. Nothing, if it is absent or damaged.
@@ -60,8 +60,8 @@ class RunFolder:
         self.record = parse_record(self._last_record)
         self.has_damaged_record = self._last_record is not None and not self.record
         # A copy of another run's run.yaml looks generated, but is the user's if no run in this folder wrote it.
-        if CONFIGURATION in self._store.names() and not self._wrote_configuration():
-            self._user_files.add(CONFIGURATION)
+        if RUN_YAML in self._store.names() and not self._wrote_configuration():
+            self._user_files.add(RUN_YAML)
         for folder in ("", f"{CHECKPOINTS}/"):
             for name in filter(_LEFTOVER.fullmatch, self._store.names(folder)):
                 self._store.remove(folder + name)
@@ -135,14 +135,14 @@ class RunFolder:
         self._write(MODEL, booster.save_raw("ubj"))
 
     def write_configuration(self, content: bytes) -> None:
-        self._write_unless_users(CONFIGURATION, content)
+        self._write_unless_users(RUN_YAML, content)
 
     def write_report(self, page: str) -> None:
         self._write_unless_users(REPORT, page.encode(errors="replace"))
 
     def write_record(self, record: Mapping[str, Any]) -> None:
         record = {"format": FORMAT, **record, "user_files": sorted(self._user_files)}
-        content = json.dumps(strict(record), indent=1).encode()
+        content = json.dumps(replace_non_finite(record), indent=1).encode()
         self._write(RECORD, content)
         self._last_record = content
 
@@ -164,7 +164,7 @@ class RunFolder:
 
     def _wrote_configuration(self) -> bool:
         """Return whether the folder holds a run that has written a run.yaml of its own."""
-        return self.holds_run and CONFIGURATION not in self.record.get("user_files", ())
+        return self.holds_run and RUN_YAML not in self.record.get("user_files", ())
 
     def _write(self, name: str, content: bytes | bytearray) -> None:
         self._claim.check(lambda: self._store.read(RECORD) == self._last_record)
@@ -183,7 +183,7 @@ def read_run_arguments(location: Location, storage_options: Mapping[str, Any] | 
 
     Return ``None`` if the model has no finished run around it, or the run has no readable checkpoint.
     """
-    folder, name = posixpath.split(anchored(location))
+    folder, name = posixpath.split(absolute_location(location))
     with suppress(Exception):  # Damage can show as nearly any error, and the model is usable without the rest.
         store = Store(folder if name == MODEL else location, storage_options)
         if store.is_file(store.root) or parse_record(store.read(RECORD)).get("status") != "finished":
@@ -194,10 +194,10 @@ def read_run_arguments(location: Location, storage_options: Mapping[str, Any] | 
     return None
 
 
-def strict(value: Any) -> Any:
+def replace_non_finite(value: Any) -> Any:
     """JSON has no NaN, which is the AUC of a set with one class."""
     if isinstance(value, dict):
-        return {key: strict(item) for key, item in value.items()}
+        return {key: replace_non_finite(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [strict(item) for item in value]
+        return [replace_non_finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -11,14 +11,14 @@ import xgboost
 from daskgbm.data.core.spec import TextOptions
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
-from daskgbm.model.schema import ATTRIBUTE, Schema, schema_of
+from daskgbm.model.schema import ATTRIBUTE, Schema, read_schema
 from daskgbm.run_folder.folder import MODEL, RECORD
 from daskgbm.run_folder.record import parse_record
 from daskgbm.storage.store import Store
 from daskgbm.xgb.model_json import first_rounds
 
 
-def booster_of(model: Any, storage_options: Mapping[str, Any] | None = None) -> xgboost.Booster:
+def load_booster(model: Any, storage_options: Mapping[str, Any] | None = None) -> xgboost.Booster:
     """Of what training returned, of a scikit-learn estimator of XGBoost's, of a run folder or of a model file."""
     model = model.get("booster") if isinstance(model, dict) else model
     if hasattr(model, "get_booster"):
@@ -40,7 +40,7 @@ def _of_estimator(estimator: Any) -> xgboost.Booster:
         booster.copy() if booster.attr("best_iteration") is None else first_rounds(booster, booster.best_iteration + 1)
     )
     if estimator.missing is not None and not math.isnan(estimator.missing):
-        schema = Schema(schema_of(booster).layout, TextOptions(missing=float(estimator.missing)))
+        schema = Schema(read_schema(booster).layout, TextOptions(missing=float(estimator.missing)))
         booster.set_attr(**{ATTRIBUTE: schema.attribute()})
     return booster
 

@@ -23,11 +23,11 @@ BEAT_SECONDS = 3.0
 _SILENT_BEATS = 5
 
 
-class ClaimLost(DaskGBMError):
+class WriterLockLost(DaskGBMError):
     pass
 
 
-class Claim:
+class WriterLock:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._owner = {
@@ -64,7 +64,7 @@ class Claim:
         A claim that has merely been deleted is made again, if the folder is ``untouched`` otherwise.
         """
         if self._is_anothers() and not (untouched() and self._store.create(NAME, self._content(0))):
-            raise ClaimLost(f"Another run has taken over {self._store.url}.")
+            raise WriterLockLost(f"Another run has taken over {self._store.url}.")
 
     def release(self) -> None:
         self._released.set()

@@ -17,8 +17,8 @@ from fsspec.utils import glob_translate
 from daskgbm.data.core.files import QUERY_SUFFIXES
 from daskgbm.data.core.globs import is_hidden, is_valid, list_searched, match_local
 from daskgbm.errors import InputError
-from daskgbm.storage.locations import Location, anchored, is_url
-from daskgbm.storage.remote import shown
+from daskgbm.storage.locations import Location, absolute_location, is_url
+from daskgbm.storage.remote import redact
 
 #: In a chain such as simplecache::s3://bucket/key, the last link holds the bytes. Any other "::" is part of a name.
 _WRAPPERS = re.compile(r"^.*::(?=[\w+.-]+://|/)")
@@ -48,8 +48,8 @@ def refuse_overlap(folder: Location, names: Iterable[str], inputs: Mapping[str, 
                 continue
             if (name := _find_overlap(source, enclosing)) is not None:
                 raise InputError(
-                    f"Cannot write {posixpath.join(shown(anchored(folder)), name)}: it would replace or become part "
-                    f"of {role}, {shown(os.fspath(location))}. Choose an output path outside the inputs."
+                    f"Cannot write {posixpath.join(redact(absolute_location(folder)), name)}: it would replace or become part "
+                    f"of {role}, {redact(os.fspath(location))}. Choose an output path outside the inputs."
                 )
 
 
@@ -83,7 +83,7 @@ class _Path:
 
 def _locate(location: Location) -> _Path | None:
     """Return ``None`` for a store that this machine has no library for, and so cannot write to either."""
-    url = anchored(location)
+    url = absolute_location(location)
     if is_url(url):
         url = _WRAPPERS.sub("", url)
     try:

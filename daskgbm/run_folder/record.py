@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from daskgbm.errors import DaskGBMError
-from daskgbm.storage.remote import shown
+from daskgbm.storage.remote import redact
 
 _STATUSES = ("running", "finished", "failed", "interrupted")
 
@@ -43,7 +43,7 @@ def describe_error(error: BaseException, storage_options: Iterable[Mapping[str, 
     # A worker's own traceback is a note on the error, so the driver's traceback includes it.
     message, trace = str(error), "".join(traceback.format_exception(error))
     for options in storage_options:
-        message, trace = shown(message, options), shown(trace, options)
+        message, trace = redact(message, options), redact(trace, options)
     return {"type": type(error).__name__, "message": message, "worker": _find_worker(error), "traceback": trace}
 
 

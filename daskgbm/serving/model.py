@@ -13,18 +13,18 @@ from numpy.typing import NDArray
 
 from daskgbm.data.core.collection import is_collection, is_lazy
 from daskgbm.data.core.kinds import ENTRIES, Kind
-from daskgbm.data.dataset import Dataset, spec_of
-from daskgbm.data.frames.to_arrow import tabulate
+from daskgbm.data.dataset import Dataset, get_spec
+from daskgbm.data.frames.to_arrow import partition_to_arrow
 from daskgbm.devices.cpu import Device
 from daskgbm.encoding.blocks import widen
-from daskgbm.encoding.layout import Class, Feature, stacked
+from daskgbm.encoding.layout import Class, Feature, stack_columns
 from daskgbm.errors import InputError
-from daskgbm.model.schema import schema_of
-from daskgbm.model.scorer import Scorer, Wanted
-from daskgbm.run_folder.loading import booster_of
+from daskgbm.model.schema import read_schema
+from daskgbm.model.scorer import OutputKinds, Scorer
+from daskgbm.run_folder.loading import load_booster
 from daskgbm.serving import values as cells
 from daskgbm.serving.unknown_categories import UnknownCategoryMonitor
-from daskgbm.text import did_you_mean, some
+from daskgbm.text import did_you_mean, format_list
 
 #: Up to here, a table is quicker value by value than column by column.
 _FEW_ROWS = 16
@@ -38,16 +38,16 @@ def load(model: Any, *, storage_options: Mapping[str, Any] | None = None) -> "Mo
     Raises:
         InputError: There is no finished model there.
     """
-    return Model(booster_of(model, storage_options))
+    return Model(load_booster(model, storage_options))
 
 
 class Model:
     """A model that takes raw rows. Threads can share it, and it can be pickled."""
 
     def __init__(self, booster: xgboost.Booster) -> None:
-        self._bytes, self._schema = bytes(booster.save_raw("ubj")), schema_of(booster)
+        self._bytes, self._schema = bytes(booster.save_raw("ubj")), read_schema(booster)
         layout, text = self._schema.layout, self._schema.text
-        self._scorer = Scorer(self._bytes, layout, Wanted(), Device())
+        self._scorer = Scorer(self._bytes, layout, OutputKinds(), Device())
         margins = (Feature(name, Kind.PRECISE) for name in layout.margins)
         self._encoders = {own.name: cells.encoder(own, text) for own in (*layout.features, *margins)}
         self._needed = frozenset(own.name for own in layout.features if own.kind is not Kind.EMPTY)
@@ -93,7 +93,7 @@ class Model:
         return Model, (self.booster,)
 
     def __repr__(self) -> str:
-        return f"<daskgbm.Model of {some(self.features, 5)}>"
+        return f"<daskgbm.Model of {format_list(self.features, 5)}>"
 
     def _predict(self, features: Any, margins: Any, output_margin: bool) -> NDArray[Any]:
         values, classes = self._scorer.values(features, margins, output_margin), self._schema.layout.classes
@@ -159,7 +159,7 @@ class Model:
         return np.array(features, np.float32).T, np.array(margins, np.float32).T if margins else None
 
     def _of_table(self, rows: Any) -> _Encoded:
-        spec = spec_of(Dataset(rows), "rows")
+        spec = get_spec(Dataset(rows), "rows")
         assert spec.collection is not None
         names, margins = spec.collection.columns, self._margins_among(spec.collection.columns)
         layout = self._schema.matched(replace(spec, margins=margins), names, (), ())
@@ -168,7 +168,7 @@ class Model:
         reading |= dict.fromkeys(margins, Kind.PRECISE)
         self._require(reading, names)
         member = spec.collection.only(reading).table
-        found = tabulate([member.data], [member.names], cells.WHERE)
+        found = partition_to_arrow([member.data], [member.names], cells.WHERE)
         if self._schema.uncoded:  # Their levels would pass for codes.
             self._schema.matched(replace(spec, margins=margins), names, found.declared, ())
         text = self._schema.text
@@ -178,14 +178,14 @@ class Model:
         for position, monitor in self._monitors.items():
             monitor.add_column(table[layout.features[position].name].combine_chunks())
         encoded = layout.encode(table)
-        return encoded if layout.sparse_width else widen(encoded), stacked(table, margins) if margins else None
+        return encoded if layout.sparse_width else widen(encoded), stack_columns(table, margins) if margins else None
 
     def _margins_among(self, names: Collection[str]) -> tuple[str, ...]:
         margins = self._schema.layout.margins
         if all(name in names for name in margins):
             return margins
         warnings.warn(
-            f"The model was trained on top of the base margin {some(margins)}, which {cells.WHERE} lack. "
+            f"The model was trained on top of the base margin {format_list(margins)}, which {cells.WHERE} lack. "
             "The predictions start from the model's base score instead.",
             stacklevel=1,
         )
@@ -194,7 +194,9 @@ class Model:
     def _require(self, needed: Collection[str], given: Collection[Any]) -> None:
         if lacking := sorted(name for name in needed if name not in given):
             hint = did_you_mean(lacking[0], (str(name) for name in given if name not in needed))
-            raise InputError(f"The rows lack the feature {some(lacking)}.{hint or ' For a missing value, give None.'}")
+            raise InputError(
+                f"The rows lack the feature {format_list(lacking)}.{hint or ' For a missing value, give None.'}"
+            )
 
 
 def _is_column(value: Any) -> bool:

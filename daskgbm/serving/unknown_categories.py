@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskgbm.encoding.layout import Feature
-from daskgbm.text import some
+from daskgbm.text import format_list
 
 #: A batch with this many values is judged alone, as in batch prediction.
 _FEWEST_IN_BATCH = 10
@@ -55,7 +55,7 @@ class UnknownCategoryMonitor:
             # The text stays the same, so that Python shows a long-running service the warning only once.
             self._message = self._message or (
                 f"Most values of {self._feature.name!r} in the rows are unknown to the model, and count as missing: "
-                f"it has {some(list(dict.fromkeys(map(str, examples)))[:_EXAMPLES])}, "
-                f"where training had {some(self._feature.levels, _EXAMPLES)}."
+                f"it has {format_list(list(dict.fromkeys(map(str, examples)))[:_EXAMPLES])}, "
+                f"where training had {format_list(self._feature.levels, _EXAMPLES)}."
             )
             warnings.warn(self._message, stacklevel=1)

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskgbm.data.core.convert import clean_text, converted
+from daskgbm.data.core.convert import clean_text, convert_column
 from daskgbm.data.core.kinds import FALSE, TRUE, Kind, kind_of_type
 from daskgbm.data.core.spec import TextOptions
 from daskgbm.encoding.layout import Feature
@@ -37,10 +37,10 @@ def column(values: pa.Array, name: str, kind: Kind, options: TextOptions) -> pa.
             values = clean_text(values.cast(pa.string()), options.na_values)
             is_boolean = pc.is_in(values, pa.array([*TRUE, *FALSE]))
             if pc.any(is_boolean).as_py():
-                booleans = converted(pc.if_else(is_boolean, values, None), kind, options, name, WHERE)
+                booleans = convert_column(pc.if_else(is_boolean, values, None), kind, options, name, WHERE)
                 return pc.coalesce(booleans, column(pc.if_else(is_boolean, None, values), name, kind, options))
     try:
-        return converted(values, kind, options, name, WHERE)
+        return convert_column(values, kind, options, name, WHERE)
     except InputError as error:  # Its advice is on the options of training.
         raise InputError(re.sub(r"(?<=\.) [^.]*--.*", "", str(error))) from None
 

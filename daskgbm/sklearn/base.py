@@ -11,22 +11,22 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from daskgbm import api
-from daskgbm.data.dataset import Dataset, spec_of
+from daskgbm.data.dataset import Dataset, get_spec
 from daskgbm.errors import InputError
-from daskgbm.model.importance import importance
-from daskgbm.model.schema import schema_of
-from daskgbm.run_folder.loading import booster_of
+from daskgbm.model.importance import feature_importance
+from daskgbm.model.schema import read_schema
+from daskgbm.run_folder.loading import load_booster
 from daskgbm.serving.model import Model
 from daskgbm.sklearn import inputs
-from daskgbm.sklearn.boosters import load_booster, save_booster, select_rounds
+from daskgbm.sklearn.boosters import load_estimator_booster, save_booster, select_rounds
 from daskgbm.sklearn.functions import split_functions
 from daskgbm.sklearn.lazy import make_indexable
 from daskgbm.sklearn.parameters import Parameters
 from daskgbm.storage.locations import Location
 from daskgbm.training.config.datasets import Validation
 from daskgbm.training.config.hooks import printing_period
-from daskgbm.training.config.request import Request
-from daskgbm.training.driver.run import Outputs, cluster_for, run
+from daskgbm.training.config.request import TrainRequest
+from daskgbm.training.driver.run import OutputOptions, cluster_for, run_training
 from daskgbm.xgb.model_json import objective_params
 
 IterationRange = tuple[int, int] | None
@@ -68,7 +68,7 @@ class Estimator(Parameters):
         Raises:
             InputError: There is no model there, or it is for another kind of estimator. The current model stays.
         """
-        self._set_model(load_booster(fname, self._kind, self.missing), {})
+        self._set_model(load_estimator_booster(fname, self._kind, self.missing), {})
 
     def apply(self, X: Any, iteration_range: IterationRange = None) -> Any:
         """Return the leaf of each row in each tree: an array, or a lazy Dask DataFrame for streamed rows."""
@@ -89,7 +89,7 @@ class Estimator(Parameters):
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
         """Each feature's ``importance_type``, by default the mean gain of its splits, scaled to a sum of 1."""
-        scores = importance(self.get_booster(), self.importance_type or "gain")
+        scores = feature_importance(self.get_booster(), self.importance_type or "gain")
         values = np.array([scores.get(name, 0.0) for name in self._model.features])
         return np.asarray(values / (values.sum() or 1))
 
@@ -131,8 +131,8 @@ class Estimator(Parameters):
             evals.append((train if same else self._dataset(rows, labels, reset=False, **beside), f"validation_{index}"))
 
         request = self._request(train, evals, xgb_model)
-        outputs = Outputs(every=printing_period(verbose, self.callbacks or ()))
-        result = run(request, cluster_for(self.client, request), outputs)
+        outputs = OutputOptions(every=printing_period(verbose, self.callbacks or ()))
+        result = run_training(request, cluster_for(self.client, request), outputs)
         self._set_model(result.booster, result.history, y)
         return self
 
@@ -143,7 +143,7 @@ class Estimator(Parameters):
             self.__dict__.pop(stale, None)
         if booster.attr("best_iteration") is not None:
             self.best_iteration_, self.best_score_ = booster.best_iteration, booster.best_score
-        layout = schema_of(booster).layout
+        layout = read_schema(booster).layout
         self.n_features_in_ = layout.width
         if layout.named:
             self.feature_names_in_ = np.array(layout.names, object)
@@ -158,14 +158,14 @@ class Estimator(Parameters):
     def _labels(self, y: Any) -> Any:
         return inputs.labels_of(self, y, classes=False, several=False)
 
-    def _request(self, train: Dataset, evals: list[tuple[Dataset, str]], xgb_model: Any) -> Request:
+    def _request(self, train: Dataset, evals: list[tuple[Dataset, str]], xgb_model: Any) -> TrainRequest:
         split = split_functions(self._list_booster_params(), by_query=self._kind == "ranker")
         params = dict(split.params)
         if xgb_model is not None:
-            earlier = booster_of(xgb_model, spec_of(train, "X").options_for(xgb_model))
+            earlier = load_booster(xgb_model, get_spec(train, "X").options_for(xgb_model))
             params.setdefault("objective", objective_params(earlier)["objective"])
         objective, adapts = self._objective(params)
-        request = Request.of(
+        request = TrainRequest.of(
             [*split.params, ("objective", objective)],
             train,
             100 if self.n_estimators is None else self.n_estimators,
@@ -217,7 +217,7 @@ class Estimator(Parameters):
     def _outcomes(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         """For streamed rows that have a label: lazy frames of their labels and predictions, and their weights."""
         data = inputs.dataset_of(X, label=y, weight=sample_weight)
-        spec, layout = spec_of(data, "X"), schema_of(self.get_booster()).layout
+        spec, layout = get_spec(data, "X"), read_schema(self.get_booster()).layout
         labels = list(spec.labels or layout.targets or [layout.label])
         kept = [*labels, *filter(None, [spec.weight])]
         frame = self._predict_frame(data, keep=kept).dropna(subset=labels)

@@ -31,7 +31,7 @@ def resolve_location(location: str, storage_options: Mapping[str, Any]) -> tuple
 Location = str | os.PathLike[str]
 
 
-def anchored(location: Location) -> str:
+def absolute_location(location: Location) -> str:
     """A URL as it is, or a path made absolute: workers have their own working directories."""
     path = os.fspath(location)
     return path if is_url(path) else os.path.abspath(os.path.expanduser(path))

@@ -17,7 +17,7 @@ _SECRET_NAME = re.compile(r"key|secret|token|pass|credential|connection|auth", r
 _SECRET_IN_URL = re.compile(r"(?<=://)[^/\s:@]*:[^\s@]*@|\?[\w-]+=[^\s'\"]*")
 
 
-def shown(text: str, options: Mapping[str, Any] | None = None) -> str:
+def redact(text: str, options: Mapping[str, Any] | None = None) -> str:
     """Without the passwords and signed queries of URLs, and without the secrets among storage options."""
     for secret in sorted(_secrets(options or {}), key=len, reverse=True):
         text = text.replace(secret, "***")
@@ -34,7 +34,7 @@ def _secrets(options: Mapping[str, Any], secret: bool = False) -> Iterator[str]:
             yield from re.findall(r"(?:Key|Signature|sig)=([^;&]{4,})", value)
 
 
-def persisting(call: Callable[[], T]) -> T:
+def with_retries(call: Callable[[], T]) -> T:
     """The call's result, after a few tries if need be."""
     for pause in _PAUSES:
         try:
@@ -46,10 +46,10 @@ def persisting(call: Callable[[], T]) -> T:
     return call()
 
 
-def explained(error: Exception, what: str, options: Mapping[str, Any]) -> DaskGBMError:
+def explain_error(error: Exception, what: str, options: Mapping[str, Any]) -> DaskGBMError:
     """Raise it ``from None``: the cause may quote a secret."""
     cause = " ".join(str(error).split()) or type(error).__name__
-    return (InputError if is_permanent(error) else DaskGBMError)(shown(f"{what}: {cause}", options))
+    return (InputError if is_permanent(error) else DaskGBMError)(redact(f"{what}: {cause}", options))
 
 
 def is_permanent(error: Exception) -> bool:
@@ -70,17 +70,17 @@ def is_unchanged(location: str, options: Mapping[str, Any], path: str, size: int
         return dict(system.info(path))
 
     try:
-        info = persisting(fetch_info)
+        info = with_retries(fetch_info)
     except FileNotFoundError:
         return False
     except Exception as error:  # The errors of the cloud SDKs are not OSErrors.
-        raise explained(error, f"Cannot read {shown(path)} of {location}", options) from None
+        raise explain_error(error, f"Cannot read {redact(path)} of {location}", options) from None
     # Some stores, such as a web server, give an ETag only in some of their answers.
     same_etag = etag is None or etag_of(info) in (None, etag)
     return same_etag and info["size"] == size
 
 
-class Ranges(io.RawIOBase):
+class RangeReader(io.RawIOBase):
     """A file that fetches just the bytes that are asked for. fsspec's own read far ahead."""
 
     def __init__(self, location: str, options: Mapping[str, Any], path: str, size: int) -> None:
@@ -102,11 +102,11 @@ class Ranges(io.RawIOBase):
         if start >= stop:
             return b""
         try:
-            content = persisting(lambda: self._fetch(start, stop))
+            content = with_retries(lambda: self._fetch(start, stop))
         except MemoryError:
             raise
         except Exception as error:
-            raise explained(error, f"Cannot read {shown(self._path)} of {self._location}", self._options) from None
+            raise explain_error(error, f"Cannot read {redact(self._path)} of {self._location}", self._options) from None
         self._position = stop
         return content
 

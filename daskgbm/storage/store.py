@@ -11,7 +11,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.storage import remote
-from daskgbm.storage.locations import Location, anchored, resolve_location
+from daskgbm.storage.locations import Location, absolute_location, resolve_location
 
 T = TypeVar("T")
 PARTIAL = ".partial"
@@ -21,11 +21,11 @@ _OBJECT_STORES = ("s3", "s3a", "az", "abfs", "abfss", "gs", "gcs")
 
 class Store:
     def __init__(self, location: Location, storage_options: Mapping[str, Any] | None = None) -> None:
-        self.url, self._options = remote.shown(anchored(location)), storage_options or {}
+        self.url, self._options = remote.redact(absolute_location(location)), storage_options or {}
         try:
-            self.system, self.root = resolve_location(anchored(location), self._options)
+            self.system, self.root = resolve_location(absolute_location(location), self._options)
         except (ValueError, TypeError, ImportError) as error:
-            raise remote.explained(error, f"Cannot use {self.url}", self._options) from None
+            raise remote.explain_error(error, f"Cannot use {self.url}", self._options) from None
         self.local = isinstance(self.system, LocalFileSystem)
 
     def path(self, name: str) -> str:
@@ -67,7 +67,7 @@ class Store:
 
     def tried(self, call: Callable[[], T]) -> T:
         """The call's result. A remote store gets a few tries."""
-        return call() if self.local else remote.persisting(call)
+        return call() if self.local else remote.with_retries(call)
 
     def write(self, name: str, content: bytes | bytearray) -> None:
         path = self.path(name)
@@ -117,4 +117,4 @@ class Store:
                 raise
             if self.local:
                 raise DaskGBMError(f"Cannot {act} {self.url}: {error}") from error
-            raise remote.explained(error, f"Cannot {act} {self.url}", self._options) from None
+            raise remote.explain_error(error, f"Cannot {act} {self.url}", self._options) from None

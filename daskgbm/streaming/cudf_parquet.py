@@ -14,7 +14,7 @@ from daskgbm.encoding.layout import Feature, Layout
 _TICKS_A_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
-def applies(source: Source, layout: Layout) -> bool:
+def can_decode(source: Source, layout: Layout) -> bool:
     """Whether cuDF is there, and every feature is stored as what it is in every one of some local Parquet files.
 
     Only the first batch is compared with Arrow's, so files that need converting in other ways stay with Arrow.
@@ -34,7 +34,7 @@ def decode(source: Source, layout: Layout, stretches: tuple[tuple[int, int, int]
     names = [feature.name for feature in layout.features if feature.kind is not Kind.EMPTY]
     matrix = cupy.full((sum(rows for *_, rows in stretches), len(layout.features)), np.nan, np.float32)
     at = 0
-    for url, start, rows in row_ranges(source, stretches):
+    for url, start, rows in locate_row_ranges(source, stretches):
         frame = cudf.read_parquet(url, columns=names, skip_rows=start, nrows=rows, use_pandas_metadata=False)
         for position, feature in enumerate(layout.features):
             if feature.kind is not Kind.EMPTY:
@@ -44,7 +44,7 @@ def decode(source: Source, layout: Layout, stretches: tuple[tuple[int, int, int]
     return matrix
 
 
-def row_ranges(source: Source, stretches: tuple[tuple[int, int, int], ...]) -> Iterator[tuple[str, int, int]]:
+def locate_row_ranges(source: Source, stretches: tuple[tuple[int, int, int], ...]) -> Iterator[tuple[str, int, int]]:
     """The file, first row and length of each run of adjoining stretches."""
     splits = {split.index: split for split in source.splits}
     ranges, before = [], 0

@@ -11,28 +11,28 @@ import numpy as np
 import xgboost
 
 from daskgbm.devices.cpu import Device
-from daskgbm.encoding.bin_codes import Coding
-from daskgbm.planning.memory import Tuning
+from daskgbm.encoding.bin_codes import BinEncoder
+from daskgbm.planning.memory import TierConfig
 from daskgbm.streaming.cache_space import CacheSpace
-from daskgbm.streaming.loader import Feed, Rows
-from daskgbm.streaming.page_file import Tape
+from daskgbm.streaming.loader import BatchLoader, EncodedBatch
+from daskgbm.streaming.page_file import PageFile
 from daskgbm.streaming.placeholders import Placeholder
 
-Pass = Generator[Rows, None, None]
+Pass = Generator[EncodedBatch, None, None]
 #: This pass bins the values. The others only ask which of them are missing.
 _BINNING_PASS = 1
 
 
-def passes(device: str, tier: str) -> int:
+def count_passes(device: str, tier: str) -> int:
     """How often XGBoost walks a feed to build a matrix on given bins, or the sampled tier to page it."""
     return 1 if tier == "sampled" else 3 if device == "cpu" and tier == "memory" else 2
 
 
 def build_matrix(
-    feed: Feed,
+    feed: BatchLoader,
     ref: xgboost.DMatrix,
     max_bin: int,
-    tuning: Tuning,
+    tuning: TierConfig,
     cache: Path,
     progress: Callable[[int], None],
     placeholder: Placeholder | None = None,
@@ -72,7 +72,7 @@ def _construct(
     ref: xgboost.DMatrix,
     max_bin: int,
     device: Device,
-    tuning: Tuning,
+    tuning: TierConfig,
     cache: Path,
     progress: Callable[[int], None],
 ) -> xgboost.DMatrix:
@@ -91,14 +91,14 @@ def _construct(
     return matrix
 
 
-def matrix_of_codes(
-    codes: Tape, coding: Coding, missing: float, device: Device, check: Callable[[], None]
+def build_matrix_from_codes(
+    codes: PageFile, coding: BinEncoder, missing: float, device: Device, check: Callable[[], None]
 ) -> xgboost.DMatrix:
     """A collective call. The matrix is in the device's memory, and has no labels."""
 
     def walk() -> Pass:
         pages = (codes[number] for number in range(len(codes)))
-        yield from (Rows(device.upload(page), None, None) for page in pages if len(page))
+        yield from (EncodedBatch(device.upload(page), None, None) for page in pages if len(page))
 
     batches = _Batches(iter(walk, None), coding.types, lambda rows: check())
     matrix = xgboost.QuantileDMatrix(
@@ -108,7 +108,7 @@ def matrix_of_codes(
     return matrix
 
 
-def placeholder_is_safe(kind: Placeholder, device: Device, tuning: Tuning, folder: Path) -> bool:
+def placeholder_is_safe(kind: Placeholder, device: Device, tuning: TierConfig, folder: Path) -> bool:
     """Try whether this XGBoost grows the same trees if only one pass has the values.
 
     That rests on the order of its passes, which it does not document. Call this outside the communicator.
@@ -119,10 +119,10 @@ def placeholder_is_safe(kind: Placeholder, device: Device, tuning: Tuning, folde
     ref = xgboost.QuantileDMatrix(np.concatenate(values), feature_types=types, enable_categorical=True, nthread=1)
     if kind is Placeholder.FULL_ROWS:  # No row is complete, so that XGBoost would by itself choose sparse rows.
         values[:, ::2, 0] = values[:, 1::2, 1] = np.nan
-    real = list(map(Rows, map(device.upload, values), labels, weights))
-    placeholders = [Rows(kind.batch(device, rows, len(types), last=last), None, None) for last in (False, True)]
+    real = list(map(EncodedBatch, map(device.upload, values), labels, weights))
+    placeholders = [EncodedBatch(kind.batch(device, rows, len(types), last=last), None, None) for last in (False, True)]
 
-    def train(counted: list[Rows]) -> bytearray:
+    def train(counted: list[EncodedBatch]) -> bytearray:
         def walk(number: int) -> Pass:
             yield from real if number == _BINNING_PASS else counted
 

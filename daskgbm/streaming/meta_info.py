@@ -13,18 +13,18 @@ import xgboost
 from numpy.typing import NDArray
 
 from daskgbm.data.roles import Roles
-from daskgbm.encoding.layout import stacked
+from daskgbm.encoding.layout import stack_columns
 from daskgbm.errors import InputError
-from daskgbm.survey.query_groups import runs_of
+from daskgbm.survey.query_groups import find_runs
 from daskgbm.text import excerpt
 
 Floats = NDArray[np.float32]
 #: An earlier model's margins for converted rows, on top of their own if they have any.
-Margins = Callable[[pa.Table, Floats | None], Floats]
+MarginFunction = Callable[[pa.Table, Floats | None], Floats]
 
 
-class RowFacts:
-    def __init__(self, roles: Roles, earlier: Margins | None) -> None:
+class MetaInfoBuilder:
+    def __init__(self, roles: Roles, earlier: MarginFunction | None) -> None:
         self._roles, self._earlier = roles, earlier
         self.clear()
 
@@ -35,13 +35,13 @@ class RowFacts:
         self._last: tuple[int, float] | None = None
 
     def margins(self, table: pa.Table) -> Floats | None:
-        own = stacked(table, self._roles.margins) if self._roles.margins else None
+        own = stack_columns(table, self._roles.margins) if self._roles.margins else None
         return own if self._earlier is None else self._earlier(table, own)
 
     def add(self, table: pa.Table) -> None:
         roles, found = self._roles, {"base_margin": self.margins(table)}
         if roles.bounded:
-            found["label_lower_bound"], found["label_upper_bound"] = stacked(table, roles.labels).T
+            found["label_lower_bound"], found["label_upper_bound"] = stack_columns(table, roles.labels).T
         if roles.qid is not None:
             found |= self._queries(table, roles.qid)
         self._rows += len(table)
@@ -57,9 +57,9 @@ class RowFacts:
 
     def _queries(self, table: pa.Table, qid: str) -> dict[str, Any]:
         """Where each query begins, and its weight."""
-        starts, keys = runs_of(table[qid])
+        starts, keys = find_runs(table[qid])
         name = self._roles.weight
-        weights = np.ones(len(table), np.float32) if name is None else stacked(table, [name])
+        weights = np.ones(len(table), np.float32) if name is None else stack_columns(table, [name])
         own = weights[starts]
         if goes_on := bool(self._last is not None and self._last[0] == keys[0]):
             own[0] = self._last[1]  # type: ignore[index]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-class Tape:
+class PageFile:
     """Pages are read, not mapped: Dask counts mapped ones as the worker's memory. Only one thread may append."""
 
     def __init__(self, folder: Path) -> None:

@@ -13,34 +13,34 @@ import pandas as pd
 import pyarrow as pa
 
 from daskgbm.cluster import peers
-from daskgbm.data.core.checksum import digest
+from daskgbm.data.core.checksum import checksum_batch
 from daskgbm.data.core.kinds import Kind, kind_of_type
 from daskgbm.data.core.splits import PIECE_BYTES
-from daskgbm.data.frames.partition import Receipt
-from daskgbm.data.frames.to_arrow import index_of, tabulate
-from daskgbm.errors import DaskGBMError, InputError, is_full_disk, scratch_is_full
-from daskgbm.streaming.spill_file import Place, Stash
+from daskgbm.data.frames.partition import PartitionRef
+from daskgbm.data.frames.to_arrow import get_index, partition_to_arrow
+from daskgbm.errors import DaskGBMError, InputError, is_full_disk, scratch_full_error
+from daskgbm.streaming.spill_file import BatchLocation, BatchSpillFile
 
 #: A shelf that no attempt holds and nobody reads is removed after this long.
 _IDLE_SECONDS = 600.0
-_shelves: dict[tuple[str, str], "Shelf"] = {}
+_shelves: dict[tuple[str, str], "PartitionCache"] = {}
 _lock = threading.Lock()
 
 
-class Shelf:
+class PartitionCache:
     def __init__(self, worker: Any, name: str, scratch: str | None) -> None:
         self.address, self.name, self.held = worker.address, name, False
-        self.receipts: dict[Hashable, Receipt] = {}
+        self.receipts: dict[Hashable, PartitionRef] = {}
         self.folder = Path(scratch or worker.local_directory)
-        self._stash, self._used = Stash(self.folder, 0), time.monotonic()
-        self._places: dict[Hashable, list[Place]] = {}
+        self._stash, self._used = BatchSpillFile(self.folder, 0), time.monotonic()
+        self._places: dict[Hashable, list[BatchLocation]] = {}
         self._removed = threading.Event()
-        peers.join(worker)
-        peers.lend(self.address, name, self._lent)
+        peers.install_handler(worker)
+        peers.register(self.address, name, self._lent)
         threading.Thread(target=self._expire, name="daskgbm-shelf", daemon=True).start()
 
     @classmethod
-    def of(cls, worker: Any, name: str, scratch: str | None) -> "Shelf":
+    def of(cls, worker: Any, name: str, scratch: str | None) -> "PartitionCache":
         with _lock:
             if (worker.address, name) not in _shelves:
                 _shelves[worker.address, name] = cls(worker, name, scratch)
@@ -53,7 +53,7 @@ class Shelf:
     def remove(self) -> None:
         with _lock:
             _shelves.pop((self.address, self.name), None)
-            peers.withdraw(self.address, self.name)
+            peers.unregister(self.address, self.name)
         self._stash.close()
         self._removed.set()
 
@@ -71,7 +71,7 @@ class Shelf:
 
 
 @dataclass(frozen=True)
-class Shelver:
+class StorePartitionTask:
     """The task in which a collection's graph ends. It returns a receipt, so Dask holds no rows."""
 
     shelf: str
@@ -82,9 +82,9 @@ class Shelver:
     ordered: bool
     indexed: bool
 
-    def __call__(self, worker: Any, key: Hashable, parts: Sequence[Any]) -> Receipt | DaskGBMError:
+    def __call__(self, worker: Any, key: Hashable, parts: Sequence[Any]) -> PartitionRef | DaskGBMError:
         """Returns an error, because a worker would log a raised one with its traceback."""
-        shelf = Shelf.of(worker, self.shelf, self.scratch)
+        shelf = PartitionCache.of(worker, self.shelf, self.scratch)
         try:
             shelf.receipts[key] = receipt = self._shelve(shelf, key, parts)
         except InputError as error:
@@ -92,11 +92,11 @@ class Shelver:
         except OSError as error:
             if not is_full_disk(error):
                 raise
-            return scratch_is_full(worker.name, str(shelf.folder))
+            return scratch_full_error(worker.name, str(shelf.folder))
         return receipt
 
-    def _shelve(self, shelf: Shelf, key: Hashable, parts: Sequence[Any]) -> Receipt:
-        found = tabulate(parts, self.names, self.title)
+    def _shelve(self, shelf: PartitionCache, key: Hashable, parts: Sequence[Any]) -> PartitionRef:
+        found = partition_to_arrow(parts, self.names, self.title)
         table = found.table
         step = max(256, PIECE_BYTES * len(table) // max(1, table.nbytes))
         # An Arrow table may come in many small chunks.
@@ -106,10 +106,10 @@ class Shelver:
         shelf.put(key, batches)
         edges = tuple(np.cumsum([0, *map(len, batches)]).tolist())
         firsts = edges if self.ordered else [None] * len(edges)
-        whole = sum(map(digest, batches, firsts)) % 2**64
+        whole = sum(map(checksum_batch, batches, firsts)) % 2**64
         kinds = {name: _kind(values) for name, values in zip(table.column_names, table.columns, strict=True)}
-        index = _index_sums(index_of(parts[0])) if self.indexed else None
-        return Receipt(shelf.address, shelf.name, key, edges, kinds, found.declared, whole, index)
+        index = _index_sums(get_index(parts[0])) if self.indexed else None
+        return PartitionRef(shelf.address, shelf.name, key, edges, kinds, found.declared, whole, index)
 
 
 def _kind(values: pa.ChunkedArray) -> Kind:

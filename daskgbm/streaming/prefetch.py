@@ -8,7 +8,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def read_ahead(items: Iterable[T], weigh: Callable[[T], int], budget: int) -> Generator[T, None, None]:
+def prefetch(items: Iterable[T], weigh: Callable[[T], int], budget: int) -> Generator[T, None, None]:
     """Yield ``items`` in order, and raise their error in its place.
 
     The next item is begun only while less than ``budget`` bytes wait. Closing the generator ends the thread.

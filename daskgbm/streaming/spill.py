@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from daskgbm.cluster import peers
 from daskgbm.data.core.splits import Piece
-from daskgbm.data.source import Reading, Source
-from daskgbm.streaming.spill_file import Place, Stash
+from daskgbm.data.source import ColumnKinds, Source
+from daskgbm.streaming.spill_file import BatchLocation, BatchSpillFile
 
 _NAME = "spill"
 
@@ -18,13 +18,13 @@ class Spill:
     """A worker's copies of whole splits. Each dataset of a run has its own key."""
 
     def __init__(self, folder: Path, memory_budget: int, address: str = "") -> None:
-        self._stash, self._address = Stash(folder, memory_budget), address
-        self._readings: dict[int, Reading] = {}
-        self._splits: dict[tuple[int, int], list[tuple[int, Place]]] = {}
-        peers.lend(address, _NAME, self._lent)
+        self._stash, self._address = BatchSpillFile(folder, memory_budget), address
+        self._readings: dict[int, ColumnKinds] = {}
+        self._splits: dict[tuple[int, int], list[tuple[int, BatchLocation]]] = {}
+        peers.register(address, _NAME, self._lent)
 
     def read(
-        self, key: int, source: Source, reading: Reading, lenders: Mapping[int, str]
+        self, key: int, source: Source, reading: ColumnKinds, lenders: Mapping[int, str]
     ) -> Generator[Piece, None, None]:
         """As `Source.read`, but a split comes from the source only if neither this worker nor its lender has it."""
         if self._readings.setdefault(key, reading) != reading:
@@ -33,7 +33,7 @@ class Spill:
 
         def at_hand(index: int) -> bool:
             wanted = (key, index) not in self._splits and index in lenders
-            if wanted and (lent := peers.borrow(lenders[index], _NAME, (key, index, reading))) is not None:
+            if wanted and (lent := peers.fetch(lenders[index], _NAME, (key, index, reading))) is not None:
                 self._splits[key, index] = [(offset, self._stash.put(_rows(data))) for offset, data in lent]
             return (key, index) in self._splits
 
@@ -46,11 +46,11 @@ class Spill:
                     yield Piece(split.index, offset, _rows(self._stash.get(place)))
 
     def close(self) -> None:
-        peers.withdraw(self._address, _NAME)
+        peers.unregister(self._address, _NAME)
         self._splits.clear()
         self._stash.close()
 
-    def _keeping(self, key: int, source: Source, reading: Reading) -> Iterator[Piece]:
+    def _keeping(self, key: int, source: Source, reading: ColumnKinds) -> Iterator[Piece]:
         for index, pieces in itertools.groupby(source.read(reading), lambda piece: piece.split):
             stored = []
             for piece in pieces:
@@ -58,7 +58,7 @@ class Spill:
                 yield piece
             self._splits[key, index] = stored
 
-    def _lent(self, request: tuple[int, int, Reading]) -> list[tuple[int, pa.Buffer]] | None:
+    def _lent(self, request: tuple[int, int, ColumnKinds]) -> list[tuple[int, pa.Buffer]] | None:
         key, index, reading = request
         if self._readings.get(key) != reading or (key, index) not in self._splits:
             return None

@@ -14,17 +14,17 @@ class _Extent(NamedTuple):
     length: int
 
 
-Place: TypeAlias = pa.Buffer | _Extent
+BatchLocation: TypeAlias = pa.Buffer | _Extent
 
 
-class Stash:
+class BatchSpillFile:
     def __init__(self, folder: Path, memory_budget: int) -> None:
         self._folder, self._memory_budget = folder, memory_budget
         self._ram_bytes = self._disk_bytes = 0
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
 
-    def put(self, rows: pa.RecordBatch) -> Place:
+    def put(self, rows: pa.RecordBatch) -> BatchLocation:
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, rows.schema) as writer:
             writer.write_batch(rows)
@@ -42,7 +42,7 @@ class Stash:
             self._disk_bytes += written
         return _Extent(position, data.size)
 
-    def get(self, place: Place) -> pa.Buffer:
+    def get(self, place: BatchLocation) -> pa.Buffer:
         """The batch as an Arrow stream. It is read, not mapped: Dask counts mapped pages as the worker's memory."""
         if not isinstance(place, _Extent):
             return place

@@ -3,25 +3,25 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from daskgbm.cluster.worker_context import Desk
-from daskgbm.errors import is_full_disk, scratch_is_full
-from daskgbm.planning.inputs import Resources
+from daskgbm.cluster.worker_context import WorkerContext
+from daskgbm.errors import is_full_disk, scratch_full_error
+from daskgbm.planning.inputs import WorkerResources
 from daskgbm.planning.memory import spill_budget
 from daskgbm.streaming.spill import Spill
 
 SPILL = "spill"
 
 
-def spill_of(desk: Desk, worker: Resources) -> Spill:
+def get_spill(desk: WorkerContext, worker: WorkerResources) -> Spill:
     return desk.hold(SPILL, lambda: Spill(desk.folder, spill_budget(worker.ram), worker.address))
 
 
 @contextmanager
-def writing_scratch(desk: Desk) -> Iterator[None]:
+def explain_full_scratch(desk: WorkerContext) -> Iterator[None]:
     """Explains a write to the scratch disk that fails for want of room."""
     try:
         yield
     except OSError as error:
         if not is_full_disk(error):
             raise
-        raise scratch_is_full(desk.worker.name, desk.place) from None
+        raise scratch_full_error(desk.worker.name, desk.place) from None

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from daskgbm.data.batches import numbers_of
+from daskgbm.data.batches import to_float_array
 
 # Multiplying by an odd number scrambles 32 bits, and can be undone.
 SCRAMBLE = np.uint32(0x9E3779B1)
@@ -16,7 +16,7 @@ _UNSCRAMBLE = np.uint32(pow(int(SCRAMBLE), -1, 2**32))
 
 
 @dataclass
-class Tally:
+class ColumnStats:
     """The range and the gaps of a column, and some or all of its values."""
 
     #: How many distinct numbers to keep. Those kept are the ones that scramble lowest: a fair choice.
@@ -48,7 +48,7 @@ class Tally:
         if self.most_counted and not self.overflowed:
             self._count(column)
         if pa.types.is_floating(column.type):
-            self._add_numbers(numbers_of(column))
+            self._add_numbers(to_float_array(column))
             return
         self.missing += column.null_count
         if pa.types.is_boolean(column.type) and column.null_count < len(column):
@@ -66,7 +66,7 @@ class Tally:
         if self.low > 0 or self.high < 1 or (self.most_numbers and len(self.scrambled) < 2):
             self._add_numbers(np.array([trues == rows, trues > 0], np.float32))
 
-    def merge(self, other: "Tally") -> None:
+    def merge(self, other: "ColumnStats") -> None:
         self.missing += other.missing
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
         self._keep(other.scrambled)

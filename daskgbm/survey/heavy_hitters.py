@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from daskgbm.data.core.checksum import level_hashes
+from daskgbm.data.core.checksum import hash_categories
 
 _DEPTH, _BITS = 3, 17
 #: Beyond those that are wanted, for levels that rank too high because they share their cells with frequent ones.
@@ -20,7 +20,7 @@ _SCHEMA = pa.schema({"level": pa.string(), "guess": pa.int64(), "count": pa.int6
 
 
 @dataclass
-class Sketch:
+class CountMinSketch:
     cells: NDArray[np.int64] = field(default_factory=lambda: np.zeros((_DEPTH, 2**_BITS), np.int64))
 
     def add(self, column: pa.ChunkedArray) -> None:
@@ -28,7 +28,7 @@ class Sketch:
         for row, places in zip(self.cells, _places(levels), strict=True):
             np.add.at(row, places, counts)
 
-    def merge(self, other: "Sketch") -> None:
+    def merge(self, other: "CountMinSketch") -> None:
         self.cells += other.cells
 
     def guess(self, levels: pa.Array) -> NDArray[np.int64]:
@@ -36,8 +36,8 @@ class Sketch:
 
 
 @dataclass
-class Candidates:
-    sketch: Sketch
+class HeavyHitters:
+    sketch: CountMinSketch
     wanted: int
     found: pa.Table = field(default_factory=_SCHEMA.empty_table)
 
@@ -45,7 +45,7 @@ class Candidates:
         levels, counts = _counted(column)
         self._take(pa.table([levels, self.sketch.guess(levels), counts], _SCHEMA.names))
 
-    def merge(self, other: "Candidates") -> None:
+    def merge(self, other: "HeavyHitters") -> None:
         self._take(other.found)
 
     def counts(self) -> dict[str, int]:
@@ -72,4 +72,4 @@ def _counted(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int64]]:
 
 def _places(levels: pa.Array) -> NDArray[np.intp]:
     shifts = np.arange(_DEPTH, dtype=np.uint64)[:, None] * np.uint64(_BITS)
-    return np.asarray(level_hashes(levels) >> shifts & np.uint64(2**_BITS - 1), np.intp)
+    return np.asarray(hash_categories(levels) >> shifts & np.uint64(2**_BITS - 1), np.intp)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from daskgbm.data.batches import numbers_of
+from daskgbm.data.batches import to_float_array
 
 #: A bit for each row of a batch, or such a row of words for each of several columns.
 Bits = NDArray[np.uint64]
@@ -18,7 +18,7 @@ MOST_COMPARED = 4096
 _FIRST_WORDS = (4, 32, 256)
 
 
-def bits_of(column: pa.ChunkedArray) -> Bits | None:
+def pack_bits(column: pa.ChunkedArray) -> Bits | None:
     """``None`` if the column has a null, or any value but 0 and 1."""
     rows = len(column)
     if column.null_count:
@@ -29,7 +29,7 @@ def bits_of(column: pa.ChunkedArray) -> Bits | None:
         used[:] = np.frombuffer(pa.concat_arrays(column.chunks).buffers()[1], np.uint8, len(used))
         used[-1:] &= 0xFF >> (-rows % 8)
     else:
-        values = numbers_of(column)
+        values = to_float_array(column)
         ones = values == 1
         if np.count_nonzero(ones) != np.count_nonzero(values != 0):
             return None
@@ -37,16 +37,16 @@ def bits_of(column: pa.ChunkedArray) -> Bits | None:
     return octets.view(np.uint64)
 
 
-def count_of(bits: Bits) -> int:
+def count_bits(bits: Bits) -> int:
     return int(np.bitwise_count(bits).sum())
 
 
-def unpacked(bits: Bits, rows: int) -> NDArray[np.uint8]:
+def unpack_bits(bits: Bits, rows: int) -> NDArray[np.uint8]:
     return np.unpackbits(bits.view(np.uint8), count=rows, bitorder="little")
 
 
 @dataclass
-class Flags:
+class OneHotDetector:
     """Merges to the same result in any order."""
 
     #: For each column that has been a flag so far, the rows in which it is set.
@@ -57,12 +57,12 @@ class Flags:
     _cliques: list[NDArray[np.intp]] = field(default_factory=list)
 
     @classmethod
-    def among(cls, names: Sequence[str], compared: Sequence[str] | None = None) -> "Flags":
+    def among(cls, names: Sequence[str], compared: Sequence[str] | None = None) -> "OneHotDetector":
         return cls(dict.fromkeys(names, 0), list(names[:MOST_COMPARED] if compared is None else compared))
 
     def add(self, found: Mapping[str, Bits]) -> None:
         """Take a batch's flags. The columns that are not among them are no flags."""
-        self.trues = {name: count + count_of(found[name]) for name, count in self.trues.items() if name in found}
+        self.trues = {name: count + count_bits(found[name]) for name, count in self.trues.items() if name in found}
         self._narrow()
         if len(self.compared) < 2:
             return
@@ -73,7 +73,7 @@ class Flags:
                 self._compare(bits[:, :words], self._apart)
         self._compare(bits, self._apart)
 
-    def merge(self, other: "Flags") -> None:
+    def merge(self, other: "OneHotDetector") -> None:
         self.trues = {name: count + other.trues[name] for name, count in self.trues.items() if name in other.trues}
         self._narrow()
         if other._apart is not None:
@@ -115,7 +115,7 @@ class Flags:
         self._cliques = self._cliques or list(_cliques(apart))
         doubted = np.triu(apart)
         for clique in self._cliques:
-            if count_of(bits[clique]) == count_of(np.bitwise_or.reduce(bits[clique])):
+            if count_bits(bits[clique]) == count_bits(np.bitwise_or.reduce(bits[clique])):
                 doubted[np.ix_(clique, clique)] = False
         for one in np.flatnonzero(doubted.any(axis=1)):
             others, words = np.flatnonzero(doubted[one]), np.flatnonzero(bits[one])

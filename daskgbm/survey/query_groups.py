@@ -9,22 +9,22 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from daskgbm.data.batches import OFFSET_BITS
-from daskgbm.data.core.checksum import Hashes, level_hashes
+from daskgbm.data.core.checksum import Hashes, hash_categories
 from daskgbm.errors import InputError
 from daskgbm.text import excerpt
 
 _ADVICE = "Ranking needs each query's rows next to each other: sort the table by it, and give no two queries one id."
 
 
-def runs_of(column: pa.ChunkedArray) -> tuple[NDArray[np.intp], Hashes]:
+def find_runs(column: pa.ChunkedArray) -> tuple[NDArray[np.intp], Hashes]:
     """The first row of each run of one query, and the hash of its id."""
-    keys = np.concatenate([level_hashes(chunk) for chunk in column.chunks])
+    keys = np.concatenate([hash_categories(chunk) for chunk in column.chunks])
     starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
     return starts, keys[starts]
 
 
 @dataclass
-class Queries:
+class QueryGroups:
     """The runs of each split. It takes 8 bytes for each query."""
 
     column: str
@@ -38,7 +38,7 @@ class Queries:
             raise InputError(f"The qid {self.column!r} has missing values, but every labelled row needs a query.")
         splits, firsts = np.unique(ids >> np.uint64(OFFSET_BITS), return_index=True)
         for split, (first, stop) in zip(splits.tolist(), itertools.pairwise([*firsts, len(ids)]), strict=True):
-            starts, keys = runs_of(values[first:stop])
+            starts, keys = find_runs(values[first:stop])
             if (again := _repeated(keys)) is not None:
                 query = excerpt(values[first + starts[again[1]]].as_py())
                 raise InputError(f"The rows with {query} in the qid {self.column!r} lie apart. {_ADVICE}")
@@ -49,7 +49,7 @@ class Queries:
             if len(keys := keys[goes_on:]):
                 runs.append(keys)
 
-    def merge(self, other: "Queries") -> None:
+    def merge(self, other: "QueryGroups") -> None:
         self.runs |= other.runs
         self.opening |= other.opening
 
@@ -68,7 +68,7 @@ class Queries:
         return leads
 
 
-def whole_rows(rows: Mapping[int, int], leads: Mapping[int, int]) -> dict[int, int]:
+def rows_with_whole_queries(rows: Mapping[int, int], leads: Mapping[int, int]) -> dict[int, int]:
     """For each split in which queries begin, the rows of those queries."""
     whole = {split: count - leads.get(split, 0) for split, count in rows.items()}
     for split, parent in _parents(rows, leads).items():
@@ -76,7 +76,7 @@ def whole_rows(rows: Mapping[int, int], leads: Mapping[int, int]) -> dict[int, i
     return {split: count for split, count in whole.items() if count}
 
 
-def windows(rows: Mapping[int, int], leads: Mapping[int, int], own: Iterable[int]) -> dict[int, tuple[int, int]]:
+def query_windows(rows: Mapping[int, int], leads: Mapping[int, int], own: Iterable[int]) -> dict[int, tuple[int, int]]:
     """The splits that hold the queries which begin in ``own``, each with the range of its rows to take."""
     found = {split: (leads.get(split, 0), rows[split]) for split in own}
     for split in [split for split, parent in _parents(rows, leads).items() if parent in found]:

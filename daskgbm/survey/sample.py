@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from daskgbm.data.batches import numbers_of
-from daskgbm.data.core.hashing import draw
+from daskgbm.data.batches import to_float_array
+from daskgbm.data.core.hashing import hash_uniform
 
 SAMPLE_BYTES = 32 * 2**20
 _ID_BYTES = 8
@@ -41,11 +41,11 @@ class Sample:
         return sum(len(ids) for ids, _ in self.parts)
 
     def add(self, table: pa.Table, ids: NDArray[np.uint64]) -> None:
-        chosen = np.flatnonzero(draw(ids) < self.chance)
+        chosen = np.flatnonzero(hash_uniform(ids) < self.chance)
         if len(chosen):
             values = np.empty((len(self.columns), len(chosen)), np.float32)
             for name, out in zip(self.columns, values, strict=True):
-                out[:] = numbers_of(table[name])[chosen]
+                out[:] = to_float_array(table[name])[chosen]
             self._append(ids[chosen], values)
 
     def merge(self, other: "Sample") -> None:
@@ -71,7 +71,7 @@ class Sample:
     def _trim(self) -> None:
         if self.rows <= self.capacity:
             return
-        draws = [draw(ids) for ids, _ in self.parts]
+        draws = [hash_uniform(ids) for ids, _ in self.parts]
         self.chance = float(np.partition(np.concatenate(draws), self.capacity)[self.capacity])
         for i, drawn in enumerate(draws):
             (ids, values), kept = self.parts[i], drawn < self.chance

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from daskgbm.data.core.hashing import hash_uniform
 from daskgbm.data.core.kinds import ENTRIES
-from daskgbm.data.core.sparse import flattened, matrix_of
+from daskgbm.data.core.sparse import arrow_to_csr, arrow_to_scipy
 from daskgbm.errors import InputError
 from daskgbm.survey import sample
-from daskgbm.survey.column_stats import SCRAMBLE, Tally
+from daskgbm.survey.column_stats import SCRAMBLE, ColumnStats
 
 #: Columns with any value. Each has its own bins, and its own place in the plan and the checkpoints.
 MOST_USED = 2**20
@@ -19,8 +20,8 @@ _HALF = np.uint64(32)
 
 
 @dataclass
-class EntryTallies:
-    """A `Tally` for each index that occurs, as arrays."""
+class SparseColumnStats:
+    """A `ColumnStats` for each index that occurs, as arrays."""
 
     most_numbers: int
     indices: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))
@@ -33,12 +34,12 @@ class EntryTallies:
     longest_row: int = 0
 
     def add(self, column: pa.ChunkedArray) -> None:
-        starts, indices, values = flattened(column)
+        starts, indices, values = arrow_to_csr(column)
         self.longest_row = max(self.longest_row, int(np.diff(starts).max(initial=0)))
         numbers = indices.astype(np.uint64) << _HALF | values.view(np.uint32) * SCRAMBLE
-        self.merge(EntryTallies(0, indices, np.ones(len(indices), np.int64), values, values, numbers))
+        self.merge(SparseColumnStats(0, indices, np.ones(len(indices), np.int64), values, values, numbers))
 
-    def merge(self, other: "EntryTallies") -> None:
+    def merge(self, other: "SparseColumnStats") -> None:
         self.longest_row = max(self.longest_row, other.longest_row)
         if not len(other.indices):
             return
@@ -57,18 +58,18 @@ class EntryTallies:
             later = numbers[most:]
             self.numbers = np.append(numbers[:most], later[later >> _HALF != numbers[: len(later)] >> _HALF])
 
-    def tallies(self, rows: int) -> dict[str, Tally]:
+    def tallies(self, rows: int) -> dict[str, ColumnStats]:
         starts = np.searchsorted(self.numbers, self.indices.astype(np.uint64) << _HALF)
         numbers = np.split(self.numbers.astype(np.uint32), starts[1:])
         facts = zip(*(own.tolist() for own in (self.indices, self.counts, self.low, self.high)), numbers, strict=False)
         return {
-            str(index): Tally(self.most_numbers, 0, rows - count, low, high, scrambled)
+            str(index): ColumnStats(self.most_numbers, 0, rows - count, low, high, scrambled)
             for index, count, low, high, scrambled in facts
         }
 
 
 @dataclass
-class EntrySample:
+class SparseSample:
     """As `Sample`: the rows with the lowest draws, as many as fit its bytes."""
 
     weight: str | None
@@ -81,19 +82,19 @@ class EntrySample:
         return sum(len(ids) for ids, _ in self.parts)
 
     def add(self, table: pa.Table, ids: NDArray[np.uint64]) -> None:
-        chosen = np.flatnonzero(sample.draw(ids) < self.chance)
+        chosen = np.flatnonzero(hash_uniform(ids) < self.chance)
         self.parts.append((ids[chosen], table.select([ENTRIES, *filter(None, [self.weight])]).take(chosen)))
         if sum(rows.nbytes for _, rows in self.parts) > 1.5 * sample.SAMPLE_BYTES:
             self._trim()
 
-    def merge(self, other: "EntrySample") -> None:
+    def merge(self, other: "SparseSample") -> None:
         self.chance, self.parts = min(self.chance, other.chance), self.parts + other.parts
         self._trim()
 
     def settle(self) -> None:
         self._trim()
         entries = self.parts[0][1][ENTRIES]
-        self._by_column = matrix_of(entries, int(flattened(entries)[1].max(initial=0)) + 1).tocsc()
+        self._by_column = arrow_to_scipy(entries, int(arrow_to_csr(entries)[1].max(initial=0)) + 1).tocsc()
 
     def column(self, name: str) -> NDArray[np.float32]:
         if name == self.weight:
@@ -108,8 +109,8 @@ class EntrySample:
         if not self.parts:
             return
         ids, rows = np.concatenate([ids for ids, _ in self.parts]), pa.concat_tables(own for _, own in self.parts)
-        order = np.argsort(draws := sample.draw(ids))
-        sizes = np.cumsum(16 + 8 * np.diff(flattened(rows[ENTRIES])[0])[order])
+        order = np.argsort(draws := hash_uniform(ids))
+        sizes = np.cumsum(16 + 8 * np.diff(arrow_to_csr(rows[ENTRIES])[0])[order])
         if (fitting := np.searchsorted(sizes, sample.SAMPLE_BYTES, "right")) < len(ids):
             self.chance = min(self.chance, float(draws[order[fitting]]))
         chosen = np.flatnonzero(draws < self.chance)

@@ -11,17 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from daskgbm.data.batches import OFFSET_BITS, Batch, labelled
+from daskgbm.data.batches import OFFSET_BITS, Batch, labelled_mask
 from daskgbm.data.core.kinds import ENTRIES, Kind, kind_of_text, number_like
-from daskgbm.data.core.spec import MOST_DECLARED_LEVELS, Spec
+from daskgbm.data.core.spec import MOST_DECLARED_LEVELS, DatasetSpec
 from daskgbm.data.roles import Roles
 from daskgbm.data.source import Source
 from daskgbm.errors import InputError
-from daskgbm.survey.column_stats import Tally
-from daskgbm.survey.one_hot import Bits, Flags, bits_of, count_of
-from daskgbm.survey.query_groups import Queries
+from daskgbm.survey.column_stats import ColumnStats
+from daskgbm.survey.one_hot import Bits, OneHotDetector, count_bits, pack_bits
+from daskgbm.survey.query_groups import QueryGroups
 from daskgbm.survey.sample import Sample
-from daskgbm.survey.sparse import EntrySample, EntryTallies
+from daskgbm.survey.sparse import SparseColumnStats, SparseSample
 from daskgbm.survey.weights import SKETCH_WEIGHT, SketchWeights
 from daskgbm.text import excerpt
 
@@ -39,17 +39,17 @@ class Survey:
     """
 
     roles: Roles
-    tallies: dict[str, Tally]
-    sample: Sample | EntrySample
-    flags: Flags
-    entries: EntryTallies | None = None
-    queries: Queries | None = None
+    tallies: dict[str, ColumnStats]
+    sample: Sample | SparseSample
+    flags: OneHotDetector
+    entries: SparseColumnStats | None = None
+    queries: QueryGroups | None = None
     #: Whether a feature may have too many levels to count, since only its most frequent ones are to be kept.
     capped: bool = False
     #: Of a training set whose rows do not all count alike.
     sketch_weights: SketchWeights | None = None
     #: The sparse rows of weight 0, which `entries` leaves out.
-    weightless_entries: EntryTallies = field(default_factory=lambda: EntryTallies(0))
+    weightless_entries: SparseColumnStats = field(default_factory=lambda: SparseColumnStats(0))
     #: For each split that has any, the rows read and the rows with a label.
     read: Counter[int] = field(default_factory=Counter)
     kept: Counter[int] = field(default_factory=Counter)
@@ -58,39 +58,48 @@ class Survey:
     def for_training(cls, source: Source, roles: Roles, max_bin: int) -> "Survey":
         weights = SketchWeights.of(source.spec, roles)
         if roles.sparse:
-            entry_sample = EntrySample(None if weights is None else SKETCH_WEIGHT)
-            return replace(cls._blank(roles, {}, entry_sample, Flags.among([]), max_bin + 1), sketch_weights=weights)
+            entry_sample = SparseSample(None if weights is None else SKETCH_WEIGHT)
+            return replace(
+                cls._blank(roles, {}, entry_sample, OneHotDetector.among([]), max_bin + 1), sketch_weights=weights
+            )
         tallies = {}
         for name, kind in roles.features.items():
             if kind in (Kind.CATEGORY, Kind.EMPTY):
                 named = name in source.spec.categorical or source.spec.max_categories
-                tallies[name] = Tally(most_counted=MOST_DECLARED_LEVELS if named else MOST_LEVELS)
+                tallies[name] = ColumnStats(most_counted=MOST_DECLARED_LEVELS if named else MOST_LEVELS)
             else:
-                tallies[name] = Tally(most_numbers=max_bin + 1)
+                tallies[name] = ColumnStats(most_numbers=max_bin + 1)
         sampled = [name for name, kind in roles.features.items() if kind in (Kind.NUMBER, Kind.TIME)]
         if weights is not None:
             sampled.append(SKETCH_WEIGHT)
-        flags = Flags.among([name for name, kind in roles.features.items() if kind in (Kind.NUMBER, Kind.BOOLEAN)])
+        flags = OneHotDetector.among(
+            [name for name, kind in roles.features.items() if kind in (Kind.NUMBER, Kind.BOOLEAN)]
+        )
         # How many rows pass a sieve is not known, so the sample takes them all until it is full.
         sample = Sample.sized(sampled, 1 if source.sieve else source.rows, max_bin, estimated=source.has_text)
         capped = source.spec.max_categories is not None
         return replace(cls._blank(roles, tallies, sample, flags), capped=capped, sketch_weights=weights)
 
     @classmethod
-    def for_evaluation(cls, roles: Roles, training: Flags) -> "Survey":
-        flags = Flags.among(list(training.trues), training.compared)
+    def for_evaluation(cls, roles: Roles, training: OneHotDetector) -> "Survey":
+        flags = OneHotDetector.among(list(training.trues), training.compared)
         return cls._blank(
-            roles, {name: Tally() for name in roles.features if not roles.sparse}, Sample((), 0, 0.0), flags
+            roles, {name: ColumnStats() for name in roles.features if not roles.sparse}, Sample((), 0, 0.0), flags
         )
 
     @classmethod
     def _blank(
-        cls, roles: Roles, tallies: dict[str, Tally], sample: Sample | EntrySample, flags: Flags, most_numbers: int = 0
+        cls,
+        roles: Roles,
+        tallies: dict[str, ColumnStats],
+        sample: Sample | SparseSample,
+        flags: OneHotDetector,
+        most_numbers: int = 0,
     ) -> "Survey":
-        tallies |= {name: Tally(most_counted=MOST_CLASSES) for name in roles.labels}
-        tallies |= {name: Tally() for name in (roles.weight, *roles.margins) if name is not None}
-        entries = EntryTallies(most_numbers) if roles.sparse else None
-        return cls(roles, tallies, sample, flags, entries, None if roles.qid is None else Queries(roles.qid))
+        tallies |= {name: ColumnStats(most_counted=MOST_CLASSES) for name in roles.labels}
+        tallies |= {name: ColumnStats() for name in (roles.weight, *roles.margins) if name is not None}
+        entries = SparseColumnStats(most_numbers) if roles.sparse else None
+        return cls(roles, tallies, sample, flags, entries, None if roles.qid is None else QueryGroups(roles.qid))
 
     @property
     def rows(self) -> int:
@@ -106,7 +115,7 @@ class Survey:
                 table, ids = batch.table.combine_chunks(), batch.row_ids()
                 for split, _, rows in batch.stretches:
                     self.read[split] += rows
-                if (present := labelled(table, self.roles)) is not None:
+                if (present := labelled_mask(table, self.roles)) is not None:
                     table, ids = table.filter(present), ids[present]
                 splits, counts = np.unique(ids >> np.uint64(OFFSET_BITS), return_counts=True)
                 self.kept.update(dict(zip(splits.tolist(), counts.tolist(), strict=True)))
@@ -129,7 +138,7 @@ class Survey:
         self.read.update(other.read)
         self.kept.update(other.kept)
 
-    def expand(self, spec: Spec) -> None:
+    def expand(self, spec: DatasetSpec) -> None:
         """Make a feature of each sparse column that has a value, once all rows have been seen."""
         if self.entries is None:
             return
@@ -195,12 +204,12 @@ class Survey:
         weights = self.sketch_weights.compute(table)
         return table.append_column(SKETCH_WEIGHT, pa.array(weights)), None if weights.all() else weights != 0
 
-    def _sparse_tallies(self, entries: EntryTallies) -> dict[str, Tally]:
+    def _sparse_tallies(self, entries: SparseColumnStats) -> dict[str, ColumnStats]:
         """Return a tally for each sparse column with a value in any row, in the order of the indices."""
         tallies = entries.tallies(self.rows)
         weightless = self.weightless_entries
         for index, count in zip(weightless.indices.tolist(), weightless.counts.tolist(), strict=True):
-            tallies.setdefault(str(index), Tally(entries.most_numbers, missing=self.rows)).missing -= count
+            tallies.setdefault(str(index), ColumnStats(entries.most_numbers, missing=self.rows)).missing -= count
         return {name: tallies[name] for name in sorted(tallies, key=int)}
 
     def _add_the_rest(self, table: pa.Table, ids: NDArray[np.uint64], has_weight: NDArray[np.bool_] | None) -> None:
@@ -231,11 +240,11 @@ class Survey:
                 tally.add(table[name])
 
     def _tally_flags(self, table: pa.Table, has_weight: NDArray[np.bool_] | None) -> dict[str, Bits]:
-        found = {name: bits for name in self.flags.trues if (bits := bits_of(table[name])) is not None}
-        mask = None if has_weight is None else bits_of(pa.chunked_array([has_weight]))
-        if rows := table.num_rows if mask is None else count_of(mask):
+        found = {name: bits for name in self.flags.trues if (bits := pack_bits(table[name])) is not None}
+        mask = None if has_weight is None else pack_bits(pa.chunked_array([has_weight]))
+        if rows := table.num_rows if mask is None else count_bits(mask):
             for name, bits in found.items():
-                self.tallies[name].add_flags(count_of(bits if mask is None else bits & mask), rows)
+                self.tallies[name].add_flags(count_bits(bits if mask is None else bits & mask), rows)
         return found
 
     def _refuse_ids(self) -> None:

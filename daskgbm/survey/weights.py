@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from daskgbm.data.batches import numbers_of
-from daskgbm.data.core.spec import Spec
+from daskgbm.data.batches import to_float_array
+from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.data.roles import Roles
 
 #: The name under which the survey's sample holds these weights.
@@ -27,7 +27,7 @@ class SketchWeights:
     ignored_classes: tuple[Any, ...]
 
     @classmethod
-    def of(cls, spec: Spec, roles: Roles) -> "SketchWeights | None":
+    def of(cls, spec: DatasetSpec, roles: Roles) -> "SketchWeights | None":
         """Return ``None`` if all rows count alike."""
         by_class = spec.class_weight if isinstance(spec.class_weight, tuple) else ()
         ignored = tuple(label for label, weight in by_class if weight == 0)
@@ -38,7 +38,7 @@ class SketchWeights:
         if self.column is None:
             weights = np.ones(len(table), np.float32)
         else:
-            weights = numbers_of(table[self.column]).astype(np.float32)
+            weights = to_float_array(table[self.column]).astype(np.float32)
         if self.ignored_classes:
             labels = table[self.label]
             if pa.types.is_dictionary(labels.type):

@@ -16,12 +16,12 @@ from daskgbm.data.dataset import Dataset
 from daskgbm.errors import InputError
 from daskgbm.events import Listener
 from daskgbm.planning.plan import Plan
-from daskgbm.text import counted
-from daskgbm.training.config.request import Request
+from daskgbm.text import format_count
+from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.controller import Driver
-from daskgbm.training.driver.matrix_reuse import Stock
+from daskgbm.training.driver.matrix_reuse import PreparedState
 from daskgbm.training.driver.run import cluster_for
-from daskgbm.training.driver.setup import Settled
+from daskgbm.training.driver.setup import SetupState
 from daskgbm.xgb.params import Params
 
 _FREE_SECONDS = 10
@@ -36,11 +36,11 @@ class Prepared:
     def __init__(self, dtrain: Dataset, params: Params, options: Mapping[str, Any]) -> None:
         if options["tier"] == "sampled":
             raise InputError("The sampled tier keeps no matrix, so there is nothing to prepare. Train on the Dataset.")
-        self._request = Request.of(params, dtrain, **options)
+        self._request = TrainRequest.of(params, dtrain, **options)
         validation = replace(options["validation"], seed=self._request.settings.seed)
         self._dtrain, self._options = dtrain, {**options, "validation": validation}
         self._stack, self._turn = ExitStack(), threading.RLock()
-        self._stock: Stock | None = None
+        self._stock: PreparedState | None = None
 
     def close(self) -> None:
         """Free the matrices, and end the cluster if `daskgbm.prepare` started it."""
@@ -56,7 +56,7 @@ class Prepared:
 
     def __repr__(self) -> str:
         where = "closed" if self._stock is None else f"in the {self.plan.tier} tier"
-        return f"<daskgbm.Prepared: {counted(self.plan.rows, 'row')}, {where}>"
+        return f"<daskgbm.Prepared: {format_count(self.plan.rows, 'row')}, {where}>"
 
     def __reduce__(self) -> Any:
         raise TypeError("Prepared data cannot be copied, or leave the process that prepared it. Use threads.")
@@ -68,13 +68,13 @@ def build(prepared: Prepared, given: Client | None, listener: Listener) -> None:
         lease, request = Lease(client, name), replace(prepared._request, rounds=0)
         stack.callback(weakref.finalize(prepared, lease.end).detach)
         stack.callback(lease.end, _FREE_SECONDS)
-        stock = Stock(name, client, lease, Settled.at_first(client, request))
+        stock = PreparedState(name, client, lease, SetupState.at_first(client, request))
         prepared.plan = Driver(client, request, listener, stock=stock).prepare()
         prepared._stock, prepared._stack = stock, stack.pop_all()
 
 
-def trial_request(prepared: Prepared, params: Params, rounds: int, options: Mapping[str, Any]) -> Request:
-    """``options`` are those of `Request.of` that `daskgbm.train` was given."""
+def trial_request(prepared: Prepared, params: Params, rounds: int, options: Mapping[str, Any]) -> TrainRequest:
+    """``options`` are those of `TrainRequest.of` that `daskgbm.train` was given."""
     own, first = prepared._options, prepared._request
     if options.get("xgb_model") is not None:
         raise InputError("xgb_model needs the raw rows, which prepared data no longer has. Train on the Dataset.")
@@ -85,7 +85,7 @@ def trial_request(prepared: Prepared, params: Params, rounds: int, options: Mapp
         evals = [
             (prepared._dtrain, *e[1:]) if isinstance(e, tuple | list) and e and e[0] is prepared else e for e in evals
         ]
-    request = Request.of(params, prepared._dtrain, rounds, **{**own, **options, "evals": evals})
+    request = TrainRequest.of(params, prepared._dtrain, rounds, **{**own, **options, "evals": evals})
     if request.datasets != first.datasets:
         raise InputError("evals must hold the eval sets that were prepared, in their order. Leave it out to get them.")
     if request.settings.device not in ("auto", prepared.plan.device):
@@ -94,7 +94,7 @@ def trial_request(prepared: Prepared, params: Params, rounds: int, options: Mapp
 
 
 @contextmanager
-def lent(prepared: Prepared, client: Client | None) -> Iterator[Stock]:
+def lent(prepared: Prepared, client: Client | None) -> Iterator[PreparedState]:
     """To one trial at a time."""
     with prepared._turn:
         if (stock := prepared._stock) is None:

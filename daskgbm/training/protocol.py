@@ -7,19 +7,19 @@ from typing import Any
 from daskgbm.encoding.bins import Bins
 from daskgbm.encoding.packing import Packing
 from daskgbm.events import Scores
-from daskgbm.model.warm_start import Earlier
-from daskgbm.planning.memory import Tuning
+from daskgbm.model.warm_start import InitModel
+from daskgbm.planning.memory import TierConfig
 from daskgbm.planning.shards import Shard
-from daskgbm.streaming.loader import Share
+from daskgbm.streaming.loader import DatasetShard
 from daskgbm.streaming.placeholders import Placeholder
-from daskgbm.training.config.history import Progress
+from daskgbm.training.config.history import Snapshot
 from daskgbm.training.config.hooks import Hooks
 from daskgbm.xgb import collective
-from daskgbm.xgb.params import Settings
+from daskgbm.xgb.params import BoosterParams
 
 
 @dataclass(frozen=True)
-class Keeping:
+class MatrixCacheRef:
     """An order to boost on a keep's matrices, after building them if it has none."""
 
     name: str
@@ -28,17 +28,17 @@ class Keeping:
 
 
 @dataclass(frozen=True)
-class Orders:
+class AttemptSpec:
     """What is the same for all ranks."""
 
     rendezvous: collective.Rendezvous | None
-    settings: Settings
+    settings: BoosterParams
     hooks: Hooks
-    earlier: Earlier | None
+    earlier: InitModel | None
     #: For each of the packing's columns.
     feature_weights: list[float] | None
     device: str
-    tuning: Tuning
+    tuning: TierConfig
     packing: Packing
     #: For each dataset, whether its columns have no missing value.
     dense: tuple[bool, ...]
@@ -49,10 +49,10 @@ class Orders:
     evals: Mapping[str, int]
     rounds: int
     #: Where to go on from.
-    progress: Progress
+    progress: Snapshot
     #: End a segment at each multiple of this many rounds.
     checkpoint_every: int | None
-    keeping: Keeping | None = None
+    keeping: MatrixCacheRef | None = None
     #: For the self-test: whether falling back from cuDF to Arrow is an error.
     requires_cudf: bool = False
 
@@ -61,8 +61,8 @@ class Orders:
 class RankJob:
     rank: int
     shard: Shard
-    shares: tuple[Share, ...]
-    orders: Orders
+    shares: tuple[DatasetShard, ...]
+    orders: AttemptSpec
     #: The rows of each of its splits of the training set.
     split_rows: Mapping[int, int]
     #: The planned size of its matrices.
@@ -75,18 +75,18 @@ class RankJob:
         return params | ({} if nodes is None else {"max_cached_hist_node": nodes})
 
 
-class Built:
+class MatricesBuilt:
     """All ranks have their rows, and the first round begins."""
 
 
 @dataclass(frozen=True)
-class Round:
+class RoundFinished:
     iteration: int
     scores: Scores
 
 
 @dataclass(frozen=True)
-class Peaks:
+class MemoryPeaks:
     """The most memory that a rank was seen to use, in bytes."""
 
     ram: int

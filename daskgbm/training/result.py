@@ -4,9 +4,9 @@ from typing import Any
 
 import xgboost
 
-from daskgbm.model.importance import importance
+from daskgbm.model.importance import feature_importance
 from daskgbm.planning.plan import Plan
-from daskgbm.views.pages import html
+from daskgbm.views.pages import render_html
 
 
 class Result(dict[str, Any]):
@@ -32,5 +32,7 @@ class Result(dict[str, Any]):
         return f"<daskgbm.Result: {self.booster.num_boosted_rounds()} rounds on {self.plan.rows:,} rows>"
 
     def _repr_html_(self) -> str:
-        gains, rounds = importance(self.booster, "total_gain"), self.booster.num_boosted_rounds()
-        return html("result.html", rounds=rounds, plan=self.plan, history=self.history, kept=self._kept, gains=gains)
+        gains, rounds = feature_importance(self.booster, "total_gain"), self.booster.num_boosted_rounds()
+        return render_html(
+            "result.html", rounds=rounds, plan=self.plan, history=self.history, kept=self._kept, gains=gains
+        )

@@ -27,7 +27,7 @@ class Chart:
     end: float | None
 
 
-def curves(history: Mapping[str, Mapping[str, Sequence[float]]], kept: int | None = None) -> list[Chart]:
+def learning_curves(history: Mapping[str, Mapping[str, Sequence[float]]], kept: int | None = None) -> list[Chart]:
     """A chart for each metric, with a line for each eval set."""
     metrics = dict.fromkeys(metric for own in history.values() for metric in own)
     return [

@@ -5,15 +5,15 @@ from typing import Any
 
 import jinja2
 
-from daskgbm.text import counted, size
-from daskgbm.views.charts import curves
+from daskgbm.text import format_count, format_size
+from daskgbm.views.charts import learning_curves
 
 
-def html(template: str, /, **values: Any) -> str:
+def render_html(template: str, /, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.{1 if seconds < 10 else 0}f} s"
     minutes, rest = divmod(round(seconds), 60)
@@ -29,6 +29,11 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"size": size, "counted": counted, "duration": duration, "count": "{:,}".format}
-    environment.globals["curves"] = curves
+    environment.filters |= {
+        "size": format_size,
+        "counted": format_count,
+        "duration": format_duration,
+        "count": "{:,}".format,
+    }
+    environment.globals["curves"] = learning_curves
     return environment

@@ -25,7 +25,7 @@ _HALF = 16
 _CHUNK_ROWS = 2**18
 
 
-def areas(scores: Floats, labels: Floats, weights: Floats | None, total: Total) -> dict[str, float]:
+def compute_aucs(scores: Floats, labels: Floats, weights: Floats | None, total: Total) -> dict[str, float]:
     """Both metrics as XGBoost defines them."""
     step = _CHUNK_ROWS if isinstance(scores, np.ndarray) else GPU_AUC_CHUNK_ROWS
 
@@ -34,15 +34,15 @@ def areas(scores: Floats, labels: Floats, weights: Floats | None, total: Total) 
         return lambda: ((own[rows], positive(rows), None if weights is None else weights[rows]) for rows in cuts)
 
     if scores.ndim == 1:
-        return areas_of_classes([chunked(scores, labels.__getitem__)], total)
+        return compute_multiclass_aucs([chunked(scores, labels.__getitem__)], total)
     if labels.ndim == 1:
-        return areas_of_classes([chunked(own, _is_class(labels, k)) for k, own in enumerate(scores.T)], total)
+        return compute_multiclass_aucs([chunked(own, _is_class(labels, k)) for k, own in enumerate(scores.T)], total)
     # Several targets count alike.
     each = [_areas(chunked(own, labels[:, k].__getitem__), total) for k, own in enumerate(scores.T)]
     return dict(zip(("auc", "aucpr"), np.mean(each, axis=0).tolist(), strict=False))
 
 
-def areas_of_classes(classes: Sequence[Chunks], total: Total) -> dict[str, float]:
+def compute_multiclass_aucs(classes: Sequence[Chunks], total: Total) -> dict[str, float]:
     """Of several classes, each against the rest: only AUC weighs them by size."""
     aucs, aucprs, sizes = np.array([_areas(chunks, total) for chunks in classes]).T
     if len(classes) == 1:

@@ -12,13 +12,13 @@ from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.survey.survey import Survey
 from daskgbm.survey.weights import names_class
-from daskgbm.text import some
-from daskgbm.xgb.params import Settings
+from daskgbm.text import format_list
+from daskgbm.xgb.params import BoosterParams
 
 ClassWeight = str | tuple[tuple[Any, float], ...] | None
 
 
-def checked(settings: Settings, class_weight: Any, positive_class: Any) -> tuple[ClassWeight, Any]:
+def validate_class_options(settings: BoosterParams, class_weight: Any, positive_class: Any) -> tuple[ClassWeight, Any]:
     """Both in plain Python values."""
     if positive_class is not None and not settings.objective.startswith("binary:"):
         raise InputError(f"--positive-class is for a binary objective, not {settings.objective}.")
@@ -33,16 +33,16 @@ def checked(settings: Settings, class_weight: Any, positive_class: Any) -> tuple
     return class_weight, _plain(positive_class)
 
 
-def class_named(given: Any, classes: Sequence[Class], label: str) -> Class:
+def find_class(given: Any, classes: Sequence[Class], label: str) -> Class:
     """On a command line, every class is text."""
     for own in classes:
         if names_class(given, own):
             return own
-    raise InputError(f"The label {label!r} has no class {given!r}. Its classes are {some(classes)}.")
+    raise InputError(f"The label {label!r} has no class {given!r}. Its classes are {format_list(classes)}.")
 
 
 def class_weights(
-    asked: ClassWeight, survey: Survey, settings: Settings, classes: Sequence[Class] | None
+    asked: ClassWeight, survey: Survey, settings: BoosterParams, classes: Sequence[Class] | None
 ) -> tuple[float, ...]:
     """By class index."""
     if asked is None:
@@ -54,7 +54,7 @@ def class_weights(
     if isinstance(asked, str):
         weights = {own: survey.rows / len(counts) / counts[own] for own in classes if counts[own]}
     else:
-        weights = {class_named(given, classes, label): weight for given, weight in asked}
+        weights = {find_class(given, classes, label): weight for given, weight in asked}
     if not any(weights.get(own, 1) for own in classes if counts[own]):
         raise InputError("The class weights leave no row with any weight.")
     listed = ", ".join(f"{own!r} by {weights.get(own, 1):.4g}" for own in classes[:8]) + ", ..." * (len(classes) > 8)

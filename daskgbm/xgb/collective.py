@@ -15,9 +15,9 @@ from xgboost.core import _LIB, XGBoostError
 from xgboost.tracker import RabitTracker
 
 from daskgbm.cluster.stopping import Blocking
-from daskgbm.cluster.worker_context import Desk
+from daskgbm.cluster.worker_context import WorkerContext
 from daskgbm.errors import DaskGBMError
-from daskgbm.xgb.sockets import Ties
+from daskgbm.xgb.sockets import CollectiveSockets
 
 Rendezvous = dict[str, Any]
 #: The longest that a rank waits for its peers, as after an uneven ingest. The driver notices lost ones sooner.
@@ -54,7 +54,7 @@ def _log(message: bytes) -> None:
 _LOG_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_log)
 
 
-def start_tracker(desk: Desk, ranks: int) -> Rendezvous:
+def start_tracker(desk: WorkerContext, ranks: int) -> Rendezvous:
     """Start a new tracker on this worker, in place of any earlier one."""
     desk.drop("tracker")
     # The worker's own view of its address: the client may know it through a proxy.
@@ -62,15 +62,15 @@ def start_tracker(desk: Desk, ranks: int) -> Rendezvous:
 
 
 @contextmanager
-def joined(
-    desk: Desk, rendezvous: Rendezvous | None, rank: int, device: str, *, holds_much_memory: bool = False
+def communicator(
+    desk: WorkerContext, rendezvous: Rendezvous | None, rank: int, device: str, *, holds_much_memory: bool = False
 ) -> Iterator[None]:
     """Be a rank of the group in this thread, under the desk's supervision. A lone rank has no ``rendezvous``.
 
     An error in the block reaches the driver before the rank leaves the communicator. Leaving waits inside NCCL for
     the node's other ranks, which may never come.
     """
-    ties, on_gpu = Ties(), device == "cuda"
+    ties, on_gpu = CollectiveSockets(), device == "cuda"
     desk.blocking = Blocking(
         ties.cut, uses_nccl=on_gpu and rendezvous is not None, holds_much_memory=on_gpu or holds_much_memory
     )
@@ -98,7 +98,7 @@ def joined(
             communicator.__exit__()
 
 
-def total(values: NDArray[Any]) -> NDArray[Any]:
+def allreduce_sum(values: NDArray[Any]) -> NDArray[Any]:
     if not collective.is_distributed():
         return values
     return collective.allreduce(values.ravel(), collective.Op.SUM).reshape(values.shape)
@@ -108,22 +108,22 @@ def mean_by_rows(values: Mapping[str, float], rows: float) -> dict[str, float]:
     """The mean of the ranks' values. A rank with no rows has none."""
     if not collective.is_distributed():
         return dict(values)
-    counts = total(rows * (np.arange(collective.get_world_size()) == collective.get_rank()).astype(np.float64))
+    counts = allreduce_sum(rows * (np.arange(collective.get_world_size()) == collective.get_rank()).astype(np.float64))
     names = collective.broadcast(list(values), int(counts.argmax()))
-    sums = total(np.array([rows * values[name] if rows else 0 for name in names], np.float64))
+    sums = allreduce_sum(np.array([rows * values[name] if rows else 0 for name in names], np.float64))
     return dict(zip(names, (sums / counts.sum()).tolist(), strict=True))
 
 
-def anyone(*wishes: bool) -> list[bool]:
+def allreduce_any(*wishes: bool) -> list[bool]:
     """For each wish, whether any rank has it."""
-    return [bool(count) for count in total(np.array(wishes, np.int32))]
+    return [bool(count) for count in allreduce_sum(np.array(wishes, np.int32))]
 
 
 def require_same_model(model: bytes) -> None:
     if not collective.is_distributed():
         return
     mine = np.frombuffer(hashlib.blake2b(model, digest_size=8).digest(), np.uint8).astype(np.int64)
-    if anyone(not np.array_equal(total(mine), mine * collective.get_world_size()))[0]:
+    if allreduce_any(not np.array_equal(allreduce_sum(mine), mine * collective.get_world_size()))[0]:
         raise DaskGBMError(
             "The workers have grown different trees, so the model would be wrong. Do their versions differ?"
         )

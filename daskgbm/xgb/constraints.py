@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from daskgbm.encoding.packing import Packing, Way
+from daskgbm.encoding.packing import ColumnEncoding, Packing
 from daskgbm.errors import InputError
 from daskgbm.text import did_you_mean
-from daskgbm.xgb.params import Settings
+from daskgbm.xgb.params import BoosterParams
 
 Weights = Mapping[str, float] | Sequence[float]
 
 
-def with_positions(settings: Settings, features: Sequence[str]) -> Settings:
+def resolve_constraints(settings: BoosterParams, features: Sequence[str]) -> BoosterParams:
     """The settings with their constraints in the one spelling that XGBoost takes without feature names."""
     params = dict(settings.params)
     for name, resolve in (("monotone_constraints", _monotone), ("interaction_constraints", _interactions)):
@@ -25,15 +25,15 @@ def with_positions(settings: Settings, features: Sequence[str]) -> Settings:
     return replace(settings, params=params)
 
 
-def monotone_features(settings: Settings, features: Sequence[str]) -> set[str]:
-    signs = _parsed(with_positions(settings, features).params.get("monotone_constraints", []))
+def monotone_features(settings: BoosterParams, features: Sequence[str]) -> set[str]:
+    signs = _parsed(resolve_constraints(settings, features).params.get("monotone_constraints", []))
     return {name for name, sign in zip(features, signs, strict=False) if sign}
 
 
-def for_columns(settings: Settings, packing: Packing) -> Settings:
+def params_for_packing(settings: BoosterParams, packing: Packing) -> BoosterParams:
     """The settings for the booster that trains on a packing's columns."""
     layout = packing.layout
-    params = dict(with_positions(settings, layout.names).params if settings.constrains else settings.params)
+    params = dict(resolve_constraints(settings, layout.names).params if settings.constrains else settings.params)
     places = [int(layout.places[column.features[0]]) for column in packing.columns]
     if "monotone_constraints" in params:
         signs = _parsed(params["monotone_constraints"])
@@ -44,7 +44,7 @@ def for_columns(settings: Settings, packing: Packing) -> Settings:
             [columns[place] for place in own if place in columns] for own in _parsed(params["interaction_constraints"])
         )
         params["interaction_constraints"] = json.dumps([group for group in groups if group])
-    codes = [len(column.features) + 1 for column in packing.columns if column.way is Way.BUNDLE]
+    codes = [len(column.features) + 1 for column in packing.columns if column.way is ColumnEncoding.BUNDLE]
     if codes and max(codes) >= settings.max_cat_to_onehot:
         params["max_cat_to_onehot"] = max(codes) + 1
     return replace(settings, params=params)

@@ -10,7 +10,7 @@ import xgboost
 from numpy.typing import NDArray
 
 from daskgbm.array_module import Array, array_module
-from daskgbm.xgb.params import Settings
+from daskgbm.xgb.params import BoosterParams
 
 Floats = NDArray[np.float32]
 _LEAST_HESSIAN = np.float32(1e-16)
@@ -109,7 +109,7 @@ OBJECTIVES = {
 
 @dataclass(frozen=True)
 class Loss:
-    settings: Settings
+    settings: BoosterParams
 
     def number(self, name: str, default: float) -> float:
         return float(self.settings.params.get(name, default))

@@ -7,14 +7,14 @@ from daskgbm.data.core.kinds import Kind
 from daskgbm.encoding.layout import Class, Layout
 from daskgbm.errors import InputError
 from daskgbm.events import notice
-from daskgbm.survey.column_stats import Tally
+from daskgbm.survey.column_stats import ColumnStats
 from daskgbm.survey.survey import MOST_CLASSES, Survey
-from daskgbm.text import some
-from daskgbm.xgb.class_weights import class_named
-from daskgbm.xgb.params import Settings
+from daskgbm.text import format_list
+from daskgbm.xgb.class_weights import find_class
+from daskgbm.xgb.params import BoosterParams
 
-_UNIT: tuple[str, Callable[[Tally], bool]] = ("from 0 to 1", lambda label: label.low >= 0 and label.high <= 1)
-_RANGES: dict[str, tuple[str, Callable[[Tally], bool]]] = {
+_UNIT: tuple[str, Callable[[ColumnStats], bool]] = ("from 0 to 1", lambda label: label.low >= 0 and label.high <= 1)
+_RANGES: dict[str, tuple[str, Callable[[ColumnStats], bool]]] = {
     "binary:hinge": ("of 0 or 1", lambda label: set(label.counts) <= {0, 1}),
     "binary:logistic": _UNIT,
     "binary:logitraw": _UNIT,
@@ -27,14 +27,16 @@ _RANGES: dict[str, tuple[str, Callable[[Tally], bool]]] = {
 }
 
 
-def find_classes(survey: Survey, settings: Settings, positive: Any, before: Layout | None) -> tuple[Class, ...] | None:
+def find_classes(
+    survey: Survey, settings: BoosterParams, positive: Any, before: Layout | None
+) -> tuple[Class, ...] | None:
     """The classes that a classifier's label maps to, or ``None`` if it is used as it is. ``before`` keeps its own."""
     name, classes = survey.roles.label, (before and before.classes) or _sorted_classes(survey, settings)
     if positive is not None:
         own = classes or (0, 1)
         if len(survey.roles.labels) > 1 or not (classes or set(survey.tallies[name].counts) <= {0, 1}):
             raise InputError(f"--positive-class needs one label of two classes, which {name!r} is not.")
-        if class_named(positive, own, name) != own[1]:
+        if find_class(positive, own, name) != own[1]:
             if before is not None and before.label:
                 raise InputError(f"The positive class of the earlier model is {own[1]!r}, and it cannot change.")
             classes = own[::-1]
@@ -45,18 +47,18 @@ def find_classes(survey: Survey, settings: Settings, positive: Any, before: Layo
     if settings.objective.startswith("binary:") or (settings.binary_if_two and len(classes) == 2):
         notice(f"The positive class of {name!r} is {classes[1]!r}, and the negative one {classes[0]!r}.")
     else:
-        notice(f"The label {name!r} has {len(classes)} classes, in this order: {some(classes)}.")
+        notice(f"The label {name!r} has {len(classes)} classes, in this order: {format_list(classes)}.")
     return classes
 
 
-def _sorted_classes(survey: Survey, settings: Settings) -> tuple[Class, ...] | None:
+def _sorted_classes(survey: Survey, settings: BoosterParams) -> tuple[Class, ...] | None:
     name, kind, objective = survey.roles.label, survey.roles.label_kind, settings.objective
     label = survey.tallies[name]
     binary, given = objective.startswith("binary:"), int(settings.params.get("num_class", 0))
     if not binary and not objective.startswith("multi:"):
         if kind is Kind.CATEGORY:
             raise InputError(
-                f"The label {name!r} is text ({some(label.counts, 3)}), but {objective} needs numbers. "
+                f"The label {name!r} is text ({format_list(label.counts, 3)}), but {objective} needs numbers. "
                 "To classify, set objective to binary:logistic or multi:softprob."
             )
         return None
@@ -72,26 +74,26 @@ def _sorted_classes(survey: Survey, settings: Settings) -> tuple[Class, ...] | N
         count = f"more than {MOST_CLASSES:,}" if label.overflowed else f"{len(classes):,}"
         needs = "two classes" if binary else f"num_class={given} classes" if given else "two or more classes"
         raise InputError(
-            f"The label {name!r} has {count} distinct values ({some(classes)}), "
+            f"The label {name!r} has {count} distinct values ({format_list(classes)}), "
             f"but {objective} needs {needs}, as whole numbers, booleans or text."
         )
     return classes
 
 
-def check_label(survey: Survey, where: str, settings: Settings, classes: tuple[Class, ...] | None) -> None:
+def check_label(survey: Survey, where: str, settings: BoosterParams, classes: tuple[Class, ...] | None) -> None:
     for name in () if survey.roles.bounded else survey.roles.labels:
         label = survey.tallies[name]
         if classes is None:
             problem = _problem(label, settings)
         elif strangers := set(label.counts) - set(classes):
-            problem = f"holds {some(sorted(map(_plain, strangers)))}, which the training set does not"
+            problem = f"holds {format_list(sorted(map(_plain, strangers)))}, which the training set does not"
         else:
             problem = None
         if problem:
             raise InputError(f"The label {name!r} of {where} {problem}.")
 
 
-def _problem(label: Tally, settings: Settings) -> str | None:
+def _problem(label: ColumnStats, settings: BoosterParams) -> str | None:
     needer = settings.objective
     if needer.startswith("multi:"):
         count = int(settings.params.get("num_class", 0))

@@ -9,13 +9,13 @@ import numpy as np
 import xgboost
 
 from daskgbm.array_module import Array, array_module
-from daskgbm.xgb.model_json import Document
+from daskgbm.xgb.model_json import ModelJson
 
 #: These are the root of a weighted mean. The others that can be added up are such a mean.
 _ROOTS = ("rmse", "rmsle")
 
 
-def without_trees(document: Document) -> bytes:
+def without_trees(document: ModelJson) -> bytes:
     """A model that leaves margins as they are, and then transforms them as this one does."""
     shape = {"num_parallel_tree": "1", "num_trees": "0"}
     forest = {"gbtree_model_param": shape, "iteration_indptr": [0], "tree_info": [], "trees": []}
@@ -27,21 +27,21 @@ def without_trees(document: Document) -> bytes:
     ).encode()
 
 
-def parsed(report: str) -> list[tuple[str, float]]:
+def parse_eval_report(report: str) -> list[tuple[str, float]]:
     """What `Booster.eval` says of a matrix that is named ``set``."""
     entries = (entry.removeprefix("set-").rpartition(":") for entry in report.split()[1:])
     return [(metric, float(value)) for metric, _, value in entries]
 
 
 @dataclass
-class Means:
+class WeightedMeans:
     """Metrics that pages add up to."""
 
     sums: dict[str, float] = field(default_factory=dict)
     weight: float = 0.0
 
     @classmethod
-    def of_page(cls, bare: bytes, params: Mapping[str, Any], margins: Array, **facts: Any) -> "Means":
+    def of_page(cls, bare: bytes, params: Mapping[str, Any], margins: Array, **facts: Any) -> "WeightedMeans":
         """Let XGBoost compute the metrics of one page. Call this outside the communicator.
 
         ``bare`` is `without_trees`, and ``facts`` are for ``set_info``. The arrays are on the ``device`` in
@@ -56,11 +56,11 @@ class Means:
         arrays = array_module(margins)
         matrix = xgboost.DMatrix(arrays.full((len(margins), 1), np.nan, np.float32), nthread=1)
         matrix.set_info(base_margin=arrays.ascontiguousarray(margins), **facts)
-        found = parsed(booster.eval(matrix, "set"))
+        found = parse_eval_report(booster.eval(matrix, "set"))
         return cls({name: weight * value ** (1 + (name in _ROOTS)) for name, value in found}, weight)
 
     @classmethod
-    def total(cls, parts: Iterable["Means"]) -> "Means":
+    def total(cls, parts: Iterable["WeightedMeans"]) -> "WeightedMeans":
         whole = cls()
         for part in parts:
             whole.weight += part.weight
@@ -73,5 +73,5 @@ class Means:
         return {name: value / self.weight for name, value in self.sums.items()}
 
 
-def rooted(means: Mapping[str, float]) -> list[tuple[str, float]]:
+def take_roots(means: Mapping[str, float]) -> list[tuple[str, float]]:
     return [(name, mean**0.5 if name in _ROOTS else mean) for name, mean in means.items()]

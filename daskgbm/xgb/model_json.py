@@ -5,14 +5,14 @@ from typing import Any
 
 import xgboost
 
-Document = dict[str, Any]
+ModelJson = dict[str, Any]
 
 
-def document_of(booster: xgboost.Booster) -> Document:
+def booster_to_json(booster: xgboost.Booster) -> ModelJson:
     return dict(json.loads(booster.save_raw("json")))
 
 
-def booster_from(document: Document) -> xgboost.Booster:
+def booster_from_json(document: ModelJson) -> xgboost.Booster:
     return xgboost.Booster(model_file=bytearray(json.dumps(document, ensure_ascii=False).encode()))
 
 
@@ -23,29 +23,29 @@ def objective_params(booster: xgboost.Booster) -> dict[str, Any]:
     return {"objective": objective["name"]} | {name: value for own in nested for name, value in own.items()}
 
 
-def forest_of(document: Document) -> Any:
+def get_forest(document: ModelJson) -> Any:
     booster = document["learner"]["gradient_booster"]
     return booster.get("gbtree", booster)["model"]
 
 
-def dropout_weights(document: Document) -> list[float]:
+def dropout_weights(document: ModelJson) -> list[float]:
     """The document's own list, which is empty without dropout. Versions keep it in different places."""
     booster = document["learner"]["gradient_booster"]
-    weights: list[float] = booster.get("weight_drop") or forest_of(document).get("weight_drop") or []
+    weights: list[float] = booster.get("weight_drop") or get_forest(document).get("weight_drop") or []
     return weights
 
 
-def set_width(document: Document, width: int) -> None:
+def set_width(document: ModelJson, width: int) -> None:
     """Also drops the features' names and types."""
     learner = document["learner"]
     learner["learner_model_param"]["num_feature"] = str(width)
     learner["feature_names"], learner["feature_types"] = [], []
-    for tree in forest_of(document)["trees"]:
+    for tree in get_forest(document)["trees"]:
         tree["tree_param"]["num_feature"] = str(width)
 
 
 def first_rounds(booster: xgboost.Booster, rounds: int) -> xgboost.Booster:
     """A slice that keeps the categories, which XGBoost 3.2's own drops."""
-    document = document_of(booster[:rounds])
-    forest_of(document)["cats"] = forest_of(document_of(booster))["cats"]
-    return booster_from(document)
+    document = booster_to_json(booster[:rounds])
+    get_forest(document)["cats"] = get_forest(booster_to_json(booster))["cats"]
+    return booster_from_json(document)

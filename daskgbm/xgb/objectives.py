@@ -7,11 +7,11 @@ from dataclasses import replace
 from daskgbm.data.roles import Roles
 from daskgbm.encoding.layout import Class
 from daskgbm.errors import InputError
-from daskgbm.text import counted
-from daskgbm.xgb.params import RANKING_METRIC, Settings
+from daskgbm.text import format_count
+from daskgbm.xgb.params import RANKING_METRIC, BoosterParams
 
 
-def check_task(settings: Settings, roles: Roles) -> None:
+def check_objective(settings: BoosterParams, roles: Roles) -> None:
     """What can be told before the survey."""
     objective, ranking = settings.objective, settings.objective.startswith("rank:")
     by_query = [objective] * ranking + [metric for metric in settings.metrics if RANKING_METRIC.match(metric)]
@@ -34,7 +34,7 @@ def check_task(settings: Settings, roles: Roles) -> None:
         raise InputError("XGBoost fits several quantiles or expectiles of one label only.")
 
 
-def settled(settings: Settings, roles: Roles, classes: tuple[Class, ...] | None) -> Settings:
+def resolve_params(settings: BoosterParams, roles: Roles, classes: tuple[Class, ...] | None) -> BoosterParams:
     """With what the data decides."""
     if settings.binary_if_two and len(classes or ()) == 2:
         settings = replace(settings, params={**settings.params, "objective": "binary:logistic"})
@@ -46,7 +46,7 @@ def settled(settings: Settings, roles: Roles, classes: tuple[Class, ...] | None)
     return settings
 
 
-def check_projection(settings: Settings) -> None:
+def check_projection(settings: BoosterParams) -> None:
     ratio, trees = settings.projection_ratio, settings.trees
     if ratio < 1 and not (trees.vector_leaves and ratio * trees.outputs >= 1):
         raise InputError(
@@ -55,13 +55,15 @@ def check_projection(settings: Settings) -> None:
         )
 
 
-def check_margins(settings: Settings, roles: Roles, where: str) -> None:
+def check_margins(settings: BoosterParams, roles: Roles, where: str) -> None:
     if roles.margins and len(roles.margins) != (outputs := settings.trees.outputs):
-        given = counted(len(roles.margins), "column")
-        raise InputError(f"The base margin of {where} has {given}, but the model has {counted(outputs, 'output')}.")
+        given = format_count(len(roles.margins), "column")
+        raise InputError(
+            f"The base margin of {where} has {given}, but the model has {format_count(outputs, 'output')}."
+        )
 
 
-def why_alone(settings: Settings, roles: Roles) -> str | None:
+def single_worker_reason(settings: BoosterParams, roles: Roles) -> str | None:
     """Why several workers would give another model than one, if they would."""
     if settings.objective == "survival:cox" or "cox-nloglik" in settings.metrics:
         return "Cox's likelihood compares each row with all others"
@@ -70,7 +72,7 @@ def why_alone(settings: Settings, roles: Roles) -> str | None:
     return None
 
 
-def row_extras(settings: Settings, roles: Roles, continues: bool) -> int:
+def extra_row_bytes(settings: BoosterParams, roles: Roles, continues: bool) -> int:
     """As `Workload.row_extras`. Ranking and Cox keep sorted row numbers, for the loss and for a metric."""
     margins = settings.trees.outputs * (continues or bool(roles.margins))
     sorts = roles.qid is not None or settings.objective == "survival:cox"

@@ -59,7 +59,7 @@ _BY_FEATURE = ("monotone_constraints", "interaction_constraints")
 
 
 @dataclass(frozen=True)
-class Settings:
+class BoosterParams:
     #: For the booster, in one spelling, without the device, the threads and the metrics.
     params: Mapping[str, Any]
     device: str
@@ -150,7 +150,7 @@ class Settings:
         return {**self.params, "device": device, **metrics}
 
 
-def settings_of(given: Params, completing: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Settings:
+def validate_params(given: Params, completing: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> BoosterParams:
     """``completing`` adds the parameters that follow from other arguments."""
     params, metrics = _one_spelling(given)
     device = _device(params)
@@ -159,7 +159,7 @@ def settings_of(given: Params, completing: Callable[[dict[str, Any]], dict[str, 
     threads = params.pop("nthread", 0)
     if not re.fullmatch(r"-?\d+", str(threads)):
         raise InputError(f"nthread must be a whole number, not {threads!r}.")
-    settings = Settings(params, device, int(threads) if int(threads) > 0 else None, tuple(dict.fromkeys(metrics)))
+    settings = BoosterParams(params, device, int(threads) if int(threads) > 0 else None, tuple(dict.fromkeys(metrics)))
     for name in _try_out(settings):
         if name not in KNOWN:
             raise InputError(f"Unknown parameter {name!r}.{suggest(name, lightgbm_names.PARAMETERS, KNOWN)}")
@@ -241,7 +241,7 @@ def _refuse_unsupported(params: dict[str, Any], metrics: list[str]) -> None:
             raise InputError(f"eval_metric={metric} needs all rows in one place, and is not supported.")
 
 
-def _try_out(settings: Settings) -> list[str]:
+def _try_out(settings: BoosterParams) -> list[str]:
     """Let XGBoost judge the parameters on two rows. Returns the names that it did not use."""
     params = {name: value for name, value in settings.booster_params("cpu").items() if name not in _BY_FEATURE}
     params |= {"validate_parameters": True, "verbosity": 1, "nthread": 1}

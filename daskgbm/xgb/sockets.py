@@ -13,7 +13,7 @@ from pathlib import Path
 _Handle = tuple[int, int]
 
 
-class Ties:
+class CollectiveSockets:
     """The sockets that native code opens inside `opening` blocks. Python's own, and so Dask's, are left alone."""
 
     def __init__(self) -> None:

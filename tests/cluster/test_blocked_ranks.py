@@ -40,10 +40,10 @@ def sabotage(client, *, error, like_nccl):
         import ctypes
 
         from daskgbm.cluster.stopping import Blocking
-        from daskgbm.training.worker.exact import Boosting
+        from daskgbm.training.worker.exact import ExactTrainer
         from daskgbm.xgb import collective
 
-        libc, boost = ctypes.CDLL(None), Boosting.boost
+        libc, boost = ctypes.CDLL(None), ExactTrainer.boost
 
         def block(*arguments):
             if like_nccl:
@@ -59,12 +59,12 @@ def sabotage(client, *, error, like_nccl):
                 raise error
             return block() if iteration == 2 else boost(self, iteration)
 
-        Boosting.boost = fail_or_block
+        ExactTrainer.boost = fail_or_block
         if like_nccl:
             xgboost.collective.CommunicatorContext.__exit__ = block
             collective.Blocking = lambda interrupt, **fields: Blocking(interrupt, **fields | {"uses_nccl": True})
         else:
-            Boosting.restore = lambda: setattr(Boosting, "boost", boost)
+            ExactTrainer.restore = lambda: setattr(ExactTrainer, "boost", boost)
 
     client.run(install)
 
@@ -105,9 +105,9 @@ def test_running_out_of_vram_beside_a_blocked_rank_is_retried_with_a_leaner_plan
 
 def test_on_the_cpu_only_the_blocked_worker_is_restarted(pair, data):
     def restore():
-        from daskgbm.training.worker.exact import Boosting
+        from daskgbm.training.worker.exact import ExactTrainer
 
-        getattr(Boosting, "restore", int)()
+        getattr(ExactTrainer, "restore", int)()
 
     failing, blocked = worker_processes(pair)
     sabotage(pair, error=RuntimeError("the first cause"), like_nccl=False)

@@ -3,7 +3,7 @@
 import pytest
 from xgboost.core import XGBoostError
 
-from daskgbm.cluster.failure import Failed
+from daskgbm.cluster.failure import JobFailure
 
 
 @pytest.mark.parametrize(
@@ -20,5 +20,5 @@ from daskgbm.cluster.failure import Failed
     ],
 )
 def test_running_out_of_vram_is_told_from_other_failures(error, out_of_memory, out_of_vram):
-    failure = Failed.of(error)
+    failure = JobFailure.of(error)
     assert (failure.out_of_memory, failure.out_of_vram, failure.is_echo) == (out_of_memory, out_of_vram, False)

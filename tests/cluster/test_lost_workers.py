@@ -15,8 +15,8 @@ from distributed import Client, LocalCluster
 import daskgbm
 from daskgbm import DaskGBMError, Dataset, InputError
 from daskgbm.cluster.local import local_cluster
-from daskgbm.cluster.pool import Setback
-from daskgbm.cluster.retry import Recovery
+from daskgbm.cluster.pool import RetryableError
+from daskgbm.cluster.retry import RetryPolicy
 from daskgbm.training.driver import controller
 from tests.faults import SLOW, record, slow_cluster, train_with_faults, wait_for, worker_processes
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
@@ -91,7 +91,7 @@ def test_a_frozen_worker_is_replaced(three, data, notices, moment, rank):
 
 def test_a_frozen_worker_that_nobody_replaces_is_left_behind(data, tmp_path, monkeypatch):
     """As when a host vanishes: its peers' sockets stay open, and the run goes on with fewer."""
-    monkeypatch.setattr("daskgbm.cluster.channel.Line.restart", lambda line: None)
+    monkeypatch.setattr("daskgbm.cluster.channel.WorkerChannel.restart", lambda line: None)
     monkeypatch.setattr(controller, "REPLACEMENT_SECONDS", 1)
     with slow_cluster(3) as client:
         victim, *others = worker_processes(client)
@@ -107,10 +107,10 @@ def test_a_frozen_worker_that_nobody_replaces_is_left_behind(data, tmp_path, mon
 
 def test_a_slow_rank_is_not_taken_for_stalled(data, tmp_path):
     def dawdle(pid):
-        from daskgbm.training.worker.exact import Boosting
+        from daskgbm.training.worker.exact import ExactTrainer
 
-        boost, naps = Boosting.boost, {1: 18} if psutil.Process().pid == pid else {}
-        Boosting.boost = lambda self, iteration: time.sleep(naps.pop(iteration, 0)) or boost(self, iteration)
+        boost, naps = ExactTrainer.boost, {1: 18} if psutil.Process().pid == pid else {}
+        ExactTrainer.boost = lambda self, iteration: time.sleep(naps.pop(iteration, 0)) or boost(self, iteration)
 
     with slow_cluster(2) as client:
         slow, other = worker_processes(client)
@@ -125,9 +125,9 @@ def test_a_slow_rank_is_not_taken_for_stalled(data, tmp_path):
 
 def test_a_worker_that_its_nanny_kills_for_memory_leads_to_a_leaner_plan(data, tmp_path):
     def hog_once():
-        from daskgbm.training.worker.exact import Boosting
+        from daskgbm.training.worker.exact import ExactTrainer
 
-        Boosting.boost = lambda self, iteration: [np.ones(2**27), time.sleep(60)]
+        ExactTrainer.boost = lambda self, iteration: [np.ones(2**27), time.sleep(60)]
 
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": "900MiB"}
     with (
@@ -149,11 +149,11 @@ def test_a_fault_that_would_repeat_fails_at_once_with_its_cause(three, tmp_path)
 
 
 def test_attempts_are_bounded_unless_they_get_further():
-    recovery = Recovery()
+    recovery = RetryPolicy()
     for rounds in (*range(1, 20), 19, 19, 19, 19):
-        recovery.after(Setback("Lost."), rounds)
+        recovery.after(RetryableError("Lost."), rounds)
     with pytest.raises(DaskGBMError, match=r"Giving up after 5 attempts.* Lost\."):
-        recovery.after(Setback("Lost."), 19)
+        recovery.after(RetryableError("Lost."), 19)
 
 
 def test_two_trainings_on_one_cluster_both_finish(three, data):
@@ -245,12 +245,12 @@ def test_a_rank_that_hangs_for_good_inside_xgboost_is_abandoned(data):
     """The race itself cannot be brought about at will, so this stages what it leaves behind."""
 
     def wedge(pid):
-        from daskgbm.training.worker.exact import Boosting
-        from daskgbm.xgb.sockets import Ties
+        from daskgbm.training.worker.exact import ExactTrainer
+        from daskgbm.xgb.sockets import CollectiveSockets
 
-        boost, cut, naps = Boosting.boost, Ties.cut, {25: 3600} if psutil.Process().pid == pid else {}
-        Boosting.boost = lambda self, iteration: time.sleep(naps.pop(iteration, 0)) or boost(self, iteration)
-        Ties.cut = lambda self: cut(self) or bool(self._threads)
+        boost, cut, naps = ExactTrainer.boost, CollectiveSockets.cut, {25: 3600} if psutil.Process().pid == pid else {}
+        ExactTrainer.boost = lambda self, iteration: time.sleep(naps.pop(iteration, 0)) or boost(self, iteration)
+        CollectiveSockets.cut = lambda self: cut(self) or bool(self._threads)
 
     with slow_cluster(2) as client:
         stuck, other = worker_processes(client)

@@ -12,7 +12,7 @@ import daskgbm
 from daskgbm import DaskGBMError, Dataset
 from daskgbm.events import Listener
 from daskgbm.streaming.cache_space import CacheSpace
-from daskgbm.training.config.request import Request
+from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.controller import Driver
 from tests.faults import worker_processes
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
@@ -53,7 +53,7 @@ def test_a_disk_that_fills_after_the_plan_is_named_and_kills_no_worker(client, t
     outcomes = []
     for left in (0, 4096, 500_000, 1_500_000, 1_700_000, 1_900_000, 8 * MIB):  # noqa: B007
         try:
-            Driver(client, Request.of(CPU, data, 2, tier="disk", scratch=small_disk), Filler()).train()
+            Driver(client, TrainRequest.of(CPU, data, 2, tier="disk", scratch=small_disk), Filler()).train()
             outcomes.append("trained")
         except DaskGBMError as error:
             outcomes.append("full" if str(error).startswith("The scratch disk of worker") else str(error))

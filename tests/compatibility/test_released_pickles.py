@@ -14,7 +14,7 @@ import pytest
 from sklearn.base import clone
 
 import daskgbm
-from daskgbm.planning.plan import plan_from_json, plan_json
+from daskgbm.planning.plan import plan_from_json, plan_to_json
 from tests.helpers import CPU
 
 # XGBoost and scikit-learn warn of any pickle that another of their versions wrote.
@@ -58,7 +58,7 @@ def test_a_result_shows_its_plan_and_history():
     result = unpickle("result")
     assert result.history["train"]["rmse"] == pytest.approx(EXPECTED["history"]["train"]["rmse"], abs=1e-5)
     # These read every field, so they fail on one that was added without a default on the class.
-    assert plan_from_json(plan_json(result.plan)) == dataclasses.replace(result.plan)
+    assert plan_from_json(plan_to_json(result.plan)) == dataclasses.replace(result.plan)
     assert "40 rows x 2 features" in repr(result.plan)
     assert all("city" in value._repr_html_() for value in (result, result.plan))
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskgbm import Dataset, InputError
-from daskgbm.data.batches import batches
+from daskgbm.data.batches import iter_batches
 from daskgbm.data.core.kinds import Kind
 from daskgbm.data.roles import training_roles
 from tests.helpers import read, source_of
@@ -48,7 +48,7 @@ def test_one_row_group_is_shared_evenly(tmp_path):
 def test_a_thousand_tiny_files_become_a_few_batches(tmp_path):
     for i in range(1000):
         save(tmp_path / f"part-{i}.parquet", id=[2 * i, 2 * i + 1])
-    found = list(batches(source_of(tmp_path).read({"id": Kind.NUMBER}), 900))
+    found = list(iter_batches(source_of(tmp_path).read({"id": Kind.NUMBER}), 900))
     assert [batch.table.num_rows for batch in found] == [900, 900, 200]
     assert pa.concat_tables(batch.table for batch in found)["id"].to_pylist() == list(range(2000))
     assert len(set(np.concatenate([batch.row_ids() for batch in found]))) == 2000

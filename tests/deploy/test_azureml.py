@@ -14,7 +14,7 @@ import pytest
 import xgboost
 import yaml
 
-from daskgbm.launching.tls import fresh_key
+from daskgbm.launching.tls import generate_key
 from tests.faults import record
 from tests.helpers import assert_same_predictions, features, free_port, mixed, plain, write
 
@@ -85,7 +85,7 @@ def test_the_pipeline_and_the_environment_as_submitted(ml, tmp_path):
 @pytest.mark.timeout(480)
 def test_the_components_own_command_lines(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "key.pem").write_text(fresh_key())
+    (tmp_path / "key.pem").write_text(generate_key())
     (tmp_path / "params.yml").write_text("max_depth: 3\ndevice: cpu\n")
     (run := tmp_path / "run").mkdir()
     data = write(mixed().rename(columns={"y": "the label"}), tmp_path / "my data", 3)

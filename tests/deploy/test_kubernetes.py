@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from daskgbm.launching.tls import fresh_key
+from daskgbm.launching.tls import generate_key
 from tests.faults import record
 from tests.helpers import free_port, mixed, write
 
@@ -20,7 +20,7 @@ def test_the_pods_command_trains(tmp_path):
 
     write(mixed().rename(columns={"y": "label"}), tmp_path / "data/train")
     (tmp_path / "secrets").mkdir()
-    (tmp_path / "secrets/key.pem").write_text(fresh_key())
+    (tmp_path / "secrets/key.pem").write_text(generate_key())
     line = "\n".join(container["command"])
     line = line.replace(f"{job['metadata']['name']}-0.{pod['subdomain']}:8786", f"127.0.0.1:{free_port()}")
     for mount in container["volumeMounts"]:

@@ -20,10 +20,10 @@ from daskgbm.data.core.kinds import Kind
 from daskgbm.data.roles import training_roles
 from daskgbm.devices.cpu import Device
 from daskgbm.encoding.layout import Feature, Layout
-from daskgbm.encoding.packing import Column, Packing, Way
-from daskgbm.streaming.loader import Feed, Share
+from daskgbm.encoding.packing import Column, ColumnEncoding, Packing
+from daskgbm.streaming.loader import BatchLoader, DatasetShard
 from daskgbm.streaming.matrix import blanks_are_safe
-from daskgbm.survey.one_hot import Flags, bits_of
+from daskgbm.survey.one_hot import OneHotDetector, pack_bits
 from tests.helpers import CPU, assert_same_predictions, features, plain, source_of, write
 
 # Large leaves: in a small one, two different splits may part the training rows alike.
@@ -156,9 +156,9 @@ def test_one_row_that_is_not_one_hot(client, tmp_path, where, fault):
 def test_a_file_that_stops_being_one_hot_after_the_survey_is_noticed(tmp_path):
     source = source_of(write(pd.DataFrame({"p": [True, False], "q": [True, True], "y": 1}), tmp_path), label="y")
     layout = Layout((Feature("p", Kind.BOOLEAN), Feature("q", Kind.BOOLEAN)), "y")
-    packing = Packing(layout, (Column(Way.BUNDLE, (0, 1)),))
+    packing = Packing(layout, (Column(ColumnEncoding.BUNDLE, (0, 1)),))
     with pytest.raises(InputError, match="changed while it was being read"):
-        list(Feed(Share(0, source, training_roles(source)), 2, packing, 10, Device(), None))
+        list(BatchLoader(DatasetShard(0, source, training_roles(source)), 2, packing, 10, Device(), None))
 
 
 def test_a_bundle_of_hundreds(client, tmp_path):
@@ -233,9 +233,9 @@ def test_exclusive_pairs_are_exact_however_the_rows_are_dealt(seed, lengths):
     values = random.random((12, sum(lengths))) < random.choice([0, 0.002, 0.02, 0.5], (12, 1))
     values[:4] = random.integers(0, 4, sum(lengths)) == np.arange(4)[:, None]
     columns = [pa.chunked_array([column]) for column in values]
-    first, second = Flags.among(names), Flags.among(names)
+    first, second = OneHotDetector.among(names), OneHotDetector.among(names)
     for start, stop in itertools.pairwise(np.cumsum([0, *lengths])):
-        found = {name: bits_of(column[start:stop]) for name, column in zip(names, columns, strict=True)}
+        found = {name: pack_bits(column[start:stop]) for name, column in zip(names, columns, strict=True)}
         (first if random.random() < 0.6 else second).add(found)
     first.merge(second)
     together = values.astype(int) @ values.T

@@ -9,7 +9,7 @@ from sklearn import metrics
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from daskgbm.evaluation.score_histogram import Curve
+from daskgbm.evaluation.score_histogram import ScoreHistogram
 from daskgbm.xgb import auc
 from tests.faults import record
 from tests.helpers import CPU, features, mixed, plain, write
@@ -116,11 +116,11 @@ def test_an_unknown_class_or_metric_is_refused(client):
 
 
 def test_more_scores_than_the_curve_has_room_for():
-    random, curve = np.random.default_rng(0), Curve(2**12)
+    random, curve = np.random.default_rng(0), ScoreHistogram(2**12)
     truth = random.random(200_000) < 0.01
     scores = (random.normal(size=200_000) + truth - 4).astype(np.float32)
     for part in np.array_split(np.arange(200_000), 7):
         curve.add(scores[part], truth[part], None)
     assert len(curve.keys) <= 2**12
-    found = auc.areas_of_classes([curve.chunks], np.asarray)["auc"]
+    found = auc.compute_multiclass_aucs([curve.chunks], np.asarray)["auc"]
     assert found == pytest.approx(metrics.roc_auc_score(truth, scores), abs=1e-4)

@@ -159,6 +159,6 @@ def install():
     rank.device_named, matrix._Batches.next = device_named, next_from_device
     cuda.Cuda.matrix_options = only_checked
     cuda.Cuda.iterator_options = lambda self, tuning: {"on_host": False}
-    cuda.trial, gpus.peer_links = int, list
+    cuda.try_boosting, gpus.peer_links = int, list
     # The CPU build takes its row sizes from the counting pass, so it must see the real rows there.
     rank.placeholder_is_safe = lambda *arguments: False

@@ -14,8 +14,8 @@ import daskgbm
 from daskgbm import Dataset
 from daskgbm.cluster import machine
 from daskgbm.cluster.local import local_cluster
-from daskgbm.devices.probe import device_named
-from daskgbm.planning.memory import Tuning
+from daskgbm.devices.probe import get_device
+from daskgbm.planning.memory import TierConfig
 from daskgbm.streaming.matrix import placeholder_is_safe
 from daskgbm.streaming.placeholders import Placeholder
 from tests.faults import record
@@ -94,7 +94,7 @@ def test_placeholders_can_replace_the_counting_pass(gpus, tmp_path, tier):
     """If not, training still works, but reads twice and may take another layout than was planned."""
 
     def try_both():
-        device, tuning = device_named("cuda"), Tuning(tier, 32).with_pages_of(32)
+        device, tuning = get_device("cuda"), TierConfig(tier, 32).with_pages_of(32)
         with device.active(1):
             return [placeholder_is_safe(kind, device, tuning, tmp_path) for kind in Placeholder]
 

@@ -1,7 +1,7 @@
 import pytest
 
 import daskgbm
-from daskgbm.cluster.pool import Crew, roll_call
+from daskgbm.cluster.pool import WorkerPool, wait_for_workers
 from daskgbm.ingest import nccl
 from daskgbm.ingest.resources import AllowedCores, share_cores
 
@@ -26,9 +26,12 @@ def test_a_core_is_divided_only_among_the_workers_that_can_use_it(hosts, allowed
 
 def test_the_trial_in_a_group_can_be_repeated_and_has_a_deadline(client, monkeypatch):
     """On the CPU, which has no VRAM. A run starts a second tracker on the same worker after this one."""
-    with Crew(client, roll_call(client)) as crew:
+    with WorkerPool(client, wait_for_workers(client)) as crew:
         for _ in range(2):
             assert nccl.free_vram_in_group(crew, "cpu") == dict.fromkeys(client.nthreads(), 0)
     monkeypatch.setattr(nccl, "_TRIAL_SECONDS", -1)
-    with pytest.raises(daskgbm.DaskGBMError, match="NCCL_SOCKET_IFNAME"), Crew(client, roll_call(client)) as crew:
+    with (
+        pytest.raises(daskgbm.DaskGBMError, match="NCCL_SOCKET_IFNAME"),
+        WorkerPool(client, wait_for_workers(client)) as crew,
+    ):
         nccl.free_vram_in_group(crew, "cpu")

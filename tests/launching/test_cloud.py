@@ -14,8 +14,8 @@ from distributed.deploy.spec import ProcessInterface
 
 from daskgbm import DaskGBMError, InputError
 from daskgbm.launching import cloud
-from daskgbm.launching.cloud_vms import Machines
-from daskgbm.launching.tls import fresh_key, store_key
+from daskgbm.launching.cloud_vms import CloudMachines
+from daskgbm.launching.tls import generate_key, store_key
 from daskgbm.launching.workers import NodeOptions
 from tests.helpers import run
 
@@ -41,7 +41,9 @@ SETTINGS = {
 
 
 def order_of(provider, **changes):
-    return cloud.order_of(provider, 3, COMMON | SETTINGS[provider] | changes, NodeOptions(memory_limit=2**34))
+    return cloud.build_cloud_request(
+        provider, 3, COMMON | SETTINGS[provider] | changes, NodeOptions(memory_limit=2**34)
+    )
 
 
 @pytest.mark.parametrize("provider", SETTINGS)
@@ -49,7 +51,7 @@ def test_arguments_fit_the_real_signatures(provider, tmp_path):
     pytest.importorskip(f"dask_cloudprovider.{provider}", reason="needs the cloud extras")
     order = order_of(provider)
     found = cloud.cluster_class(order)
-    arguments = cloud.with_key(order.arguments, store_key(fresh_key(), tmp_path))
+    arguments = cloud.with_key(order.arguments, store_key(generate_key(), tmp_path))
     passed_on = inspect.signature(found).bind(**arguments).kwargs.keys() - inspect.signature(found).parameters.keys()
     assert passed_on <= inspect.signature(found.__base__).parameters.keys()
     assert arguments["scheduler_options"].keys() <= inspect.signature(Scheduler).parameters.keys()
@@ -76,7 +78,7 @@ def test_private_unless_asked():
 
 def test_the_key_reaches_a_machine_as_a_private_file_and_on_no_command_line(tmp_path, monkeypatch):
     monkeypatch.setattr(cloud, "_VM_KEY", str(on_machine := tmp_path / "vm.pem"))
-    key = store_key(fresh_key(), tmp_path)
+    key = store_key(generate_key(), tmp_path)
     arguments = cloud.with_key(order_of("aws").arguments, key)
     (command,) = yaml.safe_load(f"- {arguments.pop('extra_bootstrap')[0]}")
     subprocess.run(["sh"], input=command, text=True, check=True)
@@ -114,7 +116,7 @@ def test_gpu_machines_need_an_image_that_can_run_this_xgboost(provider, image, m
     def order_with(cuda, **changes):
         monkeypatch.setattr(xgboost, "build_info", lambda: {"CUDA_VERSION": [cuda, 0]})
         settings = {name: value for name, value in (COMMON | SETTINGS[provider]).items() if name != "bootstrap"}
-        return cloud.order_of(provider, 3, settings | {image: None} | changes, NodeOptions())
+        return cloud.build_cloud_request(provider, 3, settings | {image: None} | changes, NodeOptions())
 
     with pytest.raises(InputError, match=f"too old for CUDA 13.* Set {image} to .* bootstrap: false"):
         order_with(13)
@@ -131,7 +133,7 @@ def test_an_image_in_dasks_configuration_counts(monkeypatch):
     monkeypatch.setattr(xgboost, "build_info", lambda: {"CUDA_VERSION": [13, 0]})
     settings = {name: value for name, value in (COMMON | SETTINGS["aws"]).items() if name not in ("ami", "bootstrap")}
     with dask.config.set({"cloudprovider.ec2.ami": "ami-1"}):
-        assert cloud.order_of("aws", 3, settings, NodeOptions()).on_gpus
+        assert cloud.build_cloud_request("aws", 3, settings, NodeOptions()).on_gpus
 
 
 def test_a_dry_run_shows_no_secret():
@@ -176,7 +178,7 @@ def stand_in(scheduler, worker, asynchronous, n_workers, **arguments):
 
 @pytest.mark.parametrize("scheduler", [Machine, LoopbackScheduler])
 def test_the_deadline_tears_down_what_was_made_or_is_being_made(scheduler, notices):
-    machines = Machines(partial(stand_in, scheduler, Machine), order_of("aws"), None)
+    machines = CloudMachines(partial(stand_in, scheduler, Machine), order_of("aws"), None)
     with pytest.raises(DaskGBMError, match="6 workers did not all join within 3 s"), machines:
         machines.start(timeout=3)
     assert Machine.billed
@@ -186,7 +188,7 @@ def test_the_deadline_tears_down_what_was_made_or_is_being_made(scheduler, notic
 def test_a_cluster_that_comes_up_is_torn_down_and_leaves_dasks_settings_alone():
     before, order = dask.config.get("distributed.comm.require-encryption"), order_of("aws", gpus_per_node=0)
     with (
-        Machines(partial(stand_in, LoopbackScheduler, Worker), order, None) as machines,
+        CloudMachines(partial(stand_in, LoopbackScheduler, Worker), order, None) as machines,
         Client(address := machines.start(timeout=60), set_as_default=False) as client,
     ):
         assert len(client.nthreads()) == 3

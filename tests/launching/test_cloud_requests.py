@@ -18,7 +18,7 @@ import yaml
 from distributed.cli import dask_scheduler, dask_spec
 
 from daskgbm.launching import cloud
-from daskgbm.launching.tls import fresh_key, store_key
+from daskgbm.launching.tls import generate_key, store_key
 from tests.launching.test_cloud import order_of
 
 vmcluster = pytest.importorskip("dask_cloudprovider.generic.vmcluster", reason="needs the cloud extras")
@@ -52,7 +52,7 @@ def cluster_stand_in(**members):
 
 @pytest.fixture
 def arguments_for(tmp_path):
-    return lambda order: cloud.with_key(order.arguments, store_key(fresh_key(), tmp_path))
+    return lambda order: cloud.with_key(order.arguments, store_key(generate_key(), tmp_path))
 
 
 def worker_options(arguments, *names):

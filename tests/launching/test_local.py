@@ -12,8 +12,8 @@ import pytest
 import daskgbm
 from daskgbm import InputError
 from daskgbm.cluster import machine
-from daskgbm.launching.tls import fresh_key
-from daskgbm.launching.topology import Place, find_place
+from daskgbm.launching.tls import generate_key
+from daskgbm.launching.topology import NodeTopology, find_topology
 from tests.helpers import (
     COMMAND,
     CPU,
@@ -67,7 +67,7 @@ def test_a_node_with_another_key_is_kept_out_and_missed(tmp_path):
     head = f"127.0.0.1:{free_port()}"
     nodes = []
     for rank in (0, 1):
-        (key := tmp_path / f"{rank}.pem").write_text(fresh_key())
+        (key := tmp_path / f"{rank}.pem").write_text(generate_key())
         command = [
             "node",
             f"--rank={rank}",
@@ -138,16 +138,20 @@ SLURM = {"SLURM_PROCID": "1", "SLURM_NTASKS": "3", "SLURM_JOB_ID": "70042", "SLU
 @pytest.mark.parametrize(
     ("flags", "environ", "place"),
     [
-        ((None, None, None), {}, Place(0, 1, "127.0.0.1", 0)),
-        ((None, None, None), AZURE | {"NODE_RANK": "2", "RANK": "2"}, Place(2, 3, "10.0.0.4", 6105)),
-        ((0, None, "head"), AZURE | {"RANK": "1"}, Place(0, 3, "head", 8786)),
-        ((None, None, None), SLURM, Place(1, 3, "gpu07", 20042)),
-        ((None, None, None), SLURM | {"PMI_RANK": "0", "PMI_SIZE": "2"}, Place(0, 2, "gpu07", 20042)),
-        ((None, None, "[::1]:9"), {"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "2"}, Place(1, 2, "::1", 9)),
+        ((None, None, None), {}, NodeTopology(0, 1, "127.0.0.1", 0)),
+        ((None, None, None), AZURE | {"NODE_RANK": "2", "RANK": "2"}, NodeTopology(2, 3, "10.0.0.4", 6105)),
+        ((0, None, "head"), AZURE | {"RANK": "1"}, NodeTopology(0, 3, "head", 8786)),
+        ((None, None, None), SLURM, NodeTopology(1, 3, "gpu07", 20042)),
+        ((None, None, None), SLURM | {"PMI_RANK": "0", "PMI_SIZE": "2"}, NodeTopology(0, 2, "gpu07", 20042)),
+        (
+            (None, None, "[::1]:9"),
+            {"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "2"},
+            NodeTopology(1, 2, "::1", 9),
+        ),
     ],
 )
 def test_a_node_finds_its_place(flags, environ, place):
-    assert find_place(*flags, environ) == place
+    assert find_topology(*flags, environ) == place
 
 
 @pytest.mark.parametrize(
@@ -155,4 +159,4 @@ def test_a_node_finds_its_place(flags, environ, place):
 )
 def test_a_node_that_cannot_says_what_is_missing(flags, message):
     with pytest.raises(InputError, match=message):
-        find_place(*flags, {})
+        find_topology(*flags, {})

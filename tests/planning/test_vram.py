@@ -6,8 +6,8 @@ import pytest
 
 from daskgbm.planning import ellpack, memory
 from daskgbm.planning.inputs import FeatureShape, TreeShape
-from daskgbm.planning.memory import Tuning
-from daskgbm.planning.planner import schedule
+from daskgbm.planning.memory import TierConfig
+from daskgbm.planning.planner import make_execution_plan
 from tests.planning.test_planner import GIB, workers, workload
 
 NUMBER, BOOLEAN = FeatureShape(256, 1), FeatureShape(2, 1)
@@ -61,8 +61,8 @@ def test_the_state_of_a_row(trees, training_row, eval_row):
 
 def test_each_eval_set_has_page_buffers_of_its_own():
     work, (worker,) = workload(10**8, gpu=True, valid=10**8), workers(1, vram=16 * GIB)
-    tuning = Tuning("host", 10**6, cache_host_ratio=1, page_bytes=4 * 10**8)
-    without, with_evals = (memory.usage(work, worker, (10**8, rows), tuning).vram for rows in (0, 10**8))
+    tuning = TierConfig("host", 10**6, cache_host_ratio=1, page_bytes=4 * 10**8)
+    without, with_evals = (memory.predict_usage(work, worker, (10**8, rows), tuning).vram for rows in (0, 10**8))
     assert with_evals - without == 12 * 10**8 + 2 * (4 * 10**8 + 100 * 10**6)
 
 
@@ -74,5 +74,8 @@ def test_histograms_beyond_the_cache_are_counted_for_1024_nodes_at_once():
 def test_a_gpu_is_always_told_how_many_histograms_to_cache():
     """XGBoost 3.5 would stop at 2 GiB, which is 524 nodes of this table."""
     assert (
-        schedule(workload(10**6, 1000, gpu=True, depth=11), workers(1, 64 * GIB, 80 * GIB)).tuning.cached_nodes == 2048
+        make_execution_plan(
+            workload(10**6, 1000, gpu=True, depth=11), workers(1, 64 * GIB, 80 * GIB)
+        ).tuning.cached_nodes
+        == 2048
     )

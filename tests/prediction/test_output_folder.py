@@ -12,12 +12,12 @@ import pyarrow as pa
 import pytest
 
 from daskgbm import DaskGBMError, Dataset, InputError
-from daskgbm.data.dataset import spec_of
+from daskgbm.data.dataset import get_spec
 from daskgbm.events import Listener
-from daskgbm.model.scorer import Wanted
+from daskgbm.model.scorer import OutputKinds
 from daskgbm.prediction import from_files
-from daskgbm.prediction.request import Asked
-from daskgbm.prediction.writer import Output
+from daskgbm.prediction.request import PredictRequest
+from daskgbm.prediction.writer import PredictionWriter
 from tests.faults import Saboteur
 from tests.helpers import mixed, plain, run, write
 
@@ -46,9 +46,9 @@ def command(client, tmp_path):
 @pytest.fixture
 def predict(client, tmp_path, command):
     def write_predictions(name, listener=None, output=None, overwrite=False):
-        output = output or Output(tmp_path / "out", {}, overwrite=overwrite)
-        asked = Asked(BOOSTER, ["id"], Wanted(), "cpu")
-        prepared = from_files.prepare(client, spec_of(Dataset(tmp_path / name), "data"), asked)
+        output = output or PredictionWriter(tmp_path / "out", {}, overwrite=overwrite)
+        asked = PredictRequest(BOOSTER, ["id"], OutputKinds(), "cpu")
+        prepared = from_files.plan_prediction(client, get_spec(Dataset(tmp_path / name), "data"), asked)
         return output.write(client, prepared, listener or Listener())
 
     return write_predictions
@@ -74,7 +74,7 @@ def test_a_second_command_is_refused_while_the_first_writes(command, predict, tm
 
 
 def test_a_folder_that_was_filled_in_the_meantime_is_not_replaced(predict, tmp_path):
-    late = Output(tmp_path / "out", {}, overwrite=False)
+    late = PredictionWriter(tmp_path / "out", {}, overwrite=False)
     predict("first")
     with pytest.raises(InputError, match="already holds predictions"):
         predict("second", output=late)

@@ -12,10 +12,10 @@ import xgboost
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from daskgbm.data.dataset import spec_of
-from daskgbm.model.scorer import Wanted
+from daskgbm.data.dataset import get_spec
+from daskgbm.model.scorer import OutputKinds
 from daskgbm.prediction import from_files
-from daskgbm.prediction.request import Asked
+from daskgbm.prediction.request import PredictRequest
 
 BOOSTER = xgboost.train({}, xgboost.DMatrix(pd.DataFrame({"x": [0.0, 1.0]}), [0, 1]), 1)
 BIG = 2**60 + 1
@@ -35,7 +35,9 @@ def write_files(folder, columns):
 
 
 def read_kept(data, client=None):
-    prepared = from_files.prepare(client, spec_of(data, "data"), Asked(BOOSTER, ["k"], Wanted(), "cpu"))
+    prepared = from_files.plan_prediction(
+        client, get_spec(data, "data"), PredictRequest(BOOSTER, ["k"], OutputKinds(), "cpu")
+    )
     tables = [table for part in prepared.parts for table in part.tables(prepared.model)]
     return pa.concat_tables([prepared.schema.empty_table(), *tables])["k"]
 

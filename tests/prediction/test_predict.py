@@ -8,12 +8,12 @@ import pytest
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from daskgbm.data.dataset import spec_of
+from daskgbm.data.dataset import get_spec
 from daskgbm.events import Listener
-from daskgbm.model.scorer import Wanted
+from daskgbm.model.scorer import OutputKinds
 from daskgbm.prediction import from_files
-from daskgbm.prediction.request import Asked
-from daskgbm.prediction.writer import Output
+from daskgbm.prediction.request import PredictRequest
+from daskgbm.prediction.writer import PredictionWriter
 from tests.helpers import CPU, features, mixed, plain, write
 
 
@@ -22,8 +22,10 @@ def trained(client, tmp_path, frame, params=CPU, **options):
 
 
 def written(client, booster, path, out, keep):
-    prepared = from_files.prepare(client, spec_of(Dataset(path), "data"), Asked(booster, keep, Wanted(), "cpu"))
-    Output(out, {}, overwrite=False).write(client, prepared, Listener())
+    prepared = from_files.plan_prediction(
+        client, get_spec(Dataset(path), "data"), PredictRequest(booster, keep, OutputKinds(), "cpu")
+    )
+    PredictionWriter(out, {}, overwrite=False).write(client, prepared, Listener())
     return pa.concat_tables(pq.read_table(file) for file in sorted(out.iterdir()))
 
 

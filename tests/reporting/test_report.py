@@ -7,9 +7,9 @@ import pytest
 
 import daskgbm
 from daskgbm import Dataset
-from daskgbm.reporting.report import page
-from daskgbm.text import size
-from daskgbm.views.charts import curves
+from daskgbm.reporting.report import render_report
+from daskgbm.text import format_size
+from daskgbm.views.charts import learning_curves
 from tests.faults import record
 from tests.helpers import CPU, mixed, write
 
@@ -45,7 +45,7 @@ def test_the_report_and_the_views_show_the_run_and_keep_text_as_text(client, tmp
 
     gains = result.booster.get_score(importance_type="total_gain")
     expected = [f"{100 * gains['a'] / sum(gains.values()):.1f}%", f"valid {run['best_score']:.5g}", *run["seconds"]]
-    assert {*expected, *map(size, run["peak_ram_bytes"].values())} <= set(report.texts)
+    assert {*expected, *map(format_size, run["peak_ram_bytes"].values())} <= set(report.texts)
     assert {"surveying", "reading", "boosting"} < set(run["seconds"])
     lines = [own["points"].split() for tag, own in report.tags if tag == "polyline"]
     assert [len(set(points)) for points in lines] == [run["rounds"]] * 2
@@ -61,7 +61,7 @@ def test_a_failed_run_has_a_report(client, tmp_path):
     "values", [[0.5], [0.0] * 3, [np.nan] * 2, [1, np.inf, -2e30], list(np.geomspace(1, 1e-9, 5000))]
 )
 def test_any_history_stays_inside_its_chart(values):
-    (chart,) = curves({"valid": {"loss": values}})
+    (chart,) = learning_curves({"valid": {"loss": values}})
     points = [float(number) for point in chart.lines[0].points.split() for number in point.split(",")]
     assert all(0 <= place <= 100 for place in [*points, *(place for place, _ in chart.up + chart.across)])
     assert len(points) < 1000
@@ -72,12 +72,12 @@ def test_the_report_shows_measured_vram_beside_the_plan(client, tmp_path):
     daskgbm.train(client, CPU, Dataset(write(mixed(), tmp_path / "data", 2), label="y"), 1, out=tmp_path / "run")
     run = record(tmp_path / "run")
     assert run["peak_vram_bytes"] == {}
-    assert "measured VRAM" not in Page(page(run, {}, None)).texts
+    assert "measured VRAM" not in Page(render_report(run, {}, None)).texts
 
     run["plan"]["device"] = "cuda"
     worker = run["plan"]["workers"][0]
     worker.update(vram_bytes=3 * 2**30, vram_limit_bytes=16 * 2**30)
     run["peak_vram_bytes"] = {worker["name"]: 7 * 2**29}
-    texts = list(filter(None, Page(page(run, {}, None)).texts))
+    texts = list(filter(None, Page(render_report(run, {}, None)).texts))
     assert texts[texts.index("planned VRAM") + 1] == "measured VRAM"
     assert texts[texts.index("3.0 GiB of 16.0 GiB") + 1] == "3.5 GiB"

@@ -7,8 +7,8 @@ import xgboost
 
 import daskgbm
 from daskgbm import DaskGBMError, Dataset, InputError
-from daskgbm.cluster.pool import Setback
-from daskgbm.cluster.retry import Recovery
+from daskgbm.cluster.pool import RetryableError
+from daskgbm.cluster.retry import RetryPolicy
 from daskgbm.run_folder.record import describe_error
 from tests.faults import record
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
@@ -65,14 +65,14 @@ def test_a_failure_before_the_plan_is_recorded_and_blocks_no_later_run(train, tm
 
 
 def test_giving_up_names_the_last_lost_worker_and_no_secret():
-    setback = Setback("Cannot reach https://host/a?sig=abcdef with hunter2.")
+    setback = RetryableError("Cannot reach https://host/a?sig=abcdef with hunter2.")
     setback.worker = "w-3"
 
     def give_up():
         try:
             raise setback
-        except Setback:
-            Recovery(fruitless=10).after(setback, 0)
+        except RetryableError:
+            RetryPolicy(fruitless=10).after(setback, 0)
 
     with pytest.raises(DaskGBMError, match="Giving up") as caught:
         give_up()

@@ -15,7 +15,7 @@ import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.cli.app import app
 from daskgbm.data.core.files import list_files
-from daskgbm.data.dataset import spec_of
+from daskgbm.data.dataset import get_spec
 from daskgbm.run_folder.overlap import refuse_overlap
 from tests.helpers import CPU, mixed, write
 
@@ -43,7 +43,7 @@ def tree(tmp_path, monkeypatch):
 
 
 def read_all(data):
-    files = list_files(spec_of(Dataset(data), "data"))
+    files = list_files(get_spec(Dataset(data), "data"))
     return {part.url: Path(part.url).read_text() for file in files for part in (file, file.queries) if part}
 
 

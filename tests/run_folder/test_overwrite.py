@@ -12,7 +12,7 @@ import xgboost
 import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.run_folder.folder import RunFolder
-from daskgbm.training.driver.run_state import Journal
+from daskgbm.training.driver.run_state import RunState
 from tests.faults import record
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
@@ -38,7 +38,7 @@ def train(client, tmp_path, out):
 @pytest.fixture
 def interrupt(train, monkeypatch):
     """Train, and press Ctrl-C when the driver has received two rounds."""
-    advance = Journal.advance
+    advance = RunState.advance
 
     def advance_to_round_2(journal, segments):
         if journal.progress.history.rounds < 2:
@@ -48,7 +48,7 @@ def interrupt(train, monkeypatch):
 
     def interrupt(*arguments, **options):
         with monkeypatch.context() as patch:
-            patch.setattr(Journal, "advance", advance_to_round_2)
+            patch.setattr(RunState, "advance", advance_to_round_2)
             with pytest.raises(KeyboardInterrupt):
                 train(*arguments, **options)
 

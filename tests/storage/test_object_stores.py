@@ -118,7 +118,7 @@ def test_an_error_that_stays_is_given_up_and_is_no_input_error(monkeypatch):
     monkeypatch.setattr(remote, "_PAUSES", (0, 0))
     monkeypatch.setattr("fsspec.implementations.memory.MemoryFileSystem.cat_file", lambda *a, **k: b"?")
     with pytest.raises(DaskGBMError, match="1 bytes came, where 9 were asked for") as caught:
-        remote.Ranges("memory://a", {}, "a", 9).read()
+        remote.RangeReader("memory://a", {}, "a", 9).read()
     assert not isinstance(caught.value, InputError)
 
 
@@ -133,7 +133,7 @@ def test_an_error_that_stays_is_given_up_and_is_no_input_error(monkeypatch):
     ],
 )
 def test_secrets_are_taken_out_of_messages(text, options, shown):
-    assert remote.shown(text, options) == shown
+    assert remote.redact(text, options) == shown
 
 
 def test_a_partition_of_a_delta_table_is_refused_and_its_listed_files_are_read(store):

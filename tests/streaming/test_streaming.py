@@ -9,20 +9,20 @@ import pyarrow as pa
 import pytest
 
 from daskgbm import InputError
-from daskgbm.data.batches import batches
+from daskgbm.data.batches import iter_batches
 from daskgbm.data.roles import training_roles
 from daskgbm.devices.cpu import Device
 from daskgbm.devices.vram import VramMonitor
-from daskgbm.encoding.bins import reference_of
+from daskgbm.encoding.bins import build_reference
 from daskgbm.encoding.blocks import widen
 from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.packing import Packing
-from daskgbm.planning.memory import Tuning
+from daskgbm.planning.memory import TierConfig
 from daskgbm.streaming import cudf_parquet
-from daskgbm.streaming.loader import Feed, Share
+from daskgbm.streaming.loader import BatchLoader, DatasetShard
 from daskgbm.streaming.matrix import build_matrix, placeholder_is_safe
 from daskgbm.streaming.placeholders import Placeholder
-from daskgbm.streaming.prefetch import read_ahead
+from daskgbm.streaming.prefetch import prefetch
 from daskgbm.streaming.spill import Spill
 from daskgbm.survey.survey import Survey
 from tests.helpers import mixed, source_of, write
@@ -32,13 +32,13 @@ def surveyed(path, **options):
     source = source_of(path, label="y", **options)
     roles = training_roles(source)
     survey = Survey.for_training(source, roles, 256)
-    survey.fill(batches(source.read(roles.reading), 1000), 1, lambda rows: None)
-    return Share(0, source, roles), Layout.of(survey, frozenset(source.spec.categorical), None, frozenset())
+    survey.fill(iter_batches(source.read(roles.reading), 1000), 1, lambda rows: None)
+    return DatasetShard(0, source, roles), Layout.of(survey, frozenset(source.spec.categorical), None, frozenset())
 
 
 def test_read_ahead_works_while_the_consumer_does_not_and_stops_at_its_budget():
     made = []
-    ahead = read_ahead((made.append(i) or i for i in range(100)), lambda item: 10, budget=30)
+    ahead = prefetch((made.append(i) or i for i in range(100)), lambda item: 10, budget=30)
     assert next(ahead) == 0
     while len(made) < 4:
         time.sleep(0.01)
@@ -49,7 +49,7 @@ def test_read_ahead_works_while_the_consumer_does_not_and_stops_at_its_budget():
 
 
 def test_read_ahead_raises_an_error_after_the_items_before_it():
-    ahead = read_ahead((1 / i for i in (1, 2, 0)), lambda item: 10**9, budget=1)
+    ahead = prefetch((1 / i for i in (1, 2, 0)), lambda item: 10**9, budget=1)
     assert [next(ahead), next(ahead)] == [1, 0.5]
     with pytest.raises(ZeroDivisionError):
         next(ahead)
@@ -71,7 +71,7 @@ def test_a_feed_replays_even_batches_of_the_labelled_rows(tmp_path):
     frame = mixed(1000)
     frame.loc[::10, "y"] = np.nan
     share, layout = surveyed(write(frame, tmp_path, 7))
-    feed = Feed(share, 900, Packing.plain(layout), 400, Device(), None)
+    feed = BatchLoader(share, 900, Packing.plain(layout), 400, Device(), None)
     kept = frame.dropna(subset="y")
     expected = kept.assign(city=kept.city.astype("category").cat.codes).drop(columns="y").to_numpy(np.float32)
     for _ in range(2):
@@ -84,7 +84,7 @@ def test_a_file_that_changes_after_the_survey_is_noticed(tmp_path):
     for changed in (mixed(1001), mixed(1000).assign(y=lambda frame: frame.y.where(frame.flag))):
         write(changed, tmp_path)
         with pytest.raises(InputError, match="changed while it was being read"):
-            list(Feed(share, 1000, Packing.plain(layout), 400, Device(), None))
+            list(BatchLoader(share, 1000, Packing.plain(layout), 400, Device(), None))
 
 
 def test_the_logic_of_the_cudf_decoder_with_pandas_in_its_place(tmp_path):
@@ -92,8 +92,8 @@ def test_the_logic_of_the_cudf_decoder_with_pandas_in_its_place(tmp_path):
     frame = mixed(500).assign(at=pd.date_range("2020-01-01", periods=500, freq="7h"))
     frame.loc[3, ["city", "at"]] = None
     share, layout = surveyed(write(frame, tmp_path, 2))
-    for batch in batches(share.read(None), 300):
-        ranges = list(cudf_parquet.row_ranges(share.source, batch.stretches))
+    for batch in iter_batches(share.read(None), 300):
+        ranges = list(cudf_parquet.locate_row_ranges(share.source, batch.stretches))
         rows = pd.concat(pd.read_parquet(url).iloc[start : start + count] for url, start, count in ranges)
         found = [cudf_parquet.as_numbers(rows[feature.name], feature, pd) for feature in layout.features]
         assert len(ranges) <= 2
@@ -135,7 +135,7 @@ def test_the_vram_monitor_keeps_the_highest_use_that_it_saw():
 @pytest.mark.parametrize(("rows", "batch_rows"), [(1000, 400), (2, 1), (2, 400)])
 def test_placeholders_have_the_batches_shapes_a_complete_row_and_one_missing_value(tmp_path, rows, batch_rows):
     share, layout = surveyed(write(mixed(rows), tmp_path))
-    feed = Feed(share, rows, Packing.plain(layout), batch_rows, Device(), None)
+    feed = BatchLoader(share, rows, Packing.plain(layout), batch_rows, Device(), None)
     shapes = [batch.features.shape for batch in feed]
     for kind, missing in ((Placeholder.DENSE, 0), (Placeholder.FULL_ROWS, 1)):
         stand_ins = [batch.features for batch in feed.placeholders(kind)]
@@ -145,25 +145,27 @@ def test_placeholders_have_the_batches_shapes_a_complete_row_and_one_missing_val
 
 @pytest.mark.parametrize("tier", ["memory", "disk"])
 def test_this_xgboost_takes_placeholders_on_the_cpu(tmp_path, tier):
-    assert placeholder_is_safe(Placeholder.DENSE, Device(), Tuning(tier, 32), tmp_path)
+    assert placeholder_is_safe(Placeholder.DENSE, Device(), TierConfig(tier, 32), tmp_path)
 
 
 def test_an_empty_shard_is_not_paged(tmp_path):
     """On a GPU, XGBoost's paged matrix of no rows fails its own check."""
     share, layout = surveyed(write(mixed(100), tmp_path))
     packing = Packing.plain(layout)
-    ref = reference_of([np.arange(6, dtype=np.float32)] * len(packing.columns), packing, 256)
+    ref = build_reference([np.arange(6, dtype=np.float32)] * len(packing.columns), packing, 256)
     kinds = []
     for splits, rows in ((range(len(share.source.splits)), 100), ([], 0)):
-        feed = Feed(share.narrowed(splits), rows, packing, 40, Device(), None)
-        matrix = build_matrix(feed, ref, 256, Tuning("disk", 40), tmp_path / f"cache-{rows}", lambda rows: None)
+        feed = BatchLoader(share.narrowed(splits), rows, packing, 40, Device(), None)
+        matrix = build_matrix(feed, ref, 256, TierConfig("disk", 40), tmp_path / f"cache-{rows}", lambda rows: None)
         kinds.append((type(matrix).__name__, matrix.num_row()))
     assert kinds == [("ExtMemQuantileDMatrix", 100), ("QuantileDMatrix", 0)]
 
 
 def test_several_encoding_threads_give_the_same_batches_and_end_with_the_pass(tmp_path):
     share, layout = surveyed(write(mixed(1000), tmp_path, 3))
-    one, several = (Feed(share, 1000, Packing.plain(layout), 90, Device(), None, encoding_threads=n) for n in (1, 4))
+    one, several = (
+        BatchLoader(share, 1000, Packing.plain(layout), 90, Device(), None, encoding_threads=n) for n in (1, 4)
+    )
     np.testing.assert_array_equal(*(np.concatenate([rows.features for rows in feed]) for feed in (one, several)))
     abandoned = iter(several)
     next(abandoned)
@@ -177,7 +179,7 @@ def test_cudfs_batches_are_read_ahead_and_have_the_placeholders_sizes(tmp_path, 
 
     def decode(source, layout, stretches):
         threads.add(threading.current_thread().name)
-        ranges = cudf_parquet.row_ranges(source, stretches)
+        ranges = cudf_parquet.locate_row_ranges(source, stretches)
         rows = pd.concat(pd.read_parquet(url).iloc[start : start + count] for url, start, count in ranges)
         return np.column_stack(
             [cudf_parquet.as_numbers(rows[feature.name], feature, pd) for feature in layout.features]
@@ -189,7 +191,9 @@ def test_cudfs_batches_are_read_ahead_and_have_the_placeholders_sizes(tmp_path, 
     share, layout = surveyed(write(frame, tmp_path, 3))
     monkeypatch.setattr(cudf_parquet, "find_spec", lambda name: True)
     monkeypatch.setattr(cudf_parquet, "decode", decode)
-    with_arrow, with_cudf = (Feed(share, 1000 - unlabelled, Packing.plain(layout), 200, device, None) for _ in range(2))
+    with_arrow, with_cudf = (
+        BatchLoader(share, 1000 - unlabelled, Packing.plain(layout), 200, device, None) for _ in range(2)
+    )
     with_cudf.prefer_cudf(pytest.fail)
     np.testing.assert_array_equal(*(np.concatenate([rows.features for rows in f]) for f in (with_arrow, with_cudf)))
     sizes = [rows.features.shape for rows in with_cudf.placeholders(Placeholder.DENSE)]

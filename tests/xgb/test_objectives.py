@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from daskgbm.survey.query_groups import whole_rows, windows
+from daskgbm.survey.query_groups import query_windows, rows_with_whole_queries
 from tests.helpers import CPU, assert_same_predictions, features, mixed, write
 
 PARAMS = {"max_depth": 3, "min_child_weight": 2}
@@ -77,11 +77,13 @@ def test_every_query_goes_whole_to_one_worker_whoever_has_which_split(sizes, cut
     splits = dict(enumerate(filter(len, np.split(queries, sorted(cuts)))))
     rows = {split: len(own) for split, own in splits.items()}
     leads = {s: int((own == own[0]).sum()) for s, own in splits.items() if s and own[0] == splits[s - 1][-1]}
-    whole = whole_rows(rows, leads)
+    whole = rows_with_whole_queries(rows, leads)
     owners, seen = {split: random.randrange(3) for split in whole}, []
     for worker in range(3):
         own = [split for split in whole if owners[split] == worker]
-        taken = [query for split, edges in windows(rows, leads, own).items() for query in splits[split][slice(*edges)]]
+        taken = [
+            query for split, edges in query_windows(rows, leads, own).items() for query in splits[split][slice(*edges)]
+        ]
         assert len(taken) == sum(whole[split] for split in own)
         assert all(taken.count(query) == sizes[query] for query in taken)
         seen += taken

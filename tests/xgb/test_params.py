@@ -5,18 +5,18 @@ import pytest
 import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.training.driver.fingerprint import changed_arguments
-from daskgbm.xgb.params import settings_of
+from daskgbm.xgb.params import validate_params
 from tests.helpers import CPU, mixed, write
 
 
 @pytest.mark.parametrize("old", [{"tree_method": "gpu_hist"}, {"predictor": "gpu_predictor"}, {"gpu_id": 0}])
 def test_old_gpu_parameters_are_translated(notices, old):
-    settings = settings_of(old)
+    settings = validate_params(old)
     assert settings.device == "auto"
-    assert settings_of(old | {"device": "cuda"}).device == "cuda"
+    assert validate_params(old | {"device": "cuda"}).device == "cuda"
     assert dict(settings.params) in ({}, {"tree_method": "hist"})
     assert f"{next(iter(old))}=" in notices.getvalue()
-    assert settings_of(old | {"device": "cpu"}).device == "cpu"
+    assert validate_params(old | {"device": "cpu"}).device == "cpu"
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_wrong_arguments_are_refused_before_any_file_is_read(params, options, me
 
 
 def test_a_parameter_without_effect_gets_a_notice(notices):
-    settings_of({"huber_slope": 2})
+    validate_params({"huber_slope": 2})
     assert "huber_slope has no effect" in notices.getvalue()
 
 

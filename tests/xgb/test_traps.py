@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score, root_mean_squared_error
 import daskgbm
 from daskgbm import DaskGBMError, Dataset
 from daskgbm.xgb import collective
-from daskgbm.xgb.auc import areas
+from daskgbm.xgb.auc import compute_aucs
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
 
@@ -54,7 +54,9 @@ def test_ranks_sample_the_same_columns_and_a_seed_repeats(cluster_of, tmp_path):
 
 def test_ranks_with_different_models_are_caught():
     def rank(number):
-        with collective.joined(SimpleNamespace(report_failure=lambda error: None), tracker.rendezvous, number, "cpu"):
+        with collective.communicator(
+            SimpleNamespace(report_failure=lambda error: None), tracker.rendezvous, number, "cpu"
+        ):
             collective.require_same_model(b"the same")
             with pytest.raises(DaskGBMError, match="different trees"):
                 collective.require_same_model(bytes([number]))
@@ -125,7 +127,7 @@ def test_auc_holds_however_the_scores_are_spread(spread):
     random = np.random.default_rng(0)
     labels = (random.random(600_000) < 0.01).astype(np.float32)
     scores = spread(np.clip(random.normal(size=len(labels)) + labels, -5, 5)).astype(np.float32)
-    assert areas(scores, labels, None, lambda sums: sums)["auc"] == pytest.approx(
+    assert compute_aucs(scores, labels, None, lambda sums: sums)["auc"] == pytest.approx(
         roc_auc_score(labels, scores), abs=1e-4
     )
 

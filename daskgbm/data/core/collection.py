@@ -21,7 +21,7 @@ def is_collection(data: object) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Member:
+class InputPart:
     """One frame, series or array, and daskgbm's name for each of its columns."""
 
     data: Any
@@ -32,19 +32,19 @@ class Member:
         """Whether it is of pandas, cuDF or Dask DataFrame."""
         return hasattr(self.data, "index") and hasattr(self.data, "iloc" if not is_lazy(self.data) else "npartitions")
 
-    def only(self, wanted: Names[str]) -> "Member":
+    def only(self, wanted: Names[str]) -> "InputPart":
         kept = [place for place, name in enumerate(self.names) if name in wanted]
         if len(kept) == len(self.names) or _own_names(self.data) is None:
             return self
         own = [_own_names(self.data)[place] for place in kept]  # type: ignore[index]
         data = self.data[own] if self.is_frame else self.data.select(own)
-        return Member(data, tuple(self.names[place] for place in kept))
+        return InputPart(data, tuple(self.names[place] for place in kept))
 
 
 @dataclass(frozen=True, eq=False)
 class Collection:
     #: The table, then the columns that were given beside it. Their rows correspond by position.
-    members: tuple[Member, ...]
+    members: tuple[InputPart, ...]
     #: Whether the columns have names of their own.
     named: bool
 
@@ -64,17 +64,17 @@ class Collection:
         if _is_sparse(data):
             if feature_names is not None:
                 raise InputError("The columns of a sparse matrix are known by their indices, and take no names.")
-            return cls((Member(data if is_lazy(data) else data.tocsr(), (ENTRIES,)),), False)
+            return cls((InputPart(data if is_lazy(data) else data.tocsr(), (ENTRIES,)),), False)
         width = _width(data)
         names = tuple(map(_name, feature_names or own or range(width)))
         if len(names) != width:
             raise InputError(f"There are {len(names):,} feature_names for {width:,} columns.")
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f"The data has more than one column named {repeated[0]!r}.")
-        return cls((Member(data, names),), own is not None or feature_names is not None)
+        return cls((InputPart(data, names),), own is not None or feature_names is not None)
 
     @property
-    def table(self) -> Member:
+    def table(self) -> InputPart:
         return self.members[0]
 
     @property
@@ -112,7 +112,7 @@ class Collection:
         wanted = map(str, own or [name if isinstance(name, str) and name else role])
         taken = set(self.columns)
         names = tuple(f"{name} ({role})" if name in taken else name for name in wanted)
-        return replace(self, members=(*self.members, Member(values, names))), names
+        return replace(self, members=(*self.members, InputPart(values, names))), names
 
     def only(self, wanted: Names[str]) -> "Collection":
         """Without what is not wanted, as far as leaving it out saves any work."""

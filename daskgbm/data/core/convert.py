@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.types as types
 
 from daskgbm.data.core.kinds import FALSE, TRUE, Kind, kind_of_type
-from daskgbm.data.core.sparse import flattened, kept, listed
+from daskgbm.data.core.sparse import arrow_to_csr, csr_to_arrow, filter_entries
 from daskgbm.data.core.spec import TextOptions
 from daskgbm.errors import InputError
 from daskgbm.text import excerpt
@@ -30,7 +30,7 @@ class BadValue(Exception):
     """Says what is wrong with a column, in words that follow its name."""
 
 
-def converted(values: pa.Array, kind: Kind, options: TextOptions, name: str, where: str) -> pa.Array:
+def convert_column(values: pa.Array, kind: Kind, options: TextOptions, name: str, where: str) -> pa.Array:
     """The column ``name`` as ``ARROW_TYPES[kind]``. Times become days since 1970."""
     try:
         return _convert(values, kind, options)
@@ -90,11 +90,11 @@ def _parse_cells(text: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
 
 def _entries(rows: pa.Array, options: TextOptions) -> pa.Array:
     """Without those that stand for missing."""
-    flat = flattened(rows)
+    flat = arrow_to_csr(rows)
     marks = np.array([*options.na_numbers, *[options.missing] * (options.missing is not None)], np.float32)
-    starts, indices, values = kept(flat, ~(np.isnan(flat[2]) | np.isin(flat[2], marks)))
+    starts, indices, values = filter_entries(flat, ~(np.isnan(flat[2]) | np.isin(flat[2], marks)))
     _finite(pa.array(values), pa.float32())
-    return listed(starts, indices, values)
+    return csr_to_arrow(starts, indices, values)
 
 
 def clean_text(text: pa.Array, markers: Iterable[str]) -> pa.Array:

@@ -22,13 +22,13 @@ from fsspec.implementations.local import LocalFileSystem
 
 from daskgbm.data.core.globs import is_hidden, is_valid, match_local
 from daskgbm.data.core.kinds import Kind
-from daskgbm.data.core.spec import Spec
+from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.data.core.table_formats import LOG_FOLDERS, TableDetector, table_error
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.storage import remote
 from daskgbm.storage.local_identity import LocalIdentity
 from daskgbm.storage.locations import resolve_location
-from daskgbm.text import some
+from daskgbm.text import format_list
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 #: Beside a LIBSVM file, the sizes of its queries.
@@ -70,7 +70,9 @@ class File:
         """The stored bytes. Whatever goes wrong while reading them is reported with the file's name."""
         try:
             # Arrow would encode the path as UTF-8, which not every file name is.
-            stream: Any = remote.Ranges(*self.access, self.size) if self.access else pa.OSFile(os.fsencode(self.url))
+            stream: Any = (
+                remote.RangeReader(*self.access, self.size) if self.access else pa.OSFile(os.fsencode(self.url))
+            )
             if buffered and not self.local:
                 stream = io.BufferedReader(stream, _REMOTE_BUFFER_BYTES * (16 if self.compressed else 1))
             with stream:
@@ -138,7 +140,7 @@ class File:
         archive = zipfile.ZipFile(stream)
         members = [name for name in archive.namelist() if not name.endswith("/") and not is_hidden(name)]
         if len(members) != 1:
-            raise InputError(f"{self.url} must hold exactly one table, but holds: {some(members)}. Unzip it.")
+            raise InputError(f"{self.url} must hold exactly one table, but holds: {format_list(members)}. Unzip it.")
         return archive.open(members[0])
 
 
@@ -160,20 +162,20 @@ def partition_values(path: str) -> dict[str, str | None]:
     }
 
 
-def list_files(spec: Spec) -> list[File]:
+def list_files(spec: DatasetSpec) -> list[File]:
     """Every file of a dataset: the inputs in the order given, each one's files in natural order."""
     roots, found = [], []
     detector = TableDetector()
     for location in spec.paths:
         try:
             listing = partial(_files_at, location, spec, detector)
-            root, files = remote.persisting(listing) if "://" in location else listing()
+            root, files = remote.with_retries(listing) if "://" in location else listing()
         except InputError:
             raise
         except Exception as error:  # The errors of the cloud SDKs are no OSErrors.
-            raise remote.explained(error, f"Cannot list {location}", spec.storage_options) from None
+            raise remote.explain_error(error, f"Cannot list {location}", spec.storage_options) from None
         if not files:
-            raise InputError(f"No files found at {remote.shown(location)}.")
+            raise InputError(f"No files found at {remote.redact(location)}.")
         roots.append(root.split("/"))
         found += [(file, glob.has_magic(location) and _is_behind_link(file, root)) for file in files]
     shared = len(posixpath.commonprefix(roots))
@@ -200,7 +202,7 @@ def _drop_aliases(found: Sequence[tuple[File, bool]]) -> list[File]:
     return [found[position][0] for position in sorted(chosen.values())]
 
 
-def _files_at(location: str, spec: Spec, detector: TableDetector) -> tuple[str, list[File]]:
+def _files_at(location: str, spec: DatasetSpec, detector: TableDetector) -> tuple[str, list[File]]:
     """The folder that a file, folder or glob starts from, and its files."""
     system, path = resolve_location(location, spec.storage_options)
     system.invalidate_cache()  # A worker may have listed this place for an earlier run.
@@ -211,7 +213,7 @@ def _files_at(location: str, spec: Spec, detector: TableDetector) -> tuple[str, 
         if local:
             return File(name, size, name, True)
         tag, access = remote.etag_of(info), (location, spec.storage_options, name)
-        return File(remote.shown(system.unstrip_protocol(name)), size, remote.shown(name), False, tag, access)
+        return File(remote.redact(system.unstrip_protocol(name)), size, remote.redact(name), False, tag, access)
 
     root, infos = _expand(system, path)
     if path not in infos:  # Naming the current files one by one is the way to read a Delta, Hudi or Iceberg table.
@@ -242,7 +244,7 @@ def _expand(system: fsspec.AbstractFileSystem, path: str) -> tuple[str, dict[str
         pending = {path: system.info(path)}
     elif not is_valid(pattern):
         raise InputError(
-            f"Cannot list {remote.shown(path)}: '**' must stand alone between slashes, as in 'data/**/*.csv'."
+            f"Cannot list {remote.redact(path)}: '**' must stand alone between slashes, as in 'data/**/*.csv'."
         )
     elif isinstance(system, LocalFileSystem):
         pending = {name: system.info(name) for name in match_local(root, pattern)} if pattern else {}

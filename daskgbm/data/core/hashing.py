@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def mix(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def splitmix64(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """The SplitMix64 finaliser."""
     bits: NDArray[np.uint64] = numbers + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -13,6 +13,6 @@ def mix(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return bits
 
 
-def draw(ids: NDArray[np.uint64]) -> NDArray[np.float64]:
+def hash_uniform(ids: NDArray[np.uint64]) -> NDArray[np.float64]:
     """A uniform number in [0, 1) for each row id."""
-    return (mix(ids) >> np.uint64(11)).astype(np.float64) * 2.0**-53
+    return (splitmix64(ids) >> np.uint64(11)).astype(np.float64) * 2.0**-53

@@ -5,11 +5,11 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Term:
+class Expression:
     """An operation on other terms, or else a ``column`` or a ``literal`` with its `value`."""
 
     operation: str
-    operands: tuple["Term", ...] = ()
+    operands: tuple["Expression", ...] = ()
     value: Any = None
 
     @property
@@ -22,7 +22,7 @@ class Term:
 class Condition:
     #: As the user wrote it.
     text: str
-    term: Term = field(compare=False)
+    term: Expression = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,11 @@ class Selection:
     limit: int | None = None
 
     @property
-    def term(self) -> Term | None:
+    def term(self) -> Expression | None:
         """Both conditions in one."""
         terms = [self.where.term] if self.where else []
-        terms += [Term("not", (Term("is_true", (self.unless.term,)),))] if self.unless else []
-        return Term("and", tuple(terms)) if terms else None
+        terms += [Expression("not", (Expression("is_true", (self.unless.term,)),))] if self.unless else []
+        return Expression("and", tuple(terms)) if terms else None
 
     @property
     def columns(self) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 from daskgbm.data.core.collection import Collection
 from daskgbm.data.core.selection import Selection
 from daskgbm.errors import InputError
-from daskgbm.storage.remote import shown
+from daskgbm.storage.remote import redact
 
 MOST_DECLARED_LEVELS = 100_000
 #: What pandas reads as missing, so that a model sees the same table through either reader.
@@ -85,7 +85,7 @@ class TextOptions:
 
 
 @dataclass(frozen=True)
-class Spec:
+class DatasetSpec:
     paths: tuple[str, ...] = field(repr=False)
     #: The targets, or the lower and the upper bound.
     labels: tuple[str, ...] = ()
@@ -118,14 +118,14 @@ class Spec:
     @property
     def where(self) -> str:
         """The dataset, for a message."""
-        return ", ".join(map(shown, self.paths))
+        return ", ".join(map(redact, self.paths))
 
     @property
     def special(self) -> tuple[str, ...]:
         """The columns that are no features."""
         return (*self.labels, *self.margins, *(name for name in (self.weight, self.qid) if name is not None))
 
-    def read_like(self, training: TextOptions) -> "Spec":
+    def read_like(self, training: TextOptions) -> "DatasetSpec":
         """With the training set's missing values and date format too: without them -999 would be a number."""
         keep_default_na = training.keep_default_na if self.text.keep_default_na is None else self.text.keep_default_na
         text = replace(
@@ -135,7 +135,7 @@ class Spec:
         )
         return replace(self, text=text)
 
-    def without_collection(self) -> "Spec":
+    def without_collection(self) -> "DatasetSpec":
         return replace(self, collection=None)
 
     def options_for(self, location: object) -> Mapping[str, Any]:

@@ -37,7 +37,7 @@ class Piece(NamedTuple):
 
 
 #: Applied to each decoded batch before it is cut into pieces.
-Finish = Callable[[pa.RecordBatch], pa.RecordBatch]
+ConvertBatch = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 
 class TableFile(Protocol):
@@ -78,11 +78,11 @@ class TableFile(Protocol):
     def cut(self, rows: int) -> Iterator[tuple[int, int, int]]:
         """The start, stop and rows of stretches that cover the file, each of about ``rows`` rows at most."""
 
-    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: Finish) -> Iterator[Piece]:
+    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: ConvertBatch) -> Iterator[Piece]:
         """The rows of adjoining splits. The kinds are a hint of what ``finish`` will make of the columns."""
 
 
-def adjoining(splits: Iterable[Split]) -> list[list[Split]]:
+def group_adjacent(splits: Iterable[Split]) -> list[list[Split]]:
     """The runs of splits that can be read in one go."""
     runs: list[list[Split]] = []
     for split in splits:
@@ -100,7 +100,7 @@ def even_cuts(edges: Sequence[int], rows: int) -> Iterator[tuple[int, int, int]]
             yield from ((start, stop, stop - start) for start, stop in itertools.pairwise(marks))
 
 
-def pieces_of(splits: Sequence[Split], batches: Iterable[pa.RecordBatch]) -> Iterator[Piece]:
+def iter_pieces(splits: Sequence[Split], batches: Iterable[pa.RecordBatch]) -> Iterator[Piece]:
     """The rows of adjoining splits that count in rows, cut at their edges."""
     remaining = iter(splits)
     split = next(remaining)

@@ -16,7 +16,7 @@ LOG_FOLDERS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 
 def table_error(table: str, table_format: str) -> InputError:
     return InputError(
-        f"{remote.shown(table)} is {table_format} table, whose folder also holds deleted rows, so no folder or glob "
+        f"{remote.redact(table)} is {table_format} table, whose folder also holds deleted rows, so no folder or glob "
         "inside it can be read. Pass the list of its current files, or export the table to plain Parquet."
     )
 

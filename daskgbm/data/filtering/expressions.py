@@ -1,4 +1,4 @@
-"""The value of a `Term` for some rows, with SQL's meaning of null."""
+"""The value of a `Expression` for some rows, with SQL's meaning of null."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -11,10 +11,10 @@ import pyarrow.types as types
 
 from daskgbm.data.core.convert import BadValue, clean_text, parse
 from daskgbm.data.core.kinds import Kind, kind_of_type
-from daskgbm.data.core.selection import Term
+from daskgbm.data.core.selection import Expression
 from daskgbm.data.core.spec import TextOptions
 from daskgbm.errors import InputError
-from daskgbm.text import excerpt, some
+from daskgbm.text import excerpt, format_list
 
 COMPARISONS = ("equal", "greater", "greater_equal", "less", "less_equal")
 #: An array, or a scalar if no column has a part in it.
@@ -23,7 +23,7 @@ _UTC = pa.timestamp("us", "UTC")
 _WORDS = {Kind.NUMBER: "number", Kind.TIME: "date", Kind.BOOLEAN: "boolean", Kind.CATEGORY: "text"}
 
 
-def comparable(values: pa.Array, written: Kind | None, options: TextOptions) -> pa.Array:
+def make_comparable(values: pa.Array, written: Kind | None, options: TextOptions) -> pa.Array:
     """A stored column with nothing lost. ``written`` is its kind, if it comes from a text file or a folder's name."""
     if isinstance(values, pa.ExtensionArray):
         values = values.storage
@@ -49,21 +49,21 @@ def comparable(values: pa.Array, written: Kind | None, options: TextOptions) -> 
     return pc.if_else(pc.is_nan(values), None, values) if types.is_floating(values.type) else values
 
 
-def truth(term: Term, columns: Mapping[str, pa.Array]) -> Values:
+def evaluate_predicate(term: Expression, columns: Mapping[str, pa.Array]) -> Values:
     """True, false or null for each row. ``columns`` are `comparable`."""
     found = _evaluate(term, columns)
     if not types.is_boolean(found.type) and not types.is_null(found.type):
-        subject = some(term.columns) or excerpt(found.as_py())
+        subject = format_list(term.columns) or excerpt(found.as_py())
         raise InputError(f"The condition takes {subject} for true or false, which it is not. Compare it with a value.")
     return found.cast(pa.bool_())
 
 
-def _evaluate(term: Term, columns: Mapping[str, pa.Array]) -> Values:
+def _evaluate(term: Expression, columns: Mapping[str, pa.Array]) -> Values:
     operation = term.operation
     if operation in ("column", "literal"):
         return columns[term.value] if operation == "column" else pa.scalar(term.value)
     if operation in _LOGIC:
-        return _LOGIC[operation](*(truth(operand, columns) for operand in term.operands))
+        return _LOGIC[operation](*(evaluate_predicate(operand, columns) for operand in term.operands))
     operands = [_evaluate(operand, columns) for operand in term.operands]
     if operation != "is_null" and any(types.is_null(operand.type) for operand in operands):
         return pa.scalar(None)
@@ -79,7 +79,7 @@ def _evaluate(term: Term, columns: Mapping[str, pa.Array]) -> Values:
         reason = f"It has {str(error).removeprefix('holds ').partition('. ')[0]}." * isinstance(error, BadValue)
         reason = reason or f"{str(error).capitalize()}." * isinstance(error, pa.ArrowInvalid)
         act = "compare" if operation in (*COMPARISONS, "in") else f"apply {operation.upper()} to"
-        subject = f", as it does with {some(term.columns)}" if term.columns else ""
+        subject = f", as it does with {format_list(term.columns)}" if term.columns else ""
         raise InputError(f"The condition cannot {act} {kinds}{subject}. {reason}".strip()) from None
 
 

@@ -11,7 +11,7 @@ from daskgbm.data.core.splits import Split, TableFile
 _FEWEST_PLACES, _MOST_PLACES, _PLACE_ROWS = 8, 128, 8192
 
 
-def limited(splits: Sequence[Split], tables: Sequence[TableFile], most: int) -> tuple[list[Split], float]:
+def apply_row_limit(splits: Sequence[Split], tables: Sequence[TableFile], most: int) -> tuple[list[Split], float]:
     """The splits to read, and the share of their rows to keep.
 
     A row group or a compressed file can only be read from its beginning. With few of them, the beginnings would not

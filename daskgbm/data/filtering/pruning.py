@@ -14,9 +14,9 @@ import pyarrow.types as types
 from daskgbm.data.core.convert import BadValue
 from daskgbm.data.core.files import File, partition_values
 from daskgbm.data.core.kinds import Kind, kind_of_folders
-from daskgbm.data.core.selection import Term
-from daskgbm.data.core.spec import Spec, TextOptions
-from daskgbm.data.filtering.expressions import COMPARISONS, comparable, truth
+from daskgbm.data.core.selection import Expression
+from daskgbm.data.core.spec import DatasetSpec, TextOptions
+from daskgbm.data.filtering.expressions import COMPARISONS, evaluate_predicate, make_comparable
 from daskgbm.errors import InputError
 
 #: What a condition may be for some row: true, false or null.
@@ -30,7 +30,7 @@ class Bounds(NamedTuple):
     has_nulls: bool
 
 
-def matching_files(spec: Spec, files: Sequence[File], stored: Callable[[File], Collection[str]]) -> list[File]:
+def matching_files(spec: DatasetSpec, files: Sequence[File], stored: Callable[[File], Collection[str]]) -> list[File]:
     """By the names of their Hive folders. ``stored`` gives a file's own columns, which take precedence."""
     if (term := spec.selection.term) is None:
         return list(files)
@@ -52,7 +52,7 @@ def matching_files(spec: Spec, files: Sequence[File], stored: Callable[[File], C
     return found
 
 
-def hopeless_groups(spec: Spec, parquet: pq.ParquetFile) -> frozenset[int]:
+def pruned_row_groups(spec: DatasetSpec, parquet: pq.ParquetFile) -> frozenset[int]:
     """By their statistics."""
     if (term := spec.selection.term) is None:
         return frozenset()
@@ -73,7 +73,7 @@ def _of_folder(
     found = {}
     for name, value in keys:
         with suppress(BadValue):  # Reading will name it.
-            found[name] = Bounds(comparable(pa.array([value], pa.string()), kinds[name], text), False)
+            found[name] = Bounds(make_comparable(pa.array([value], pa.string()), kinds[name], text), False)
     return found
 
 
@@ -82,7 +82,7 @@ def _of_chunk(statistics: pq.Statistics | None, dtype: pa.DataType, text: TextOp
         return None
     dtype = dtype.value_type if types.is_dictionary(dtype) else dtype
     try:
-        values = comparable(pa.array([statistics.min, statistics.max], dtype), None, text)
+        values = make_comparable(pa.array([statistics.min, statistics.max], dtype), None, text)
     except (pa.ArrowException, ValueError, OverflowError):  # Not every type's statistics come as its values.
         return None
     # Statistics leave NaN out, and do not know what else the user takes for missing.
@@ -90,11 +90,11 @@ def _of_chunk(statistics: pq.Statistics | None, dtype: pa.DataType, text: TextOp
     return None if values.null_count else Bounds(values[: 1 + (values[0] != values[1] or has_nulls)], has_nulls)
 
 
-def _may_match(term: Term, bounds: Mapping[str, Bounds]) -> bool:
+def _may_match(term: Expression, bounds: Mapping[str, Bounds]) -> bool:
     return True in _outcomes(term, bounds)
 
 
-def _outcomes(term: Term, bounds: Mapping[str, Bounds]) -> Outcomes:
+def _outcomes(term: Expression, bounds: Mapping[str, Bounds]) -> Outcomes:
     """All that can occur, and perhaps more."""
     operation = term.operation
     if operation in ("not", "is_true"):
@@ -119,9 +119,9 @@ def _outcomes(term: Term, bounds: Mapping[str, Bounds]) -> Outcomes:
     return _within(term, plain[0], constants, bounds[plain[0].value])
 
 
-def _within(term: Term, column: Term, constants: list[Term], bounds: Bounds) -> Outcomes:
+def _within(term: Expression, column: Expression, constants: list[Expression], bounds: Bounds) -> Outcomes:
     """Of a comparison of one column with constants."""
-    constants = constants or [Term("literal", value=value) for value in term.value]
+    constants = constants or [Expression("literal", value=value) for value in term.value]
     if types.is_string(bounds.values.type) and not all(isinstance(own.value, str) for own in constants):
         return _ANY  # The text is taken as numbers or dates, which have another order.
     nulls: Outcomes = {None} if bounds.has_nulls else set()
@@ -131,11 +131,12 @@ def _within(term: Term, column: Term, constants: list[Term], bounds: Bounds) -> 
         return _ANY
     low, high = ({column.value: bounds.values[at : at + 1]} for at in (0, 1))
     outside = (
-        _found(Term("greater", (column, own)), low) | _found(Term("less", (column, own)), high) for own in constants
+        _found(Expression("greater", (column, own)), low) | _found(Expression("less", (column, own)), high)
+        for own in constants
     )
     return {False} | nulls if all(True in own for own in outside) else _ANY
 
 
-def _found(term: Term, values: Mapping[str, pa.Array]) -> Outcomes:
-    found = truth(term, values)
+def _found(term: Expression, values: Mapping[str, pa.Array]) -> Outcomes:
+    found = evaluate_predicate(term, values)
     return {found.as_py()} if isinstance(found, pa.Scalar) else set(found.to_pylist())

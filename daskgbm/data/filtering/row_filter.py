@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from daskgbm.data.core.checksum import Hashes, level_hashes
+from daskgbm.data.core.checksum import Hashes, hash_categories
 from daskgbm.data.core.convert import BadValue
 from daskgbm.data.core.files import partition_values
-from daskgbm.data.core.hashing import draw, mix
+from daskgbm.data.core.hashing import hash_uniform, splitmix64
 from daskgbm.data.core.kinds import Kind, has_no_values
-from daskgbm.data.core.spec import Spec
+from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.data.core.splits import Piece, Split, TableFile
-from daskgbm.data.filtering.expressions import comparable, truth
+from daskgbm.data.filtering.expressions import evaluate_predicate, make_comparable
 from daskgbm.errors import InputError
 
 #: Keeps a row's lot for the limit apart from that for the holdout.
@@ -25,10 +25,10 @@ _LIMIT_SALT = 0x5EED5EED5EED
 
 
 @dataclass(frozen=True)
-class Sieve:
+class RowFilter:
     """What a row's fate depends on is the same for every worker."""
 
-    spec: Spec
+    spec: DatasetSpec
     #: The columns that decide, each with its kind where it is written as text.
     kinds: Mapping[str, Kind]
     #: Rows with one value in this column share their lot.
@@ -48,11 +48,11 @@ class Sieve:
         selection, chosen = self.spec.selection, np.ones(len(piece.rows), np.bool_)
         columns = {name: self._column(table, name, piece.rows) for name in self.kinds}
         if (term := selection.term) is not None:
-            found = truth(term, columns)
+            found = evaluate_predicate(term, columns)
             chosen &= bool(found.as_py()) if isinstance(found, pa.Scalar) else found.fill_null(False).to_numpy(False)
         if selection.holdout is None and self.thinning == 1:
             return chosen
-        keys = _places(table, start, piece) if self.group is None else level_hashes(_as_text(columns[self.group]))
+        keys = _places(table, start, piece) if self.group is None else hash_categories(_as_text(columns[self.group]))
         if (holdout := selection.holdout) is not None:
             chosen &= (_lots(keys, holdout.seed) < holdout.fraction) == holdout.held
         return chosen & (_lots(keys, _LIMIT_SALT) < self.thinning)
@@ -63,7 +63,7 @@ class Sieve:
         if stored and not table.is_text and has_no_values(values):
             return pa.nulls(len(rows))  # Its type may not be the one that the column has in other files.
         try:
-            values = comparable(values, self.kinds[name] if table.is_text or not stored else None, self.spec.text)
+            values = make_comparable(values, self.kinds[name] if table.is_text or not stored else None, self.spec.text)
         except (BadValue, pa.ArrowInvalid) as problem:
             raise InputError(f"Column {name!r} of {table.file.url} {problem}") from None
         return values if stored else values.take(pa.repeat(0, len(rows)))
@@ -80,10 +80,10 @@ def _as_text(values: pa.Array) -> pa.Array:
 
 def _places(table: TableFile, start: int, piece: Piece) -> Hashes:
     """A row of Parquet keeps its place when other files are added. Text counts from a byte, where its split begins."""
-    file = mix(np.array([zlib.crc32(table.file.relative.encode(errors="replace"))], np.uint64))
-    first = mix(file + np.uint64(start)) if table.is_text else file + np.uint64(start)
+    file = splitmix64(np.array([zlib.crc32(table.file.relative.encode(errors="replace"))], np.uint64))
+    first = splitmix64(file + np.uint64(start)) if table.is_text else file + np.uint64(start)
     return np.asarray(first + np.arange(piece.offset, piece.offset + len(piece.rows), dtype=np.uint64), np.uint64)
 
 
 def _lots(keys: Hashes, seed: int) -> NDArray[np.float64]:
-    return draw(mix(keys) ^ mix(np.array([seed % 2**64], np.uint64)))
+    return hash_uniform(splitmix64(keys) ^ splitmix64(np.array([seed % 2**64], np.uint64)))

@@ -1,9 +1,9 @@
-"""A condition in SQL's spelling, as a `Term`. No SQL engine runs it, and what is not listed here is refused."""
+"""A condition in SQL's spelling, as a `Expression`. No SQL engine runs it, and what is not listed here is refused."""
 
 import logging
 from typing import Any
 
-from daskgbm.data.core.selection import Condition, Term
+from daskgbm.data.core.selection import Condition, Expression
 from daskgbm.errors import InputError
 from daskgbm.text import excerpt
 
@@ -26,7 +26,7 @@ class _Refused(Exception):
     pass
 
 
-def condition_of(text: object) -> Condition:
+def parse_condition(text: object) -> Condition:
     import sqlglot
 
     if not isinstance(text, str):
@@ -39,7 +39,7 @@ def condition_of(text: object) -> Condition:
         statements = [node for node in sqlglot.parse(text, read="duckdb") if node is not None]
         if len(statements) > 1:
             raise InputError(f"{shown} holds more than a condition. Give only what would follow WHERE.")
-        term = _term(statements[0], 0) if statements else Term("literal")
+        term = _term(statements[0], 0) if statements else Expression("literal")
     except sqlglot.errors.SqlglotError as error:
         near = "".join(f" near {excerpt(own['highlight'])}" for own in getattr(error, "errors", [])[:1])
         raise InputError(
@@ -55,21 +55,21 @@ def condition_of(text: object) -> Condition:
     return Condition(text.strip(), term)
 
 
-def _term(node: Any, depth: int) -> Term:
+def _term(node: Any, depth: int) -> Expression:
     if depth > _MOST_DEPTH:
         raise RecursionError
 
-    def applied(operation: str, *operands: Any) -> Term:
-        term = Term(operation, tuple(_term(operand, depth + 1) for operand in operands))
-        return Term("not", (term,)) if node.args.get("negate") else term
+    def applied(operation: str, *operands: Any) -> Expression:
+        term = Expression(operation, tuple(_term(operand, depth + 1) for operand in operands))
+        return Expression("not", (term,)) if node.args.get("negate") else term
 
     key = node.key
     if key == "paren":
         return _term(node.this, depth + 1)
     if key == "column":
-        return Term("column", value=".".join(part.name for part in node.parts))
+        return Expression("column", value=".".join(part.name for part in node.parts))
     if key in ("literal", "boolean", "null"):
-        return Term("literal", value=_value(node))
+        return Expression("literal", value=_value(node))
     if key in ("and", "or"):
         return applied(key, *node.flatten())
     if key in _UNARY:
@@ -82,16 +82,16 @@ def _term(node: Any, depth: int) -> Term:
     if key in _BINARY:
         return applied(_BINARY[key], node.this, node.expression)
     if key == "neq":
-        return Term("not", (applied("equal", node.this, node.expression),))
+        return Expression("not", (applied("equal", node.this, node.expression),))
     if key == "between" and not node.args.get("symmetric"):
         low, high = node.args["low"], node.args["high"]
-        return Term("and", (applied("greater_equal", node.this, low), applied("less_equal", node.this, high)))
+        return Expression("and", (applied("greater_equal", node.this, low), applied("less_equal", node.this, high)))
     if key == "in" and node.expressions:
         return _among(applied("in", node.this, *node.expressions))
     if key == "is" and node.expression.key == "null":
         return applied("is_null", node.this)
     if key == "is" and node.expression.key == "boolean":
-        return Term("is_true", (applied("and" if node.expression.this else "not", node.this),))
+        return Expression("is_true", (applied("and" if node.expression.this else "not", node.this),))
     if key == "extract" and node.name.lower() in _DATE_PARTS:
         return applied(node.name.lower(), node.expression)
     if key == "cast" and node.is_type("date", "timestamp", "timestampntz", "timestamptz", "datetime"):
@@ -108,7 +108,7 @@ def _value(node: Any) -> Any:
         raise _Refused(node.this) from None
 
 
-def _among(term: Term) -> Term:
+def _among(term: Expression) -> Expression:
     """Literals of one type become a set, so that a long list costs no more than a short one."""
     subject, *options = term.operands
     sets: dict[type, list[Any]] = {}
@@ -117,5 +117,5 @@ def _among(term: Term) -> Term:
         if option.operation == "literal" and option.value is not None:
             sets.setdefault(type(option.value), []).append(option.value)
         else:
-            others.append(Term("equal", (subject, option)))
-    return Term("or", (*(Term("in", (subject,), tuple(values)) for values in sets.values()), *others))
+            others.append(Expression("equal", (subject, option)))
+    return Expression("or", (*(Expression("in", (subject,), tuple(values)) for values in sets.values()), *others))

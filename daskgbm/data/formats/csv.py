@@ -14,11 +14,11 @@ from daskgbm.data.core.convert import clean_text
 from daskgbm.data.core.files import File
 from daskgbm.data.core.kinds import Kind
 from daskgbm.data.core.spec import TextOptions
-from daskgbm.data.core.splits import PIECE_BYTES, Finish, Piece, Split
+from daskgbm.data.core.splits import PIECE_BYTES, ConvertBatch, Piece, Split
 from daskgbm.data.formats.csv_dialect import Dialect, not_utf8, sniff
-from daskgbm.data.formats.csv_records import LOOKAHEAD, QUOTE_REACH, Records, RecordTooLong, UnclearQuotes
+from daskgbm.data.formats.csv_records import LOOKAHEAD, QUOTE_REACH, RecordReader, RecordTooLong, UnclearQuotes
 from daskgbm.errors import InputError
-from daskgbm.text import excerpt, size
+from daskgbm.text import excerpt, format_size
 
 _HEAD_BYTES = 2 * LOOKAHEAD
 _SNIFFED_BYTES = 2**17
@@ -83,11 +83,11 @@ class CsvFile:
     def unit(self, split: Split) -> int:
         return 0 if self.file.compressed else split.start
 
-    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: Finish) -> Iterator[Piece]:
+    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: ConvertBatch) -> Iterator[Piece]:
         try:
             with self.file.open_unchanged() as stream:
                 content = self.file.decompressed(stream)
-                records = Records(content, self.dialect, splits[0].start, seekable=not self.file.compressed)
+                records = RecordReader(content, self.dialect, splits[0].start, seekable=not self.file.compressed)
                 for split in splits:
                     offset = 0
                     for start in range(split.start, split.stop, PIECE_BYTES):
@@ -169,7 +169,7 @@ class CsvFile:
     def _open_quote(self) -> InputError:
         return InputError(
             f"{self.file.url} has a quote that is never closed, "
-            f"or a quoted cell with line breaks that is longer than {size(QUOTE_REACH)}."
+            f"or a quoted cell with line breaks that is longer than {format_size(QUOTE_REACH)}."
         )
 
     def _refuse_total_row(self, text: bytearray) -> None:
@@ -200,4 +200,4 @@ def _first_lines(file: File, head: bytes, whole: bool) -> bytes:
 
 
 def _too_long(file: File) -> InputError:
-    return InputError(f"{file.url} has a row longer than the limit of {size(LOOKAHEAD)}.")
+    return InputError(f"{file.url} has a row longer than the limit of {format_size(LOOKAHEAD)}.")

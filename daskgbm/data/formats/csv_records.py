@@ -21,7 +21,7 @@ class UnclearQuotes(Exception):
     """Two cuts disagree on where a quoted cell ends."""
 
 
-class Records:
+class RecordReader:
     """Hands out whole records from a stream, up to given byte offsets.
 
     Where a cut falls depends only on the offset and the bytes after it, so two readers that meet at an

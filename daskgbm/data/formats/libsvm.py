@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from daskgbm.data.core.files import File
 from daskgbm.data.core.kinds import ENTRIES, Kind
-from daskgbm.data.core.splits import PIECE_BYTES, Finish, Piece, Split
+from daskgbm.data.core.splits import PIECE_BYTES, ConvertBatch, Piece, Split
 from daskgbm.data.formats import libsvm_parser
 from daskgbm.data.formats.libsvm_parser import QID, BadLine
 from daskgbm.errors import InputError
-from daskgbm.text import size
+from daskgbm.text import format_size
 
 HEAD_BYTES = 2**16
 _LONGEST_LINE = 2**24
@@ -30,8 +30,8 @@ _MOST_MARKS = 1024
 def is_libsvm(head: bytes) -> bool:
     """By the first lines. The last may be cut short."""
     whole = head if len(head) < HEAD_BYTES else head[: max(head.rfind(b" "), head.rfind(b"\t"), head.rfind(b"\n"))]
-    rows = [line for line in libsvm_parser.lines_of(whole).to_pylist() if len(line.split()) > 1 or "," in line][:3]
-    return any(map(libsvm_parser.looks_like, rows))
+    rows = [line for line in libsvm_parser.split_lines(whole).to_pylist() if len(line.split()) > 1 or "," in line][:3]
+    return any(map(libsvm_parser.looks_like_libsvm, rows))
 
 
 @dataclass(frozen=True)
@@ -56,12 +56,12 @@ class LibsvmFile:
             content, read, rows = file.decompressed(stream), 0, []
             for _, text in _blocks(file, content, 0, [sys.maxsize], _step(file)):
                 read += len(text)
-                if rows := [line for line in libsvm_parser.lines_of(text).to_pylist() if line]:
+                if rows := [line for line in libsvm_parser.split_lines(text).to_pylist() if line]:
                     break
             length = file.size * read // max(stream.tell(), 1) if file.compressed else file.size
         if not rows:
             return None
-        found = cls(file, tuple(libsvm_parser.columns_of(rows[0])), length, max(1, len(rows) * length // read))
+        found = cls(file, tuple(libsvm_parser.detect_columns(rows[0])), length, max(1, len(rows) * length // read))
         return found if file.queries is None or QID in found.stored else found._with_queries(file.queries)
 
     @property
@@ -85,7 +85,7 @@ class LibsvmFile:
     def unit(self, split: Split) -> int:
         return 0 if self.file.compressed else split.start
 
-    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: Finish) -> Iterator[Piece]:
+    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: ConvertBatch) -> Iterator[Piece]:
         remaining, row = iter(splits), self.marks.get(splits[0].start, 0)
         split, offset = next(remaining), 0
         with self.file.open_unchanged() as stream:
@@ -125,7 +125,7 @@ class LibsvmFile:
             step = min(PIECE_BYTES, max(256, self.length // _MOST_MARKS))
             for position, text in _blocks(self.file, self.file.decompressed(stream), 0, [sys.maxsize], step):
                 marks[position] = rows
-                rows += pc.sum(pc.not_equal(libsvm_parser.lines_of(text), "")).as_py()
+                rows += pc.sum(pc.not_equal(libsvm_parser.split_lines(text), "")).as_py()
         if rows != ends[-1]:
             raise InputError(f"The queries of {queries.url} have {ends[-1]:,} rows, but {self.file.url} has {rows:,}.")
         return replace(self, rows=rows, query_ends=ends, marks=marks)
@@ -141,7 +141,7 @@ def _blocks(file: File, content: Any, start: int, stops: Sequence[int], step: in
         while (end := buffer.find(b"\n", searched)) < 0:
             searched = max(searched, len(buffer))
             if searched > least + _LONGEST_LINE:
-                raise InputError(f"{file.url} has a row longer than the limit of {size(_LONGEST_LINE)}.")
+                raise InputError(f"{file.url} has a row longer than the limit of {format_size(_LONGEST_LINE)}.")
             if not (more := content.read(max(least - len(buffer), 0) + HEAD_BYTES)):
                 end = len(buffer)
                 break

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskgbm.data.core.kinds import ENTRIES
-from daskgbm.data.core.sparse import MOST_WIDTH, listed
+from daskgbm.data.core.sparse import MOST_WIDTH, csr_to_arrow
 from daskgbm.text import excerpt
 
 LABEL, WEIGHT, QID = "label", "weight", "qid"
@@ -22,26 +22,26 @@ class BadLine(Exception):
     line = 0
 
 
-def lines_of(text: bytes) -> pa.Array:
+def split_lines(text: bytes) -> pa.Array:
     """Every line, without its comment and the spaces around it."""
     decoded = pa.array([text.decode("utf-8-sig", errors="replace")], pa.large_string())
     lines = pc.split_pattern(decoded, "\n").flatten()
     return pc.ascii_trim_whitespace(pc.replace_substring_regex(lines, "#.*", "") if b"#" in text else lines)
 
 
-def columns_of(line: str) -> list[str]:
+def detect_columns(line: str) -> list[str]:
     """What a row holds besides its entries."""
     first, second, *_ = [*line.split(None, 2), "", ""]
     return [LABEL, *[WEIGHT] * (":" in first), *[QID] * second.startswith("qid:")]
 
 
-def looks_like(line: str) -> bool:
+def looks_like_libsvm(line: str) -> bool:
     return re.fullmatch(r"([-+.\w]+(:[.\w]+)?|\d+(,\d+)+)(\s+qid:\S+)?(\s+\d+:[-+.\w]+)+", line) is not None
 
 
 def parse(text: bytes, columns: list[str]) -> pa.RecordBatch | None:
     """``None`` if there is no row. The `BadLine` is about the first one that is bad."""
-    lines, first = lines_of(text), 0
+    lines, first = split_lines(text), 0
     with suppress(BadLine):
         return _rows(lines, columns)
     while len(lines) > 1:
@@ -87,7 +87,7 @@ def _rows(lines: pa.Array, columns: list[str]) -> pa.RecordBatch | None:
     if len(odd := np.flatnonzero(np.isinf(values))):
         raise BadLine(f"has the value {excerpt(numbers[odd[0]].as_py())}, and XGBoost takes only finite float32 values")
     starts = starts - skipped * np.arange(len(starts))
-    return pa.record_batch(found | {ENTRIES: listed(starts, *_in_order(starts, indices, values))})
+    return pa.record_batch(found | {ENTRIES: csr_to_arrow(starts, *_in_order(starts, indices, values))})
 
 
 def _in_order(starts: Any, indices: Any, values: Any) -> tuple[Any, Any]:

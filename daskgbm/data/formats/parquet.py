@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 
 from daskgbm.data.core.files import File
 from daskgbm.data.core.kinds import Kind, kind_of_type, row_bytes
-from daskgbm.data.core.spec import Spec
-from daskgbm.data.core.splits import PIECE_BYTES, Finish, Piece, Split, even_cuts, pieces_of
-from daskgbm.data.filtering.pruning import hopeless_groups
+from daskgbm.data.core.spec import DatasetSpec
+from daskgbm.data.core.splits import PIECE_BYTES, ConvertBatch, Piece, Split, even_cuts, iter_pieces
+from daskgbm.data.filtering.pruning import pruned_row_groups
 from daskgbm.data.formats.parquet_empty_columns import judge_by_footer, judge_by_values
 from daskgbm.data.formats.parquet_pandas_index import find_index_columns
 from daskgbm.errors import InputError
@@ -48,7 +48,7 @@ class ParquetFile:
     holder = None
 
     @classmethod
-    def inspect(cls, file: File, spec: Spec) -> "ParquetFile":
+    def inspect(cls, file: File, spec: DatasetSpec) -> "ParquetFile":
         with file.open(buffered=False) as stream:
             footer = None if file.local else _fetch_footer(file, stream)
             try:
@@ -70,7 +70,7 @@ class ParquetFile:
             frozenset(field.name for field in schema if pa.types.is_dictionary(field.type)),
             tuple(itertools.accumulate((group.num_rows for group in groups), initial=0)),
             _decoder_bytes(max(groups, key=lambda group: group.num_rows), file.local) if groups else 0,
-            hopeless_groups(spec, parquet),
+            pruned_row_groups(spec, parquet),
             find_index_columns(schema),
             frozenset(empty),
             None if footer is None else zlib.crc32(footer),
@@ -87,8 +87,8 @@ class ParquetFile:
     def unit(self, split: Split) -> int:
         return bisect_right(self.edges, split.start)
 
-    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: Finish) -> Iterator[Piece]:
-        return pieces_of(splits, map(finish, self._batches(splits[0].start, splits[-1].stop, columns)))
+    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: ConvertBatch) -> Iterator[Piece]:
+        return iter_pieces(splits, map(finish, self._batches(splits[0].start, splits[-1].stop, columns)))
 
     def _batches(self, start: int, stop: int, columns: Mapping[str, Kind]) -> Iterator[pa.RecordBatch]:
         as_levels = [name for name, kind in columns.items() if kind is self.columns[name] is Kind.CATEGORY]

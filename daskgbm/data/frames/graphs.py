@@ -13,9 +13,9 @@ import pandas as pd
 from dask.base import collections_to_expr
 from dask.highlevelgraph import HighLevelGraph
 
-from daskgbm.data.core.collection import Collection, Member, is_lazy
+from daskgbm.data.core.collection import Collection, InputPart, is_lazy
 from daskgbm.data.core.kinds import ENTRIES
-from daskgbm.data.frames.to_arrow import in_order_of, rows_of, sliced
+from daskgbm.data.frames.to_arrow import count_rows, reorder_columns, slice_rows
 from daskgbm.errors import InputError
 
 #: About how many values of an in-memory table travel to a worker at once.
@@ -25,10 +25,10 @@ _SHUFFLE = re.compile(r"(p2p|task|disk)shuffle|hashjoinp2p")
 
 
 @dataclass(frozen=True)
-class Strand:
+class AlignedInputs:
     """Members whose partitions hold the same rows."""
 
-    members: tuple[Member, ...]
+    members: tuple[InputPart, ...]
 
     @property
     def names(self) -> list[tuple[str, ...]]:
@@ -45,12 +45,12 @@ class Strand:
     def bounds(self, most_rows: int = 2**62) -> list[tuple[int, int]]:
         """The rows of each partition of in-memory members."""
         data, width = self.members[0].data, sum(map(len, self.names))
-        rows, entries = rows_of(data), data.nnz if self.names[0] == (ENTRIES,) else 0
+        rows, entries = count_rows(data), data.nnz if self.names[0] == (ENTRIES,) else 0
         step = max(1, min(most_rows, _SENT_VALUES * rows // max(1, entries + width * rows)))
         return list(itertools.pairwise([*range(0, rows, step), rows])) or [(0, 0)]
 
     def parts(self, start: int, stop: int) -> tuple[Any, ...]:
-        return tuple(sliced(member.data, start, stop) for member in self.members)
+        return tuple(slice_rows(member.data, start, stop) for member in self.members)
 
     def empty(self) -> tuple[Any, ...]:
         """Parts with no rows."""
@@ -88,16 +88,16 @@ class Strand:
         return [array.rechunk((rows, *[-1] * (array.ndim - 1))) for array in arrays]
 
 
-def strands_of(collection: Collection) -> list[Strand]:
+def align_inputs(collection: Collection) -> list[AlignedInputs]:
     """The first has the table. A column that is partitioned otherwise gets its own."""
     table, *sides = collection.members
     for side in sides:
         _refuse_two_shuffles(table, side)
     alike = [side for side in sides if _alike(table, side)]
-    return [Strand((table, *alike)), *(Strand((side,)) for side in sides if side not in alike)]
+    return [AlignedInputs((table, *alike)), *(AlignedInputs((side,)) for side in sides if side not in alike)]
 
 
-def graph_of(strands: Sequence[Strand]) -> tuple[dict[Any, Any], list[list[Hashable]]]:
+def build_graph(strands: Sequence[AlignedInputs]) -> tuple[dict[Any, Any], list[list[Hashable]]]:
     """One graph for lazy strands, with what they share in it once. Each key gives a tuple of the members' parts."""
     graph: dict[Any, Any] = {}
     keys: dict[int, list[Hashable]] = {}
@@ -119,7 +119,7 @@ def graph_of(strands: Sequence[Strand]) -> tuple[dict[Any, Any], list[list[Hasha
     return graph, [keys[place] for place in range(len(strands))]
 
 
-def _alike(table: Member, side: Member) -> bool:
+def _alike(table: InputPart, side: InputPart) -> bool:
     if is_lazy(table.data) and table.is_frame:
         from dask.dataframe.dask_expr._expr import are_co_aligned
 
@@ -128,7 +128,9 @@ def _alike(table: Member, side: Member) -> bool:
         return False
     if is_lazy(table.data) and not (is_lazy(side.data) or isinstance(side.data, np.ndarray)):
         return False
-    ours, theirs = (member.data.shape[0] if is_lazy(member.data) else rows_of(member.data) for member in (table, side))
+    ours, theirs = (
+        member.data.shape[0] if is_lazy(member.data) else count_rows(member.data) for member in (table, side)
+    )
     if np.isnan(ours + theirs):
         return False
     if ours != theirs:
@@ -137,7 +139,7 @@ def _alike(table: Member, side: Member) -> bool:
     return True
 
 
-def _refuse_two_shuffles(table: Member, side: Member) -> None:
+def _refuse_two_shuffles(table: InputPart, side: InputPart) -> None:
     """An array has its own copy of the graph of the frame that it came from, and no index to check its order by."""
     if not (is_lazy(table.data) and is_lazy(side.data)) or (table.is_frame and side.is_frame):
         return
@@ -164,7 +166,7 @@ def _optimisable(frame: Any) -> Any:
 
 
 def _apply(function: Callable[..., Any], metas: Sequence[Any], *arguments: Any) -> Any:
-    return function(tuple(map(in_order_of, arguments, metas)), *arguments[len(metas) :])
+    return function(tuple(map(reorder_columns, arguments, metas)), *arguments[len(metas) :])
 
 
 def _together(*parts: Any) -> tuple[Any, ...]:

@@ -13,13 +13,13 @@ import pyarrow as pa
 from daskgbm.cluster import peers
 from daskgbm.data.core.files import File
 from daskgbm.data.core.kinds import Kind, common_kind
-from daskgbm.data.core.splits import PIECE_BYTES, Finish, Piece, Split, even_cuts, pieces_of
+from daskgbm.data.core.splits import PIECE_BYTES, ConvertBatch, Piece, Split, even_cuts, iter_pieces
 from daskgbm.data.frames.to_arrow import OTHER_ORDER
 from daskgbm.errors import InputError
 
 
 @dataclass(frozen=True)
-class Receipt:
+class PartitionRef:
     """Where some rows are kept, and what they are."""
 
     address: str
@@ -39,14 +39,14 @@ class Receipt:
 
     def batches(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         for number in range(bisect_right(self.edges, start) - 1, bisect_left(self.edges, stop)):
-            if (stored := peers.borrow(self.address, self.shelf, (self.key, number))) is None:
+            if (stored := peers.fetch(self.address, self.shelf, (self.key, number))) is None:
                 raise peers.PeerLost(f"{self.address} no longer has its partitions")
             first = self.edges[number]
             yield pa.ipc.open_stream(stored).read_next_batch()[max(0, start - first) : stop - first]
 
 
 #: Receipts that hold adjoining rows, each with the number of its first row in the partition, which may be negative.
-Stretches = tuple[tuple[int, Receipt], ...]
+RowRanges = tuple[tuple[int, PartitionRef], ...]
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Partition:
     file: File
     rows: int
     #: The table's, then those of each column that was partitioned otherwise.
-    strands: tuple[Stretches, ...]
+    strands: tuple[RowRanges, ...]
     is_text = False
     unnamed = frozenset[str]()
 
@@ -84,12 +84,12 @@ class Partition:
     def unit(self, split: Split) -> int:
         return split.start
 
-    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: Finish) -> Iterator[Piece]:
+    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: ConvertBatch) -> Iterator[Piece]:
         start, stop = splits[0].start, splits[-1].stop
-        return pieces_of(splits, map(finish, _side_by_side([_batches(own, start, stop) for own in self.strands])))
+        return iter_pieces(splits, map(finish, _side_by_side([_batches(own, start, stop) for own in self.strands])))
 
 
-def partitions(strands: Sequence[Sequence[Receipt]], title: str) -> list[Partition]:
+def build_partitions(strands: Sequence[Sequence[PartitionRef]], title: str) -> list[Partition]:
     """Each partition of the first strand that has rows, with the same rows of the other strands."""
     table, *sides = filled = [[receipt for receipt in strand if receipt.rows] for strand in strands]
     edges = [list(itertools.accumulate((receipt.rows for receipt in strand), initial=0)) for strand in filled]
@@ -113,15 +113,15 @@ def partitions(strands: Sequence[Sequence[Receipt]], title: str) -> list[Partiti
     return found
 
 
-def _index(strand: Sequence[Receipt], edges: Sequence[int]) -> tuple[int, int] | None:
-    """As `Receipt.index`, of all rows."""
+def _index(strand: Sequence[PartitionRef], edges: Sequence[int]) -> tuple[int, int] | None:
+    """As `PartitionRef.index`, of all rows."""
     sums = [(*receipt.index, first) for receipt, first in zip(strand, edges, strict=False) if receipt.index]
     if len(sums) < len(strand):
         return None
     return sum(plain for plain, _, _ in sums) % 2**64, sum(own + first * plain for plain, own, first in sums) % 2**64
 
 
-def _batches(strand: Stretches, start: int, stop: int) -> Iterator[pa.RecordBatch]:
+def _batches(strand: RowRanges, start: int, stop: int) -> Iterator[pa.RecordBatch]:
     for first, receipt in strand:
         if (low := max(0, start - first)) < (high := min(receipt.rows, stop - first)):
             yield from receipt.batches(low, high)

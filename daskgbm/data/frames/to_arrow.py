@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from daskgbm.data.core.kinds import ENTRIES
-from daskgbm.data.core.sparse import entries_of
+from daskgbm.data.core.sparse import scipy_to_arrow
 from daskgbm.errors import InputError
 
 OTHER_ORDER = (
@@ -19,19 +19,19 @@ OTHER_ORDER = (
 
 
 @dataclass(frozen=True)
-class Tabulated:
+class ConvertedPartition:
     table: pa.Table
     #: The columns that are categorical in their library. Those of integers are plain integers in the table.
     declared: frozenset[str]
 
 
-def tabulate(parts: Sequence[Any], names: Sequence[Sequence[str]], title: str) -> Tabulated:
+def partition_to_arrow(parts: Sequence[Any], names: Sequence[Sequence[str]], title: str) -> ConvertedPartition:
     """The parts' columns side by side."""
     columns: dict[str, Any] = {}
     for part, own in zip(parts, names, strict=True):
-        if (rows := rows_of(part)) != rows_of(parts[0]):
-            raise InputError(f"{own[0]!r} has {rows:,} rows where {title} has {rows_of(parts[0]):,}.")
-        if part is not parts[0] and _reordered(index_of(parts[0]), index_of(part)):
+        if (rows := count_rows(part)) != count_rows(parts[0]):
+            raise InputError(f"{own[0]!r} has {rows:,} rows where {title} has {count_rows(parts[0]):,}.")
+        if part is not parts[0] and _reordered(get_index(parts[0]), get_index(part)):
             raise InputError(OTHER_ORDER.format(repr(own[0]), title))
         found = _columns(part)
         if len(found) != len(own):
@@ -46,10 +46,10 @@ def tabulate(parts: Sequence[Any], names: Sequence[Sequence[str]], title: str) -
     for name in declared:
         if not _is_text(dtype := columns[name].type.value_type):
             columns[name] = columns[name].cast(dtype)
-    return Tabulated(pa.table(columns), declared)
+    return ConvertedPartition(pa.table(columns), declared)
 
 
-def in_order_of(part: Any, meta: Any) -> Any:
+def reorder_columns(part: Any, meta: Any) -> Any:
     """Dask does not check that a partition has its frame's columns in their order."""
     if getattr(meta, "ndim", 1) != 2 or not hasattr(part, "columns") or list(part.columns) == list(meta.columns):
         return part
@@ -58,17 +58,17 @@ def in_order_of(part: Any, meta: Any) -> Any:
     return part[list(meta.columns)]
 
 
-def rows_of(part: Any) -> int:
+def count_rows(part: Any) -> int:
     return int(part.shape[0]) if hasattr(part, "shape") else len(part)
 
 
-def sliced(part: Any, start: int, stop: int) -> Any:
+def slice_rows(part: Any, start: int, stop: int) -> Any:
     if isinstance(part, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray):  # A slice would pickle whole.
         return part.take(np.arange(start, stop))
     return part.iloc[start:stop] if hasattr(type(part), "iloc") else part[start:stop]
 
 
-def index_of(part: Any) -> pd.Index | None:
+def get_index(part: Any) -> pd.Index | None:
     return part.index if isinstance(part, pd.DataFrame | pd.Series) else None
 
 
@@ -81,7 +81,7 @@ def _reordered(index: pd.Index | None, other: pd.Index | None) -> bool:
 
 def _columns(part: Any) -> list[Any]:
     if hasattr(type(part), "tocsr"):
-        return [entries_of(part.tocsr())]
+        return [scipy_to_arrow(part.tocsr())]
     if isinstance(part, pd.DataFrame):
         return [values for _, values in part.items()]
     if hasattr(type(part), "to_arrow"):  # Polars and cuDF.

@@ -6,9 +6,9 @@ from numbers import Real
 from typing import Any
 
 from daskgbm.data.core.selection import Holdout
-from daskgbm.data.core.spec import Spec
-from daskgbm.data.dataset import Dataset, spec_of
-from daskgbm.data.filtering.sql import condition_of
+from daskgbm.data.core.spec import DatasetSpec
+from daskgbm.data.dataset import Dataset, get_spec
+from daskgbm.data.filtering.sql import parse_condition
 from daskgbm.errors import InputError
 
 Evals = Iterable[tuple[Dataset, str]] | None
@@ -26,14 +26,14 @@ class Validation:
     #: In place of the parameter.
     seed: int | None = None
 
-    def split(self, whole: Spec, seed: int) -> tuple[Spec, Spec | None]:
+    def split(self, whole: DatasetSpec, seed: int) -> tuple[DatasetSpec, DatasetSpec | None]:
         selection, fraction, seed = whole.selection, self.fraction, seed if self.seed is None else self.seed
         if self.group is not None and fraction is None:
             raise InputError("--valid-group needs --valid-fraction.")
         if self.where is not None and fraction is not None:
             raise InputError("Give either --valid-where or --valid-fraction.")
         if self.where is not None:
-            condition = condition_of(self.where)
+            condition = parse_condition(self.where)
             training, held = replace(selection, unless=condition), replace(selection, where=condition)
         elif fraction is None:
             return whole, None
@@ -47,9 +47,9 @@ class Validation:
         return replace(whole, selection=training), replace(whole, selection=held)
 
 
-def datasets_of(
-    whole: Spec, evals: Evals, validation: Validation, seed: int, class_weight: Any, positive_class: Any
-) -> tuple[tuple[Spec, ...], dict[str, int]]:
+def resolve_datasets(
+    whole: DatasetSpec, evals: Evals, validation: Validation, seed: int, class_weight: Any, positive_class: Any
+) -> tuple[tuple[DatasetSpec, ...], dict[str, int]]:
     """The training set and each distinct eval set, and the place among them of each eval set's name."""
     if not whole.labels and (whole.collection or whole.format in ("parquet", "csv")):
         raise InputError("Training needs a label: pass label= to the Dataset.")
@@ -58,7 +58,7 @@ def datasets_of(
     for entry in [evals] if isinstance(evals, Dataset) else evals or ():
         if not isinstance(entry, tuple | list) or len(entry) != 2 or not isinstance(entry[1], str):
             raise InputError('evals must be a list of pairs, such as [(dvalid, "valid")].')
-        spec = spec_of(entry[0], "An eval set").read_like(whole.text)
+        spec = get_spec(entry[0], "An eval set").read_like(whole.text)
         scored.append((training if spec == whole else spec, entry[1]))
     # With class weights, the training set differs from its own rows as an eval set.
     datasets, named = [replace(training, class_weight=class_weight)], {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from daskgbm.errors import InputError
 from daskgbm.events import Scores
-from daskgbm.text import some
+from daskgbm.text import format_list
 
 #: XGBoost's rule, which goes by the name alone, for custom metrics too.
 _HIGHER_IS_BETTER = re.compile(r"(?!mape$)(auc|pre|map|ndcg|interval-regression-accuracy)")
@@ -48,7 +48,7 @@ class History:
                 self.scores.setdefault(name, {}).setdefault(metric, []).append(value)
         if scores and (watched := scores[self.eval_set or list(scores)[-1]]):
             if (metric := self.metric or list(watched)[-1]) not in watched:
-                raise InputError(f"Early stopping is to watch {metric!r}, but the metrics are {some(watched)}.")
+                raise InputError(f"Early stopping is to watch {metric!r}, but the metrics are {format_list(watched)}.")
             sign = 1 if self.maximizes(metric) else -1
             value, best = watched[metric], self.best_score
             if not math.isnan(value) and (best is None or sign * value - self.min_delta > sign * best):
@@ -57,7 +57,7 @@ class History:
 
 
 @dataclass(frozen=True)
-class Progress:
+class Snapshot:
     """A point to go on from: a model that all ranks agreed on, with the history of exactly its rounds."""
 
     history: History

@@ -15,7 +15,7 @@ from xgboost.callback import (
     TrainingCheckPoint,
 )
 
-from daskgbm.arguments import positive
+from daskgbm.arguments import require_positive_int
 from daskgbm.errors import InputError
 from daskgbm.training.config.history import History
 
@@ -72,14 +72,16 @@ def stopping_rule(rounds: int | None, callbacks: Iterable[Any], maximize: Any = 
         raise InputError(f"maximize must be True, False or None, not {maximize!r}.")
     maximize = None if maximize is None else bool(maximize)
     if not given:
-        return History(positive(rounds, "early_stopping_rounds") if rounds else None, maximize=maximize)
+        return History(require_positive_int(rounds, "early_stopping_rounds") if rounds else None, maximize=maximize)
     rule = given[0]
     if rule.maximize is not None:
         if maximize not in (None, rule.maximize):
             raise InputError(f"maximize is {maximize}, but the EarlyStopping callback has maximize={rule.maximize}.")
         maximize = bool(rule.maximize)
     watched: dict[str, Any] = {"eval_set": rule.data, "metric": rule.metric_name, "maximize": maximize}
-    return History(positive(rule.rounds, "EarlyStopping's rounds"), min_delta=float(rule._min_delta), **watched)
+    return History(
+        require_positive_int(rule.rounds, "EarlyStopping's rounds"), min_delta=float(rule._min_delta), **watched
+    )
 
 
 def printing_period(verbose_eval: bool | int | None, callbacks: Iterable[Any]) -> int:

@@ -7,16 +7,16 @@ from typing import Any
 import xgboost
 from fsspec.core import split_protocol
 
-from daskgbm.data.core.spec import Spec
+from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.errors import DaskGBMError
-from daskgbm.run_folder.loading import booster_of
+from daskgbm.run_folder.loading import load_booster
 from daskgbm.storage.locations import Location
 
 Options = Mapping[str, Any]
 
 
-def read_earlier_model(
-    model: Any, data: Spec, storage_options: Options | None, out: Location | None
+def read_init_model(
+    model: Any, data: DatasetSpec, storage_options: Options | None, out: Location | None
 ) -> tuple[xgboost.Booster, Options]:
     """Return the model and the options that opened it. Explicit options come before those of the data.
 
@@ -26,15 +26,15 @@ def read_earlier_model(
     data_options, model_protocol, out_protocol = data.options_for(model), _protocol(model), _protocol(out)
     if not storage_options or not model_protocol or not out_protocol:
         options = storage_options or data_options
-        return booster_of(model, options), options
+        return load_booster(model, options), options
     first, second = storage_options, data_options
     if model_protocol != out_protocol:
         first, second = second, first
     try:
-        return booster_of(model, first), first
+        return load_booster(model, first), first
     except DaskGBMError:
         with suppress(DaskGBMError):  # The likelier options' error is the one to report.
-            return booster_of(model, second), second
+            return load_booster(model, second), second
         raise
 
 

@@ -6,41 +6,41 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from daskgbm.arguments import plain_value, positive
+from daskgbm.arguments import plain_value, require_positive_int
 from daskgbm.cluster.machine import parse_size
 from daskgbm.cluster.pool import STALL_SECONDS
-from daskgbm.data.core.spec import Spec
-from daskgbm.data.dataset import Dataset, spec_of
+from daskgbm.data.core.spec import DatasetSpec
+from daskgbm.data.dataset import Dataset, get_spec
 from daskgbm.data.roles import Roles
 from daskgbm.errors import InputError
 from daskgbm.ingest.resources import Limits
-from daskgbm.model.warm_start import Earlier
+from daskgbm.model.warm_start import InitModel
 from daskgbm.planning.planner import TIERS
 from daskgbm.run_folder.folder import read_run_arguments
-from daskgbm.storage.locations import Location, anchored
-from daskgbm.training.config.datasets import Evals, Validation, datasets_of
+from daskgbm.storage.locations import Location, absolute_location
+from daskgbm.training.config.datasets import Evals, Validation, resolve_datasets
 from daskgbm.training.config.history import History
 from daskgbm.training.config.hooks import Hooks, stopping_rule
-from daskgbm.training.config.init_model_access import read_earlier_model
-from daskgbm.training.config.sampled_support import unsupported
+from daskgbm.training.config.init_model_access import read_init_model
+from daskgbm.training.config.sampled_support import find_unsupported
 from daskgbm.xgb import class_weights
-from daskgbm.xgb.params import Params, Settings, settings_of
+from daskgbm.xgb.params import BoosterParams, Params, validate_params
 
 _SHORTEST_STALL_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Request:
-    settings: Settings
+class TrainRequest:
+    settings: BoosterParams
     #: The training set, then each distinct eval set.
-    datasets: tuple[Spec, ...]
+    datasets: tuple[DatasetSpec, ...]
     #: Each eval set's name, and its place in `datasets`.
     evals: Mapping[str, int]
     rounds: int
     #: An empty history, with the rule for early stopping.
     stopping: History
     hooks: Hooks
-    earlier: Earlier | None
+    earlier: InitModel | None
     tier: str
     resample_fraction: float | None
     limits: Limits
@@ -81,21 +81,21 @@ class Request:
         checkpoint_every: int | None = None,
         stall_timeout: float = STALL_SECONDS,
         config_file: str | None = None,
-    ) -> "Request":
-        training = spec_of(dtrain, "dtrain")
+    ) -> "TrainRequest":
+        training = get_spec(dtrain, "dtrain")
         earlier, access = None, None
         if xgb_model is not None:
-            booster, access = read_earlier_model(xgb_model, training, storage_options, out)
-            earlier = Earlier.of(booster)
+            booster, access = read_init_model(xgb_model, training, storage_options, out)
+            earlier = InitModel.of(booster)
         hooks = Hooks.of(obj, custom_metric, callbacks)
         stopping = stopping_rule(early_stopping_rounds, callbacks, maximize)
         if tier not in TIERS:
             raise InputError(f"Unknown tier {tier!r}: use {', '.join(TIERS)}.")
         fraction = None if resample_fraction is None else _fraction(resample_fraction, tier)
-        settings = settings_of(params, earlier.completing if earlier else _for_custom_loss if obj else dict)
+        settings = validate_params(params, earlier.completing if earlier else _for_custom_loss if obj else dict)
         whole = training.read_like(earlier.schema.text) if earlier else training
-        of_classes = class_weights.checked(settings, class_weight, positive_class)
-        datasets, named = datasets_of(whole, evals, validation or Validation(), settings.seed, *of_classes)
+        of_classes = class_weights.validate_class_options(settings, class_weight, positive_class)
+        datasets, named = resolve_datasets(whole, evals, validation or Validation(), settings.seed, *of_classes)
         datasets = tuple(map(earlier.schema.selecting, datasets)) if earlier else datasets
         if stopping.patience:
             _check_stopping(stopping, named, settings, hooks)
@@ -104,24 +104,24 @@ class Request:
             parse_size(device_memory_limit, "--device-memory-limit"),
         )
         limits = Limits(ram, vram, settings.threads)
-        scratch = None if scratch is None else anchored(scratch)
-        every = None if checkpoint_every is None else positive(checkpoint_every, "checkpoint_every")
+        scratch = None if scratch is None else absolute_location(scratch)
+        every = None if checkpoint_every is None else require_positive_int(checkpoint_every, "checkpoint_every")
         stall_timeout = plain_value(stall_timeout)
         if not isinstance(stall_timeout, int | float) or not _SHORTEST_STALL_SECONDS <= stall_timeout <= 86_400:
             raise InputError(
                 f"The stall timeout must be {_SHORTEST_STALL_SECONDS} to 86,400 seconds, not {stall_timeout!r}."
             )
-        rounds = positive(rounds, "The number of rounds")
+        rounds = require_positive_int(rounds, "The number of rounds")
         where = (tier, fraction, limits, scratch, every, stall_timeout)
-        location = anchored(xgb_model) if isinstance(xgb_model, str | os.PathLike) else None
+        location = absolute_location(xgb_model) if isinstance(xgb_model, str | os.PathLike) else None
         arguments = None if location is None else read_run_arguments(location, access)
         origin = (location, config_file, arguments)
         request = cls(settings, datasets, named, rounds, stopping, hooks, earlier, *where, *origin)
         request.check_tier(training)
         return request
 
-    def check_tier(self, columns: Spec | Roles) -> None:
-        if self.tier == "sampled" and (what := unsupported(self.settings, self.hooks, columns)):
+    def check_tier(self, columns: DatasetSpec | Roles) -> None:
+        if self.tier == "sampled" and (what := find_unsupported(self.settings, self.hooks, columns)):
             raise InputError(f"The sampled tier does not support {what}. Use an exact tier.")
 
 
@@ -138,7 +138,7 @@ def _for_custom_loss(params: dict[str, Any]) -> dict[str, Any]:
     return {"objective": "multi:softmax", **params} if "num_class" in params else params
 
 
-def _check_stopping(rule: History, evals: Mapping[str, int], settings: Settings, hooks: Hooks) -> None:
+def _check_stopping(rule: History, evals: Mapping[str, int], settings: BoosterParams, hooks: Hooks) -> None:
     if not evals or (settings.params.get("disable_default_eval_metric") and not (settings.metrics or hooks.metric)):
         raise InputError(
             "Early stopping needs an eval set (evals=, --valid, --valid-where or --valid-fraction) and a metric."

@@ -1,10 +1,10 @@
 """What the sampled tier can train."""
 
-from daskgbm.data.core.spec import Spec
+from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.data.roles import Roles
 from daskgbm.training.config.hooks import Hooks
 from daskgbm.xgb.gradients import OBJECTIVES
-from daskgbm.xgb.params import Settings
+from daskgbm.xgb.params import BoosterParams
 
 _METRICS = frozenset(
     """auc aucpr error gamma-deviance gamma-nloglik logloss mae mape merror mlogloss mphe poisson-nloglik rmse rmsle
@@ -12,7 +12,7 @@ _METRICS = frozenset(
 )
 
 
-def unsupported(settings: Settings, hooks: Hooks, columns: Spec | Roles) -> str | None:
+def find_unsupported(settings: BoosterParams, hooks: Hooks, columns: DatasetSpec | Roles) -> str | None:
     """What of a run the tier cannot do, and why."""
     if settings.objective not in OBJECTIVES:
         return f"objective={settings.objective}. It takes {', '.join(OBJECTIVES)}"

@@ -3,13 +3,13 @@
 import warnings
 
 from daskgbm.events import Listener, Scores
-from daskgbm.training.config.request import Request
+from daskgbm.training.config.request import TrainRequest
 
 
 class DirectionWarning(Listener):
     """Warns after the first round, because a custom metric has no name until it has been called."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: TrainRequest) -> None:
         self._rule, settings = request.stopping, request.settings
         self._pending = bool(request.hooks.metric and self._rule.patience and self._rule.maximize is None)
         default_is_off = str(settings.params.get("disable_default_eval_metric", 0)).lower() not in ("0", "false")

@@ -2,22 +2,22 @@
 
 from contextlib import suppress
 
-from daskgbm.cluster.pool import Crew
+from daskgbm.cluster.pool import WorkerPool
 from daskgbm.errors import DaskGBMError
 from daskgbm.events import Listener, notice
 from daskgbm.planning.inputs import TableShape
 from daskgbm.planning.memory import table_row_bytes
-from daskgbm.planning.planner import Schedule
-from daskgbm.streaming.matrix import passes
+from daskgbm.planning.planner import ExecutionPlan
+from daskgbm.streaming.matrix import count_passes
 from daskgbm.streaming.placeholders import choose_placeholder
-from daskgbm.training.config.history import Progress
-from daskgbm.training.config.request import Request
-from daskgbm.training.driver.run_state import Journal
-from daskgbm.training.preprocessing.manifest import Study
-from daskgbm.training.protocol import Built, Keeping, Orders, RankJob, Round
+from daskgbm.training.config.history import Snapshot
+from daskgbm.training.config.request import TrainRequest
+from daskgbm.training.driver.run_state import RunState
+from daskgbm.training.preprocessing.manifest import DataManifest
+from daskgbm.training.protocol import AttemptSpec, MatricesBuilt, MatrixCacheRef, RankJob, RoundFinished
 from daskgbm.training.worker.rank import run_rank
 from daskgbm.xgb.collective import start_tracker
-from daskgbm.xgb.constraints import column_weights, for_columns
+from daskgbm.xgb.constraints import column_weights, params_for_packing
 
 #: After an interrupt, how long the round under way may take to complete.
 _FINISH_SECONDS = 10.0
@@ -25,16 +25,23 @@ _FINISH_SECONDS = 10.0
 
 class Attempt:
     def __init__(
-        self, crew: Crew, request: Request, journal: Journal, listener: Listener, keeping: Keeping | None
+        self,
+        crew: WorkerPool,
+        request: TrainRequest,
+        journal: RunState,
+        listener: Listener,
+        keeping: MatrixCacheRef | None,
     ) -> None:
         self._crew, self._request, self._journal, self._listener = crew, request, journal, listener
         self._keeping, self._built, self._boosting = keeping, False, False
 
-    def run(self, study: Study, schedule: Schedule) -> None:
+    def run(self, study: DataManifest, schedule: ExecutionPlan) -> None:
         """Each segment goes to the journal as it ends, so a failure loses only the one under way."""
         plan, shards = schedule.plan, schedule.shards
         self._listener.planned(plan)
-        self._listener.begin("Reading", sum(table.rows for table in study.tables) * passes(plan.device, plan.tier))
+        self._listener.begin(
+            "Reading", sum(table.rows for table in study.tables) * count_passes(plan.device, plan.tier)
+        )
         shapes = [study.shape(table) for table in study.tables]
         row_bytes = [table_row_bytes(shape, plan.device == "cuda") for shape in shapes]
         orders, jobs = self._orders(study, schedule, shapes), {}
@@ -57,14 +64,14 @@ class Attempt:
         self._journal.ram_peaks = {name: peak.ram for name, peak in by_name.items()}
         self._journal.vram_peaks = {name: peak.vram for name, peak in by_name.items() if plan.device == "cuda"}
 
-    def _orders(self, study: Study, schedule: Schedule, shapes: list[TableShape]) -> Orders:
+    def _orders(self, study: DataManifest, schedule: ExecutionPlan, shapes: list[TableShape]) -> AttemptSpec:
         request, rendezvous = self._request, None
         if len(schedule.shards) > 1:
             host = schedule.shards[0].worker.address
             rendezvous = self._crew.run(start_tracker, {host: len(schedule.shards)})[host]
-        return Orders(
+        return AttemptSpec(
             rendezvous=rendezvous,
-            settings=for_columns(study.settled(request.settings), study.packing),
+            settings=params_for_packing(study.settled(request.settings), study.packing),
             hooks=request.hooks,
             earlier=request.earlier,
             feature_weights=column_weights(request.datasets[0].feature_weights, study.packing),
@@ -82,14 +89,14 @@ class Attempt:
             requires_cudf=request.limits.requires_cudf,
         )
 
-    def _hear(self, news: list[int | str | Built | Round | Progress]) -> None:
-        if segments := [item for item in news if isinstance(item, Progress)]:
+    def _hear(self, news: list[int | str | MatricesBuilt | RoundFinished | Snapshot]) -> None:
+        if segments := [item for item in news if isinstance(item, Snapshot)]:
             self._journal.advance(segments)
         for item in news:
-            if isinstance(item, Round):
+            if isinstance(item, RoundFinished):
                 self._boosting = True
                 self._listener.boosted(item.iteration, self._request.rounds, item.scores)
-            elif isinstance(item, Built):
+            elif isinstance(item, MatricesBuilt):
                 self._built = True
                 self._listener.begin("Boosting", self._request.rounds)
             elif isinstance(item, str):

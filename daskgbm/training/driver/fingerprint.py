@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from daskgbm.data.core.spec import NA_VALUES, Spec
-from daskgbm.training.config.request import Request
+from daskgbm.data.core.spec import NA_VALUES, DatasetSpec
+from daskgbm.training.config.request import TrainRequest
 
 #: A list of features may have thousands of entries, which a message cuts short.
 _LONGEST_VALUE = 1000
@@ -19,7 +19,7 @@ _STOPPING_OPTIONS = ("data_name", "metric_name", "maximize", "min_delta")
 _CONSTRAINT_TOKEN = re.compile(r"""[\[\]]|[^\[\]{}:"', ]+""")
 
 
-def arguments(request: Request) -> dict[str, Any]:
+def arguments(request: TrainRequest) -> dict[str, Any]:
     """The arguments that decide the model or its history, by the names that the user knows. Unset ones are left out."""
     settings, rule = request.settings, request.stopping
     found = {name: parse_number(value) for name, value in settings.params.items() if name not in _INCIDENTAL}
@@ -37,7 +37,7 @@ def arguments(request: Request) -> dict[str, Any]:
     return {name: value for name, value in stored.items() if value is not None and value != []}
 
 
-def dataset_name(request: Request, key: int) -> str:
+def dataset_name(request: TrainRequest, key: int) -> str:
     return f"eval set {next(name for name in request.evals if request.evals[name] == key)!r}" if key else "training set"
 
 
@@ -64,7 +64,7 @@ def _is_same(name: str, stored: Any, given: Any) -> bool:
     return bool(stored == given)
 
 
-def _options(spec: Spec, *, training: bool) -> dict[str, Any]:
+def _options(spec: DatasetSpec, *, training: bool) -> dict[str, Any]:
     text, own = spec.text, spec.selection
     defaults_are_off = text.keep_default_na is False
     columns: dict[str, Any] = {

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from daskgbm.events import notice
-from daskgbm.training.config.request import Request
+from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver import fingerprint
 
 #: These say which rows were read and how their files were written. A condition may quote private values, and a
@@ -16,13 +16,13 @@ _NOT_IN_MODEL = frozenset(
 )
 
 
-def settings_attribute(request: Request) -> str:
+def settings_attribute(request: TrainRequest) -> str:
     """Return the settings for the model to record, as JSON."""
     settings = _settings(fingerprint.arguments(request))
     return json.dumps({name: settings[name] for name in sorted(settings.keys() - _NOT_IN_MODEL)})
 
 
-def announce_changed_settings(request: Request) -> None:
+def announce_changed_settings(request: TrainRequest) -> None:
     """Give a notice that names every setting that differs from the earlier run's."""
     if request.earlier is None:
         return

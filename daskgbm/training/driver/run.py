@@ -7,22 +7,22 @@ from typing import Any
 
 from distributed import Client
 
-from daskgbm.cluster.local import given_client, local_cluster
-from daskgbm.events import Audience
-from daskgbm.reporting.mlflow_logger import Tracking, in_azure_ml
-from daskgbm.reporting.progress import Display
+from daskgbm.cluster.local import local_cluster, resolve_client
+from daskgbm.events import CompositeListener
+from daskgbm.reporting.mlflow_logger import MlflowLogger, in_azure_ml
+from daskgbm.reporting.progress import ProgressDisplay
 from daskgbm.storage.locations import Location
-from daskgbm.training.config.request import Request
+from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver import fingerprint
 from daskgbm.training.driver.controller import Driver
-from daskgbm.training.driver.matrix_reuse import Stock
-from daskgbm.training.driver.run_state import Journal, open_journal
-from daskgbm.training.driver.signals import sigterm_interrupts
+from daskgbm.training.driver.matrix_reuse import PreparedState
+from daskgbm.training.driver.run_state import RunState, open_run_state
+from daskgbm.training.driver.signals import interrupt_on_sigterm
 from daskgbm.training.result import Result
 
 
 @dataclass(frozen=True)
-class Outputs:
+class OutputOptions:
     folder: Location | None = None
     overwrite: bool = False
     storage_options: Mapping[str, Any] | None = None
@@ -32,34 +32,39 @@ class Outputs:
     show_plan: bool = False
 
 
-def run(
-    request: Request, cluster: AbstractContextManager[Client], outputs: Outputs, stock: Stock | None = None
+def run_training(
+    request: TrainRequest,
+    cluster: AbstractContextManager[Client],
+    outputs: OutputOptions,
+    stock: PreparedState | None = None,
 ) -> Result:
     with ExitStack() as stack:
-        stack.enter_context(sigterm_interrupts())
+        stack.enter_context(interrupt_on_sigterm())
         journal = stack.enter_context(
-            open_journal(request, outputs.folder, overwrite=outputs.overwrite, storage_options=outputs.storage_options)
+            open_run_state(
+                request, outputs.folder, overwrite=outputs.overwrite, storage_options=outputs.storage_options
+            )
         )
         tracking = None
         if in_azure_ml() if outputs.mlflow is None else outputs.mlflow:
             tracking = stack.enter_context(_track(journal, request))
         client = stack.enter_context(cluster)
-        display = stack.enter_context(Display(every=outputs.every, show_plan=outputs.show_plan))
+        display = stack.enter_context(ProgressDisplay(every=outputs.every, show_plan=outputs.show_plan))
         result = Driver(
-            client, request, Audience([display, tracking] if tracking else [display]), journal, stock
+            client, request, CompositeListener([display, tracking] if tracking else [display]), journal, stock
         ).train()
         if tracking:
             tracking.finished(result.booster, journal.report(result.booster))
         return result
 
 
-def _track(journal: Journal, request: Request) -> Tracking:
-    tracking = Tracking(journal.id, fingerprint.arguments(request), journal.progress.history.scores)
+def _track(journal: RunState, request: TrainRequest) -> MlflowLogger:
+    tracking = MlflowLogger(journal.id, fingerprint.arguments(request), journal.progress.history.scores)
     journal.on_late_resume = lambda: tracking.continue_run(journal.id, journal.progress.history.scores)
     return tracking
 
 
-def cluster_for(client: Client | None, request: Request) -> AbstractContextManager[Client]:
-    if (client := given_client(client)) is not None:
+def cluster_for(client: Client | None, request: TrainRequest) -> AbstractContextManager[Client]:
+    if (client := resolve_client(client)) is not None:
         return nullcontext(client)
     return local_cluster(request.settings.device, None, request.limits.ram, request.scratch)

@@ -3,17 +3,17 @@
 import posixpath
 
 from daskgbm.run_folder import lock
-from daskgbm.run_folder.folder import CHECKPOINTS, CONFIGURATION, MODEL, RECORD, REPORT
+from daskgbm.run_folder.folder import CHECKPOINTS, MODEL, RECORD, REPORT, RUN_YAML
 from daskgbm.run_folder.overlap import refuse_overlap
 from daskgbm.storage.locations import Location
-from daskgbm.training.config.request import Request
+from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.fingerprint import dataset_name
 
 #: What a run writes besides its model and its configuration.
 _STATE_FILES = (RECORD, REPORT, lock.NAME, f"{CHECKPOINTS}/round-00000000.zip")
 
 
-def refuse_folder_among_inputs(request: Request, out: Location) -> None:
+def refuse_folder_among_inputs(request: TrainRequest, out: Location) -> None:
     """Raise `InputError` if a file of the run folder would replace an input, or be read as data.
 
     Two overlaps are intended. A run may start from the folder's model, which stays until the new one is complete.
@@ -24,7 +24,7 @@ def refuse_folder_among_inputs(request: Request, out: Location) -> None:
         for key, spec in enumerate(request.datasets)
         if spec.collection is None
     }
-    refuse_overlap(out, (MODEL, CONFIGURATION, *_STATE_FILES), datasets)
+    refuse_overlap(out, (MODEL, RUN_YAML, *_STATE_FILES), datasets)
     if request.config_file is not None:
         refuse_overlap(out, (MODEL, *_STATE_FILES), {"the configuration file": [request.config_file]})
     earlier = request.earlier_location

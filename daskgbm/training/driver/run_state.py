@@ -14,23 +14,23 @@ import xgboost
 from daskgbm.data.core.files import File
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
-from daskgbm.ingest.file_fingerprints import Stamp, changed_files, recognised
-from daskgbm.model.warm_start import Earlier
-from daskgbm.planning.plan import Plan, plan_from_json, plan_json
-from daskgbm.reporting.report import page
+from daskgbm.ingest.file_fingerprints import FileFingerprint, changed_files, match_files
+from daskgbm.model.warm_start import InitModel
+from daskgbm.planning.plan import Plan, plan_from_json, plan_to_json
+from daskgbm.reporting.report import render_report
 from daskgbm.reporting.stopwatch import Stopwatch
 from daskgbm.run_folder.folder import FORMAT, RECORD, STATE, RunFolder
-from daskgbm.run_folder.lock import ClaimLost
+from daskgbm.run_folder.lock import WriterLockLost
 from daskgbm.run_folder.record import describe_error
 from daskgbm.storage.locations import Location
-from daskgbm.text import counted, some
-from daskgbm.training.config.history import History, Progress
-from daskgbm.training.config.request import Request
+from daskgbm.text import format_count, format_list
+from daskgbm.training.config.history import History, Snapshot
+from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver import fingerprint
 from daskgbm.training.driver.run_inputs import refuse_folder_among_inputs
-from daskgbm.training.driver.run_yaml import configuration
+from daskgbm.training.driver.run_yaml import render_run_yaml
 from daskgbm.training.preprocessing import manifest_json
-from daskgbm.training.preprocessing.manifest import Study
+from daskgbm.training.preprocessing.manifest import DataManifest
 
 CHECKPOINT_SECONDS = 30.0
 #: A slow store gets fewer checkpoints, so that writing them stays a small share of the time.
@@ -39,15 +39,15 @@ _SURVEY, _INIT_MODEL = "survey.json", "init-model.ubj"
 
 
 @contextmanager
-def open_journal(
-    request: Request, out: Location | None, *, overwrite: bool, storage_options: Mapping[str, Any] | None = None
-) -> Iterator["Journal"]:
+def open_run_state(
+    request: TrainRequest, out: Location | None, *, overwrite: bool, storage_options: Mapping[str, Any] | None = None
+) -> Iterator["RunState"]:
     if out is None:
-        yield Journal(request)
+        yield RunState(request)
         return
     refuse_folder_among_inputs(request, out)
     with RunFolder(out, storage_options or request.datasets[0].options_for(out)) as folder:
-        journal = Journal(request, folder, overwrite=overwrite)
+        journal = RunState(request, folder, overwrite=overwrite)
         if folder.holds_run and overwrite:
             journal.look_for_interrupted_overwrite()
         elif folder.holds_run:
@@ -63,15 +63,15 @@ class _Checkpoint:
     state: Mapping[str, Any]
     survey: dict[str, Any]
     #: The request, with the model that the run started from.
-    request: Request
+    request: TrainRequest
 
     @property
-    def stamps(self) -> list[list[Stamp]]:
-        return [[Stamp(*entry) for entry in stamps] for stamps in self.survey["stamps"]]
+    def stamps(self) -> list[list[FileFingerprint]]:
+        return [[FileFingerprint(*entry) for entry in stamps] for stamps in self.survey["stamps"]]
 
 
-class Journal:
-    def __init__(self, request: Request, folder: RunFolder | None = None, *, overwrite: bool = False) -> None:
+class RunState:
+    def __init__(self, request: TrainRequest, folder: RunFolder | None = None, *, overwrite: bool = False) -> None:
         self._request, self.folder, self._overwrite = request, folder, overwrite
         #: Called if the run resumes only after its files have been checked, which changes `id` and `progress`.
         self.on_late_resume: Callable[[], None] = lambda: None
@@ -80,7 +80,7 @@ class Journal:
         self._init_model: bytes | None = None
         self._model_is_written = False
         self._error: dict[str, Any] | None = None
-        self.progress = Progress(request.stopping)
+        self.progress = Snapshot(request.stopping)
         self.plan: Plan | None = None
         self.id, self.attempts, self.stopwatch = uuid.uuid4().hex, 0, Stopwatch()
         self.recoveries: list[dict[str, Any]] = []
@@ -88,14 +88,14 @@ class Journal:
         self.ram_peaks: dict[str, int] = {}
         self.vram_peaks: dict[str, int] = {}
         #: Each dataset's files, and the stored survey of them once there is one.
-        self.stamps: list[list[Stamp]] = []
+        self.stamps: list[list[FileFingerprint]] = []
         self.survey: dict[str, Any] | None = None
         self.was_finished = False
         self._booster = "booster.json" if request.tier == "sampled" else "booster.ubj"
         self._survey_json, self._saved_rounds, self._due = b"", -1, 0.0
 
     @property
-    def earlier(self) -> Earlier | None:
+    def earlier(self) -> InitModel | None:
         """The model that the run adds its rounds to."""
         return self._request.earlier
 
@@ -127,7 +127,7 @@ class Journal:
             except InputError:
                 self._announce_restart("it cannot be resumed with these arguments")
 
-    def _resume_if_unchanged(self, checkpoint: _Checkpoint, stamps: list[list[Stamp]]) -> None:
+    def _resume_if_unchanged(self, checkpoint: _Checkpoint, stamps: list[list[FileFingerprint]]) -> None:
         self._candidate = None
         if checkpoint.stamps == stamps:
             self._restore(checkpoint)
@@ -147,7 +147,7 @@ class Journal:
             if self.folder.record:
                 raise self._refusal("it has no sound checkpoint")
             raise InputError(
-                f"{self.folder.url} holds {some(self.folder.run_files)}, but no sound checkpoint to resume from. "
+                f"{self.folder.url} holds {format_list(self.folder.run_files)}, but no sound checkpoint to resume from. "
                 "Choose another folder, or use --overwrite to replace those files."
             )
         state, request = json.loads(members[STATE]), self._request
@@ -162,7 +162,7 @@ class Journal:
             and self._starts_from_folders_model()
         ):
             # The run may have been killed just after it replaced the model that it started from.
-            earlier = Earlier.of(xgboost.Booster(model_file=bytearray(members[_INIT_MODEL])))
+            earlier = InitModel.of(xgboost.Booster(model_file=bytearray(members[_INIT_MODEL])))
             request = replace(request, earlier=replace(earlier, model=members[_INIT_MODEL]))
         then = state["arguments"]
         if (fraction := request.resample_fraction) and fraction == state["plan"].get("resample_fraction"):
@@ -182,7 +182,7 @@ class Journal:
         members, state, record = checkpoint.members, checkpoint.state, self.folder.record
         history = History(**state["history"])
         self._request, self._init_model = checkpoint.request, members.get(_INIT_MODEL)
-        self.progress, self._saved_rounds = Progress(history, members.get(self._booster)), history.rounds
+        self.progress, self._saved_rounds = Snapshot(history, members.get(self._booster)), history.rounds
         self.plan, self.id = plan_from_json(state["plan"]), state.get("id", self.id)
         self.ram_peaks, self.vram_peaks = state["peak_ram_bytes"], state.get("peak_vram_bytes", {})
         self.stopwatch.seconds.update(record.get("seconds", {}))
@@ -203,17 +203,17 @@ class Journal:
         """Those of a dataset's files that belong to the run, in the run's order."""
         if not self.stamps or not self.stamps[key]:
             return list(files)
-        own, new = recognised(self.stamps[key], files)
+        own, new = match_files(self.stamps[key], files)
         if new and len(own) == len(self.stamps[key]):
             name = fingerprint.dataset_name(self._request, key)
             if self.was_finished:
-                raise self._refusal(f"the {name} has new files, {some(new, 3)}")
+                raise self._refusal(f"the {name} has new files, {format_list(new, 3)}")
             notice(
-                f"Leaving out {counted(len(new), 'file')} that joined the {name} after the run began: {some(new, 3)}."
+                f"Leaving out {format_count(len(new), 'file')} that joined the {name} after the run began: {format_list(new, 3)}."
             )
         return own
 
-    def vouch(self, stamps: list[list[Stamp]]) -> None:
+    def vouch(self, stamps: list[list[FileFingerprint]]) -> None:
         """Refuse files that are not those which the run began with."""
         if self._candidate is not None:
             self._resume_if_unchanged(self._candidate, stamps)
@@ -222,19 +222,19 @@ class Journal:
                 raise self._refusal(f"the {fingerprint.dataset_name(self._request, key)} {change}")
         self.stamps = stamps
 
-    def adopt(self, stamps: list[list[Stamp]]) -> None:
+    def adopt(self, stamps: list[list[FileFingerprint]]) -> None:
         """Take the files to be these, which have been read already."""
         if self.stamps and list(map(len, self.stamps)) != list(map(len, stamps)):
             raise self._refusal("the prepared data has other files")
         self.vouch(stamps)
 
-    def begin(self, study: Study, plan: Plan) -> None:
+    def begin(self, study: DataManifest, plan: Plan) -> None:
         """An attempt is about to train. Only now is a run that is being overwritten removed, except for its model."""
         self.plan, self.was_finished = plan, False
         if self.folder is None or self.survey is not None:
             self._try_to_write(self.progress)
             return
-        self.survey = {**manifest_json.dump(study), "stamps": self.stamps}
+        self.survey = {**manifest_json.manifest_to_json(study), "stamps": self.stamps}
         self._survey_json = json.dumps(self.survey).encode()
         if self._starts_from_folders_model():
             assert self.earlier is not None
@@ -243,7 +243,7 @@ class Journal:
         self.save("running")
         self.folder.write_configuration(self._configuration())
 
-    def advance(self, segments: Sequence[Progress]) -> None:
+    def advance(self, segments: Sequence[Snapshot]) -> None:
         """Take the ends of the latest segments, and write a checkpoint if one is due."""
         self.progress, every = segments[-1], self._request.checkpoint_every
         if every is None:
@@ -253,10 +253,10 @@ class Journal:
         if due:
             self._try_to_write(due[-1])
 
-    def _try_to_write(self, progress: Progress) -> None:
+    def _try_to_write(self, progress: Snapshot) -> None:
         try:
             self._write("running", progress)
-        except ClaimLost:
+        except WriterLockLost:
             raise
         except DaskGBMError as error:
             warnings.warn(f"Going on without this checkpoint. {error}", stacklevel=1)
@@ -288,7 +288,7 @@ class Journal:
         self.save("interrupted" if interrupted else "failed")
         if self.progress.model is not None:
             command = "the command again without --overwrite" if self._overwrite else "the same command again"
-            rounds = counted(self.progress.history.rounds, "round")
+            rounds = format_count(self.progress.history.rounds, "round")
             notice(f"{self.folder.url} keeps {rounds}. Run {command} to go on.")
 
     def _save_early_failure(self) -> None:
@@ -317,16 +317,18 @@ class Journal:
             self._report(record, booster)
 
     def report(self, booster: xgboost.Booster) -> str:
-        return page(self._record("finished", self.progress.history), fingerprint.arguments(self._request), booster)
+        return render_report(
+            self._record("finished", self.progress.history), fingerprint.arguments(self._request), booster
+        )
 
     def _report(self, record: dict[str, Any], booster: xgboost.Booster | None) -> None:
         try:
             if self.folder is not None:
-                self.folder.write_report(page(record, fingerprint.arguments(self._request), booster))
+                self.folder.write_report(render_report(record, fingerprint.arguments(self._request), booster))
         except DaskGBMError as error:
             warnings.warn(f"The run has no report. {error}", stacklevel=1)
 
-    def _write(self, status: str, progress: Progress) -> None:
+    def _write(self, status: str, progress: Snapshot) -> None:
         if self.folder is None or self.plan is None or self.survey is None or self.was_finished:
             return
         began, history = time.monotonic(), progress.history
@@ -344,7 +346,7 @@ class Journal:
         self._due = max(self._due, began + min(_CHECKPOINT_FACTOR * (time.monotonic() - began), _MOST_SECONDS))
 
     def _configuration(self) -> bytes:
-        return configuration(self._request, self.plan.resample_fraction if self.plan else None)
+        return render_run_yaml(self._request, self.plan.resample_fraction if self.plan else None)
 
     def _course(self) -> dict[str, Any]:
         assert self.plan is not None
@@ -354,7 +356,7 @@ class Journal:
             "recoveries": self.recoveries,
             "peak_ram_bytes": self.ram_peaks,
             "peak_vram_bytes": self.vram_peaks,
-            "plan": plan_json(self.plan),
+            "plan": plan_to_json(self.plan),
         }
 
     def _record(self, status: str, history: History) -> dict[str, Any]:

@@ -6,19 +6,19 @@ from typing import Any
 
 import yaml
 
-from daskgbm.data.core.spec import Spec
-from daskgbm.storage.remote import shown
+from daskgbm.data.core.spec import DatasetSpec
+from daskgbm.storage.remote import redact
 from daskgbm.training.config.datasets import VALID
-from daskgbm.training.config.request import Request
+from daskgbm.training.config.request import TrainRequest
 
 
-def configuration(request: Request, resample_fraction: float | None) -> bytes:
+def render_run_yaml(request: TrainRequest, resample_fraction: float | None) -> bytes:
     """``resample_fraction`` is the planned one, which decides the model."""
     spec, settings = request.datasets[0], request.settings
     params = {**settings.params, "eval_metric": settings.metrics, "nthread": settings.threads}
     weights = spec.class_weight
     found = {
-        "data": None if spec.collection else list(map(shown, spec.paths)),
+        "data": None if spec.collection else list(map(redact, spec.paths)),
         **_columns(spec),
         **_reading(spec),
         "where": spec.selection.where and spec.selection.where.text,
@@ -26,7 +26,7 @@ def configuration(request: Request, resample_fraction: float | None) -> bytes:
         **_validation(request),
         "class_weight": [f"{label}={weight}" for label, weight in weights] if isinstance(weights, tuple) else weights,
         "positive_class": None if spec.positive_class is None else str(spec.positive_class),
-        "init_model": request.earlier_location and shown(request.earlier_location),
+        "init_model": request.earlier_location and redact(request.earlier_location),
         "rounds": request.rounds,
         "early_stopping_rounds": request.stopping.patience,
         "tier": request.tier,
@@ -46,7 +46,7 @@ def _set(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in plain.items() if value not in (None, [], {})}
 
 
-def _columns(spec: Spec) -> dict[str, Any]:
+def _columns(spec: DatasetSpec) -> dict[str, Any]:
     labels = zip(("label_lower_bound", "label_upper_bound"), spec.labels, strict=False)
     return (dict(labels) if spec.bounded else {"label": spec.labels}) | {
         "feature": spec.features,
@@ -59,7 +59,7 @@ def _columns(spec: Spec) -> dict[str, Any]:
     }
 
 
-def _reading(spec: Spec) -> dict[str, Any]:
+def _reading(spec: DatasetSpec) -> dict[str, Any]:
     text = spec.text
     return {
         "format": spec.format,
@@ -73,7 +73,7 @@ def _reading(spec: Spec) -> dict[str, Any]:
     }
 
 
-def _validation(request: Request) -> dict[str, Any]:
+def _validation(request: TrainRequest) -> dict[str, Any]:
     own = request.datasets[0].selection
     if own.holdout:
         # A trial on prepared data holds out rows by the seed that `prepare` was given, and not by its own.
@@ -85,13 +85,13 @@ def _validation(request: Request) -> dict[str, Any]:
         return {}
     last = request.datasets[[*request.evals.values()][-1]]
     where = last.selection.where and last.selection.where.text
-    return {} if last.collection else {"valid": list(map(shown, last.paths)), "valid_where": where}
+    return {} if last.collection else {"valid": list(map(redact, last.paths)), "valid_where": where}
 
 
-def _beyond_flags(request: Request) -> Iterator[str]:
+def _beyond_flags(request: TrainRequest) -> Iterator[str]:
     training, rule = request.datasets[0], request.stopping
 
-    def read_as(spec: Spec) -> object:
+    def read_as(spec: DatasetSpec) -> object:
         return _reading(spec), spec.labels or training.labels, spec.weight, spec.selection.limit
 
     lacking = {

@@ -1,4 +1,4 @@
-"""From a run's datasets to its `Study`: the surveys, and the rules that they are held to."""
+"""From a run's datasets to its `DataManifest`: the surveys, and the rules that they are held to."""
 
 import warnings
 from collections.abc import Sequence
@@ -16,38 +16,38 @@ from daskgbm.encoding.packing import Packing
 from daskgbm.encoding.unseen_categories import warn_of_words_among_numbers
 from daskgbm.errors import InputError
 from daskgbm.events import notice
-from daskgbm.ingest.survey import Surveyed, Surveyors
-from daskgbm.ingest.top_categories import cap_levels
+from daskgbm.ingest.survey import SurveyResult, SurveyRunner
+from daskgbm.ingest.top_categories import keep_top_categories
 from daskgbm.model import warm_start
-from daskgbm.streaming.loader import Share
+from daskgbm.streaming.loader import DatasetShard
 from daskgbm.survey.survey import Survey
-from daskgbm.text import counted, some
+from daskgbm.text import format_count, format_list
 from daskgbm.training.config.hooks import Hooks
-from daskgbm.training.config.request import Request
+from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.preprocessing import setup_notices
-from daskgbm.training.preprocessing.choose_packing import arrange
-from daskgbm.training.preprocessing.feature_warnings import misgivings
-from daskgbm.training.preprocessing.manifest import Study, Table
+from daskgbm.training.preprocessing.choose_packing import choose_packing
+from daskgbm.training.preprocessing.feature_warnings import find_feature_warnings
+from daskgbm.training.preprocessing.manifest import DataManifest, SurveyedDataset
 from daskgbm.xgb import constraints, objectives
 from daskgbm.xgb.class_weights import class_weights
 from daskgbm.xgb.labels import check_label, find_classes
-from daskgbm.xgb.params import Settings
+from daskgbm.xgb.params import BoosterParams
 
 
 @dataclass(frozen=True)
-class Studying:
-    surveyors: Surveyors
+class ManifestBuilder:
+    surveyors: SurveyRunner
     sources: Sequence[Source]
-    request: Request
+    request: TrainRequest
     gpu: bool
 
-    def study(self) -> tuple[Study, list[Survey]]:
+    def study(self) -> tuple[DataManifest, list[Survey]]:
         source, request = self.sources[0], self.request
         roles = training_roles(source)
         if before := request.earlier.matched(source, roles) if request.earlier else None:
             roles = warm_start.read_like(before, source, roles)
         # A misspelt or missing column should not wait for the end of a long pass.
-        objectives.check_task(request.settings, roles)
+        objectives.check_objective(request.settings, roles)
         request.check_tier(roles)
         if not roles.sparse:
             _check_by_feature(request, list(roles.features))
@@ -57,7 +57,7 @@ class Studying:
         surveyed = [self._survey_training(roles)]
         training = surveyed[0].survey
         layout = self._layout(surveyed[0], before)
-        settings = objectives.settled(request.settings, training.roles, layout.classes)
+        settings = objectives.resolve_params(request.settings, training.roles, layout.classes)
         surveyed += [self._survey_evaluation(key, training, layout) for key in range(1, len(self.sources))]
         for own in surveyed:
             self._check(own, settings, layout)
@@ -70,7 +70,7 @@ class Studying:
         weights = class_weights(source.spec.class_weight, training, settings, layout.classes)
         training.roles = replace(training.roles, class_weights=weights)
 
-        tables = tuple(Table.of(own.share, own.survey, layout, own.readers) for own in surveyed)
+        tables = tuple(SurveyedDataset.of(own.share, own.survey, layout, own.readers) for own in surveyed)
         bins = Bins.sketch(training, layout, settings.max_bin, bytewise=request.tier == "sampled")
         surveys = [own.survey for own in surveyed]
         evals = {name: surveyed[key].survey for name, key in request.evals.items()}
@@ -78,14 +78,14 @@ class Studying:
         setup_notices.mention_unweighted_evals(training, evals)
         for evaluation in surveyed[1:]:
             setup_notices.mention_validation_rows_outside_filter(self.surveyors, source, evaluation)
-        doubts = misgivings(training, evals, partial(self.surveyors.integers_among, surveyed[0]))
+        doubts = find_feature_warnings(training, evals, partial(self.surveyors.integers_among, surveyed[0]))
         packing = _packing(layout, bins, surveys, settings, request.hooks, self.gpu)
-        return Study(tables, packing, bins, tuple(doubts)), surveys
+        return DataManifest(tables, packing, bins, tuple(doubts)), surveys
 
-    def _survey(self, key: int, blank: Survey) -> Surveyed:
-        return self.surveyors.survey(Share(key, self.sources[key], blank.roles), blank)
+    def _survey(self, key: int, blank: Survey) -> SurveyResult:
+        return self.surveyors.survey(DatasetShard(key, self.sources[key], blank.roles), blank)
 
-    def _survey_training(self, roles: Roles) -> Surveyed:
+    def _survey_training(self, roles: Roles) -> SurveyResult:
         source, max_bin = self.sources[0], self.request.settings.max_bin
         surveyed = self._survey(0, Survey.for_training(source, roles, max_bin))
         if late := surveyed.survey.late_kinds():
@@ -93,19 +93,19 @@ class Studying:
         surveyed.survey.check(source)
         return surveyed
 
-    def _survey_evaluation(self, key: int, training: Survey, layout: Layout) -> Surveyed:
+    def _survey_evaluation(self, key: int, training: Survey, layout: Layout) -> SurveyResult:
         roles = evaluation_roles(self.sources[key], training.roles.retyped(layout.kinds))
         source = self.sources[key].with_categories_of(self.sources[0].spec, layout.categories_by_column(roles.labels))
-        surveyed = self.surveyors.survey(Share(key, source, roles), Survey.for_evaluation(roles, training.flags))
+        surveyed = self.surveyors.survey(DatasetShard(key, source, roles), Survey.for_evaluation(roles, training.flags))
         surveyed.survey.check(self.sources[key])
         self.surveyors.compare_levels(surveyed, layout)
         return surveyed
 
-    def _layout(self, surveyed: Surveyed, before: Layout | None) -> Layout:
+    def _layout(self, surveyed: SurveyResult, before: Layout | None) -> Layout:
         source, training, roles = self.sources[0], surveyed.survey, surveyed.survey.roles
         classes = find_classes(training, self.request.settings, source.spec.positive_class, before)
         most = source.spec.max_categories
-        capped = cap_levels(self.surveyors, surveyed, most) if most else frozenset()
+        capped = keep_top_categories(self.surveyors, surveyed, most) if most else frozenset()
         known = {
             feature.name: feature.integer_levels for feature in (before.features if before else ()) if feature.levels
         }
@@ -113,28 +113,28 @@ class Studying:
             name for name in roles.declared & roles.features.keys() if known.get(name, source.holds_numbers(name))
         )
         layout = replace(Layout.of(training, frozenset(numeric), classes, capped), named=source.spec.named)
-        layout = warm_start.extends(layout, before) if before else layout
+        layout = warm_start.extend_layout(layout, before) if before else layout
         _remark(layout, roles)
         warn_of_words_among_numbers(layout, roles.declared)
         return layout
 
-    def _check(self, surveyed: Surveyed, settings: Settings, layout: Layout) -> None:
+    def _check(self, surveyed: SurveyResult, settings: BoosterParams, layout: Layout) -> None:
         survey, where, before = surveyed.survey, surveyed.share.source.spec.where, self.request.earlier
         check_label(survey, where, settings, layout.classes)
         objectives.check_margins(settings, survey.roles, where)
         if before and before.outputs != settings.trees.outputs:
             raise InputError(
-                f"xgb_model has {counted(before.outputs, 'output')}, and this run {settings.trees.outputs}."
+                f"xgb_model has {format_count(before.outputs, 'output')}, and this run {settings.trees.outputs}."
             )
         if survey.unlabelled_rows:
-            left_out, labels = counted(survey.unlabelled_rows, "row"), " or ".join(map(repr, survey.roles.labels))
+            left_out, labels = format_count(survey.unlabelled_rows, "row"), " or ".join(map(repr, survey.roles.labels))
             warnings.warn(f"Leaving out {left_out} of {where} with no {labels}.", stacklevel=1)
 
 
-def repacked(study: Study, surveys: Sequence[Survey], request: Request, gpu: bool) -> Study:
+def repack(study: DataManifest, surveys: Sequence[Survey], request: TrainRequest, gpu: bool) -> DataManifest:
     """For other parameters, which need the same bins and classes."""
     settings, layout = study.settled(request.settings), study.layout
-    objectives.check_task(request.settings, surveys[0].roles)
+    objectives.check_objective(request.settings, surveys[0].roles)
     if settings.constrains or request.datasets[0].feature_weights is not None:
         _check_by_feature(request, layout.names)
     for survey, spec in zip(surveys, request.datasets, strict=True):
@@ -145,17 +145,17 @@ def repacked(study: Study, surveys: Sequence[Survey], request: Request, gpu: boo
 
 
 def _packing(
-    layout: Layout, bins: Bins, surveys: Sequence[Survey], settings: Settings, hooks: Hooks, gpu: bool
+    layout: Layout, bins: Bins, surveys: Sequence[Survey], settings: BoosterParams, hooks: Hooks, gpu: bool
 ) -> Packing:
-    packing = arrange(layout, bins, surveys, settings, gpu)
+    packing = choose_packing(layout, bins, surveys, settings, gpu)
     if hooks.see_the_trees and packing.columns != Packing.plain(layout).columns:
         return Packing.plain(layout, ["No column is packed, because callbacks can look at the trees."])
     return packing
 
 
-def _check_by_feature(request: Request, features: list[str]) -> None:
+def _check_by_feature(request: TrainRequest, features: list[str]) -> None:
     settings, weights = request.settings, request.datasets[0].feature_weights
-    constraints.with_positions(settings, features)
+    constraints.resolve_constraints(settings, features)
     if weights is not None:
         constraints.feature_weights(weights, features)
         if not settings.samples_columns:
@@ -164,14 +164,14 @@ def _check_by_feature(request: Request, features: list[str]) -> None:
 
 def _remark(layout: Layout, roles: Roles) -> None:
     if unnamed := [name for name, reason in roles.unused if reason == "unnamed"]:
-        notice(f"Leaving out the unnamed columns {some(unnamed)}. Name them with --feature to use them.")
+        notice(f"Leaving out the unnamed columns {format_list(unnamed)}. Name them with --feature to use them.")
     if empty := [feature.name for feature in layout.features if feature.kind is Kind.EMPTY]:
-        notice(f"These features have no values: {some(empty)}.")
+        notice(f"These features have no values: {format_list(empty)}.")
     if renamed := [f.model_name for f in layout.features if f.model_name != f.name]:
-        notice(f"XGBoost refuses some characters in names, so the model has {some(renamed, 3)}.")
+        notice(f"XGBoost refuses some characters in names, so the model has {format_list(renamed, 3)}.")
     foreign = [feature.name for feature in layout.features if not "".join(feature.levels).isascii()]
     if foreign and xgboost.__version__.startswith("3.2."):
         notice(
-            f"XGBoost 3.2 garbles category names that are not ASCII, as in {some(foreign, 3)}. "
+            f"XGBoost 3.2 garbles category names that are not ASCII, as in {format_list(foreign, 3)}. "
             "daskgbm predicts correctly from this model; to do so with XGBoost alone, train with 3.4."
         )

@@ -8,13 +8,13 @@ import numpy as np
 from daskgbm.data.core.kinds import Kind
 from daskgbm.encoding.bins import Bins
 from daskgbm.encoding.layout import Layout
-from daskgbm.encoding.packing import Column, Packing, Way, mirrored
+from daskgbm.encoding.packing import Column, ColumnEncoding, Packing, mirror_cuts
 from daskgbm.planning.inputs import FeatureShape
 from daskgbm.planning.memory import binned_row_bytes
 from daskgbm.survey.survey import Survey
-from daskgbm.text import counted, some
+from daskgbm.text import format_count, format_list
 from daskgbm.xgb.constraints import monotone_features
-from daskgbm.xgb.params import Settings
+from daskgbm.xgb.params import BoosterParams
 
 #: On the CPU a value takes about so much longer in a matrix that has gaps; far longer if it also has categories,
 #: which XGBoost then searches each row for.
@@ -23,18 +23,24 @@ _GAPS_SLOWDOWN, _WITH_CATEGORIES = 1.5, 2.5
 _LARGEST_FILLED = 1e37
 
 
-def arrange(layout: Layout, bins: Bins, surveys: Sequence[Survey], settings: Settings, gpu: bool) -> Packing:
+def choose_packing(
+    layout: Layout, bins: Bins, surveys: Sequence[Survey], settings: BoosterParams, gpu: bool
+) -> Packing:
     """``surveys`` are those of the training set and then of each eval set."""
     if layout.sparse_width:
         return Packing.plain(layout, _overshooting(surveys, layout.kinds))
     return _Choice(layout, bins, surveys, settings, gpu).packing()
 
 
-def shapes(packing: Packing, bins: Bins, present: Sequence[float], set_in: Sequence[float]) -> list[FeatureShape]:
+def feature_shapes(
+    packing: Packing, bins: Bins, present: Sequence[float], set_in: Sequence[float]
+) -> list[FeatureShape]:
     """For each column. For each feature, ``present`` is the share of rows with a value and ``set_in`` with a 1."""
-    shares = {Way.PLAIN: present, Way.SPARSE: set_in}
+    shares = {ColumnEncoding.PLAIN: present, ColumnEncoding.SPARSE: set_in}
     return [
-        FeatureShape(count, shares[own.way][own.features[0]] if own.way in shares else 1, own.way is Way.SPARSE)
+        FeatureShape(
+            count, shares[own.way][own.features[0]] if own.way in shares else 1, own.way is ColumnEncoding.SPARSE
+        )
         for own, count in zip(packing.columns, bins.counts(packing), strict=True)
     ]
 
@@ -44,7 +50,7 @@ class _Choice:
     layout: Layout
     bins: Bins
     surveys: Sequence[Survey]
-    settings: Settings
+    settings: BoosterParams
     gpu: bool
 
     def __post_init__(self) -> None:
@@ -95,11 +101,11 @@ class _Choice:
 
     def _decline(self, groups: list[list[str]], reason: str) -> None:
         if names := [name for group in groups for name in group]:
-            self.notes.append(f"The one-hot columns {some(names, 3)} are not bundled: {reason}.")
+            self.notes.append(f"The one-hot columns {format_list(names, 3)} are not bundled: {reason}.")
 
     def _bundled(self, columns: Sequence[Column], groups: list[list[str]]) -> list[Column]:
         places = {name: place for place, name in enumerate(self.names)}
-        bundles = [Column(Way.BUNDLE, tuple(places[name] for name in group)) for group in groups]
+        bundles = [Column(ColumnEncoding.BUNDLE, tuple(places[name] for name in group)) for group in groups]
         taken = {place for bundle in bundles for place in bundle.features}
         rest = [column for column in columns if column.features[0] not in taken]
         # Of equally good splits XGBoost takes the first, so the order stays.
@@ -126,18 +132,21 @@ class _Choice:
                 return None
             beyond = top + (abs(top) + np.float32(1e-5))  # XGBoost's last cut.
             if len(knots) < self.bins.max_bin:
-                filled.append(Column(Way.FILLED, (place,), float(beyond)))
+                filled.append(Column(ColumnEncoding.FILLED, (place,), float(beyond)))
             else:
-                filled += [Column(Way.FILLED, (place,), float(top)), Column(Way.GAPS, (place,), float(beyond))]
-            filled += [Column(Way.MIRRORED, (place,), float(mirrored(cut))) for cut in knots[1:2]]
+                filled += [
+                    Column(ColumnEncoding.FILLED, (place,), float(top)),
+                    Column(ColumnEncoding.GAPS, (place,), float(beyond)),
+                ]
+            filled += [Column(ColumnEncoding.MIRRORED, (place,), float(mirror_cuts(cut))) for cut in knots[1:2]]
         values = sum(1 - self.gaps[column.features[0]] / self.train.rows for column in columns)
         categorical = "c" in Packing(self.layout, tuple(columns)).feature_types
         return filled if len(filled) <= (_WITH_CATEGORIES if categorical else _GAPS_SLOWDOWN) * values else None
 
     def _sparse(self, columns: Sequence[Column], flags: set[str]) -> list[Column]:
         return [
-            Column(Way.SPARSE, column.features)
-            if column.way is Way.PLAIN and self.names[column.features[0]] in flags
+            Column(ColumnEncoding.SPARSE, column.features)
+            if column.way is ColumnEncoding.PLAIN and self.names[column.features[0]] in flags
             else column
             for column in columns
         ]
@@ -148,20 +157,22 @@ class _Choice:
     def _shapes(self, columns: Sequence[Column]) -> list[FeatureShape]:
         rows, trues = self.train.rows, self.train.flags.trues
         present, set_in = [1 - gaps / rows for gaps in self.gaps], [trues.get(name, 0) / rows for name in self.names]
-        return shapes(Packing(self.layout, tuple(columns)), self.bins, present, set_in)
+        return feature_shapes(Packing(self.layout, tuple(columns)), self.bins, present, set_in)
 
     def _describe(self, columns: Sequence[Column]) -> list[str]:
-        def of(way: Way) -> list[str]:
+        def of(way: ColumnEncoding) -> list[str]:
             return [self.names[place] for column in columns if column.way is way for place in column.features]
 
-        notes, bundles = [], sum(column.way is Way.BUNDLE for column in columns)
+        notes, bundles = [], sum(column.way is ColumnEncoding.BUNDLE for column in columns)
         if bundles:
-            notes.append(f"{len(of(Way.BUNDLE)):,} one-hot columns train as {counted(bundles, 'bundle')}.")
-        if sparse := of(Way.SPARSE):
-            notes.append(f"Only the true values of {counted(len(sparse), 'column')} are stored.")
-        if gappy := of(Way.FILLED):
-            notes.append(f"The gaps in {some(gappy, 3)} get columns of their own, which keeps the matrix dense.")
-        return notes + _overshooting(self.surveys, of(Way.PLAIN))
+            notes.append(
+                f"{len(of(ColumnEncoding.BUNDLE)):,} one-hot columns train as {format_count(bundles, 'bundle')}."
+            )
+        if sparse := of(ColumnEncoding.SPARSE):
+            notes.append(f"Only the true values of {format_count(len(sparse), 'column')} are stored.")
+        if gappy := of(ColumnEncoding.FILLED):
+            notes.append(f"The gaps in {format_list(gappy, 3)} get columns of their own, which keeps the matrix dense.")
+        return notes + _overshooting(self.surveys, of(ColumnEncoding.PLAIN))
 
 
 def _overshooting(surveys: Sequence[Survey], names: Iterable[str]) -> list[str]:
@@ -172,6 +183,6 @@ def _overshooting(surveys: Sequence[Survey], names: Iterable[str]) -> list[str]:
 
     past = list(filter(overshoots, names))
     return [
-        f"An eval set has values far above the training range in {some(past, 3)}. Its metrics take them for "
+        f"An eval set has values far above the training range in {format_list(past, 3)}. Its metrics take them for "
         "the maximum, whereas the saved model may send them with the missing values."
     ] * bool(past)

@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 from daskgbm.data.core.kinds import Kind
-from daskgbm.survey.column_stats import Tally
+from daskgbm.survey.column_stats import ColumnStats
 from daskgbm.survey.survey import Survey
-from daskgbm.text import some
+from daskgbm.text import format_list
 
 #: Past this, float32 cannot tell all neighbouring integers apart.
 _EXACT = 2**24
@@ -17,7 +17,7 @@ _FEWEST_ROWS = 100
 _ID_NAME = re.compile(r"(^|[\W_])(id|ID|Id)$|[a-z](Id|ID)$")
 
 
-def misgivings(
+def find_feature_warnings(
     training: Survey, evals: Mapping[str, Survey], integers_among: Callable[[list[str]], Collection[str]]
 ) -> Iterator[str]:
     """``integers_among`` looks at the stored values: as float32, all large numbers are whole."""
@@ -31,17 +31,17 @@ def misgivings(
 
     ids = [name for name in kinds if _is_unique(training, name, name in whole)]
     if ids:
-        yield f"Nearly every row has its own value in {some(ids)}, like an id, which trees memorise. Use --exclude."
+        yield f"Nearly every row has its own value in {format_list(ids)}, like an id, which trees memorise. Use --exclude."
     if named := [name for name in whole if _ID_NAME.search(name) and name not in ids]:
-        yield f"Named like an id, but taken as an ordered number: {some(named)}. Use --categorical or --exclude."
+        yield f"Named like an id, but taken as an ordered number: {format_list(named)}. Use --categorical or --exclude."
     if rounded:
         yield (
-            f"Integers past {_EXACT:,} in {some(name for name in large if name in rounded)} are too large for float32, "
+            f"Integers past {_EXACT:,} in {format_list(name for name in large if name in rounded)} are too large for float32, "
             "so neighbouring values become one. Subtract an offset, or use --categorical."
         )
     for name in (name for name, kind in kinds.items() if kind is Kind.TIME):
         own = tallies[name]
-        for title, other in ((title, survey.tallies.get(name, Tally())) for title, survey in evals.items()):
+        for title, other in ((title, survey.tallies.get(name, ColumnStats())) for title, survey in evals.items()):
             if own.low <= own.high and other.low <= other.high and other.low + other.high > 2 * own.high:
                 yield (
                     f"The time {name!r} of the eval set {title!r} runs to {_day(other.high)}, past the training "
@@ -49,7 +49,7 @@ def misgivings(
                     "--exclude, or parts of it such as the hour."
                 )
     if constant := [name for name, kind in kinds.items() if _is_constant(tallies[name], kind)]:
-        yield f"Constant in the training rows, so nothing is learned from it: {some(constant)}."
+        yield f"Constant in the training rows, so nothing is learned from it: {format_list(constant)}."
 
 
 def _is_unique(survey: Survey, name: str, whole: bool) -> bool:
@@ -64,7 +64,7 @@ def _is_unique(survey: Survey, name: str, whole: bool) -> bool:
     return len(np.unique(values)) >= 0.99 * len(values) and tally.distinct > present / 2
 
 
-def _is_constant(tally: Tally, kind: Kind) -> bool:
+def _is_constant(tally: ColumnStats, kind: Kind) -> bool:
     return not tally.missing and (len(tally.counts) == 1 if kind is Kind.CATEGORY else tally.low == tally.high)
 
 

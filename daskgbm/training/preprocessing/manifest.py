@@ -9,20 +9,20 @@ from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.packing import Packing
 from daskgbm.planning.inputs import TableShape, Workload
 from daskgbm.planning.plan import ColumnPlan, Plan
-from daskgbm.planning.shards import evened
-from daskgbm.streaming.loader import Share
-from daskgbm.survey.query_groups import whole_rows, windows
+from daskgbm.planning.shards import rebalance
+from daskgbm.streaming.loader import DatasetShard
+from daskgbm.survey.query_groups import query_windows, rows_with_whole_queries
 from daskgbm.survey.survey import Survey
-from daskgbm.training.preprocessing.choose_packing import shapes
+from daskgbm.training.preprocessing.choose_packing import feature_shapes
 from daskgbm.xgb import objectives
-from daskgbm.xgb.params import Settings
+from daskgbm.xgb.params import BoosterParams
 
 
 @dataclass(frozen=True)
-class Table:
+class SurveyedDataset:
     """A surveyed dataset."""
 
-    share: Share
+    share: DatasetShard
     #: The labelled rows of each split.
     split_rows: Mapping[int, int]
     unlabelled_rows: int
@@ -38,7 +38,7 @@ class Table:
     longest_row: int | None = None
 
     @classmethod
-    def of(cls, share: Share, survey: Survey, layout: Layout, readers: Mapping[int, int]) -> "Table":
+    def of(cls, share: DatasetShard, survey: Survey, layout: Layout, readers: Mapping[int, int]) -> "SurveyedDataset":
         source = share.source
         tallies = (survey.tallies.get(feature.name) for feature in layout.features)
         nulls = tuple(survey.rows if tally is None else tally.missing for tally in tallies)
@@ -55,9 +55,9 @@ class Table:
     def rows(self) -> int:
         return sum(self.split_rows.values())
 
-    def share_of(self, splits: Iterable[int], workers: Sequence[str]) -> Share:
+    def share_of(self, splits: Iterable[int], workers: Sequence[str]) -> DatasetShard:
         """What one rank reads to train on these splits."""
-        taken = windows(self.split_rows, self.leads, splits)
+        taken = query_windows(self.split_rows, self.leads, splits)
         lenders = {
             split: workers[home] for split in taken if (home := self.homes.get(split, len(workers))) < len(workers)
         }
@@ -65,9 +65,9 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Study:
+class DataManifest:
     #: The training set, then each distinct eval set.
-    tables: tuple[Table, ...]
+    tables: tuple[SurveyedDataset, ...]
     packing: Packing
     bins: Bins
     warnings: tuple[str, ...] = ()
@@ -76,17 +76,20 @@ class Study:
     def layout(self) -> Layout:
         return self.packing.layout
 
-    def settled(self, settings: Settings) -> Settings:
-        return objectives.settled(settings, self.tables[0].share.roles, self.layout.classes)
+    def settled(self, settings: BoosterParams) -> BoosterParams:
+        return objectives.resolve_params(settings, self.tables[0].share.roles, self.layout.classes)
 
-    def workload(self, settings: Settings, device: str, workers: Sequence[str], *, continues: bool) -> Workload:
+    def workload(self, settings: BoosterParams, device: str, workers: Sequence[str], *, continues: bool) -> Workload:
         settings, roles = self.settled(settings), self.tables[0].share.roles
         # Where Dask computes a partition is chance, and row sampling must not depend on chance.
         train, *evals = (self.shape(table, () if settings.samples_rows else workers) for table in self.tables)
-        extras, alone = objectives.row_extras(settings, roles, continues), objectives.why_alone(settings, roles)
+        extras, alone = (
+            objectives.extra_row_bytes(settings, roles, continues),
+            objectives.single_worker_reason(settings, roles),
+        )
         return Workload(train, tuple(evals), settings.trees, device == "cuda", settings.grouped, extras, alone)
 
-    def described(self, plan: Plan, settings: Settings) -> Plan:
+    def described(self, plan: Plan, settings: BoosterParams) -> Plan:
         unlabelled, notes = self.tables[0].unlabelled_rows, plan.notes + self.packing.notes
         if float(share := settings.params.get("subsample", 1)) < 1:
             offer = " --tier sampled does." * any(own.tier == "sampled" for own in plan.tiers)
@@ -116,16 +119,16 @@ class Study:
         columns += [ColumnPlan(name, "qid", Kind.CATEGORY.value, None, 0) for name in filter(None, [roles.qid])]
         return (*columns, *(ColumnPlan(name, "unused", reason) for name, reason in roles.unused))
 
-    def shape(self, table: Table, workers: Sequence[str] = ()) -> TableShape:
+    def shape(self, table: SurveyedDataset, workers: Sequence[str] = ()) -> TableShape:
         """A collection's splits have their homes where they are, if ``workers`` are given."""
         source, roles, rows = table.share.source, table.share.roles, table.rows
         # An eval set may hold a level that training lacks, which is then missing.
         unseen = (table.share.key > 0 and kind is Kind.CATEGORY for kind in self.layout.kinds.values())
         present = [1 - max(pair) / rows for pair in zip(table.nulls, unseen, strict=True)]
-        features = shapes(self.packing, self.bins, present, [trues / rows for trues in table.trues])
-        split_rows, homes = whole_rows(table.split_rows, table.leads), table.homes
+        features = feature_shapes(self.packing, self.bins, present, [trues / rows for trues in table.trues])
+        split_rows, homes = rows_with_whole_queries(table.split_rows, table.leads), table.homes
         if workers and (holders := source.holders):
-            homes = {split: workers.index(home) for split, home in evened(split_rows, workers, holders).items()}
+            homes = {split: workers.index(home) for split, home in rebalance(split_rows, workers, holders).items()}
         read = row_bytes(kind for kind in roles.reading.values() if kind is not Kind.SPARSE)
         return TableShape(
             split_rows=split_rows,

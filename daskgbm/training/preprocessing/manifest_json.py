@@ -1,4 +1,4 @@
-"""A `Study` as JSON, so that a resumed run has the very same splits, codes and bins."""
+"""A `DataManifest` as JSON, so that a resumed run has the very same splits, codes and bins."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,11 +13,11 @@ from daskgbm.data.source import Source
 from daskgbm.encoding.bins import Bins
 from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.packing import Packing
-from daskgbm.streaming.loader import Share
-from daskgbm.training.preprocessing.manifest import Study, Table
+from daskgbm.streaming.loader import DatasetShard
+from daskgbm.training.preprocessing.manifest import DataManifest, SurveyedDataset
 
 
-def dump(study: Study) -> dict[str, Any]:
+def manifest_to_json(study: DataManifest) -> dict[str, Any]:
     return {
         "layout": study.layout.to_json(),
         "packing": study.packing.to_json(),
@@ -28,7 +28,7 @@ def dump(study: Study) -> dict[str, Any]:
     }
 
 
-def load(stored: Mapping[str, Any], sources: Sequence[Source]) -> Study:
+def manifest_from_json(stored: Mapping[str, Any], sources: Sequence[Source]) -> DataManifest:
     """``sources`` are the same files, opened where they are now."""
     training_paths, features = sources[0].spec.paths, dict(stored["tables"][0]["features"])
     sources = [
@@ -37,7 +37,7 @@ def load(stored: Mapping[str, Any], sources: Sequence[Source]) -> Study:
     tables = tuple(_load_table(key, *pair) for key, pair in enumerate(zip(stored["tables"], sources, strict=True)))
     bins = Bins(tuple(np.array(knots, np.float32) for knots in stored["knots"]), stored["max_bin"])
     packing = Packing.from_json(stored.get("packing"), Layout.from_json(stored["layout"]))
-    return Study(tables, packing, bins, tuple(stored.get("warnings", ())))
+    return DataManifest(tables, packing, bins, tuple(stored.get("warnings", ())))
 
 
 def _restore_text_columns(source: Source, features: Mapping[str, str]) -> Source:
@@ -48,7 +48,7 @@ def _restore_text_columns(source: Source, features: Mapping[str, str]) -> Source
     return replace(source, sieve=replace(source.sieve, kinds={**source.sieve.kinds, **text}))
 
 
-def _dump_table(table: Table) -> dict[str, Any]:
+def _dump_table(table: SurveyedDataset) -> dict[str, Any]:
     source, roles = table.share.source, table.share.roles
     return {
         "files": [file.file.relative for file in source.tables.values()],
@@ -74,7 +74,7 @@ def _dump_table(table: Table) -> dict[str, Any]:
     }
 
 
-def _load_table(key: int, stored: Mapping[str, Any], source: Source) -> Table:
+def _load_table(key: int, stored: Mapping[str, Any], source: Source) -> SurveyedDataset:
     opened = {table.file.relative: table for table in source.tables.values()}
     splits = tuple(Split(index, *fields[:4]) for index, fields in enumerate(stored["splits"]))
     source = replace(source, tables=dict(enumerate(opened[path] for path in stored["files"])), splits=splits)
@@ -97,4 +97,6 @@ def _load_table(key: int, stored: Mapping[str, Any], source: Source) -> Table:
     nulls = tuple(stored["nulls"])
     trues = tuple(stored.get("trues", [0] * len(nulls)))
     leads, longest_row = dict(stored.get("leads", ())), stored.get("longest_row")
-    return Table(Share(key, source, roles), rows, stored["unlabelled_rows"], nulls, trues, homes, leads, longest_row)
+    return SurveyedDataset(
+        DatasetShard(key, source, roles), rows, stored["unlabelled_rows"], nulls, trues, homes, leads, longest_row
+    )

@@ -4,24 +4,24 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 
-from daskgbm.cluster.worker_context import Desk
-from daskgbm.data.core.selection import Term
+from daskgbm.cluster.worker_context import WorkerContext
+from daskgbm.data.core.selection import Expression
 from daskgbm.data.source import Source
 from daskgbm.errors import InputError
 from daskgbm.events import notice
-from daskgbm.ingest.survey import Surveyed, Surveyors
+from daskgbm.ingest.survey import SurveyResult, SurveyRunner
 from daskgbm.survey.survey import Survey
-from daskgbm.text import some
-from daskgbm.training.config.request import Request
+from daskgbm.text import format_list
+from daskgbm.training.config.request import TrainRequest
 
 
-def mention_default_objective(request: Request, training: Survey) -> None:
+def mention_default_objective(request: TrainRequest, training: Survey) -> None:
     if "objective" in request.settings.params or request.hooks.objective is not None:
         return
     labels = training.roles.labels
     if all(set(training.tallies[name].counts) == {0, 1} for name in labels):
         notice(
-            f"The label {some(labels)} holds only 0 and 1, but no objective is set, so this is a regression with "
+            f"The label {format_list(labels)} holds only 0 and 1, but no objective is set, so this is a regression with "
             "reg:squarederror, whose predictions are not probabilities. To classify, set objective=binary:logistic."
         )
 
@@ -37,7 +37,7 @@ def mention_unweighted_evals(training: Survey, evals: Mapping[str, Survey]) -> N
             )
 
 
-def mention_validation_rows_outside_filter(surveyors: Surveyors, training: Source, held_out: Surveyed) -> None:
+def mention_validation_rows_outside_filter(surveyors: SurveyRunner, training: Source, held_out: SurveyResult) -> None:
     """Give a notice if ``--valid-where`` takes any row that ``--where`` excludes.
 
     The workers read only the columns of the two conditions, and each stops at the first such row.
@@ -66,7 +66,7 @@ def mention_validation_rows_outside_filter(surveyors: Surveyors, training: Sourc
         )
 
 
-def _conjuncts(term: Term) -> Iterator[str]:
+def _conjuncts(term: Expression) -> Iterator[str]:
     if term.operation == "and":
         for operand in term.operands:
             yield from _conjuncts(operand)
@@ -74,7 +74,7 @@ def _conjuncts(term: Term) -> Iterator[str]:
         yield repr(term)
 
 
-def _has_rows(desk: Desk, source: Source) -> bool:
+def _has_rows(desk: WorkerContext, source: Source) -> bool:
     try:
         with closing(source.read({}, source.spec.selection.columns[:1])) as pieces:
             return next(pieces, None) is not None

@@ -8,13 +8,13 @@ from xgboost.callback import (
 )
 
 from daskgbm.errors import InputError
-from daskgbm.text import some
+from daskgbm.text import format_list
 from daskgbm.training.config.history import History
 from daskgbm.training.config.hooks import Hooks, _pass_model
 from daskgbm.xgb import collective
 
 
-class Calls:
+class CallbackRunner:
     """One rank's callbacks for one attempt. If any rank's say stop, all ranks stop.
 
     If there are any, the owner has a ``booster``, which they may replace.
@@ -30,7 +30,7 @@ class Calls:
     def before_round(self) -> None:
         self._ask("before_iteration", self._history.rounds)
         if self._history.stopped and not self._history.rounds:
-            names = some(type(callback).__name__ for callback in self._callbacks)
+            names = format_list(type(callback).__name__ for callback in self._callbacks)
             raise InputError(
                 f"A callback ({names}) stopped training before the first round, so there is no model. "
                 "Its before_iteration must return False for training to go on."
@@ -49,4 +49,4 @@ class Calls:
             stop = any(
                 getattr(own, method)(self._owner.booster, epoch, self._history.scores) for own in self._callbacks
             )
-            (self._history.stopped,) = collective.anyone(stop)
+            (self._history.stopped,) = collective.allreduce_any(stop)

@@ -11,11 +11,11 @@ from daskgbm.devices.cpu import Device
 from daskgbm.events import Scores
 from daskgbm.training.config.hooks import Hooks
 from daskgbm.xgb import auc, collective
-from daskgbm.xgb.metrics import parsed
-from daskgbm.xgb.params import Settings
+from daskgbm.xgb.metrics import parse_eval_report
+from daskgbm.xgb.params import BoosterParams
 
 
-def can_seed_itself(settings: Settings, device: str) -> bool:
+def can_seed_itself(settings: BoosterParams, device: str) -> bool:
     """Return whether XGBoost's own ``seed_per_iteration`` is to make a resumed run draw as an unbroken one does.
 
     The other way, reloading the configuration, makes the GPU updater walk the whole cache once more in every round.
@@ -26,12 +26,12 @@ def can_seed_itself(settings: Settings, device: str) -> bool:
     return device == "cuda" and version >= (3, 4) and settings.is_random and not settings.drops_trees
 
 
-class Boosting:
+class ExactTrainer:
     """Exact boosting on all rows. It keeps one booster, because a new one would predict with every tree again."""
 
     def __init__(
         self,
-        settings: Settings,
+        settings: BoosterParams,
         hooks: Hooks,
         params: Mapping[str, Any],
         train: xgboost.DMatrix,
@@ -78,11 +78,11 @@ class Boosting:
 
     def _evaluate(self, name: str, iteration: int) -> dict[str, float]:
         matrix = self._evals[name]
-        local = parsed(self.booster.eval(matrix, "set", iteration))
+        local = parse_eval_report(self.booster.eval(matrix, "set", iteration))
         if not self._settings.trees.ranks_scores:
             return dict(local)
-        areas = auc.areas(self._scores(matrix), *self._labels_and_weights(name), collective.total)
-        return in_order(self._settings, local, areas)
+        areas = auc.compute_aucs(self._scores(matrix), *self._labels_and_weights(name), collective.allreduce_sum)
+        return order_metrics(self._settings, local, areas)
 
     def _labels_and_weights(self, name: str) -> tuple[Array, Array | None]:
         if name in self._targets:
@@ -111,7 +111,9 @@ class Boosting:
         return scores
 
 
-def in_order(settings: Settings, local: list[tuple[str, float]], areas: Mapping[str, float]) -> dict[str, float]:
+def order_metrics(
+    settings: BoosterParams, local: list[tuple[str, float]], areas: Mapping[str, float]
+) -> dict[str, float]:
     """XGBoost's metrics and ours, as the user listed them."""
     if not areas:
         return dict(local)

@@ -11,14 +11,14 @@ import xgboost
 
 from daskgbm.cluster.leases import HANDLER, LEASE_SECONDS
 from daskgbm.cluster.scratch import Scratch
-from daskgbm.cluster.worker_context import Desk
-from daskgbm.devices.probe import device_named
+from daskgbm.cluster.worker_context import WorkerContext
+from daskgbm.devices.probe import get_device
 
-_keeps: dict[tuple[str, str], "Keep"] = {}
+_keeps: dict[tuple[str, str], "MatrixCache"] = {}
 
 
-class Keep:
-    def __init__(self, desk: Desk, name: str, device: str) -> None:
+class MatrixCache:
+    def __init__(self, desk: WorkerContext, name: str, device: str) -> None:
         self._key, self._device = (desk.worker.address, name), device
         self._scratch, self.matrices = Scratch(desk.folder.parent), list[xgboost.DMatrix]()
         self.cache_folder: Path = self._scratch.path_for_xgboost
@@ -31,10 +31,10 @@ class Keep:
         threading.Thread(target=self._expire, name="daskgbm-keep", daemon=True).start()
 
     @classmethod
-    def on(cls, desk: Desk, name: str, device: str) -> "Keep":
+    def on(cls, desk: WorkerContext, name: str, device: str) -> "MatrixCache":
         """Held by the desk from now on."""
 
-        def found_or_new() -> Keep:
+        def found_or_new() -> MatrixCache:
             keep = _keeps.get((desk.worker.address, name))
             return keep if keep is not None and keep._hold() else cls(desk, name, device)
 
@@ -54,7 +54,7 @@ class Keep:
     def empty(self) -> None:
         self.content = None
         self.matrices.clear()
-        device_named(self._device).trim()
+        get_device(self._device).trim()
 
     def free(self) -> None:
         """At once, or else when its desk lets go."""

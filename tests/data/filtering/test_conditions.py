@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from daskgbm import Dataset, InputError
 from daskgbm.data.core.kinds import Kind
-from daskgbm.data.dataset import spec_of
-from daskgbm.data.source import Source, files_of, inspect_files
+from daskgbm.data.dataset import get_spec
+from daskgbm.data.source import Source, find_spec_files, inspect_files
 
 ROWS = 400
 
@@ -44,8 +44,8 @@ def stored(tmp_path_factory):
 
 
 def source_of(path, **options):
-    spec = spec_of(Dataset(path, **options), "data")
-    return Source.of(spec, inspect_files(spec, files_of(spec)))
+    spec = get_spec(Dataset(path, **options), "data")
+    return Source.of(spec, inspect_files(spec, find_spec_files(spec)))
 
 
 def selected(path, where):

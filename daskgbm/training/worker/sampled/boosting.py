@@ -17,22 +17,22 @@ from daskgbm.array_module import array_module, sum_by_index, to_host
 from daskgbm.events import Scores
 from daskgbm.model.unpack import Tree
 from daskgbm.planning.memory import Resampling
-from daskgbm.streaming.matrix import matrix_of_codes
-from daskgbm.streaming.page_file import Tape
+from daskgbm.streaming.matrix import build_matrix_from_codes
+from daskgbm.streaming.page_file import PageFile
 from daskgbm.training.config.hooks import Hooks
-from daskgbm.training.worker.exact import Boosting
-from daskgbm.training.worker.sampled.forest import Forest, treeless
-from daskgbm.training.worker.sampled.metrics import scores
-from daskgbm.training.worker.sampled.page_store import Bench, Ledger
-from daskgbm.training.worker.sampled.refit import Refit, Sums, leaves_of
-from daskgbm.training.worker.sampled.sampler import Drawing
+from daskgbm.training.worker.exact import ExactTrainer
+from daskgbm.training.worker.sampled.forest import Forest, fit_intercept_model
+from daskgbm.training.worker.sampled.metrics import compute_metrics
+from daskgbm.training.worker.sampled.page_store import PageStore, RankResources
+from daskgbm.training.worker.sampled.refit import Refit, Sums, leaf_nodes
+from daskgbm.training.worker.sampled.sampler import GradientSampler
 from daskgbm.xgb import collective
 from daskgbm.xgb.gradients import Loss, Page
-from daskgbm.xgb.model_json import Document, document_of, forest_of
+from daskgbm.xgb.model_json import ModelJson, booster_to_json, get_forest
 
 
 @dataclass(frozen=True)
-class Course:
+class SampledConfig:
     """What a rank is to boost."""
 
     loss: Loss
@@ -45,8 +45,15 @@ class Course:
     notice: Callable[[str], None]
 
 
-class SampledBoosting:
-    def __init__(self, course: Course, bench: Bench, ledgers: list[Ledger], drawing: Drawing, model: bytes | None):
+class SampledTrainer:
+    def __init__(
+        self,
+        course: SampledConfig,
+        bench: RankResources,
+        ledgers: list[PageStore],
+        drawing: GradientSampler,
+        model: bytes | None,
+    ):
         self._course, self._bench, self._ledgers, self._drawing = course, bench, ledgers, drawing
         self._outputs = course.loss.settings.trees.outputs
         self.forest = Forest(self._beginning() if model is None else json.loads(model), bench.coding, self._outputs)
@@ -71,7 +78,7 @@ class SampledBoosting:
             ledger.credit(step, values)
         self._credited += 1
         return {
-            name: scores(self._ledgers[key], self._course.loss, self.forest.bare, self._bench.device.name)
+            name: compute_metrics(self._ledgers[key], self._course.loss, self.forest.bare, self._bench.device.name)
             for name, key in self._course.evals.items()
         }
 
@@ -85,7 +92,7 @@ class SampledBoosting:
         self._grown.extend(enumerate(trees[at : at + outputs] for at in range(0, len(trees), outputs)))
         router = self.forest.router(trees, self._placed)
         for ledger in self._ledgers:
-            ledger.route(router, len(self._grown), np.min_scalar_type(max(map(len, map(leaves_of, trees))) - 1))
+            ledger.route(router, len(self._grown), np.min_scalar_type(max(map(len, map(leaf_nodes, trees))) - 1))
 
     def _period_of(self, iteration: int) -> range:
         start = iteration - iteration % (length := self._course.resampling.rounds)
@@ -93,9 +100,9 @@ class SampledBoosting:
 
     def _trees(self, rounds: range) -> list[Tree]:
         course, bench = self._course, self._bench
-        with closing(Tape(bench.folder)) as codes:
+        with closing(PageFile(bench.folder)) as codes:
             sample = self._drawing.sample(course.resampling.fraction, rounds.start, codes)
-            matrix = matrix_of_codes(codes, bench.coding, self._ledgers[0].missing, bench.device, bench.check)
+            matrix = build_matrix_from_codes(codes, bench.coding, self._ledgers[0].missing, bench.device, bench.check)
         matrix.set_info(
             label=sample.labels,
             weight=sample.weights,
@@ -111,12 +118,12 @@ class SampledBoosting:
         del sample
         # The margins hold the intercept, and XGBoost would fail to find one in a sample without weight.
         params = {**course.params, "base_score": 0.5}
-        boosting = Boosting(course.loss.settings, Hooks(), params, matrix, {}, None, bench.device)
+        boosting = ExactTrainer(course.loss.settings, Hooks(), params, matrix, {}, None, bench.device)
         for iteration in rounds:
             bench.check()
             boosting.boost(iteration)
         self._refit = Refit.like(boosting.booster)
-        return list(forest_of(document_of(boosting.booster))["trees"])
+        return list(get_forest(booster_to_json(boosting.booster))["trees"])
 
     def _replay(self, rounds: int) -> None:
         if self._credited < rounds:
@@ -127,7 +134,7 @@ class SampledBoosting:
 
     def _sums(self, step: int, trees: list[Tree]) -> Sums:
         """For each tree, the sums of gradients and of hessians in each leaf."""
-        train, most = self._ledgers[0], max(map(len, map(leaves_of, trees)))
+        train, most = self._ledgers[0], max(map(len, map(leaf_nodes, trees)))
 
         def of_page(page: Page) -> Sums:
             leaves, derivatives = train.leaves(step, page).astype(np.intp), self._course.loss.gradients(page)
@@ -138,9 +145,9 @@ class SampledBoosting:
             ]
             return to_host(array_module(leaves).stack(sums)).reshape(len(trees), 2, most)
 
-        return collective.total(sum(train.scan(of_page), np.zeros((len(trees), 2, most))))
+        return collective.allreduce_sum(sum(train.scan(of_page), np.zeros((len(trees), 2, most))))
 
-    def _beginning(self) -> Document:
+    def _beginning(self) -> ModelJson:
         """A few weighted labels stand for all rows, so that XGBoost finds its own intercept."""
         objective, classes = self._course.loss.settings.objective, self._outputs
 
@@ -156,7 +163,7 @@ class SampledBoosting:
             others = weights * (page.labels != 1)
             return np.array([float(part.sum()) for part in (others, weights - others, others * page.labels)])
 
-        sums = collective.total(sum(self._ledgers[0].scan(of_page), np.zeros(classes if classes > 1 else 3)))
+        sums = collective.allreduce_sum(sum(self._ledgers[0].scan(of_page), np.zeros(classes if classes > 1 else 3)))
         labels, weights = np.arange(len(sums), dtype=np.float64), sums
         if classes == 1:
             labels, weights = np.array([sums[2] / sums[0] if sums[0] else 1, 1]), sums[:2]
@@ -164,5 +171,5 @@ class SampledBoosting:
         params = {"base_score": np.average(labels, weights=weights)} if objective == "reg:pseudohubererror" else {}
         stand_in = (labels.astype(np.float32), weights.astype(np.float32))
         return self._bench.pool.submit(
-            treeless, {**params, **self._course.params}, self._bench.coding.types, *stand_in
+            fit_intercept_model, {**params, **self._course.params}, self._bench.coding.types, *stand_in
         ).result()

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from daskgbm.encoding.bin_codes import Coding
+from daskgbm.encoding.bin_codes import BinEncoder
 from daskgbm.model.unpack import Tree
-from daskgbm.training.worker.sampled.refit import leaves_of
+from daskgbm.training.worker.sampled.refit import leaf_nodes
 from daskgbm.xgb.gradients import Floats
 from daskgbm.xgb.metrics import without_trees
-from daskgbm.xgb.model_json import Document, document_of, forest_of
+from daskgbm.xgb.model_json import ModelJson, booster_to_json, get_forest
 
 _HOLE = "the trees"
 
@@ -21,11 +21,11 @@ _HOLE = "the trees"
 class Forest:
     """Its trees have thresholds on values, as in every tier. Those that it takes and gives have them on codes."""
 
-    def __init__(self, document: Document, coding: Coding, outputs: int) -> None:
+    def __init__(self, document: ModelJson, coding: BinEncoder, outputs: int) -> None:
         self._document, self._coding, self._outputs = document, coding, outputs
         # As text, which takes a tenth of the memory, and is ready for the next checkpoint.
-        self._trees: list[str] = list(map(_text, forest_of(document)["trees"]))
-        forest_of(document)["trees"] = []
+        self._trees: list[str] = list(map(_text, get_forest(document)["trees"]))
+        get_forest(document)["trees"] = []
         self.bare = without_trees(document)
 
     def add(self, tree: Tree) -> None:
@@ -57,18 +57,18 @@ class Forest:
         shape = {"base_score": str([0.0] * len(trees)), "num_class": "0", "num_target": str(len(trees))}
         learner["learner_model_param"] |= shape
         for place, tree in enumerate(trees):
-            conditions, leaves = np.array(tree["split_conditions"]), leaves_of(tree)
+            conditions, leaves = np.array(tree["split_conditions"]), leaf_nodes(tree)
             conditions[leaves] = range(len(leaves))
             numbered.append(_text(tree | {"id": place, "split_conditions": conditions.tolist()}))
         return xgboost.Booster(dict(params), model_file=bytearray(_assembled(document, numbered, len(trees))))
 
 
-def treeless(params: Mapping[str, Any], types: list[str], labels: Floats, weights: Floats) -> Document:
+def fit_intercept_model(params: Mapping[str, Any], types: list[str], labels: Floats, weights: Floats) -> ModelJson:
     """A model with the intercept that XGBoost finds for such labels. Call it outside the communicator."""
     rows = np.zeros((len(labels), len(types)), np.float32)
     matrix = xgboost.DMatrix(rows, labels, weight=weights, nthread=1)
-    document = document_of(xgboost.train({**params, "device": "cpu", "nthread": 1}, matrix, 1))
-    forest_of(document)["trees"], document["learner"]["feature_types"] = [], types
+    document = booster_to_json(xgboost.train({**params, "device": "cpu", "nthread": 1}, matrix, 1))
+    get_forest(document)["trees"], document["learner"]["feature_types"] = [], types
     # Before 3.5, XGBoost would take the intercept of a model without trees for one that is yet to be found.
     document["learner"]["learner_model_param"]["boost_from_average"] = "0"
     return document
@@ -84,9 +84,9 @@ def _moved(tree: Tree, move: Callable[[int, float], float]) -> Tree:
     return tree | {"split_conditions": moved}
 
 
-def _assembled(document: Document, trees: Sequence[str], outputs: int) -> bytes:
+def _assembled(document: ModelJson, trees: Sequence[str], outputs: int) -> bytes:
     document = deepcopy(document)
-    forest = forest_of(document)
+    forest = get_forest(document)
     forest["trees"], forest["tree_info"] = _HOLE, [place % outputs for place in range(len(trees))]
     forest["iteration_indptr"] = list(range(0, len(trees) + 1, outputs))
     forest["gbtree_model_param"]["num_trees"] = str(len(trees))

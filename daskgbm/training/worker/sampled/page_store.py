@@ -12,23 +12,23 @@ import xgboost
 
 from daskgbm.array_module import Array, to_host
 from daskgbm.devices.cpu import Device
-from daskgbm.encoding.bin_codes import Codes, Coding
+from daskgbm.encoding.bin_codes import BinEncoder, Codes
 from daskgbm.planning.memory import GPU_PAGES_SCANNED_AT_ONCE
-from daskgbm.streaming.loader import Feed
-from daskgbm.streaming.page_file import Tape
-from daskgbm.streaming.prefetch import read_ahead
+from daskgbm.streaming.loader import BatchLoader
+from daskgbm.streaming.page_file import PageFile
+from daskgbm.streaming.prefetch import prefetch
 from daskgbm.xgb.gradients import Floats, Page
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Bench:
+class RankResources:
     """What a rank works with."""
 
     folder: Path
     device: Device
-    coding: Coding
+    coding: BinEncoder
     threads: int
     #: Its threads are outside the communicator, so XGBoost works alone in them.
     pool: ThreadPoolExecutor
@@ -41,22 +41,22 @@ class Bench:
         return 4 * self.threads if self.device.name == "cpu" else GPU_PAGES_SCANNED_AT_ONCE
 
 
-class Ledger:
-    def __init__(self, bench: Bench, dense: bool) -> None:
+class PageStore:
+    def __init__(self, bench: RankResources, dense: bool) -> None:
         self._bench, self._dense = bench, dense
         self.missing = bench.coding.storage(dense)[1]
-        self._codes, self._labels, self._weights, self._margins = (Tape(bench.folder) for _ in range(4))
+        self._codes, self._labels, self._weights, self._margins = (PageFile(bench.folder) for _ in range(4))
         #: A tape for each round of the latest sample.
-        self._leaves: list[Tape] = []
+        self._leaves: list[PageFile] = []
         #: Leaf values that the margins lack, so that the next scan adds them on its way.
-        self._owed: list[tuple[Tape, Sequence[Array]]] = []
+        self._owed: list[tuple[PageFile, Sequence[Array]]] = []
         self.page_rows: list[int] = []
 
     def close(self) -> None:
         for tape in (self._codes, self._labels, self._weights, self._margins, *self._leaves):
             tape.close()
 
-    def fill(self, feed: Feed, outputs: int, progress: Callable[[int], None]) -> None:
+    def fill(self, feed: BatchLoader, outputs: int, progress: Callable[[int], None]) -> None:
         bench = self._bench
         with closing(iter(feed)) as batches:
             for features, labels, weights, margins in batches if feed.rows else ():
@@ -77,7 +77,7 @@ class Ledger:
 
     def codes(self) -> Iterator[tuple[int, Codes]]:
         pages = ((number, self._codes[number]) for number in range(len(self._codes)))
-        with closing(read_ahead(pages, lambda page: 1, 1)) as ready:
+        with closing(prefetch(pages, lambda page: 1, 1)) as ready:
             for page in ready:
                 self._bench.check()
                 yield page
@@ -104,7 +104,7 @@ class Ledger:
     def route(self, router: xgboost.Booster, rounds: int, dtype: np.dtype[Any]) -> None:
         """Note each row's leaf in the trees of so many rounds. ``router`` has an output for each of them."""
         self._settle()
-        self._leaves += [Tape(self._bench.folder) for _ in range(rounds - len(self._leaves))]
+        self._leaves += [PageFile(self._bench.folder) for _ in range(rounds - len(self._leaves))]
         for tape in self._leaves:
             tape.rewind()
         for _, codes in self.codes():

@@ -14,7 +14,7 @@ from daskgbm.model.unpack import Tree
 Sums = NDArray[np.float64]
 
 
-def leaves_of(tree: Tree) -> NDArray[np.intp]:
+def leaf_nodes(tree: Tree) -> NDArray[np.intp]:
     return np.flatnonzero(np.array(tree["left_children"]) < 0)
 
 
@@ -40,7 +40,7 @@ class Refit:
 
     def apply(self, tree: Tree, leaf_sums: Sums) -> NDArray[np.float32]:
         """Change the tree in place, given each leaf's sums of gradients and hessians. Returns its leaves' values."""
-        leaves, left, right = leaves_of(tree), np.array(tree["left_children"]), np.array(tree["right_children"])
+        leaves, left, right = leaf_nodes(tree), np.array(tree["left_children"]), np.array(tree["right_children"])
         forks, sums = np.flatnonzero(left >= 0), np.zeros((len(left), 2))
         sums[leaves] = leaf_sums.T[: len(leaves)]
         for node in forks[::-1]:  # Children come after their parent.

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from daskgbm.array_module import Array, array_module, sum_by_index, to_host
 from daskgbm.data.batches import OFFSET_BITS
-from daskgbm.data.core.hashing import draw
-from daskgbm.streaming.page_file import Tape
-from daskgbm.training.worker.sampled.page_store import Ledger
+from daskgbm.data.core.hashing import hash_uniform
+from daskgbm.streaming.page_file import PageFile
+from daskgbm.training.worker.sampled.page_store import PageStore
 from daskgbm.xgb import collective
 from daskgbm.xgb.gradients import Floats, Loss, Page
 
@@ -28,12 +28,12 @@ _SIZES[0] = 0
 
 
 @dataclass(frozen=True)
-class Chances:
+class InclusionProbabilities:
     floor: float
     slope: float
 
     @classmethod
-    def giving(cls, fraction: float, counts: NDArray[np.float64]) -> "Chances":
+    def giving(cls, fraction: float, counts: NDArray[np.float64]) -> "InclusionProbabilities":
         """Those that draw this fraction of rows whose gradients have these counts."""
         floor, low, high = EVEN_SHARE * fraction, -140.0, 140.0
         for _ in range(40):
@@ -49,7 +49,7 @@ class Chances:
         return float((counts * self.of(_SIZES)).sum())
 
 
-class Sample(NamedTuple):
+class DrawnSample(NamedTuple):
     """The codes are on a tape, since XGBoost walks them several times and keeps its own copy."""
 
     labels: Floats
@@ -59,15 +59,15 @@ class Sample(NamedTuple):
     fraction: float
 
 
-class Drawing:
-    def __init__(self, ledger: Ledger, loss: Loss, splits: Mapping[int, int], room: int) -> None:
+class GradientSampler:
+    def __init__(self, ledger: PageStore, loss: Loss, splits: Mapping[int, int], room: int) -> None:
         """``splits`` has the rows of each of the ledger's splits, in order. It may draw ``room`` rows."""
         self._ledger, self._loss, self._room = ledger, loss, room
         self._page_starts, self._split_starts = np.cumsum([0, *ledger.page_rows]), np.cumsum([0, *splits.values()])
         #: What turns a row's position on this rank into its id, for each split.
         self._shifts = (np.array(list(splits)) << OFFSET_BITS) - self._split_starts[:-1]
 
-    def sample(self, fraction: float, iteration: int, codes: Tape) -> Sample:
+    def sample(self, fraction: float, iteration: int, codes: PageFile) -> DrawnSample:
         """A collective call."""
         chances, fraction = self._chances(fraction)
         salt = np.random.SeedSequence([self._loss.settings.seed % 2**64, iteration]).generate_state(1, np.uint64)
@@ -76,7 +76,7 @@ class Drawing:
             """Return the positions, labels, weights and margins of the drawn rows. Only these leave the device."""
             arrays = array_module(page.labels)
             row_chances = chances.of(self._sizes(page))
-            drawn = draw(self._ids(page.number, arrays) + salt[0]) < row_chances
+            drawn = hash_uniform(self._ids(page.number, arrays) + salt[0]) < row_chances
             weights = drawn / row_chances if page.weights is None else drawn * page.weights / row_chances
             if page.number == 0:
                 # XGBoost goes wrong on a rank with no rows, so each has its first one, if only with no weight.
@@ -91,16 +91,18 @@ class Drawing:
             codes.append(page.take(rows, axis=0))
             parts.append(facts)
         labels, weights, margins = map(np.concatenate, zip(*parts, strict=True))
-        return Sample(labels, weights, margins, fraction)
+        return DrawnSample(labels, weights, margins, fraction)
 
-    def _chances(self, fraction: float) -> tuple[Chances, float]:
+    def _chances(self, fraction: float) -> tuple[InclusionProbabilities, float]:
         def count(page: Page) -> NDArray[np.float64]:
             return to_host(sum_by_index(self._sizes(page).view(np.uint32) >> _SHIFT, None, len(_SIZES)))
 
         own = sum(self._ledger.scan(count), np.zeros(len(_SIZES)))
-        everyones = collective.total(own)
+        everyones = collective.allreduce_sum(own)
         # The large gradients may all be on one rank, as when the files are sorted by label.
-        while collective.anyone((chances := Chances.giving(fraction, everyones)).expected(own) > self._room)[0]:
+        while collective.allreduce_any(
+            (chances := InclusionProbabilities.giving(fraction, everyones)).expected(own) > self._room
+        )[0]:
             fraction *= 0.9
         return chances, fraction
 

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from daskgbm.devices.cpu import Device
 from daskgbm.encoding.bin_codes import _Finder
-from daskgbm.streaming.loader import Rows
-from daskgbm.streaming.page_file import Tape
-from daskgbm.training.worker.sampled.page_store import Bench, Ledger
-from daskgbm.training.worker.sampled.sampler import Drawing
+from daskgbm.streaming.loader import EncodedBatch
+from daskgbm.streaming.page_file import PageFile
+from daskgbm.training.worker.sampled.page_store import PageStore, RankResources
+from daskgbm.training.worker.sampled.sampler import GradientSampler
 from daskgbm.xgb.gradients import Loss
-from daskgbm.xgb.params import settings_of
+from daskgbm.xgb.params import validate_params
 
 ROWS = 200_000
 FLOATS = st.floats(width=32, allow_nan=False, allow_infinity=False)
@@ -38,10 +38,16 @@ def drawn(tmp_path):
     def drawn(labels, fraction, iteration=0, page_rows=30_000, room=ROWS, seed=0):
         numbers, labels = np.arange(ROWS, dtype=np.uint32)[:, None], labels.astype(np.float32)
         pages = (slice(at, at + page_rows) for at in range(0, ROWS, page_rows))
-        with ThreadPoolExecutor(2) as pool, closing(Tape(tmp_path)) as codes:
-            with closing(Ledger(Bench(tmp_path, Device(), NUMBERING, 2, pool, lambda: None), True)) as ledger:
-                ledger.fill(Pages(Rows(numbers[page], labels[page], None) for page in pages), 1, lambda rows: None)
-                drawing = Drawing(ledger, Loss(settings_of({"seed": seed})), {0: 50_000, 3: ROWS - 50_000}, room)
+        with ThreadPoolExecutor(2) as pool, closing(PageFile(tmp_path)) as codes:
+            with closing(
+                PageStore(RankResources(tmp_path, Device(), NUMBERING, 2, pool, lambda: None), True)
+            ) as ledger:
+                ledger.fill(
+                    Pages(EncodedBatch(numbers[page], labels[page], None) for page in pages), 1, lambda rows: None
+                )
+                drawing = GradientSampler(
+                    ledger, Loss(validate_params({"seed": seed})), {0: 50_000, 3: ROWS - 50_000}, room
+                )
                 sample = drawing.sample(fraction, iteration, codes)
             return np.concatenate([codes[page] for page in range(len(codes))]).ravel(), sample
 
