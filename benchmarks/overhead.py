@@ -24,11 +24,11 @@ def instrument(client: Client, plain_first: bool) -> None:
     def on_worker(dask_worker: object) -> None:
         ours = vars(dask_worker).setdefault("daskgbm-benchmark-boost", rank._boost)
 
-        def both(desk: rank.Desk, job: rank.RankJob, matrices: rank.Matrices) -> None:
+        def both(context: rank.WorkerContext, job: rank.RankJob, matrices: rank.Matrices) -> None:
             params, times = PARAMS | {"nthread": job.shard.worker.threads}, {}
             calls = {
                 "plain": lambda: xgboost.train(params, matrices[0], ROUNDS),
-                "ours": lambda: ours(desk, job, matrices),
+                "ours": lambda: ours(context, job, matrices),
             }
             for name in sorted(calls, reverse=plain_first):
                 began = time.perf_counter()

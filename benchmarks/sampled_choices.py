@@ -18,7 +18,7 @@ from daskgbm.training.worker.exact import ExactTrainer
 from daskgbm.training.worker.sampled.boosting import SampledTrainer
 from daskgbm.training.worker.sampled.refit import Refit, leaf_nodes
 
-SAMPLED = "daskgbm.training.sampled"
+SAMPLED = "daskgbm.training.worker.sampled"
 PARAMS = {"objective": "binary:logistic", "eval_metric": "auc", "max_depth": 8, "eta": 0.1, "device": "cpu"}
 
 
@@ -33,7 +33,7 @@ def regularised(factor: float) -> list:
         return ExactTrainer(settings, hooks, {**params, "min_child_weight": factor, "lambda": factor}, *others)
 
     usual = Refit(PARAMS["eta"], 0, 1, 1, np.inf, ())
-    return [patch(f"{SAMPLED}.boosting.Boosting", boosting), patch.object(Refit, "like", lambda booster: usual)]
+    return [patch(f"{SAMPLED}.boosting.ExactTrainer", boosting), patch.object(Refit, "like", lambda booster: usual)]
 
 
 class WhileEffective(ExactTrainer):
@@ -53,7 +53,7 @@ class WhileEffective(ExactTrainer):
 
 def variants(fraction: float, rounds: int) -> dict[str, list]:
     def period(length: int) -> list:
-        return [patch("daskgbm.planning.search.period", lambda *_: length)]
+        return [patch("daskgbm.planning.search.rounds_per_sample", lambda *_: length)]
 
     def rest(self, iteration):
         return range(iteration, min(iteration + 50, rounds))
@@ -65,9 +65,9 @@ def variants(fraction: float, rounds: int) -> dict[str, list]:
         "redrawn when the effective size falls": [
             *period(50),
             patch.object(SampledTrainer, "_period_of", rest),
-            patch(f"{SAMPLED}.boosting.Boosting", WhileEffective),
+            patch(f"{SAMPLED}.boosting.ExactTrainer", WhileEffective),
         ],
-        **{f"{share:.0%} drawn evenly": [patch(f"{SAMPLED}.draw.EVEN_SHARE", share)] for share in (0.01, 0.5, 1.0)},
+        **{f"{share:.0%} drawn evenly": [patch(f"{SAMPLED}.sampler.EVEN_SHARE", share)] for share in (0.01, 0.5, 1.0)},
         "regularisation over the fraction": regularised(1 / fraction),
         "ten times that": regularised(10 / fraction),
     }

@@ -134,8 +134,8 @@ def train(
     outputs = OutputOptions(out, overwrite, storage_options, mlflow, printing_period(verbose_eval, callbacks))
     if isinstance(dtrain, Prepared):
         request = prepared.trial_request(dtrain, params, num_boost_round, options)
-        with prepared.lent(dtrain, client) as stock:
-            return run_training(request, nullcontext(stock.client), outputs, stock)
+        with prepared.lent(dtrain, client) as prepared_state:
+            return run_training(request, nullcontext(prepared_state.client), outputs, prepared_state)
     request = TrainRequest.of(params, dtrain, num_boost_round, storage_options=storage_options, out=out, **options)
     return run_training(request, cluster_for(client, request), outputs)
 
@@ -293,7 +293,7 @@ def evaluate(
 
     spec, scratch = get_spec(data, "data"), None if scratch is None else absolute_location(scratch)
     booster = load_booster(model, storage_options or spec.options_for(model))
-    question = EvalRequest.of(booster, spec, column_names(metrics), _known(device))
+    question = EvalRequest.build(booster, spec, column_names(metrics), _known(device))
     given = resolve_client(client)
     with (
         nullcontext(given) if given else local_cluster(device, None, None, scratch) as connected,

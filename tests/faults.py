@@ -17,16 +17,16 @@ from daskgbm.training.driver.run_state import open_run_state
 #: A worker preload that slows each batch and round, so that a fault lands in its stage on any machine.
 SLOW = """import time
 from daskgbm.survey.sample import Sample
-from daskgbm.streaming.loader import Feed
-from daskgbm.training.worker.exact import Boosting
+from daskgbm.streaming.loader import BatchLoader
+from daskgbm.training.worker.exact import ExactTrainer
 
 def slow(owner, name, seconds):
     method = getattr(owner, name)
     setattr(owner, name, lambda *arguments: time.sleep(seconds) or method(*arguments))
 
 slow(Sample, "add", 0.5)
-slow(Feed, "_widen", 0.2)
-slow(Boosting, "boost", 0.05)
+slow(BatchLoader, "_widen", 0.2)
+slow(ExactTrainer, "boost", 0.05)
 """
 
 
@@ -66,8 +66,8 @@ class Saboteur(Listener):
 def train_with_faults(client, params, data, rounds, faults, out=None, **options):
     """`daskgbm.train`, with a saboteur in place of the progress bars."""
     request, saboteur = TrainRequest.of(params, data, rounds, **options), Saboteur(faults)
-    with open_run_state(request, out, overwrite=False) as journal:
-        result = Driver(client, request, saboteur, journal).train()
+    with open_run_state(request, out, overwrite=False) as run_state:
+        result = Driver(client, request, saboteur, run_state).train()
     assert not saboteur.faults
     return result
 

@@ -67,7 +67,7 @@ def assert_same_predictions(booster, expected, rows):
 
 def source_of(data, **options):
     spec = get_spec(daskgbm.Dataset(data, **options), "data")
-    return Source.of(spec, inspect_files(spec, list_files(spec)))
+    return Source.from_tables(spec, inspect_files(spec, list_files(spec)))
 
 
 def read(source, shares=1):

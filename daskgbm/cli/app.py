@@ -75,8 +75,8 @@ def train(
 
     request = training.request(data, reading, cluster)
     outputs = OutputOptions(out, overwrite, reading.storage_options, mlflow, show_plan=True)
-    result = run_training(request, cluster.connect(request.settings.device), outputs)
-    added = result.booster.num_boosted_rounds() - (request.earlier.rounds if request.earlier else 0)
+    result = run_training(request, cluster.connect(request.params.device), outputs)
+    added = result.booster.num_boosted_rounds() - (request.init_model.rounds if request.init_model else 0)
     print(summarize_result(added, result.plan.rows, result.history))
     print(f"Model: {redact(out).rstrip('/')}/{MODEL}")
 
@@ -100,7 +100,7 @@ def plan(
     from daskgbm.training.driver.controller import Driver
 
     request = training.request(data, reading, cluster)
-    with cluster.connect(request.settings.device) as client, ProgressDisplay() as display:
+    with cluster.connect(request.params.device) as client, ProgressDisplay() as display:
         planned = Driver(client, request, display).plan()
     print(json.dumps(plan_to_json(planned), indent=1) if as_json else planned)
 
@@ -168,7 +168,7 @@ def evaluate(
 
     spec = get_spec(reading.dataset(data, **targets.columns), "DATA")
     metrics = [name.strip() for listed in metric or () for name in listed.split(",")]
-    question = EvalRequest.of(load_booster(model, reading.storage_options), spec, metrics, cluster.device or "auto")
+    question = EvalRequest.build(load_booster(model, reading.storage_options), spec, metrics, cluster.device or "auto")
     folder, _, name = absolute_location(out or "").rpartition("/")
     if store := out and Store(folder or "/", reading.storage_options):
         store.require_writable()

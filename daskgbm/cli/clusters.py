@@ -46,11 +46,11 @@ def launch(
     if dry_run:
         print(planned, *[f"Then, on this machine: {shlex.join(command)}"] if command else (), sep="\n")
         return
-    with planned.running() as (endpoint, fleet):
+    with planned.running() as (endpoint, node_group):
         if command:
             raise typer.Exit(endpoint.run(command))
         print(endpoint.instructions(), flush=True)
-        while (status := fleet.head_status) is None:
+        while (status := node_group.head_status) is None:
             time.sleep(0.5)
         if status:
             raise DaskGBMError("The head has ended, and the cluster with it.")

@@ -49,8 +49,8 @@ class WorkerChannel:
         async def claim() -> Any:
             return await self._watched(self._client.run(worker_context.claim, self._run, scratch, workers=[address]))
 
-        vitals: WorkerSnapshot | None = self._spawn(claim()).result()[address]
-        return vitals
+        snapshot: WorkerSnapshot | None = self._spawn(claim()).result()[address]
+        return snapshot
 
     def listen(self, deliver: Callable[[WorkerInfo, object], None]) -> None:
         """Deliver the worker's news, and at last its `WorkerUnreachable`. Each poll also renews the desk's lease."""
@@ -68,12 +68,12 @@ class WorkerChannel:
     def send(self, request: str) -> Future[list[object]]:
         return self._spawn(self._ask(request))
 
-    def leave(self, *, returning: bool) -> Future[object]:
+    def release(self, *, will_retry: bool) -> Future[object]:
         """Stop the worker's job and clear its desk, however long that takes, as long as the worker answers.
 
         The result is the desk's farewell. For a worker that restarts itself, it comes once the old process has gone.
         """
-        request = worker_context.LEAVE_FOR_NOW if returning else worker_context.LEAVE
+        request = worker_context.LEAVE_FOR_NOW if will_retry else worker_context.LEAVE
 
         async def leave() -> object:
             while not (answer := await self._ask(request)):
@@ -85,7 +85,7 @@ class WorkerChannel:
 
         return self._spawn(leave())
 
-    def hang_up(self) -> None:
+    def stop_polling(self) -> None:
         if self._polling is not None:
             self._polling.cancel()
 
@@ -99,11 +99,11 @@ class WorkerChannel:
         if self.member.nanny is not None:
             self._spawn(restart())
 
-    def killed_for_memory(self, vitals: WorkerSnapshot, seconds: float) -> bool:
+    def killed_for_memory(self, snapshot: WorkerSnapshot, seconds: float) -> bool:
         """Ask the nanny of a dead worker whether it, or the kernel, has killed for want of memory."""
 
         async def ask() -> bool:
-            message = {"op": "run", "function": pickle.dumps(was_killed_for_memory), "args": pickle.dumps((vitals,))}
+            message = {"op": "run", "function": pickle.dumps(was_killed_for_memory), "args": pickle.dumps((snapshot,))}
             answers = await self._scheduler.broadcast(msg=message, workers=[self.member.nanny], on_error="ignore")
             return any(answer.get("result") is True for answer in answers.values())
 

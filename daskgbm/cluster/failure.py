@@ -37,10 +37,10 @@ class JobFailure:
     #: Whether the memory that ran out was the GPU's.
     out_of_vram: bool
     #: Whether it may only follow from a failure elsewhere.
-    is_echo: bool
+    is_secondary: bool
 
     @classmethod
-    def of(cls, error: Exception) -> "JobFailure":
+    def from_exception(cls, error: Exception) -> "JobFailure":
         """Judged by the first cause: leaving a broken communicator raises again, on top of what broke it."""
         chain: list[BaseException] = [error]
         while chain[-1].__context__ is not None:
@@ -53,10 +53,10 @@ class JobFailure:
         on_cuda = bool(_CUDA_ALLOCATION.search(message))
         out_of_vram = on_cuda and not _PINNED.search(trace)
         out_of_memory = on_cuda or isinstance(cause, MemoryError) or bool(_OUT_OF_MEMORY.search(message))
-        is_echo = isinstance(cause, JobCancelled | PeerLost) or bool(_NETWORK.search(message))
+        is_secondary = isinstance(cause, JobCancelled | PeerLost) or bool(_NETWORK.search(message))
         summary = f"{type(cause).__name__}: {' '.join(message.split())[:300]}"
-        is_echo = is_echo and not explained and not out_of_memory
-        return cls(explained, summary, trace, out_of_memory, out_of_vram, is_echo)
+        is_secondary = is_secondary and not explained and not out_of_memory
+        return cls(explained, summary, trace, out_of_memory, out_of_vram, is_secondary)
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class WorkerSnapshot:
         return cls(os.getpid(), machine.memory_kills(), daskgbm.__version__)
 
 
-def was_killed_for_memory(vitals: WorkerSnapshot, dask_worker: Any) -> bool:
+def was_killed_for_memory(snapshot: WorkerSnapshot, dask_worker: Any) -> bool:
     """Runs on the nanny, which keeps the last process that it killed for memory but has no public way to ask."""
-    by_nanny = getattr(dask_worker.memory_manager, "_last_terminated_pid", None) == vitals.pid
-    return by_nanny or machine.memory_kills() > vitals.memory_kills
+    by_nanny = getattr(dask_worker.memory_manager, "_last_terminated_pid", None) == snapshot.pid
+    return by_nanny or machine.memory_kills() > snapshot.memory_kills

@@ -9,7 +9,7 @@ _HANDLER = "daskgbm_lend"
 _PATIENCE_SECONDS = 120
 #: The workers of this process, and what each lends under which name.
 _workers: dict[str, Any] = {}
-_lenders: dict[tuple[str, str], Callable[[Any], Any]] = {}
+_spill_owners: dict[tuple[str, str], Callable[[Any], Any]] = {}
 
 
 class PeerLost(Exception):
@@ -27,11 +27,11 @@ def install_handler(worker: Any) -> None:
 
 
 def register(address: str, name: str, answer: Callable[[Any], Any]) -> None:
-    _lenders[address, name] = answer
+    _spill_owners[address, name] = answer
 
 
 def unregister(address: str, name: str) -> None:
-    _lenders.pop((address, name), None)
+    _spill_owners.pop((address, name), None)
 
 
 def fetch(address: str, name: str, request: Any) -> Any:
@@ -53,5 +53,5 @@ def fetch(address: str, name: str, request: Any) -> Any:
 
 
 def _answer(address: str, name: str, request: Any) -> Any:
-    answer = _lenders.get((address, name))
+    answer = _spill_owners.get((address, name))
     return None if answer is None else answer(request)

@@ -47,7 +47,7 @@ class RetryableError(DaskGBMError):
 
 
 def wait_for_workers(
-    client: Client, doubted: Collection[str] = (), wanted: int = 1, seconds: float = 0
+    client: Client, suspect: Collection[str] = (), wanted: int = 1, seconds: float = 0
 ) -> list[WorkerInfo]:
     """The cluster's workers, once ``wanted`` are there or ``seconds`` have passed.
 
@@ -65,7 +65,7 @@ def wait_for_workers(
         members = [
             WorkerInfo(address, str(info["name"]), info["host"], info["nanny"])
             for address, info in workers.items()
-            if address not in doubted or beats.setdefault(address, info["last_seen"]) != info["last_seen"]
+            if address not in suspect or beats.setdefault(address, info["last_seen"]) != info["last_seen"]
         ]
         waited = time.monotonic() - began
         if len(members) >= wanted or (members and waited >= seconds):
@@ -85,7 +85,7 @@ class WorkerPool:
         scratch: str | None = None,
         stall_seconds: float = STALL_SECONDS,
     ) -> None:
-        self._client, self.members, self._scratch, self._stall_seconds = client, members, scratch, stall_seconds
+        self._client, self.workers, self._scratch, self._stall_seconds = client, members, scratch, stall_seconds
         #: The addresses of the workers that died or stalled. The scheduler may still list them.
         self.lost: set[str] = set()
         self._run = uuid.uuid4().hex
@@ -98,7 +98,7 @@ class WorkerPool:
     def __enter__(self) -> "WorkerPool":
         try:
             # Every run claims in the same order, so two runs cannot each hold what the other waits for.
-            for member in self.members:
+            for member in self.workers:
                 self._claim(member)
         except BaseException as error:
             self.__exit__(type(error), error, None)
@@ -107,9 +107,9 @@ class WorkerPool:
 
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
         for line in self._lines.values():
-            line.hang_up()
+            line.stop_polling()
         retrying = isinstance(error, RetryableError)
-        farewells = {self._lines[member].leave(returning=retrying): member for member in self._claimed}
+        farewells = {self._lines[member].release(will_retry=retrying): member for member in self._claimed}
         # The next attempt needs these workers, and a slow round cannot be cut short. Otherwise there is no need to
         # wait long: a desk clears itself once its job has stopped.
         _, late = wait(farewells, _STUCK_FACTOR * self._stall_seconds if retrying else _LEAVE_SECONDS)
@@ -136,19 +136,19 @@ class WorkerPool:
 
     def _await_restarts(self, addresses: list[str]) -> None:
         """Wait for the new workers, so that the next attempt or run is not planned without them."""
-        expected = len(self.members) - len(self.lost)
+        expected = len(self.workers) - len(self.lost)
         self.lost.update(addresses)
         with suppress(DaskGBMError):  # The failure that stopped the jobs is the one to report.
             wait_for_workers(self._client, self.lost, expected, _RESTART_SECONDS)
 
-    def everyone(self, job: Callable[[WorkerContext, A], R], argument: A) -> list[R]:
-        return list(self.run(job, {member.address: argument for member in self.members}).values())
+    def run_on_all(self, job: Callable[[WorkerContext, A], R], argument: A) -> list[R]:
+        return list(self.run(job, {member.address: argument for member in self.workers}).values())
 
     def run(
         self, job: Callable[[WorkerContext, A], R], arguments: Mapping[str, A], ear: MessageHandler | None = None
     ) -> dict[str, R]:
         """Run ``job`` on each addressed worker at once. After an error, the crew is of no further use."""
-        if lost := [member for member in self.members if member.address in arguments and member not in self._claimed]:
+        if lost := [member for member in self.workers if member.address in arguments and member not in self._claimed]:
             raise RetryableError(f"Worker {lost[0].name} was lost while it had no job.")
         self._pending = set(arguments)
         self._tasks = [
@@ -204,7 +204,7 @@ class WorkerPool:
                         failures.append((member, item))
             if ear is not None:
                 ear(news)
-            if not all(_is_echo(failure) for _, failure in failures):
+            if not all(_is_secondary(failure) for _, failure in failures):
                 break
             if failures:
                 # When one rank fails its peers fail too, and their errors may arrive first.
@@ -213,7 +213,7 @@ class WorkerPool:
                 raise DaskGBMError(f"A worker could not run its task: {errors[0]}")
         if failures:
             raise self._explain(
-                *min(failures, key=lambda pair: (_is_echo(pair[1]), isinstance(pair[1], WorkerUnreachable)))
+                *min(failures, key=lambda pair: (_is_secondary(pair[1]), isinstance(pair[1], WorkerUnreachable)))
             )
         return results
 
@@ -238,7 +238,7 @@ class WorkerPool:
     def _claim(self, member: WorkerInfo) -> None:
         line, began, told = self._lines[member], time.monotonic(), False
         try:
-            while (vitals := line.claim(self._scratch)) is None:
+            while (snapshot := line.claim(self._scratch)) is None:
                 if not told and time.monotonic() - began > 2:
                     notice("Waiting for another daskgbm run on this cluster to end.")
                     told = True
@@ -248,18 +248,18 @@ class WorkerPool:
         except WorkerUnreachable as silence:
             self._lose(member, silence)
             raise self._explain(member, silence) from None
-        self._claimed[member] = vitals
-        if vitals.version != daskgbm.__version__:
-            raise version_mismatch_error("daskgbm", member, vitals.version, daskgbm.__version__)
+        self._claimed[member] = snapshot
+        if snapshot.version != daskgbm.__version__:
+            raise version_mismatch_error("daskgbm", member, snapshot.version, daskgbm.__version__)
         line.listen(lambda member, news: self._inbox.put((member, news)))
 
     def _lose(self, member: WorkerInfo, silence: WorkerUnreachable) -> None:
-        vitals = self._claimed.pop(member, None)
+        snapshot = self._claimed.pop(member, None)
         self.lost.add(member.address)
         if silence.stalled:
             self._lines[member].restart()
-        elif vitals is not None:
-            silence.memory = self._lines[member].killed_for_memory(vitals, seconds=2)
+        elif snapshot is not None:
+            silence.memory = self._lines[member].killed_for_memory(snapshot, seconds=2)
 
     def _explain(self, member: WorkerInfo, failure: JobFailure | WorkerUnreachable) -> DaskGBMError:
         error = _error_for(member, failure)
@@ -278,7 +278,7 @@ def _error_for(member: WorkerInfo, failure: JobFailure | WorkerUnreachable) -> D
     if failure.out_of_memory:
         kind = "GPU memory" if failure.out_of_vram else "memory"
         return RetryableError(f"Worker {member.name} ran out of {kind}.", memory=True, vram=failure.out_of_vram)
-    if failure.is_echo:
+    if failure.is_secondary:
         return RetryableError(f"Worker {member.name} lost touch with its peers: {failure.summary}")
     return DaskGBMError(f"Worker {member.name} failed: {failure.summary}")
 
@@ -289,5 +289,5 @@ def version_mismatch_error(package: str, member: WorkerInfo, theirs: str, ours: 
     )
 
 
-def _is_echo(failure: JobFailure | WorkerUnreachable) -> bool:
-    return isinstance(failure, JobFailure) and failure.is_echo
+def _is_secondary(failure: JobFailure | WorkerUnreachable) -> bool:
+    return isinstance(failure, JobFailure) and failure.is_secondary

@@ -24,16 +24,18 @@ class MemoryFailures:
 class RetryPolicy:
     #: The rounds that were safe at the last setback, and the setbacks since that last rose.
     rounds: int = 0
-    fruitless: int = 0
+    attempts_without_progress: int = 0
     memory_failures: MemoryFailures = field(default_factory=MemoryFailures)
 
-    def after(self, setback: RetryableError, rounds: int) -> None:
+    def after(self, retryable_error: RetryableError, rounds: int) -> None:
         """Prepare for another attempt, or raise. Only progress buys more attempts, so they are bounded."""
-        self.fruitless = 0 if rounds > self.rounds else self.fruitless + 1
+        self.attempts_without_progress = 0 if rounds > self.rounds else self.attempts_without_progress + 1
         self.rounds = rounds
-        if self.fruitless >= MAX_ATTEMPTS_WITHOUT_PROGRESS:
-            raise DaskGBMError(f"Giving up after {self.fruitless} attempts in a row that got no further. {setback}")
+        if self.attempts_without_progress >= MAX_ATTEMPTS_WITHOUT_PROGRESS:
+            raise DaskGBMError(
+                f"Giving up after {self.attempts_without_progress} attempts in a row that got no further. {retryable_error}"
+            )
         # A kill for memory can leave no evidence, as when a whole container goes. Dying again and again is some.
-        if setback.memory or self.fruitless >= 3:
+        if retryable_error.memory or self.attempts_without_progress >= 3:
             before = self.memory_failures
-            self.memory_failures = MemoryFailures(before.total + 1, before.vram + setback.vram)
+            self.memory_failures = MemoryFailures(before.total + 1, before.vram + retryable_error.vram)

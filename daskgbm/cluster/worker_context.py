@@ -63,7 +63,7 @@ class WorkerContext:
             self._scratch = Scratch(parent)
         except OSError as error:
             raise InputError(f"Worker {worker.name} cannot use {parent} for scratch files: {error}") from error
-        self.folder, self.place = self._scratch.path, str(scratch_root(self._scratch.path))
+        self.scratch_dir, self.scratch_root = self._scratch.path, str(scratch_root(self._scratch.path))
         self.cache_folder = self._scratch.path_for_xgboost
         self.peak_rss = 0
         #: The driver's wish that the job end at its next good moment, or at once.
@@ -73,7 +73,7 @@ class WorkerContext:
         #: The answer to a request to leave, once there is one.
         self.farewell: str | None = None
         #: Whether the driver has left for another attempt, and not for good.
-        self.returning = False
+        self.will_retry = False
         self._held: dict[str, Closeable] = {}
         self._news: deque[object] = deque()
         self._job_ended = asyncio.Event()
@@ -85,7 +85,7 @@ class WorkerContext:
         self._leaving, self.cleared = threading.Event(), threading.Event()
         threading.Thread(target=self._watch, name="daskgbm-desk", daemon=True).start()
 
-    def hold(self, name: str, make: Callable[[], Held]) -> Held:
+    def get_or_create(self, name: str, make: Callable[[], Held]) -> Held:
         """What is held under ``name``, made on first use. It outlives the task, and is closed with the desk."""
         if name not in self._held:
             self._held[name] = make()
@@ -100,7 +100,7 @@ class WorkerContext:
         if self._stopping.is_set():
             raise JobCancelled
 
-    def post(self, news: object) -> None:
+    def send(self, news: object) -> None:
         """`check`, and send the driver news from a job."""
         self.check()
         self._news.append(news)
@@ -110,7 +110,7 @@ class WorkerContext:
 
         A job calls this before any clean-up that could block or crash, and so swallow the error.
         """
-        self._send_outcome(JobFailure.of(error))
+        self._send_outcome(JobFailure.from_exception(error))
         # The poll under way or the next one takes the report, and the poll after that shows that it has arrived.
         acknowledged, deadline = self._polls + 2, time.monotonic() + _DELIVERY_SECONDS
         while self._polls < acknowledged and time.monotonic() < deadline:
@@ -132,7 +132,7 @@ class WorkerContext:
                 self.check()
                 outcome = JobResult(job(self, argument))
             except Exception as error:
-                outcome = JobFailure.of(error)
+                outcome = JobFailure.from_exception(error)
             self.blocking = None
         self._send_outcome(outcome)
 
@@ -157,7 +157,7 @@ class WorkerContext:
         if request == "finish":
             self.finishing.set()
         elif request in (LEAVE, LEAVE_FOR_NOW):
-            self.returning = request == LEAVE_FOR_NOW
+            self.will_retry = request == LEAVE_FOR_NOW
             self._stopping.set()
             self._leaving.set()
             deadline = time.monotonic() + POLL_SECONDS
@@ -181,7 +181,7 @@ class WorkerContext:
 
     def _wait_for_job(self) -> Action | None:
         """Wait until the job has stopped and return ``None``, or return what to do about a job that does not stop."""
-        watchdog, began = StopWatchdog(retrying=self.returning), time.monotonic()
+        watchdog, began = StopWatchdog(retrying=self.will_retry), time.monotonic()
         while not self._busy.acquire(timeout=0.2):
             if (blocking := self.blocking) is not None:
                 action = watchdog.judge(blocking, time.monotonic() - began, self._job_cpu_seconds())
@@ -228,24 +228,24 @@ _desks: dict[str, WorkerContext] = {}
 
 
 def _desk_of(run: str, worker: Worker) -> WorkerContext | None:
-    desk = _desks.get(worker.address)
-    return desk if desk is not None and desk.run == run and not desk.cleared.is_set() else None
+    context = _desks.get(worker.address)
+    return context if context is not None and context.run == run and not context.cleared.is_set() else None
 
 
 def claim(run: str, scratch: str | None, dask_worker: Worker) -> WorkerSnapshot | None:
     """Give ``run`` this worker, unless another run has it."""
-    desk = _desks.get(dask_worker.address)
-    if desk is not None and not desk.cleared.is_set():
+    context = _desks.get(dask_worker.address)
+    if context is not None and not context.cleared.is_set():
         return None
 
     # A handler of its own, because Client.run would log a line for every poll.
     async def handle(run: str, request: str) -> bytes | None:
-        desk = _desk_of(run, dask_worker)
-        if desk is None:
+        context = _desk_of(run, dask_worker)
+        if context is None:
             last = _desks[dask_worker.address]
             state = last.farewell if last.run == run else CLEARED
             return pickle.dumps([state]) if request in (LEAVE, LEAVE_FOR_NOW) else None
-        return pickle.dumps(await desk.answer(request), pickle.HIGHEST_PROTOCOL)
+        return pickle.dumps(await context.answer(request), pickle.HIGHEST_PROTOCOL)
 
     dask_worker.handlers[HANDLER] = handle
     peers.install_handler(dask_worker)
@@ -255,5 +255,5 @@ def claim(run: str, scratch: str | None, dask_worker: Worker) -> WorkerSnapshot 
 
 def work(run: str, packed: bytes) -> None:
     """The Dask task behind every job. If Dask runs it again on a restarted worker, it finds no desk."""
-    if (desk := _desk_of(run, get_worker())) is not None:
-        desk.work(*pickle.loads(packed))
+    if (context := _desk_of(run, get_worker())) is not None:
+        context.work(*pickle.loads(packed))

@@ -19,11 +19,11 @@ OFFSET_BITS = 40
 class Batch:
     table: pa.Table
     #: The split, first offset and length of each stretch of the table.
-    stretches: tuple[tuple[int, int, int], ...]
+    row_ranges: tuple[tuple[int, int, int], ...]
 
     def row_ids(self) -> NDArray[np.uint64]:
         """Each row's split and offset as one number. They rise in input order."""
-        firsts = (((split << OFFSET_BITS) + offset, rows) for split, offset, rows in self.stretches)
+        firsts = (((split << OFFSET_BITS) + offset, rows) for split, offset, rows in self.row_ranges)
         return np.concatenate([np.arange(first, first + rows, dtype=np.uint64) for first, rows in firsts])
 
 
@@ -47,9 +47,9 @@ def iter_batches(pieces: Iterable[Piece], rows: int) -> Iterator[Batch]:
 
 def _drain(held: list[Piece]) -> Batch:
     table = pa.Table.from_batches(piece.rows for piece in held)
-    stretches = tuple((piece.split, piece.offset, piece.rows.num_rows) for piece in held)
+    row_ranges = tuple((piece.split, piece.offset, piece.rows.num_rows) for piece in held)
     held.clear()
-    return Batch(table, stretches)
+    return Batch(table, row_ranges)
 
 
 def labelled_mask(table: pa.Table | pa.RecordBatch, roles: Roles) -> NDArray[np.bool_] | None:

@@ -150,12 +150,14 @@ class Dataset:
 
     def __repr__(self) -> str:
         labels = self._spec.labels
-        return f"Dataset({self._spec.where!r}, label={labels[0] if len(labels) == 1 else list(labels) or None!r})"
+        return (
+            f"Dataset({self._spec.display_name!r}, label={labels[0] if len(labels) == 1 else list(labels) or None!r})"
+        )
 
     def _repr_html_(self) -> str:
         spec, own = self._spec, self._spec.selection
         facts = {
-            "data": spec.where,
+            "data": spec.display_name,
             "label bounds" if spec.bounded else "label": spec.labels,
             "weight": spec.weight,
             "qid": spec.qid,
@@ -176,7 +178,7 @@ class _Names:
     def __init__(self, data: Any, feature_names: Iterable[str] | None) -> None:
         self.collection: Collection | None = None
         if is_collection(data) and not _is_array_of_paths(data):
-            self.collection = Collection.of(data, None if feature_names is None else list(feature_names))
+            self.collection = Collection.from_inputs(data, None if feature_names is None else list(feature_names))
         elif feature_names is not None:
             raise InputError("feature_names is for arrays. To choose among a file's columns, use features.")
 
@@ -212,7 +214,7 @@ def _with_feature_types(spec: DatasetSpec, feature_types: str | Iterable[str]) -
     if spec.width:
         features = tuple(map(str, range(spec.width)))
     elif features is None and spec.collection is not None:
-        others = {*spec.special, *spec.exclude, *spec.index_columns}
+        others = {*spec.non_feature_columns, *spec.exclude, *spec.index_columns}
         features = tuple(name for name in spec.collection.table.names if name not in others)
     categorical = find_categorical(feature_types, features)
     return replace(spec, categorical=column_names([*spec.categorical, *categorical]))

@@ -40,13 +40,13 @@ class Roles:
         return self.label_kind is Kind.BOUND
 
     @property
-    def reading(self) -> dict[str, Kind]:
+    def column_kinds(self) -> dict[str, Kind]:
         numbers = dict.fromkeys(filter(None, (self.weight, *self.margins)), Kind.PRECISE)
         qid = {} if self.qid is None else {self.qid: Kind.CATEGORY}
         features = {ENTRIES: Kind.SPARSE} if self.sparse else self.features
         return {**features, **dict.fromkeys(self.labels, self.label_kind), **numbers, **qid}
 
-    def retyped(self, kinds: Mapping[str, Kind]) -> "Roles":
+    def with_kinds(self, kinds: Mapping[str, Kind]) -> "Roles":
         """With the kinds of columns whose first values stood deep in a text file."""
         features = {name: kinds.get(name, kind) for name, kind in self.features.items()}
         return replace(self, features=features, label_kind=_label_kind(kinds.get(self.label, self.label_kind)))
@@ -55,9 +55,9 @@ class Roles:
 def training_roles(source: Source) -> Roles:
     spec = source.spec
     if not spec.labels:
-        hint = f" If {spec.where} is LIBSVM, say so with --format libsvm." * source.has_text
+        hint = f" If {spec.display_name} is LIBSVM, say so with --format libsvm." * source.has_text
         raise InputError(f"Training needs a label: name it with --label, or label= in the Dataset.{hint}")
-    roles = _special(source, spec, None)
+    roles = _non_feature_columns(source, spec, None)
     if source.sparse:
         if spec.categorical:
             raise InputError("Sparse columns cannot be categorical.")
@@ -65,7 +65,7 @@ def training_roles(source: Source) -> Roles:
     for option, names in (("--exclude column", spec.exclude), ("--categorical column", spec.categorical)):
         for name in set(names) - set(source.stored_columns):
             source.require(name, option)
-    if clash := set(spec.special) & set(spec.features or ()):
+    if clash := set(spec.non_feature_columns) & set(spec.features or ()):
         raise InputError(f"Column {clash.pop()!r} cannot be a feature as well as the label, weight, margin or qid.")
 
     keys, tables = source.partition_keys, source.tables.values()
@@ -76,7 +76,7 @@ def training_roles(source: Source) -> Roles:
     unused, features = {}, {}
     for name in dict.fromkeys([*(spec.features or ()), *source.stored_columns, *keys]):
         named = name in (spec.features or ()) or name in spec.categorical
-        if name in spec.special:
+        if name in spec.non_feature_columns:
             continue
         if name in spec.exclude:
             unused[name] = "excluded"
@@ -95,11 +95,11 @@ def training_roles(source: Source) -> Roles:
             features[name] = Kind.NUMBER if kind is Kind.NESTED else kind
     if left_out := [name for name, reason in unused.items() if reason == _PANDAS_INDEX]:
         notice(
-            f"Leaving out {format_list(left_out)}, which pandas stored as the index of {spec.where}. To learn from an index, "
+            f"Leaving out {format_list(left_out)}, which pandas stored as the index of {spec.display_name}. To learn from an index, "
             "list it with the other features in --feature, or call reset_index() before saving."
         )
     if not features:
-        raise InputError(f"No features: {spec.where} has no usable column besides the label.")
+        raise InputError(f"No features: {spec.display_name} has no usable column besides the label.")
     return replace(roles, features=features, declared=declared, unused=tuple(unused.items()))
 
 
@@ -115,16 +115,16 @@ def evaluation_roles(source: Source, training: Roles) -> Roles:
         qid=training.qid and (own.qid or training.qid),
     )
     if (len(spec.labels), spec.bounded) != (len(training.labels), training.bounded):
-        raise InputError(f"The labels of {own.where} do not correspond to those of the training set.")
+        raise InputError(f"The labels of {own.display_name} do not correspond to those of the training set.")
     if own.qid and not training.qid:
-        raise InputError(f"{own.where} has queries, and the training set has none.")
-    if clash := set(spec.special) & set(training.features):
+        raise InputError(f"{own.display_name} has queries, and the training set has none.")
+    if clash := set(spec.non_feature_columns) & set(training.features):
         raise InputError(f"Column {clash.pop()!r} is a feature, so an eval set cannot give it another role.")
     if source.sparse and not training.sparse:
-        raise InputError(f"{own.where} is sparse, and the training set is not.")
+        raise InputError(f"{own.display_name} is sparse, and the training set is not.")
     if training.sparse:
         source.require(ENTRIES, "features")
-    roles = _special(source, spec, training.label_kind)
+    roles = _non_feature_columns(source, spec, training.label_kind)
     return replace(
         roles, features=training.features if roles.sparse else feature_column_kinds(source, training.features)
     )
@@ -144,9 +144,9 @@ def feature_column_kinds(source: Source, features: Mapping[str, Kind]) -> dict[s
     return reading
 
 
-def _special(source: Source, spec: DatasetSpec, like: Kind | None) -> Roles:
+def _non_feature_columns(source: Source, spec: DatasetSpec, like: Kind | None) -> Roles:
     """The roles other than the features. ``like`` is the kind of the training set's label."""
-    if twice := [name for name in spec.special if spec.special.count(name) > 1]:
+    if twice := [name for name in spec.non_feature_columns if spec.non_feature_columns.count(name) > 1]:
         raise InputError(
             f"Column {twice[0]!r} has more than one role: each label, weight, margin and qid needs its own."
         )

@@ -83,13 +83,13 @@ class Source:
     tables: Mapping[int, TableFile]
     splits: tuple[Split, ...]
     #: If only some rows of the splits belong to the dataset.
-    sieve: RowFilter | None = None
+    row_filter: RowFilter | None = None
 
     @classmethod
-    def of(cls, spec: DatasetSpec, tables: Sequence[TableFile], most_rows: int = 2**62) -> "Source":
+    def from_tables(cls, spec: DatasetSpec, tables: Sequence[TableFile], most_rows: int = 2**62) -> "Source":
         """No split has many more than ``most_rows`` rows."""
         if not tables:
-            raise InputError(f"No rows in {spec.where}.")
+            raise InputError(f"No rows in {spec.display_name}.")
         share = -(-sum(table.rows for table in tables) // _SPLITS)
         rows = max(_FEWEST_SPLIT_ROWS, min(share, _MOST_SPLIT_VALUES // max(len(tables[0].columns), 1)))
         cuts = ((number, *cut) for number, table in enumerate(tables) for cut in table.cut(min(rows, most_rows)))
@@ -102,12 +102,12 @@ class Source:
             spec = replace(spec, labels=spec.labels or (LABEL,), named=False, **roles)
         numbered = tuple(replace(split, index=index) for index, split in enumerate(splits))
         source = cls(spec.without_collection(), dict(enumerate(tables)), numbered)
-        source = replace(source, sieve=source._sieve(thinning))
+        source = replace(source, row_filter=source._row_filter(thinning))
         if not splits:
-            raise InputError(spec.selection.no_rows(spec.where))
+            raise InputError(spec.selection.no_rows(spec.display_name))
         return source
 
-    def _sieve(self, thinning: float) -> RowFilter | None:
+    def _row_filter(self, thinning: float) -> RowFilter | None:
         spec, holdout, term = self.spec, self.spec.selection.holdout, self.spec.selection.term
         if term is None and holdout is None and thinning == 1:
             return None
@@ -153,7 +153,7 @@ class Source:
         return any(table.is_text for table in self.tables.values())
 
     @property
-    def costly(self) -> bool:
+    def needs_spill(self) -> bool:
         """Whether reading it again would cost more than keeping a copy."""
         return self.has_text or not all(table.file.local for table in self.tables.values())
 
@@ -259,13 +259,13 @@ class Source:
             table = self.tables[run[0].file]
             hints = {name: kind or Kind.EMPTY for name, kind in wanted if name in table.columns}
             finish = partial(self._finish, table, wanted)
-            if self.sieve is None:
+            if self.row_filter is None:
                 yield from table.read(run, hints, finish)
                 continue
             # A value that cannot be converted does no harm in a row that is not selected.
-            deciding = (name for name in self.sieve.kinds if name in table.columns)
+            deciding = (name for name in self.row_filter.kinds if name in table.columns)
             hints |= {name: Kind.EMPTY for name in deciding if table.is_text or name not in hints}
-            for piece in self.sieve.sift(table, run, table.read(run, hints, lambda rows: rows)):
+            for piece in self.row_filter.filter_batch(table, run, table.read(run, hints, lambda rows: rows)):
                 yield piece._replace(rows=finish(piece.rows))
 
     def _finish(

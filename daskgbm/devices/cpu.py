@@ -51,10 +51,10 @@ class Device:
     def synchronize(self) -> None:
         """Wait until the arrays that this thread has computed are complete."""
 
-    def iterator_options(self, tuning: TierConfig) -> dict[str, Any]:
+    def iterator_options(self, tier_config: TierConfig) -> dict[str, Any]:
         return {"on_host": False}
 
-    def matrix_options(self, tuning: TierConfig) -> dict[str, Any]:
+    def matrix_options(self, tier_config: TierConfig) -> dict[str, Any]:
         return {}
 
     def free_vram(self) -> int:

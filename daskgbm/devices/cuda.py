@@ -70,14 +70,14 @@ class Cuda(Device):
     def synchronize(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
 
-    def iterator_options(self, tuning: TierConfig) -> dict[str, Any]:
-        if tuning.tier == "memory":
+    def iterator_options(self, tier_config: TierConfig) -> dict[str, Any]:
+        if tier_config.tier == "memory":
             return {}
-        return {"on_host": tuning.tier == "host", "min_cache_page_bytes": tuning.page_bytes}
+        return {"on_host": tier_config.tier == "host", "min_cache_page_bytes": tier_config.page_bytes}
 
-    def matrix_options(self, tuning: TierConfig) -> dict[str, Any]:
+    def matrix_options(self, tier_config: TierConfig) -> dict[str, Any]:
         # Left to itself, XGBoost takes any matrix built with ref= for validation data and keeps none in VRAM.
-        return {"cache_host_ratio": tuning.cache_host_ratio} if tuning.tier == "host" else {}
+        return {"cache_host_ratio": tier_config.cache_host_ratio} if tier_config.tier == "host" else {}
 
     def free_vram(self) -> int:
         return int(runtime.memGetInfo()[0])

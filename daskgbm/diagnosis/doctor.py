@@ -57,14 +57,14 @@ def _check_cluster(
         return  # The other checks run daskgbm's own code on the workers.
     with ExitStack() as stack:
         try:
-            crew = stack.enter_context(WorkerPool(client, members, scratch))
+            pool = stack.enter_context(WorkerPool(client, members, scratch))
         except InputError as error:
             yield Finding("FAIL", "scratch", str(error), "Point --scratch at a folder that every worker can write to.")
-            crew = stack.enter_context(WorkerPool(client, members))
+            pool = stack.enter_context(WorkerPool(client, members))
         devices = [{"worker": member.name, "host": member.host} for member in members]
         on_gpus = device != "cpu"
         if on_gpus:
-            facts = crew.everyone(probes.gpu, None)
+            facts = pool.run_on_all(probes.gpu, None)
             for member, found, entry in zip(members, facts, devices, strict=True):
                 yield from gpus.judge_gpu(member.name, found, wanted=device == "cuda")
                 entry.update(asdict(found))
@@ -77,12 +77,12 @@ def _check_cluster(
             yield Finding("ok", "device", f"the workers can train on {chosen}", devices=devices)
         for member in {member.host: member for member in members}.values():
             if on_gpus:
-                yield from gpus.judge_links(member.host, crew.run(probes.links, {member.address: None})[member.address])
-            yield _judge_disk(member.host, crew.run(probes.disk, {member.address: None})[member.address])
+                yield from gpus.judge_links(member.host, pool.run(probes.links, {member.address: None})[member.address])
+            yield _judge_disk(member.host, pool.run(probes.disk, {member.address: None})[member.address])
         if spec is not None:
-            yield from _judge_data(members, crew.everyone(probes.data, spec))
+            yield from _judge_data(members, pool.run_on_all(probes.data, spec))
         if len(members) > 1:
-            yield _all_reduce(crew, on_gpus)
+            yield _all_reduce(pool, on_gpus)
 
 
 def _versions(client: Client, members: list[WorkerInfo]) -> Iterator[Finding]:
@@ -152,17 +152,17 @@ def _judge_data(members: list[WorkerInfo], answers: list[list[tuple[str, int]] |
         yield Finding("ok", "data", f"every worker reads the {format_count(len(fullest), 'file')} ({total})")
 
 
-def _all_reduce(crew: WorkerPool, on_gpus: bool) -> Finding:
-    members, deadline = crew.members, time.monotonic() + _REDUCE_SECONDS
+def _all_reduce(pool: WorkerPool, on_gpus: bool) -> Finding:
+    members, deadline = pool.workers, time.monotonic() + _REDUCE_SECONDS
 
     def watch(news: list[Any]) -> None:
         if time.monotonic() > deadline:
             raise DaskGBMError(f"it has not finished within {_REDUCE_SECONDS} s")
 
     try:
-        (rendezvous,) = crew.run(start_tracker, {members[0].address: len(members)}).values()
+        (rendezvous,) = pool.run(start_tracker, {members[0].address: len(members)}).values()
         jobs = {member.address: (rendezvous, rank, len(members), on_gpus) for rank, member in enumerate(members)}
-        seconds = max(crew.run(probes.all_reduce, jobs, watch).values())
+        seconds = max(pool.run(probes.all_reduce, jobs, watch).values())
     except DaskGBMError as error:
         remedy = "Open all TCP ports between the workers." + " Check NCCL_SOCKET_IFNAME and --shm-size." * on_gpus
         return Finding("FAIL", "all-reduce", str(error), remedy)

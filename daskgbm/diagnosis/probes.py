@@ -31,16 +31,16 @@ class Disk:
     speed: float | str
 
 
-def gpu(desk: WorkerContext, _: None) -> gpus.GpuFacts:
+def gpu(context: WorkerContext, _: None) -> gpus.GpuFacts:
     return gpus.gpu_facts()
 
 
-def links(desk: WorkerContext, _: None) -> list[gpus.Link] | str:
+def links(context: WorkerContext, _: None) -> list[gpus.Link] | str:
     return gpus.peer_links()
 
 
-def disk(desk: WorkerContext, _: None) -> Disk:
-    folder, block, free = desk.folder.resolve(), os.urandom(2**20), shutil.disk_usage(desk.folder).free
+def disk(context: WorkerContext, _: None) -> Disk:
+    folder, block, free = context.scratch_dir.resolve(), os.urandom(2**20), shutil.disk_usage(context.scratch_dir).free
     mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]
     file_system = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else "unknown"
     began = time.perf_counter()
@@ -49,29 +49,29 @@ def disk(desk: WorkerContext, _: None) -> Disk:
             stream.writelines([block] * (_WRITTEN_BYTES // len(block)))
             stream.flush()
             os.fsync(stream.fileno())
-        return Disk(desk.place, free, file_system, _WRITTEN_BYTES / (time.perf_counter() - began))
+        return Disk(context.scratch_root, free, file_system, _WRITTEN_BYTES / (time.perf_counter() - began))
     except OSError as error:
-        return Disk(desk.place, free, file_system, error.strerror or str(error))
+        return Disk(context.scratch_root, free, file_system, error.strerror or str(error))
     finally:
         (folder / "probe").unlink(missing_ok=True)
 
 
-def data(desk: WorkerContext, spec: DatasetSpec) -> list[tuple[str, int]] | str:
+def data(context: WorkerContext, spec: DatasetSpec) -> list[tuple[str, int]] | str:
     """Each file's path and size, once all have been opened and the first rows decoded. Or else what failed."""
     try:
         files = list_files(spec)
-        source = Source.of(spec, inspect_files(spec, files))
+        source = Source.from_tables(spec, inspect_files(spec, files))
         next(source.read({}, list(source.tables[0].columns)), None)
     except InputError as error:
         return str(error)
     return [(file.relative, file.size) for file in files]
 
 
-def all_reduce(desk: WorkerContext, job: tuple[collective.Rendezvous, int, int, bool]) -> float:
+def all_reduce(context: WorkerContext, job: tuple[collective.Rendezvous, int, int, bool]) -> float:
     """The seconds for one sum over all ranks. With GPUs they also grow a tree together, which takes NCCL."""
     rendezvous, rank, ranks, on_gpus = job
     ones = np.ones(REDUCED_BYTES // 8)
-    with collective.communicator(desk, rendezvous, rank, "cuda" if on_gpus else "cpu"):
+    with collective.communicator(context, rendezvous, rank, "cuda" if on_gpus else "cpu"):
         collective.allreduce_any(True)
         began = time.perf_counter()
         summed = collective.allreduce_sum(ones)

@@ -139,10 +139,10 @@ class _Trials:
         page_rows = max(2, len(self.table) // self.workers // _BATCHES_FOR_EACH_RANK)
         request = replace(request, limits=replace(request.limits, page_rows=page_rows, requires_cudf=requires_cudf))
 
-        journal = RunState(request)
-        result = Driver(self.test.client, request, Listener(), journal).train()
-        if journal.recoveries:
-            raise Mismatch(f"training needed another attempt. {journal.recoveries[0]['reason']}")
+        run_state = RunState(request)
+        result = Driver(self.test.client, request, Listener(), run_state).train()
+        if run_state.recoveries:
+            raise Mismatch(f"training needed another attempt. {run_state.recoveries[0]['reason']}")
         if (ranks := sum(worker.rows > 0 for worker in result.plan.workers)) != self.workers:
             raise Mismatch(f"{format_count(ranks, 'worker')} trained, and the cluster has {self.workers}")
         return result

@@ -28,7 +28,7 @@ class Bins:
     XGBoost cannot import cuts, but it finds these same ones in a matrix that holds just the knots.
     """
 
-    knots: tuple[Values, ...]
+    bin_edges: tuple[Values, ...]
     max_bin: int
 
     @classmethod
@@ -37,23 +37,23 @@ class Bins:
 
         ``bytewise`` is for rows that are kept as codes, of which one must mean missing in every column.
         """
-        knots: dict[str, Values] = {}
+        bin_edges: dict[str, Values] = {}
         crowded: dict[int, list[str]] = {}
         survey.sample.settle()
         # Where the cuts are estimates anyway, a column with gaps leaves room for them. Its maximum then takes a bin.
         room = 2 * (survey.sample.rows < survey.rows and max_bin >= _FINE_BINS)
         for feature in layout.features:
-            tally = survey.tallies[feature.name]
+            tally = survey.column_stats[feature.name]
             if feature.kind is Kind.CATEGORY:
-                knots[feature.name] = np.arange(len(feature.levels), dtype=np.float32)
-            elif 0 < survey.flags.trues.get(feature.name, 0) < survey.rows:
+                bin_edges[feature.name] = np.arange(len(feature.levels), dtype=np.float32)
+            elif 0 < survey.one_hot.trues.get(feature.name, 0) < survey.rows:
                 # Packing needs both values of a flag, even if only rows of weight 0 have one of them.
-                knots[feature.name] = np.arange(2, dtype=np.float32)
-            elif not len(tally.scrambled) and tally.missing < survey.rows:
+                bin_edges[feature.name] = np.arange(2, dtype=np.float32)
+            elif not len(tally.kmv_sketch) and tally.missing < survey.rows:
                 # Only rows of weight 0 have a value, and they too need a bin to go into.
-                knots[feature.name] = np.zeros(1, np.float32)
-            elif len(tally.scrambled) <= max_bin:
-                knots[feature.name] = tally.numbers
+                bin_edges[feature.name] = np.zeros(1, np.float32)
+            elif len(tally.kmv_sketch) <= max_bin:
+                bin_edges[feature.name] = tally.numbers
             else:
                 crowded.setdefault(max_bin - room * (bytewise or tally.missing > 0), []).append(feature.name)
         step = max(1, _SKETCHED_VALUES // max(1, survey.sample.rows))
@@ -62,46 +62,46 @@ class Bins:
                 values, weights = _sampled(survey, names)
                 matrix = xgboost.QuantileDMatrix(values, weight=weights, max_bin=count)
                 for name, cuts in zip(names, get_cuts(matrix), strict=True):
-                    tally = survey.tallies[name]
-                    knots[name] = np.unique(np.array([tally.low, *cuts[1:-1], tally.high], np.float32))
-        return cls(tuple(knots[feature.name] for feature in layout.features), max_bin)
+                    tally = survey.column_stats[name]
+                    bin_edges[name] = np.unique(np.array([tally.low, *cuts[1:-1], tally.high], np.float32))
+        return cls(tuple(bin_edges[feature.name] for feature in layout.features), max_bin)
 
     def counts(self, packing: Packing) -> list[int]:
         """How many bins each column has."""
-        lengths = ((packing.is_categorical(column), len(self._knots(column))) for column in packing.columns)
+        lengths = ((packing.is_categorical(column), len(self._bin_edges(column))) for column in packing.columns)
         return [length if categorical else max(1, min(length, self.max_bin)) for categorical, length in lengths]
 
     def reference(self, packing: Packing) -> xgboost.QuantileDMatrix:
         """A tiny matrix to pass as ``ref=``. Call it outside the communicator: constructors are collective."""
-        return build_reference([self._knots(column) for column in packing.columns], packing, self.max_bin)
+        return build_reference([self._bin_edges(column) for column in packing.columns], packing, self.max_bin)
 
-    def _knots(self, column: Column) -> Values:
-        knots = self.knots[column.features[0]]
+    def _bin_edges(self, column: Column) -> Values:
+        bin_edges = self.bin_edges[column.features[0]]
         if column.way in (ColumnEncoding.BUNDLE, ColumnEncoding.GAPS):
             return np.arange(len(column.features) + 1, dtype=np.float32)
         if column.way is ColumnEncoding.SPARSE:
             return np.ones(1, np.float32)
         if column.way is ColumnEncoding.FILLED:
-            return np.union1d(knots, np.float32(column.top))
+            return np.union1d(bin_edges, np.float32(column.top))
         if column.way is ColumnEncoding.MIRRORED:
-            return np.append(-knots[-1], mirror_cuts(knots[1 : self.max_bin])[::-1])
-        return knots
+            return np.append(-bin_edges[-1], mirror_cuts(bin_edges[1 : self.max_bin])[::-1])
+        return bin_edges
 
 
 def build_reference(wanted: list[Values], packing: Packing, max_bin: int) -> xgboost.QuantileDMatrix:
     """For each column, its knots."""
-    lengths = [len(knots) for knots in wanted]
+    lengths = [len(bin_edges) for bin_edges in wanted]
     rows = np.concatenate([np.arange(length) for length in lengths])
     columns = np.repeat(np.arange(len(lengths)), lengths)
     values = scipy.sparse.csr_matrix((np.concatenate(wanted), (rows, columns)), (max(1, *lengths), len(lengths)))
     matrix = xgboost.QuantileDMatrix(
         values, max_bin=max_bin, feature_types=packing.feature_types, enable_categorical=True
     )
-    for column, knots, cuts in zip(packing.columns, wanted, get_cuts(matrix), strict=True):
+    for column, bin_edges, cuts in zip(packing.columns, wanted, get_cuts(matrix), strict=True):
         if packing.is_categorical(column):
-            same = np.array_equal(cuts[-len(knots) :], knots)
+            same = np.array_equal(cuts[-len(bin_edges) :], bin_edges)
         else:
-            same = np.array_equal(cuts[1:-1], knots[1:max_bin]) and (cuts[-1] > knots[-1:]).all()
+            same = np.array_equal(cuts[1:-1], bin_edges[1:max_bin]) and (cuts[-1] > bin_edges[-1:]).all()
         if not same:
             name = packing.layout.features[column.features[0]].name
             raise DaskGBMError(f"XGBoost {xgboost.__version__} did not reproduce the bins of {name!r}.")
@@ -112,11 +112,11 @@ def _sampled(survey: Survey, names: list[str]) -> tuple[Values, Values | None]:
     """The sample's columns, and the weights of its rows."""
     sample, rows = survey.sample, survey.sample.rows
     # A column that is set in few rows may have no value in the sample, so the tally's numbers join it.
-    extras = 0 if rows == survey.rows else len(survey.tallies[names[0]].scrambled)
+    extras = 0 if rows == survey.rows else len(survey.column_stats[names[0]].kmv_sketch)
     values = np.full((rows + extras, len(names)), np.nan, np.float32, order="F")
     for i, name in enumerate(names):
         values[:rows, i] = sample.column(name)
-        numbers = survey.tallies[name].numbers[:extras]
+        numbers = survey.column_stats[name].numbers[:extras]
         values[rows : rows + len(numbers), i] = numbers
     if survey.sketch_weights is None or not rows:
         return values, None

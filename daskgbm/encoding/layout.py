@@ -137,7 +137,7 @@ class Layout:
         """The layout for a surveyed table, whose columns in ``numeric`` are stored as numbers."""
         features = []
         for name, kind in survey.roles.features.items():
-            levels = list(survey.levels(name))
+            levels = list(survey.categories(name))
             if kind is Kind.CATEGORY and not levels:
                 kind = Kind.EMPTY
             integers = bool(levels) and name in numeric and all(map(_INTEGER.fullmatch, levels))

@@ -24,7 +24,7 @@ RowArrays = dict[str, Any]
 class MetricAccumulator:
     settings: BoosterParams
     #: The model without its trees.
-    bare: bytes
+    empty_model: bytes
     layout: Layout
     roles: Roles
     by_row: WeightedMeans = field(default_factory=WeightedMeans)
@@ -79,7 +79,9 @@ class MetricAccumulator:
         return [name for name in own if bool(RANKING_METRIC.match(name)) == by_query] or None
 
     def _means(self, metrics: list[str], margins: auc.Floats, **facts: Any) -> WeightedMeans:
-        return WeightedMeans.of_page(self.bare, {**self.settings.params, "eval_metric": metrics}, margins, **facts)
+        return WeightedMeans.of_page(
+            self.empty_model, {**self.settings.values, "eval_metric": metrics}, margins, **facts
+        )
 
     def _add_queries(self, rows: RowArrays) -> None:
         if self.loose:
@@ -109,7 +111,9 @@ class MetricAccumulator:
         ]
         truths = labels.reshape(len(labels), -1)
         if objective.startswith("multi:"):
-            margins = scipy.special.logit(scipy.special.softmax(margins.astype(np.float64), axis=1)).astype(np.float32)
+            margins = scipy.non_feature_columns.logit(
+                scipy.non_feature_columns.softmax(margins.astype(np.float64), axis=1)
+            ).astype(np.float32)
             truths = truths == np.arange(outputs)
         elif objective == "binary:hinge":
             margins = (margins > 0).astype(np.float32)

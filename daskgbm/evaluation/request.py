@@ -29,11 +29,11 @@ _USUAL = {
 class EvalRequest:
     booster: xgboost.Booster
     spec: DatasetSpec
-    settings: BoosterParams
+    params: BoosterParams
     device: str
 
     @classmethod
-    def of(cls, booster: xgboost.Booster, spec: DatasetSpec, metrics: Sequence[str], device: str) -> "EvalRequest":
+    def build(cls, booster: xgboost.Booster, spec: DatasetSpec, metrics: Sequence[str], device: str) -> "EvalRequest":
         """Refuses what can be refused before any cluster starts."""
         schema, params = read_schema(booster), objective_params(booster)
         layout, objective = schema.layout, params["objective"]
@@ -45,7 +45,7 @@ class EvalRequest:
         settings = validate_params(params | {"eval_metric": list(metrics or (*schema.metrics, *usual))})
 
         labels = spec.labels or (() if objective == "survival:aft" else layout.targets or (layout.label,))
-        spec = replace(schema.selecting(spec.read_like(schema.text)), labels=tuple(filter(None, labels)))
+        spec = replace(schema.select_features(spec.read_like(schema.text)), labels=tuple(filter(None, labels)))
         if spec.collection is not None and spec.named and layout.named:  # Its other columns need not be computed.
             margins = spec.margins or tuple(name for name in layout.margins if name in spec.collection.columns)
             features = tuple(name for name, kind in layout.kinds.items() if kind is not Kind.EMPTY)
@@ -54,7 +54,7 @@ class EvalRequest:
 
     def roles(self, source: Source, layout: Layout, outputs: int) -> tuple[Roles, BoosterParams]:
         """Without features. ``layout`` is under the dataset's names."""
-        spec, settings = source.spec, self.settings
+        spec, settings = source.spec, self.params
         if not spec.labels:
             what = "--label-lower-bound and --label-upper-bound" if settings.objective == "survival:aft" else "--label"
             raise InputError(f"The model does not name its label. Give {what}, or the same in the Dataset.")

@@ -44,15 +44,17 @@ def fingerprint_file(file: File) -> FileFingerprint:
     return FileFingerprint(file.relative, file.size, digest.hexdigest()[:32] + queries, modified_ns)
 
 
-def match_files(stamps: Sequence[FileFingerprint], files: Sequence[File]) -> tuple[list[File], list[str]]:
+def match_files(fingerprints: Sequence[FileFingerprint], files: Sequence[File]) -> tuple[list[File], list[str]]:
     """The files that have stamps, in their order and under their paths, and the paths of the others.
 
     A new file in a new folder can move the inputs' common folder up, which lengthens every path alike.
     """
-    found, first = {file.relative: file for file in files}, stamps[0].path
+    found, first = {file.relative: file for file in files}, fingerprints[0].path
     prefixes = ["", *(path.removesuffix(first) for path in found if path.endswith(f"/{first}"))]
-    prefix = next((prefix for prefix in prefixes if all(prefix + old.path in found for old in stamps)), "")
-    own = [replace(found.pop(prefix + old.path), relative=old.path) for old in stamps if prefix + old.path in found]
+    prefix = next((prefix for prefix in prefixes if all(prefix + old.path in found for old in fingerprints)), "")
+    own = [
+        replace(found.pop(prefix + old.path), relative=old.path) for old in fingerprints if prefix + old.path in found
+    ]
     return own, list(found)
 
 

@@ -17,12 +17,12 @@ from daskgbm.xgb import collective
 _TRIAL_SECONDS = 180
 
 
-def free_vram_in_group(crew: WorkerPool, device: str) -> dict[str, int]:
+def free_vram_in_group(pool: WorkerPool, device: str) -> dict[str, int]:
     """Return each worker's free GPU memory, by address, while NCCL holds its buffers.
 
     Their size depends on the cards, the links and NCCL's version, so it is measured and not predicted.
     """
-    members, deadline = crew.members, time.monotonic() + _TRIAL_SECONDS
+    members, deadline = pool.workers, time.monotonic() + _TRIAL_SECONDS
 
     def check_deadline(news: list[Any]) -> None:
         if time.monotonic() > deadline:
@@ -31,9 +31,9 @@ def free_vram_in_group(crew: WorkerPool, device: str) -> dict[str, int]:
                 "them. Check NCCL_SOCKET_IFNAME and the containers' --shm-size, and run daskgbm doctor."
             )
 
-    (rendezvous,) = crew.run(collective.start_tracker, {members[0].address: len(members)}).values()
+    (rendezvous,) = pool.run(collective.start_tracker, {members[0].address: len(members)}).values()
     jobs = {member.address: (rendezvous, rank, device) for rank, member in enumerate(members)}
-    return crew.run(_measure_in_group, jobs, check_deadline)
+    return pool.run(_measure_in_group, jobs, check_deadline)
 
 
 def grow_trial_trees(device: Device, rank: int) -> None:
@@ -44,10 +44,10 @@ def grow_trial_trees(device: Device, rank: int) -> None:
     collective.require_same_model(bytes(booster.save_raw()))
 
 
-def _measure_in_group(desk: WorkerContext, job: tuple[collective.Rendezvous, int, str]) -> int:
+def _measure_in_group(context: WorkerContext, job: tuple[collective.Rendezvous, int, str]) -> int:
     rendezvous, rank, name = job
     device = get_device(name)
-    with device.active(threads=1), collective.communicator(desk, rendezvous, rank, name):
+    with device.active(threads=1), collective.communicator(context, rendezvous, rank, name):
         grow_trial_trees(device, rank)
         device.trim()
         return device.free_vram()

@@ -59,18 +59,18 @@ class _Question:
     vram_free: int | None
 
 
-def require_one_xgboost(crew: WorkerPool) -> None:
+def require_one_xgboost(pool: WorkerPool) -> None:
     """Versions cut bins and grow trees differently, and the driver does part of that."""
-    for member, version in zip(crew.members, crew.everyone(_xgboost_version, None), strict=True):
+    for member, version in zip(pool.workers, pool.run_on_all(_xgboost_version, None), strict=True):
         if version != xgboost.__version__:
             raise version_mismatch_error("XGBoost", member, version, xgboost.__version__)
 
 
-def choose_device(crew: WorkerPool, asked: str) -> str:
+def choose_device(pool: WorkerPool, asked: str) -> str:
     if asked == "cpu":
         return asked
     problem, cards = None, set()
-    for member, (reason, card) in zip(crew.members, crew.everyone(_find_gpu, None), strict=True):
+    for member, (reason, card) in zip(pool.workers, pool.run_on_all(_find_gpu, None), strict=True):
         if reason is None and (member.host, card) in cards:
             reason = "it shares its GPU with another worker (dask-cuda starts one for each GPU)"
         cards.add((member.host, card))
@@ -82,17 +82,17 @@ def choose_device(crew: WorkerPool, asked: str) -> str:
     return "cpu" if problem else "cuda"
 
 
-def measure_workers(crew: WorkerPool, device: str, limits: Limits) -> list[WorkerResources]:
+def measure_workers(pool: WorkerPool, device: str, limits: Limits) -> list[WorkerResources]:
     """Return what each worker can use, in the order of the crew."""
-    neighbours = Counter(member.host for member in crew.members)
-    cores = share_cores([member.host for member in crew.members], crew.everyone(_allowed_cores, None))
-    uses_nccl = device == "cuda" and len(crew.members) > 1
-    vram_free = free_vram_in_group(crew, device) if uses_nccl else {}
+    neighbours = Counter(member.host for member in pool.workers)
+    cores = share_cores([member.host for member in pool.workers], pool.run_on_all(_allowed_cores, None))
+    uses_nccl = device == "cuda" and len(pool.workers) > 1
+    vram_free = free_vram_in_group(pool, device) if uses_nccl else {}
     questions = {
         member.address: _Question(device, limits, neighbours[member.host], share, vram_free.get(member.address))
-        for member, share in zip(crew.members, cores, strict=True)
+        for member, share in zip(pool.workers, cores, strict=True)
     }
-    return list(crew.run(_measure, questions).values())
+    return list(pool.run(_measure, questions).values())
 
 
 def share_cores(hosts: Sequence[str], allowed: Sequence[AllowedCores]) -> list[int]:
@@ -111,17 +111,17 @@ def share_cores(hosts: Sequence[str], allowed: Sequence[AllowedCores]) -> list[i
     return shares
 
 
-def _allowed_cores(desk: WorkerContext, _: None) -> AllowedCores:
+def _allowed_cores(context: WorkerContext, _: None) -> AllowedCores:
     usable = cpu_count()
     ids = frozenset(os.sched_getaffinity(0) if sys.platform == "linux" else range(usable))
     return AllowedCores(ids, usable if usable < len(ids) else None)
 
 
-def _xgboost_version(desk: WorkerContext, _: None) -> str:
+def _xgboost_version(context: WorkerContext, _: None) -> str:
     return xgboost.__version__
 
 
-def _find_gpu(desk: WorkerContext, _: None) -> tuple[str | None, str]:
+def _find_gpu(context: WorkerContext, _: None) -> tuple[str | None, str]:
     if problem := gpu_problem():
         return problem, ""
     from daskgbm.devices.cuda import pci_bus_id
@@ -129,9 +129,9 @@ def _find_gpu(desk: WorkerContext, _: None) -> tuple[str | None, str]:
     return None, pci_bus_id()
 
 
-def _measure(desk: WorkerContext, question: _Question) -> WorkerResources:
+def _measure(context: WorkerContext, question: _Question) -> WorkerResources:
     device, limits, neighbours = question.device, question.limits, question.neighbours
-    worker = desk.worker
+    worker = context.worker
     # dask-cuda gives a worker one thread for tasks, but decoding, or training on the CPU, needs its share of cores.
     shared = device == "cuda" or any(preload.name.startswith("dask_cuda") for preload in worker.preloads)
     threads = limits.threads or (question.cores if shared else worker.state.nthreads)
@@ -151,9 +151,9 @@ def _measure(desk: WorkerContext, question: _Question) -> WorkerResources:
         threads=threads,
         ram=ram,
         ram_in_use=psutil.Process().memory_info().rss,
-        scratch=desk.place,
-        disk=f"{worker.ip}:{os.stat(desk.folder).st_dev}",
-        disk_free=shutil.disk_usage(desk.folder).free,
+        scratch=context.scratch_root,
+        disk=f"{worker.ip}:{os.stat(context.scratch_dir).st_dev}",
+        disk_free=shutil.disk_usage(context.scratch_dir).free,
         vram=min(vram_free, limits.vram or vram_free),
         vram_free=vram_free,
     )

@@ -39,7 +39,7 @@ class _Job:
 
 
 class SurveyResult(NamedTuple):
-    share: DatasetShard
+    shard: DatasetShard
     survey: Survey
     #: The place among the workers of the one that read each split.
     readers: dict[int, int]
@@ -47,7 +47,7 @@ class SurveyResult(NamedTuple):
 
 @dataclass(frozen=True)
 class SurveyRunner:
-    crew: WorkerPool
+    pool: WorkerPool
     workers: Sequence[WorkerResources]
     #: Whether they keep the rows that are costly to read, for training.
     spills: bool
@@ -57,18 +57,18 @@ class SurveyRunner:
         source, workers = share.source, self.workers
         addresses, units = [worker.address for worker in workers], {unit[0].index: unit for unit in source.units()}
         rows = {first: sum(split.rows for split in unit) for first, unit in units.items()}
-        homes = rebalance(rows, addresses, holders) if (holders := source.holders) else None
+        preferred_workers = rebalance(rows, addresses, holders) if (holders := source.holders) else None
         shards = {
             address: [split.index for first in own for split in units[first]]
-            for address, own in assign_splits(rows, addresses, homes).items()
+            for address, own in assign_splits(rows, addresses, preferred_workers).items()
         }
         jobs = {
-            worker.address: _Job(share.narrowed(shards[worker.address]), blank, worker, self.spills)
+            worker.address: _Job(share.select_splits(shards[worker.address]), blank, worker, self.spills)
             for worker in workers
             if shards[worker.address]
         }
         self.listener.begin("Surveying", source.rows)
-        merged, *others = self.crew.run(_survey, jobs, lambda rows: self.listener.advance(sum(rows))).values()
+        merged, *others = self.pool.run(_survey, jobs, lambda rows: self.listener.advance(sum(rows))).values()
         while others:
             merged.merge(others.pop())
         merged.expand(source.spec)
@@ -76,12 +76,12 @@ class SurveyRunner:
             share, merged, {split: place for place, splits in enumerate(shards.values()) for split in splits}
         )
 
-    def compare_levels(self, surveyed: SurveyResult, layout: Layout) -> None:
+    def warn_of_unseen_categories(self, surveyed: SurveyResult, layout: Layout) -> None:
         warn_of_unseen_categories(
-            self._peek(surveyed, _unknown_levels, layout), surveyed.share.source.spec.where, layout
+            self._peek(surveyed, _unknown_levels, layout), surveyed.shard.source.spec.display_name, layout
         )
 
-    def integers_among(self, surveyed: SurveyResult, names: list[str]) -> set[str]:
+    def find_integer_columns(self, surveyed: SurveyResult, names: list[str]) -> set[str]:
         return self._peek(surveyed, _integers, names)
 
     def _peek(
@@ -91,32 +91,32 @@ class SurveyRunner:
         question: A,
     ) -> R:
         """At the first split that has rows, on the worker that has read it."""
-        first = min(surveyed.survey.kept)
+        first = min(surveyed.survey.kept_rows)
         reader = self.workers[surveyed.readers[first]]
-        return self.crew.run(job, {reader.address: (reader, surveyed.share.narrowed([first]), question)})[
+        return self.pool.run(job, {reader.address: (reader, surveyed.shard.select_splits([first]), question)})[
             reader.address
         ]
 
 
 def _unknown_levels(
-    desk: WorkerContext, question: tuple[WorkerResources, DatasetShard, Layout]
+    context: WorkerContext, question: tuple[WorkerResources, DatasetShard, Layout]
 ) -> dict[str, list[str]]:
     worker, share, layout = question
-    with explain_full_scratch(desk):
-        return find_unseen_categories(share.read(get_spill(desk, worker)), layout)
+    with explain_full_scratch(context):
+        return find_unseen_categories(share.read(get_spill(context, worker)), layout)
 
 
-def _integers(desk: WorkerContext, question: tuple[WorkerResources, DatasetShard, list[str]]) -> set[str]:
+def _integers(context: WorkerContext, question: tuple[WorkerResources, DatasetShard, list[str]]) -> set[str]:
     _, share, names = question
     return stored_as_integers(share.source, names)
 
 
-def _survey(desk: WorkerContext, job: _Job) -> Survey:
-    pieces = job.share.read(get_spill(desk, job.worker) if job.spills else None)
-    rows = cpu_batch_rows(row_bytes(job.share.roles.reading.values()) + 32, job.worker.ram // 2)
+def _survey(context: WorkerContext, job: _Job) -> Survey:
+    pieces = job.share.read(get_spill(context, job.worker) if job.spills else None)
+    rows = cpu_batch_rows(row_bytes(job.share.roles.column_kinds.values()) + 32, job.worker.ram // 2)
     ready = prefetch(iter_batches(pieces, rows), lambda batch: batch.table.nbytes, 1)
-    with explain_full_scratch(desk), closing(ready):
-        job.blank.fill(ready, job.worker.threads, desk.post)
+    with explain_full_scratch(context), closing(ready):
+        job.blank.fill(ready, job.worker.threads, context.send)
     Device().trim()
     return job.blank
 

@@ -20,17 +20,17 @@ from daskgbm.survey.heavy_hitters import CountMinSketch, HeavyHitters, most_freq
 Counters = Mapping[str, Any]
 
 
-def keep_top_categories(surveyors: SurveyRunner, surveyed: SurveyResult, most: int) -> frozenset[str]:
+def keep_top_categories(survey_runner: SurveyRunner, surveyed: SurveyResult, most: int) -> frozenset[str]:
     """Change the survey as if the other levels were missing values. Returns the features that had any."""
     survey = surveyed.survey
     names = [name for name, kind in survey.roles.features.items() if kind is Kind.CATEGORY]
-    counts = {name: survey.levels(name) for name in names if len(survey.tallies[name].counts) > most}
-    if uncounted := [name for name in counts if survey.tallies[name].overflowed]:
-        sketches = _pass(surveyors, surveyed, {name: CountMinSketch() for name in uncounted})
-        found = _pass(surveyors, surveyed, {name: HeavyHitters(sketch, most) for name, sketch in sketches.items()})
+    counts = {name: survey.categories(name) for name in names if len(survey.column_stats[name].counts) > most}
+    if uncounted := [name for name in counts if survey.column_stats[name].overflowed]:
+        sketches = _pass(survey_runner, surveyed, {name: CountMinSketch() for name in uncounted})
+        found = _pass(survey_runner, surveyed, {name: HeavyHitters(sketch, most) for name, sketch in sketches.items()})
         counts |= {name: own.counts() for name, own in found.items()}
     for name, own in counts.items():
-        tally, present = survey.tallies[name], survey.rows - survey.tallies[name].missing
+        tally, present = survey.column_stats[name], survey.rows - survey.column_stats[name].missing
         tally.counts = Counter(most_frequent(own, most))
         tally.missing = survey.rows - tally.counts.total()
         share = tally.counts.total() / present
@@ -40,32 +40,34 @@ def keep_top_categories(surveyors: SurveyRunner, surveyed: SurveyResult, most: i
     return frozenset(counts)
 
 
-def _pass(surveyors: SurveyRunner, surveyed: SurveyResult, blank: Counters) -> Counters:
+def _pass(survey_runner: SurveyRunner, surveyed: SurveyResult, blank: Counters) -> Counters:
     """Each split is read by the worker that surveyed it, which may have kept it."""
-    share, jobs = surveyed.share, {}
-    spills = surveyors.spills and share.source.costly
+    share, jobs = surveyed.shard, {}
+    spills = survey_runner.spills and share.source.needs_spill
     if not spills:
         share = replace(share, roles=replace(share.roles, features=dict.fromkeys(blank, Kind.CATEGORY)))
-    for place, worker in enumerate(surveyors.workers):
-        if own := [split for split in sorted(surveyed.survey.kept) if surveyed.readers[split] == place]:
-            jobs[worker.address] = (worker, share.narrowed(own), spills, blank)
-    surveyors.listener.begin("Counting", surveyed.survey.rows)
-    merged, *others = surveyors.crew.run(_count, jobs, lambda rows: surveyors.listener.advance(sum(rows))).values()
+    for place, worker in enumerate(survey_runner.workers):
+        if own := [split for split in sorted(surveyed.survey.kept_rows) if surveyed.readers[split] == place]:
+            jobs[worker.address] = (worker, share.select_splits(own), spills, blank)
+    survey_runner.listener.begin("Counting", surveyed.survey.rows)
+    merged, *others = survey_runner.pool.run(
+        _count, jobs, lambda rows: survey_runner.listener.advance(sum(rows))
+    ).values()
     for other in others:
         for name, counter in merged.items():
             counter.merge(other[name])
     return merged
 
 
-def _count(desk: WorkerContext, job: tuple[WorkerResources, DatasetShard, bool, Counters]) -> Counters:
+def _count(context: WorkerContext, job: tuple[WorkerResources, DatasetShard, bool, Counters]) -> Counters:
     worker, share, spills, counters = job
-    rows = cpu_batch_rows(row_bytes(share.roles.reading.values()) + 128, worker.ram // 2)
-    with explain_full_scratch(desk), closing(share.read(get_spill(desk, worker) if spills else None)) as pieces:
+    rows = cpu_batch_rows(row_bytes(share.roles.column_kinds.values()) + 128, worker.ram // 2)
+    with explain_full_scratch(context), closing(share.read(get_spill(context, worker) if spills else None)) as pieces:
         for batch in iter_batches(pieces, rows):
             table = (
                 batch.table if (kept := labelled_mask(batch.table, share.roles)) is None else batch.table.filter(kept)
             )
             for name, counter in counters.items():
                 counter.add(table[name])
-            desk.post(len(table))
+            context.send(len(table))
     return counters

@@ -180,12 +180,17 @@ class Launch:
                     machines,
                 )
                 return
-            orders = {"version": daskgbm.__version__, "nodes": self.nodes, "options": asdict(self.options), "key": pem}
-            orders["head"] = "127.0.0.1" if self.on == "local" else None
-            fleet = stack.enter_context(NodeGroup(self.starts))
-            head = fleet.start(orders, self.timeout, queues=self.on == "slurm")
+            node_config = {
+                "version": daskgbm.__version__,
+                "nodes": self.nodes,
+                "options": asdict(self.options),
+                "key": pem,
+            }
+            node_config["head"] = "127.0.0.1" if self.on == "local" else None
+            node_group = stack.enter_context(NodeGroup(self.starts))
+            head = node_group.start(node_config, self.timeout, queues=self.on == "slurm")
             address = stack.enter_context(self._route_to(head))
-            yield Endpoint(f"{'tls' if key else 'tcp'}://{address}", key or None, self._dashboard(head)), fleet
+            yield Endpoint(f"{'tls' if key else 'tcp'}://{address}", key or None, self._dashboard(head)), node_group
 
     @contextmanager
     def _route_to(self, head: Head) -> Iterator[str]:

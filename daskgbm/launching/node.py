@@ -68,24 +68,29 @@ def run_node(
 
 def run_launched_node(rank: int | None) -> int:
     """The launcher gives the orders, runs the command and keeps the deadline."""
-    tether = ControlChannel()
-    orders = tether.receive()
-    if orders["version"] != daskgbm.__version__:
-        raise InputError(f"This host has daskgbm {daskgbm.__version__}, and the launcher {orders['version']}.")
-    options, environ = NodeOptions(**orders["options"]), {k: v for k, v in os.environ.items() if k.startswith("SLURM")}
-    place = replace(find_topology(rank, orders["nodes"], "127.0.0.1:0", environ), head=orders["head"] or _own_address())
-    tether.send(started=place.rank)
+    channel = ControlChannel()
+    node_config = channel.receive()
+    if node_config["version"] != daskgbm.__version__:
+        raise InputError(f"This host has daskgbm {daskgbm.__version__}, and the launcher {node_config['version']}.")
+    options, environ = (
+        NodeOptions(**node_config["options"]),
+        {k: v for k, v in os.environ.items() if k.startswith("SLURM")},
+    )
+    place = replace(
+        find_topology(rank, node_config["nodes"], "127.0.0.1:0", environ), head=node_config["head"] or _own_address()
+    )
+    channel.send(started=place.rank)
     with scratch_with_janitor(options.scratch_parent()) as folder:
-        key = orders["key"] and store_key(orders["key"], folder)
+        key = node_config["key"] and store_key(node_config["key"], folder)
         node = Node(place, options, Workers.here(options), folder, key, float("inf"))
         if place.rank:
-            return replace(node, place=replace(place, **tether.receive())).follow()
+            return replace(node, place=replace(place, **channel.receive())).follow()
 
         def serve(endpoint: Endpoint, scheduler: Scheduler) -> int:
-            tether.send(ready=True, dashboard_port=dashboard_port(scheduler))
+            channel.send(ready=True, dashboard_port=dashboard_port(scheduler))
             return _stay_up(scheduler)
 
-        return node.lead(serve, tether.send)
+        return node.lead(serve, channel.send)
 
 
 @dataclass(frozen=True)

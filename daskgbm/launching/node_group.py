@@ -69,20 +69,20 @@ class NodeGroup:
         """The head's exit status, once it has ended."""
         return self._running[0].process.poll()
 
-    def start(self, orders: Mapping[str, Any], timeout: float, *, queues: bool) -> Head:
+    def start(self, node_config: Mapping[str, Any], timeout: float, *, queues: bool) -> Head:
         """Returns once all workers have joined. If the nodes first wait in a queue, that does not count."""
         for start in self._starts:
             self._spawn(start)
-        self._send(orders)
+        self._send(node_config)
         threading.Thread(target=self._beat, name="daskgbm-heartbeat", daemon=True).start()
         deadline = None if queues else time.monotonic() + timeout
-        known: dict[str, Any] = {"absent": range(orders["nodes"])}
+        known: dict[str, Any] = {"absent": range(node_config["nodes"])}
         started = set()
         while "ready" not in known:
             try:
                 node, news = self._news.get(timeout=None if deadline is None else max(0.0, deadline - time.monotonic()))
             except queue.Empty:
-                silent = [rank for rank in range(orders["nodes"]) if rank not in started]
+                silent = [rank for rank in range(node_config["nodes"]) if rank not in started]
                 raise self._too_late(silent or known["absent"], timeout) from None
             if news is None:
                 status = node.process.returncode

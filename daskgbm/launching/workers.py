@@ -116,8 +116,8 @@ def try_gpus(scheduler: str, key: Path | None, device: str, nodes: Collection[st
     if nodes is not None and not nodes:
         return
     with Client(scheduler, security=make_security(key), set_as_default=False) as client:
-        everyone = client.scheduler_info(n_workers=-1)["workers"]
-        names = {at: str(info["name"]) for at, info in everyone.items()}
+        run_on_all = client.scheduler_info(n_workers=-1)["workers"]
+        names = {at: str(info["name"]) for at, info in run_on_all.items()}
         chosen = [at for at, name in names.items() if nodes is None or name.partition("-")[0] in nodes]
         for address, problem in client.run(_ready_gpu, workers=chosen).items():
             message = f"Worker {names[address]} has no usable GPU: {problem}."

@@ -14,27 +14,27 @@ from daskgbm.xgb.model_json import booster_from_json, booster_to_json, get_fores
 
 
 def export_model(
-    model: bytes, packing: Packing, schema: Schema, rounds: int, earlier: InitModel | None
+    model: bytes, packing: Packing, schema: Schema, rounds: int, init_model: InitModel | None
 ) -> xgboost.Booster:
     booster, layout = xgboost.Booster(model_file=bytearray(model)), packing.layout
     attributes = booster.attributes()
     if rounds < booster.num_boosted_rounds():
         booster = booster[:rounds]
     categorical = Kind.CATEGORY in layout.kinds.values()
-    if categorical or earlier or not packing.is_plain:
+    if categorical or init_model or not packing.is_plain:
         document = booster_to_json(booster)
         set_width(document, layout.width)
         for tree in () if packing.is_plain else get_forest(document)["trees"]:
             unpack_trees(tree, packing)
-        if earlier:
-            join_trees(document, earlier.aligned(layout))
+        if init_model:
+            join_trees(document, init_model.aligned(layout))
         if categorical:
             get_forest(document)["cats"] = _categories(layout)
             document["learner"]["feature_types"] = layout.feature_types
         booster = booster_from_json(document)
     booster.feature_names = [feature.model_name for feature in layout.features] if layout.named else None
     booster.feature_types = layout.feature_types if layout.named or categorical else None
-    booster.set_attr(**attributes | {ATTRIBUTE: schema.attribute()})
+    booster.set_attr(**attributes | {ATTRIBUTE: schema.to_attribute()})
     return booster
 
 

@@ -29,7 +29,7 @@ class Schema:
     #: Those that its training named.
     metrics: tuple[str, ...] = ()
 
-    def attribute(self) -> str:
+    def to_attribute(self) -> str:
         layout = replace(self.layout, features=()) if self.layout.sparse_width else self.layout
         text: dict[str, object] = {
             "na_values": self.text.user_na_values,
@@ -40,7 +40,7 @@ class Schema:
             text["keep_default_na"] = False
         return json.dumps({"format": FORMAT, **layout.to_json(), **text, "metrics": self.metrics})
 
-    def selecting(self, spec: DatasetSpec) -> DatasetSpec:
+    def select_features(self, spec: DatasetSpec) -> DatasetSpec:
         """Return a spec that reads the model's categories as training did.
 
         A condition takes them as text, in which 010 is not 10, and a CSV cell that spells one is not missing.
@@ -54,22 +54,26 @@ class Schema:
             text=spec.text.with_known_categories(self.layout.categories_by_column(spec.labels), self.text),
         )
 
-    def matched(
+    def match_roles(
         self, spec: DatasetSpec, columns: Sequence[str], declared: Collection[str], spare: Collection[str]
     ) -> Layout:
         """The layout under a dataset's own names. By position if either has none, leaving out ``spare`` if need be."""
         layout = self.layout
         if ENTRIES in columns:
             if Kind.CATEGORY in layout.kinds.values():
-                raise InputError(f"The model has categorical features, which the sparse {spec.where} cannot hold.")
+                raise InputError(
+                    f"The model has categorical features, which the sparse {spec.display_name} cannot hold."
+                )
             return replace(layout, features=(), sparse_width=layout.width)
         features = layout.features or tuple(Feature(name, Kind.NUMBER) for name in layout.names)
         if not (layout.named and spec.named):
-            names = [name for name in spec.features or columns if name not in (*spec.special, *spec.exclude)]
+            names = [
+                name for name in spec.features or columns if name not in (*spec.non_feature_columns, *spec.exclude)
+            ]
             names = names if len(names) == len(features) else [name for name in names if name not in spare]
             if len(names) != len(features):
                 raise InputError(
-                    f"{spec.where} has {format_count(len(names), 'column')} ({format_list(names, 4)}) for the model's "
+                    f"{spec.display_name} has {format_count(len(names), 'column')} ({format_list(names, 4)}) for the model's "
                     f"{format_count(len(features), 'feature')}. One of them has no names, so they are matched by position: "
                     "leave the other columns out with --exclude."
                 )

@@ -56,7 +56,7 @@ class InitModel:
     settings: Mapping[str, Any] | None = None
 
     @classmethod
-    def of(cls, booster: xgboost.Booster) -> "InitModel":
+    def from_booster(cls, booster: xgboost.Booster) -> "InitModel":
         learner, schema = json.loads(booster.save_config())["learner"], read_schema(booster)
         if learner["gradient_booster"]["name"] == "gblinear":
             raise InputError("xgb_model is a linear model, to which no trees can be added.")
@@ -71,7 +71,7 @@ class InitModel:
         outputs, settings = max(int(shape["num_class"]), int(shape["num_target"])), booster.attr(SETTINGS_ATTRIBUTE)
         return cls(model, schema, params, outputs, rounds, None if settings is None else json.loads(settings))
 
-    def completing(self, params: Mapping[str, Any]) -> dict[str, Any]:
+    def with_default_params(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """The run's parameters, with the model's objective where they name none."""
         own, asked = self.params["objective"], params.get("objective", self.params["objective"])
         if asked != own and not any({own, asked} <= kin for kin in _KINDRED):
@@ -79,7 +79,7 @@ class InitModel:
         inherited = {name: value for name, value in self.params.items() if asked == own or name == "num_class"}
         return inherited | dict(params)
 
-    def matched(self, source: Source, roles: Roles) -> Layout:
+    def match_roles(self, source: Source, roles: Roles) -> Layout:
         """The model's layout under the training set's names."""
         own = self.schema.layout
         if own.margins and not roles.margins:
@@ -91,9 +91,9 @@ class InitModel:
                 f"xgb_model has its targets in the order {format_list(own.targets)}. Give the labels in that."
             )
         columns = source.stored_columns if roles.sparse else list(roles.features)
-        layout = self.schema.matched(replace(source.spec, features=None), columns, (), ())
+        layout = self.schema.match_roles(replace(source.spec, features=None), columns, (), ())
         if lacking := [feature.name for feature in layout.features if feature.name not in roles.features]:
-            raise InputError(f"xgb_model has the feature {lacking[0]!r}, which {source.spec.where} does not.")
+            raise InputError(f"xgb_model has the feature {lacking[0]!r}, which {source.spec.display_name} does not.")
         return layout
 
     def aligned(self, layout: Layout) -> ModelJson:
@@ -112,17 +112,17 @@ class InitModel:
         return document
 
 
-def read_like(earlier: Layout, source: Source, roles: Roles) -> Roles:
+def read_like(init_model: Layout, source: Source, roles: Roles) -> Roles:
     """The model's features come first, and are read as it read them."""
-    features = {name: roles.features[name] for name in earlier.kinds} | dict(roles.features)
-    declared = roles.declared.union(feature.name for feature in earlier.features if feature.levels)
-    return replace(roles, features=features | feature_column_kinds(source, earlier.kinds), declared=declared)
+    features = {name: roles.features[name] for name in init_model.kinds} | dict(roles.features)
+    declared = roles.declared.union(feature.name for feature in init_model.features if feature.levels)
+    return replace(roles, features=features | feature_column_kinds(source, init_model.kinds), declared=declared)
 
 
-def extend_layout(layout: Layout, earlier: Layout) -> Layout:
+def extend_layout(layout: Layout, init_model: Layout) -> Layout:
     """With the earlier codes, and the new levels after them."""
     features = list(layout.features)
-    for place, (old, new) in enumerate(zip(earlier.features, features, strict=False)):
+    for place, (old, new) in enumerate(zip(init_model.features, features, strict=False)):
         if old.integer_levels and new.levels and not new.integer_levels:
             raise InputError(f"xgb_model has whole numbers as the levels of {new.name!r}, and the data has other text.")
         if old.levels:
@@ -132,9 +132,9 @@ def extend_layout(layout: Layout, earlier: Layout) -> Layout:
     return replace(layout, features=tuple(features))
 
 
-def join_trees(document: ModelJson, earlier: ModelJson) -> None:
+def join_trees(document: ModelJson, init_model: ModelJson) -> None:
     """Put the earlier trees before those of ``document``."""
-    ours, theirs = get_forest(document), get_forest(earlier)
+    ours, theirs = get_forest(document), get_forest(init_model)
     count = len(theirs["trees"])
     if weights := dropout_weights(document):
         weights[:0] = [1.0] * count
@@ -143,14 +143,16 @@ def join_trees(document: ModelJson, earlier: ModelJson) -> None:
     ours["gbtree_model_param"]["num_trees"] = str(len(ours["trees"]))
     for place, tree in enumerate(ours["trees"]):
         tree["id"] = place
-    document["learner"]["learner_model_param"]["base_score"] = earlier["learner"]["learner_model_param"]["base_score"]
+    document["learner"]["learner_model_param"]["base_score"] = init_model["learner"]["learner_model_param"][
+        "base_score"
+    ]
 
 
 class InitModelMargins:
     """The earlier model's margins for converted rows. It predicts on the CPU."""
 
-    def __init__(self, earlier: InitModel, layout: Layout, threads: int) -> None:
-        self._booster, self._layout = booster_from_json(earlier.aligned(layout)), layout
+    def __init__(self, init_model: InitModel, layout: Layout, threads: int) -> None:
+        self._booster, self._layout = booster_from_json(init_model.aligned(layout)), layout
         self._booster.set_param({"device": "cpu", "nthread": threads})
 
     def __call__(self, table: pa.Table, own: NDArray[np.float32] | None) -> NDArray[np.float32]:

@@ -28,7 +28,9 @@ def suggest_remedies(work: Workload, shards: Sequence[Shard], tiers: Sequence[st
     remedies = []
     if "disk" not in tiers and fits(shards, ["disk"]):
         remedies.append("train with --tier disk")
-    if not work.alone and (count := find_smallest(lambda count: fits(spread(count)), len(shards) + 1, 1024)):
+    if not work.single_worker_reason and (
+        count := find_smallest(lambda count: fits(spread(count)), len(shards) + 1, 1024)
+    ):
         remedies.append(f"use at least {format_count(count, 'worker')} of this size")
     for option, name in (("--memory-limit", "ram"), ("--device-memory-limit", "vram"))[: 1 + work.gpu]:
         if steps := find_smallest(lambda steps: fits(given(**{name: steps * 64 * MIB})), 1, 2**20):  # noqa: B023
@@ -44,4 +46,6 @@ def suggest_remedies(work: Workload, shards: Sequence[Shard], tiers: Sequence[st
     elif sampled:
         remedies.append("train with --tier sampled, which is approximate")
     text = ", or ".join(remedies or ["use more or larger workers, fewer features or a lower max_depth"])
-    return f"{text[0].upper()}{text[1:]}." + (f" One worker has all rows: {work.alone}." if work.alone else "")
+    return f"{text[0].upper()}{text[1:]}." + (
+        f" One worker has all rows: {work.single_worker_reason}." if work.single_worker_reason else ""
+    )

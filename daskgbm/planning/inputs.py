@@ -50,7 +50,7 @@ class TableShape:
     spilled: bool = False
     #: Who spilled each split, as a place in the list of workers. A replacement takes over the place, so that a
     #: resumed run has the same shards, and samples the same rows.
-    homes: Mapping[int, int] = field(default_factory=dict)
+    preferred_workers: Mapping[int, int] = field(default_factory=dict)
     #: Whether a batch is a sparse matrix on the CPU.
     sparse: bool = False
     #: The most values that one row has. It is known only for sparse input.
@@ -77,7 +77,7 @@ class TreeShape:
     #: The user's ``max_cached_hist_node``.
     cached_nodes: int | None = None
     #: Whether AUC or AUCPR is computed.
-    ranks_scores: bool = False
+    computes_auc: bool = False
     #: Whether nodes are split one at a time, and not a level at a time.
     lossguide: bool = False
     #: Whether vector leaves are grown on a random projection of the gradients, which is one more copy of them.
@@ -95,7 +95,7 @@ class Workload:
     #: The bytes of a row's margins, bounds and further targets, and of what ranking keeps for it.
     row_extras: int = 0
     #: Why one worker must have all rows, if it must.
-    alone: str | None = None
+    single_worker_reason: str | None = None
     #: Whether the sampled tier could train it.
     samplable: bool = False
     fraction: SampleFraction = field(default_factory=SampleFraction)

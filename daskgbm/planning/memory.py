@@ -37,7 +37,7 @@ class Resampling:
     #: How many rounds grow on one sample.
     rounds: int
     #: The most rows that each rank can hold, should the draw favour it.
-    rooms: tuple[int, ...] = ()
+    max_sample_rows: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def _training_row_bytes(work: Workload) -> int:
 
 def _auc_row_bytes(work: Workload, table: TableShape) -> int:
     """Return the size of XGBoost's copy of the scores and of ours. A GPU also keeps our copy of label and weight."""
-    if not work.trees.ranks_scores:
+    if not work.trees.computes_auc:
         return 0
     return 8 * work.trees.outputs + (4 + 4 * table.weighted if work.gpu else 0)
 
@@ -151,57 +151,57 @@ def max_histogram_nodes(trees: TreeShape, rows: int) -> int:
     return max(1, min(by_depth, 2 * trees.max_leaves or by_depth, rows))
 
 
-def predict_usage(work: Workload, worker: WorkerResources, rows: Sequence[int], tuning: TierConfig) -> Usage:
+def predict_usage(work: Workload, worker: WorkerResources, rows: Sequence[int], tier_config: TierConfig) -> Usage:
     """The peak of a rank with ``rows`` of the training set and of each eval set."""
     tables = (work.train, *work.evals)
     spill = int(sum(count * table.row_bytes for count, table in zip(rows, tables, strict=True) if table.spilled))
     spill_ram = min(spill, spill_budget(worker.ram))
-    batch_rows = min(tuning.batch_rows, max(rows))
+    batch_rows = min(tier_config.batch_rows, max(rows))
     base = worker.ram_in_use + _WARM_UP_BYTES
     widened = int(batch_rows * work.batch_row_bytes)
     # A batch each being decoded, waiting and in use.
     reading = int(3 * batch_rows * work.train.row_bytes) + max(table.decoder_bytes for table in tables) + spill_ram
-    if tuning.resampling is not None:
+    if tier_config.resampling is not None:
         building = reading + batch_rows * (4 * len(work.train.features) + 2 * code_row_bytes(work.train))
-        own = _sampled_usage(work, worker.threads, rows, tuning, tuning.resampling)
+        own = _sampled_usage(work, worker.threads, rows, tier_config, tier_config.resampling)
         return Usage(base + max(building, own.ram), own.vram, spill - spill_ram + own.disk)
 
     state, matrix = row_state_bytes(work, rows), matrix_bytes(work, rows)
-    histograms = histogram_bytes(work, rows[0], tuning.cached_nodes)
-    disk = spill - spill_ram + (matrix if tuning.tier == "disk" else 0)
+    histograms = histogram_bytes(work, rows[0], tier_config.cached_nodes)
+    disk = spill - spill_ram + (matrix if tier_config.tier == "disk" else 0)
 
     if work.gpu:
-        on_host = math.ceil(matrix * (tuning.cache_host_ratio or 0))
-        pages = _gpu_page_bytes(work, rows, tuning)
-        resident = {"memory": matrix, "host": matrix - on_host + pages, "disk": pages}[tuning.tier]
+        on_host = math.ceil(matrix * (tier_config.cache_host_ratio or 0))
+        pages = _gpu_page_bytes(work, rows, tier_config)
+        resident = {"memory": matrix, "host": matrix - on_host + pages, "disk": pages}[tier_config.tier]
         # One batch is being binned, while the next arrives compact, is widened, and is turned row-major.
         building = 4 * widened
         vram = _CUDA_RESERVE_BYTES + state + resident + max(building, histograms + _auc_chunk_bytes(work, max(rows)))
-        labels = (8 + 8 * work.trees.outputs * work.trees.ranks_scores) * sum(rows)
+        labels = (8 + 8 * work.trees.outputs * work.trees.computes_auc) * sum(rows)
         # CuPy rounds each pinned block up to a power of two, and one more batch is read while the others are encoded.
         reading = 2 * reading + int(batch_rows * work.train.row_bytes)
-        return Usage(base + reading + labels + on_host + (pages if tuning.tier == "disk" else 0), vram, disk)
+        return Usage(base + reading + labels + on_host + (pages if tier_config.tier == "disk" else 0), vram, disk)
 
     page = matrix_bytes(work, [min(count, batch_rows) for count in rows])
     paged = min(matrix, _PAGES_IN_FLIGHT * page)
-    resident = matrix if tuning.tier == "memory" else paged
+    resident = matrix if tier_config.tier == "memory" else paged
     # A batch of nothing but float32 is used as it was encoded.
     building = reading + widened * (not work.train.all_float) + 16 * sum(rows)
     boosting = state + histograms + worker.threads * node_bytes(work)
-    if tuning.tier == "disk":
+    if tier_config.tier == "disk":
         pages = math.ceil(rows[0] / batch_rows)
         level = min(max_histogram_nodes(work.trees, batch_rows) // 2, FEWEST_CACHED_NODES // 2)
         boosting += pages * level * _PARTITION_BYTES
     return Usage(base + resident + max(building, boosting), 0, disk)
 
 
-def _gpu_page_bytes(work: Workload, rows: Sequence[int], tuning: TierConfig) -> int:
+def _gpu_page_bytes(work: Workload, rows: Sequence[int], tier_config: TierConfig) -> int:
     """Return the VRAM for the pages that are being copied to the GPU or worked on."""
     buffers, largest = 0.0, 0.0
     for count, table in zip(rows, (work.train, *work.evals), strict=True):
         row_bytes = table_row_bytes(table, gpu=True)
         # Batches are joined into a page until it has reached its planned size.
-        page = min(count * row_bytes, tuning.page_bytes + tuning.batch_rows * row_bytes)
+        page = min(count * row_bytes, tier_config.page_bytes + tier_config.batch_rows * row_bytes)
         buffers += min(count * row_bytes, _GPU_PAGES_FOR_EACH_MATRIX * page)
         largest = max(largest, page)
     # While both of a matrix's buffers are in use, XGBoost allocates a third for the moment.
@@ -209,14 +209,14 @@ def _gpu_page_bytes(work: Workload, rows: Sequence[int], tuning: TierConfig) -> 
 
 
 def _auc_chunk_bytes(work: Workload, rows: int) -> int:
-    return 48 * min(rows, GPU_AUC_CHUNK_ROWS) if work.trees.ranks_scores else 0
+    return 48 * min(rows, GPU_AUC_CHUNK_ROWS) if work.trees.computes_auc else 0
 
 
 def _sampled_usage(
-    work: Workload, threads: int, rows: Sequence[int], tuning: TierConfig, resampling: Resampling
+    work: Workload, threads: int, rows: Sequence[int], tier_config: TierConfig, resampling: Resampling
 ) -> Usage:
     """Once the rows are paged."""
-    outputs, codes, batch_rows = work.trees.outputs, code_row_bytes(work.train), min(tuning.batch_rows, max(rows))
+    outputs, codes, batch_rows = work.trees.outputs, code_row_bytes(work.train), min(tier_config.batch_rows, max(rows))
     drawn = math.ceil(resampling.fraction * rows[0])
     # The rows' labels, weights and margins, before XGBoost has its copy.
     facts = drawn * (8 + 4 * outputs)
@@ -224,7 +224,7 @@ def _sampled_usage(
     features, longest_row = work.train.features, work.train.longest_row
     row_bytes = ellpack.worst_case_row_bytes(features, longest_row) if work.gpu else binned_row_bytes(features, False)
     growing = state + int(drawn * row_bytes)
-    growing += histogram_bytes(work, drawn, tuning.cached_nodes)
+    growing += histogram_bytes(work, drawn, tier_config.cached_nodes)
     routing = batch_rows * (3 * codes + 10 * resampling.rounds * outputs)
     # What the allocator has given to the scanning threads stays with them.
     pages = GPU_PAGES_SCANNED_AT_ONCE if work.gpu else threads

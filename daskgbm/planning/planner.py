@@ -32,11 +32,11 @@ class ExecutionPlan:
 
     plan: Plan
     shards: tuple[Shard, ...]
-    tuning: TierConfig
+    tier_config: TierConfig
 
 
 def make_execution_plan(
-    work: Workload, workers: Sequence[WorkerResources], tier: str = "auto", thrift: int = 0
+    work: Workload, workers: Sequence[WorkerResources], tier: str = "auto", oom_level: int = 0
 ) -> ExecutionPlan:
     """The fastest way to train within every worker's limits. It is exact unless ``tier`` asks otherwise.
 
@@ -48,22 +48,22 @@ def make_execution_plan(
     reason = "as asked." if tiers[0] == tier else "on the CPU, the host tier is the memory tier."
     if tier == "auto":
         reason = f"the binned matrix fits in {'VRAM' if work.gpu else 'RAM'}."
-    if thrift and tier == "auto":
-        tiers, reason = tiers[min(thrift, len(tiers) - 1) :], "a worker ran out of memory."
+    if oom_level and tier == "auto":
+        tiers, reason = tiers[min(oom_level, len(tiers) - 1) :], "a worker ran out of memory."
     if (
-        thrift
+        oom_level
         and tier == "sampled"
         and (usual := find_fitting_config(_afresh(work), shards, tier))
         and usual.resampling
     ):
-        most = min(usual.resampling.fraction / 2**thrift, work.fraction.most)
-        work = replace(work, fraction=replace(work.fraction, most=most))
+        most = min(usual.resampling.fraction / 2**oom_level, work.fraction.maximum)
+        work = replace(work, fraction=replace(work.fraction, maximum=most))
     for candidate in tiers:
         options = list(candidate_configs(work, shards, candidate))
-        for tuning in sorted(options, key=partial(footprint, work, shards)) if thrift else options:
-            if describe_shortfall(work, shards, tuning) is None:
-                tuning = with_sample_limits(work, shards, tuning)
-                return ExecutionPlan(_plan(work, workers, shards, tuning, reason), shards, tuning)
+        for tier_config in sorted(options, key=partial(footprint, work, shards)) if oom_level else options:
+            if describe_shortfall(work, shards, tier_config) is None:
+                tier_config = with_sample_limits(work, shards, tier_config)
+                return ExecutionPlan(_plan(work, workers, shards, tier_config, reason), shards, tier_config)
         least = min(options, key=partial(footprint, work, shards))
         reason = f"in the {candidate} tier, {describe_shortfall(work, shards, least)}."
     raise InputError(f"Cannot fit: {reason}\n{suggest_remedies(work, shards, tiers)}")
@@ -78,24 +78,30 @@ def _afresh(work: Workload) -> Workload:
 
 
 def _plan(
-    work: Workload, workers: Sequence[WorkerResources], shards: Sequence[Shard], tuning: TierConfig, reason: str
+    work: Workload, workers: Sequence[WorkerResources], shards: Sequence[Shard], tier_config: TierConfig, reason: str
 ) -> Plan:
     ranks = {shard.worker.address: shard for shard in shards}
     rows = []
     for worker in workers:
         shard = ranks.get(worker.address)
-        used = memory.predict_usage(work, worker, shard.rows, tuning) if shard else Usage(worker.ram_in_use, 0, 0)
+        used = memory.predict_usage(work, worker, shard.rows, tier_config) if shard else Usage(worker.ram_in_use, 0, 0)
         count = shard.rows[0] if shard else 0
         rows.append(
             WorkerPlan(worker.name, count, used.ram, used.vram, used.disk, worker.ram, worker.vram, worker.scratch)
         )
     device = "cuda" if work.gpu else "cpu"
-    share = tuning.cache_host_ratio
+    share = tier_config.cache_host_ratio
     notes: tuple[str, ...] = () if share is None else (f"{share:.0%} of the matrix stays in host memory.",)
-    notes += (f"One worker trains on all rows: {work.alone}.",) if work.alone and len(workers) > 1 else ()
-    tiers = _tiers(work, shards, tuning)
-    plan = Plan(tuning.tier, reason, device, work.train.rows, 0, tuning.batch_rows, tuple(rows), (), notes, tiers)
-    if own := tuning.resampling:
+    notes += (
+        (f"One worker trains on all rows: {work.single_worker_reason}.",)
+        if work.single_worker_reason and len(workers) > 1
+        else ()
+    )
+    tiers = _tiers(work, shards, tier_config)
+    plan = Plan(
+        tier_config.tier, reason, device, work.train.rows, 0, tier_config.batch_rows, tuple(rows), (), notes, tiers
+    )
+    if own := tier_config.resampling:
         plan = replace(plan, resample_fraction=own.fraction, resample_rounds=own.rounds)
         return replace(plan, notes=notes + _of_sample(plan, own))
     return replace(plan, notes=notes + _recommendation(plan))
@@ -115,9 +121,9 @@ def _of_sample(plan: Plan, own: Resampling) -> tuple[str, ...]:
 def _tiers(work: Workload, shards: Sequence[Shard], chosen: TierConfig) -> tuple[TierPlan, ...]:
     found = []
     for tier in _exact_tiers(work) + ("sampled",) * work.samplable:
-        tuning = chosen if tier == chosen.tier else find_fitting_config(work, shards, tier)
-        read = read_bytes_per_tree(work, tuning or next(candidate_configs(work, shards, tier)))
-        found.append(TierPlan(tier, tuning is not None, read))
+        tier_config = chosen if tier == chosen.tier else find_fitting_config(work, shards, tier)
+        read = read_bytes_per_tree(work, tier_config or next(candidate_configs(work, shards, tier)))
+        found.append(TierPlan(tier, tier_config is not None, read))
     return tuple(found)
 
 

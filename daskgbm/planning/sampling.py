@@ -12,15 +12,15 @@ _MOST_ROUNDS, _MOST_TREES = 10, 50
 
 @dataclass(frozen=True)
 class SampleFraction:
-    asked: float | None = None
+    requested: float | None = None
     #: Such as that of the run's last attempt: if it still fits, the run goes on as it would have.
-    most: float = 1.0
+    maximum: float = 1.0
 
     def candidates(self, rows: int) -> list[float]:
         """The largest first."""
-        if self.asked is not None:
-            return [self.asked]
-        return [self.most, *(step for step in _LADDER if _FEWEST_ROWS / rows <= step < self.most)]
+        if self.requested is not None:
+            return [self.requested]
+        return [self.maximum, *(step for step in _LADDER if _FEWEST_ROWS / rows <= step < self.maximum)]
 
 
 def rounds_per_sample(outputs: int) -> int:

@@ -38,30 +38,34 @@ def candidate_configs(work: Workload, shards: Sequence[Shard], tier: str) -> Ite
     for scale in scales:
         batch_rows = min(rows, max(1, int(scale * usual / widest)))
         for nodes in _node_limits(work, rows, vram if work.gpu else ram):
-            tuning = TierConfig(tier, batch_rows, nodes, cache_row_bytes=row_bytes)
+            tier_config = TierConfig(tier, batch_rows, nodes, cache_row_bytes=row_bytes)
             if tier == "host":
-                tuning = replace(tuning, page_bytes=int(scale * vram) // 32)
-                tuning = replace(tuning, cache_host_ratio=_host_ratio(work, shards, tuning))
-            yield _largest_sample(work, shards, tuning) if tier == "sampled" else tuning
+                tier_config = replace(tier_config, page_bytes=int(scale * vram) // 32)
+                tier_config = replace(tier_config, cache_host_ratio=_host_ratio(work, shards, tier_config))
+            yield _largest_sample(work, shards, tier_config) if tier == "sampled" else tier_config
 
 
-def _largest_sample(work: Workload, shards: Sequence[Shard], tuning: TierConfig) -> TierConfig:
+def _largest_sample(work: Workload, shards: Sequence[Shard], tier_config: TierConfig) -> TierConfig:
     """That fits, or else the smallest."""
     fractions, rounds = work.fraction.candidates(work.train.rows), rounds_per_sample(work.trees.outputs)
-    options = [replace(tuning, resampling=Resampling(fraction, rounds)) for fraction in fractions]
+    options = [replace(tier_config, resampling=Resampling(fraction, rounds)) for fraction in fractions]
     place = find_smallest(lambda place: not describe_shortfall(work, shards, options[place]), 0, len(options) - 1)
     return options[-1 if place is None else place]
 
 
 def find_fitting_config(work: Workload, shards: Sequence[Shard], tier: str) -> TierConfig | None:
     return next(
-        (tuning for tuning in candidate_configs(work, shards, tier) if not describe_shortfall(work, shards, tuning)),
+        (
+            tier_config
+            for tier_config in candidate_configs(work, shards, tier)
+            if not describe_shortfall(work, shards, tier_config)
+        ),
         None,
     )
 
 
-def footprint(work: Workload, shards: Sequence[Shard], tuning: TierConfig) -> int:
-    usages = (memory.predict_usage(work, shard.worker, shard.rows, tuning) for shard in shards)
+def footprint(work: Workload, shards: Sequence[Shard], tier_config: TierConfig) -> int:
+    usages = (memory.predict_usage(work, shard.worker, shard.rows, tier_config) for shard in shards)
     return max(used.ram + used.vram for used in usages)
 
 
@@ -77,11 +81,11 @@ def _node_limits(work: Workload, rows: int, budget: int) -> list[int | None]:
     return [None if nodes <= affordable else affordable, frugal]
 
 
-def _host_ratio(work: Workload, shards: Sequence[Shard], tuning: TierConfig) -> float:
+def _host_ratio(work: Workload, shards: Sequence[Shard], tier_config: TierConfig) -> float:
     """Return the share of the matrix that has to leave VRAM. XGBoost's own choice ignores the per-row state."""
     ratio = 0.0
     for shard in shards:
-        excess = memory.predict_usage(work, shard.worker, shard.rows, tuning).vram - HEADROOM * shard.worker.vram
+        excess = memory.predict_usage(work, shard.worker, shard.rows, tier_config).vram - HEADROOM * shard.worker.vram
         ratio = max(ratio, excess / max(1, memory.matrix_bytes(work, shard.rows)))
     least_percent = min(100, math.ceil(100 * ratio))
     if not work.vram_failures:
@@ -89,27 +93,27 @@ def _host_ratio(work: Workload, shards: Sequence[Shard], tuning: TierConfig) -> 
 
     # The prediction was too low, so each failure halves what stays in VRAM, as far as the host has room for the rest.
     def overflows_host(percent: int) -> bool:
-        return describe_shortfall(work, shards, replace(tuning, cache_host_ratio=percent / 100)) is not None
+        return describe_shortfall(work, shards, replace(tier_config, cache_host_ratio=percent / 100)) is not None
 
     wanted_percent = 100 - (100 - least_percent) // 2**work.vram_failures
     too_many = find_smallest(overflows_host, least_percent + 1, wanted_percent)
     return (wanted_percent if too_many is None else too_many - 1) / 100
 
 
-def describe_shortfall(work: Workload, shards: Sequence[Shard], tuning: TierConfig) -> str | None:
+def describe_shortfall(work: Workload, shards: Sequence[Shard], tier_config: TierConfig) -> str | None:
     """What does not fit, if anything."""
     disks: Counter[str] = Counter()
     for shard in shards:
         worker, rows = shard.worker, shard.rows[0]
-        held = max(shard.rows) if tuning.resampling is None else math.ceil(tuning.resampling.fraction * rows)
+        held = max(shard.rows) if tier_config.resampling is None else math.ceil(tier_config.resampling.fraction * rows)
         if held > _MOST_ROWS:
             return f"worker {worker.name} would have {held:,} rows, and XGBoost takes {_MOST_ROWS:,}"
-        used = memory.predict_usage(work, worker, shard.rows, tuning)
+        used = memory.predict_usage(work, worker, shard.rows, tier_config)
         for kind, need, limit in (("VRAM", used.vram, worker.vram), ("RAM", used.ram, worker.ram)):
             if need > HEADROOM * limit:
                 state = format_size(memory.row_state_bytes(work, shard.rows))
-                part = f" ({state} of it per-row state)" * (tuning.tier == "disk" and (kind == "VRAM") == work.gpu)
-                what = f"a sample of {held:,}" if tuning.resampling else f"{rows:,}"
+                part = f" ({state} of it per-row state)" * (tier_config.tier == "disk" and (kind == "VRAM") == work.gpu)
+                what = f"a sample of {held:,}" if tier_config.resampling else f"{rows:,}"
                 return (
                     f"worker {worker.name} needs {format_size(need / HEADROOM)} of {kind} for {what} rows{part}, "
                     f"and has {format_size(limit)}"
@@ -133,16 +137,16 @@ def find_smallest(enough: Callable[[int], bool], low: int, high: int) -> int | N
     return high
 
 
-def with_sample_limits(work: Workload, shards: Sequence[Shard], tuning: TierConfig) -> TierConfig:
-    if (resampling := tuning.resampling) is None:
-        return tuning
+def with_sample_limits(work: Workload, shards: Sequence[Shard], tier_config: TierConfig) -> TierConfig:
+    if (resampling := tier_config.resampling) is None:
+        return tier_config
 
     def room(shard: Shard) -> int:
         def too_many(rows: int) -> bool:
-            more = replace(tuning, resampling=replace(resampling, fraction=rows / shard.rows[0]))
+            more = replace(tier_config, resampling=replace(resampling, fraction=rows / shard.rows[0]))
             used = memory.predict_usage(work, shard.worker, shard.rows, more)
             return used.ram > _CRAMMED * shard.worker.ram or used.vram > _CRAMMED * shard.worker.vram
 
         return min(find_smallest(too_many, 1, shard.rows[0]) or shard.rows[0], _MOST_ROWS)
 
-    return replace(tuning, resampling=replace(resampling, rooms=tuple(map(room, shards))))
+    return replace(tier_config, resampling=replace(resampling, max_sample_rows=tuple(map(room, shards))))

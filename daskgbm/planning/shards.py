@@ -20,16 +20,23 @@ class Shard:
 
 
 def make_shards(work: Workload, workers: Sequence[WorkerResources]) -> tuple[Shard, ...]:
-    def homes(table: TableShape) -> dict[int, str]:
-        return {split: workers[place].address for split, place in table.homes.items() if place < len(workers)}
+    def preferred_workers(table: TableShape) -> dict[int, str]:
+        return {
+            split: workers[place].address for split, place in table.preferred_workers.items() if place < len(workers)
+        }
 
-    ranks = [max(workers, key=lambda worker: (worker.vram, worker.ram))] if work.alone else list(workers)
+    ranks = [max(workers, key=lambda worker: (worker.vram, worker.ram))] if work.single_worker_reason else list(workers)
     while True:
-        train = assign_splits(work.train.split_rows, [worker.address for worker in ranks], homes(work.train))
+        train = assign_splits(
+            work.train.split_rows, [worker.address for worker in ranks], preferred_workers(work.train)
+        )
         # XGBoost gives wrong answers if a rank has no training rows.
         ranks = [worker for worker in ranks if train[worker.address]]
         addresses = [worker.address for worker in ranks]
-        shares = [train, *(assign_splits(table.split_rows, addresses, homes(table)) for table in work.evals)]
+        shares = [
+            train,
+            *(assign_splits(table.split_rows, addresses, preferred_workers(table)) for table in work.evals),
+        ]
         # Its ranking metrics count a rank with no rows as a perfect query.
         filled = min(sum(map(bool, share.values())) for share in shares)
         if not work.grouped or filled == len(ranks):
@@ -44,7 +51,7 @@ def make_shards(work: Workload, workers: Sequence[WorkerResources]) -> tuple[Sha
 
 
 def assign_splits(
-    rows: Mapping[int, int], workers: Sequence[str], homes: Mapping[int, str] | None = None
+    rows: Mapping[int, int], workers: Sequence[str], preferred_workers: Mapping[int, str] | None = None
 ) -> dict[str, list[int]]:
     """Give each split that has rows to one worker, balanced by rows.
 
@@ -57,8 +64,8 @@ def assign_splits(
         # The worker whose even share holds the split's middle row.
         owners[split] = workers[(2 * before + rows[split]) * len(workers) // (2 * total)]
         before += rows[split]
-    if homes and splits and {homes.get(split) for split in splits} <= set(workers):
-        at_home = {split: homes[split] for split in splits}
+    if preferred_workers and splits and {preferred_workers.get(split) for split in splits} <= set(workers):
+        at_home = {split: preferred_workers[split] for split in splits}
         if _heaviest(at_home, rows) <= _HOME_SLACK * _heaviest(owners, rows):
             owners = at_home
     shards: dict[str, list[int]] = {worker: [] for worker in workers}
@@ -76,11 +83,11 @@ def _heaviest(owners: Mapping[int, str], rows: Mapping[int, int]) -> int:
 
 def rebalance(rows: Mapping[int, int], workers: Sequence[str], holders: Mapping[int, str]) -> dict[int, str]:
     """Homes for splits that some worker holds already. A split leaves its holder only if that has too many."""
-    even, loads, homes = sum(rows.values()) / len(workers), dict.fromkeys(workers, 0), {}
+    even, loads, preferred_workers = sum(rows.values()) / len(workers), dict.fromkeys(workers, 0), {}
     for split in sorted(rows):
         if (holder := holders[split]) in loads and loads[holder] + rows[split] / 2 <= even:
-            homes[split], loads[holder] = holder, loads[holder] + rows[split]
-    for split in sorted(rows.keys() - homes.keys()):
-        homes[split] = lightest = min(loads, key=loads.__getitem__)
+            preferred_workers[split], loads[holder] = holder, loads[holder] + rows[split]
+    for split in sorted(rows.keys() - preferred_workers.keys()):
+        preferred_workers[split] = lightest = min(loads, key=loads.__getitem__)
         loads[lightest] += rows[split]
-    return homes
+    return preferred_workers

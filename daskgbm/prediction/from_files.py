@@ -31,14 +31,14 @@ class PredictTask:
     source: Source
     reading: dict[str, Kind]
     keep: tuple[passthrough.KeptColumn, ...]
-    recipe: BatchPredictor
+    predictor: BatchPredictor
 
     def tables(self, model: bytes) -> Iterator[pa.Table]:
         """The kept columns and the predictions, in input order."""
         names = [column.name for column in self.keep]
         pieces = map(self._typed, self.source.read(self.reading, names))
-        tables = (batch.table for batch in iter_batches(pieces, self.recipe.batch_rows(len(self.keep))))
-        for table, predictions in self.recipe.scored(model, tables):
+        tables = (batch.table for batch in iter_batches(pieces, self.predictor.batch_rows(len(self.keep))))
+        for table, predictions in self.predictor.predict_batch(model, tables):
             columns = table.columns[len(self.reading) :]
             yield pa.table(columns + predictions.columns, names=names + predictions.column_names)
 
@@ -59,27 +59,27 @@ class PredictJob:
 def plan_prediction(client: Client | None, spec: DatasetSpec, asked: PredictRequest) -> PredictJob:
     """Inspect the files, on the workers if there is a client, and refuse what cannot be scored."""
     schema, keep = read_schema(asked.booster), asked.keep
-    spec = schema.selecting(spec.read_like(schema.text))
+    spec = schema.select_features(spec.read_like(schema.text))
     threads = max(1, sum(client.nthreads().values()) if client else dask.system.cpu_count())
     (files,) = _each(client, find_spec_files, [spec])
     step = -(-len(files) // threads)
     inspected = _each(client, partial(inspect_files, spec), [files[i : i + step] for i in range(0, len(files), step)])
     tables = [table for own in inspected for table in own]
-    source = Source.of(spec, tables)
-    recipe, reading = match_source(client, source, asked)
-    (unknown,) = _each(client, partial(_unknown_levels, recipe.layout), [source.share(source.splits[:1])])
-    warn_of_unseen_categories(unknown, source.spec.where, recipe.layout)
+    source = Source.from_tables(spec, tables)
+    predictor, reading = match_source(client, source, asked)
+    (unknown,) = _each(client, partial(_unknown_levels, predictor.layout), [source.share(source.splits[:1])])
+    warn_of_unseen_categories(unknown, source.spec.display_name, predictor.layout)
 
-    most_rows = max(1, PART_BYTES // recipe.row_bytes(len(keep)))
-    source = Source.of(spec, tables, most_rows)
+    most_rows = max(1, PART_BYTES // predictor.row_bytes(len(keep)))
+    source = Source.from_tables(spec, tables, most_rows)
     units, count = source.units(most_rows), max(threads, source.rows // most_rows + 1)
     rows = {place: sum(split.rows for split in unit) for place, unit in enumerate(units)}
     shards = assign_splits(rows, [str(i) for i in range(count)]).values()
     shares = [source.share(split for place in shard for split in units[place]) for shard in shards if shard]
     columns = passthrough.choose_types(keep, partial(_each, client, items=shares))
-    parts = tuple(PredictTask(share, reading, columns, recipe) for share in shares)
+    parts = tuple(PredictTask(share, reading, columns, predictor) for share in shares)
     fields = [pa.field(column.name, column.dtype) for column in columns]
-    return PredictJob(asked.model, pa.schema([*fields, *recipe.predictions]), parts)
+    return PredictJob(asked.model, pa.schema([*fields, *predictor.predictions]), parts)
 
 
 def match_source(
@@ -89,12 +89,14 @@ def match_source(
     tables = source.tables.values()
     unnamed = {name for table in tables for name in table.unnamed} - set(source.spec.features or ())
     columns = [name for name in source.stored_columns + source.partition_keys if name not in unnamed]
-    recipe = asked.recipe(client, source.spec, columns, {name for own in tables for name in own.declared_categories})
-    reading = recipe.reading | feature_column_kinds(source, recipe.layout.kinds)
-    for role, names in (("column", recipe.reading), ("--keep column", asked.keep)):
+    predictor = asked.predictor(
+        client, source.spec, columns, {name for own in tables for name in own.declared_categories}
+    )
+    reading = predictor.column_kinds | feature_column_kinds(source, predictor.layout.kinds)
+    for role, names in (("column", predictor.column_kinds), ("--keep column", asked.keep)):
         for name in names:
             source.require(name, role)
-    return recipe, reading
+    return predictor, reading
 
 
 def _unknown_levels(layout: Layout, source: Source) -> dict[str, list[str]]:

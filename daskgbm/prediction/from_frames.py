@@ -27,7 +27,7 @@ from daskgbm.text import did_you_mean
 
 @dataclass(frozen=True)
 class _Scoring:
-    recipe: BatchPredictor
+    predictor: BatchPredictor
     names: Sequence[Sequence[str]]
     keep: Sequence[str]
     text: TextOptions
@@ -36,8 +36,8 @@ class _Scoring:
     def __call__(self, parts: Sequence[Any], model: bytes, first: int = 0) -> pd.DataFrame:
         """The result has a pandas partition's own index, or else numbers the rows from ``first``."""
         table = partition_to_arrow(parts, self.names, self.title).table
-        scored = (predictions for _, predictions in self.recipe.scored(model, self._batches(table)))
-        frame = as_frame(pa.concat_tables([self.recipe.predictions.empty_table(), *(scored if len(table) else ())]))
+        scored = (predictions for _, predictions in self.predictor.predict_batch(model, self._batches(table)))
+        frame = as_frame(pa.concat_tables([self.predictor.predictions.empty_table(), *(scored if len(table) else ())]))
         index = get_index(parts[0])
         frame.index = pd.RangeIndex(first, first + len(frame)) if index is None else index
         for place, name in enumerate(self.keep):
@@ -50,12 +50,12 @@ class _Scoring:
     def warn_of_strangers(self, parts: Sequence[Any]) -> None:
         for table in itertools.islice(self._batches(partition_to_arrow(parts, self.names, self.title).table), 1):
             warn_of_unseen_categories(
-                find_unseen_in_batch(table.to_batches()[0], self.recipe.layout), self.title, self.recipe.layout
+                find_unseen_in_batch(table.to_batches()[0], self.predictor.layout), self.title, self.predictor.layout
             )
 
     def _batches(self, table: pa.Table) -> Iterator[pa.Table]:
-        reading = self.recipe.reading
-        for batch in filter(len, table.to_batches(self.recipe.batch_rows(0))):
+        reading = self.predictor.column_kinds
+        for batch in filter(len, table.to_batches(self.predictor.batch_rows(0))):
             yield pa.table({n: convert_column(batch[n], kind, self.text, n, self.title) for n, kind in reading.items()})
 
 
@@ -66,23 +66,27 @@ def lazy_frame(client: Client | None, spec: DatasetSpec, asked: PredictRequest) 
         raise InputError("Predictions for a frame or an array line up with its rows, so select them in it, not here.")
     columns, table = collection.columns, collection.table
     dtypes = dict(zip(table.names, table.data.dtypes if table.is_frame else (), strict=False))
-    recipe = asked.recipe(client, spec, columns, [name for name, dtype in dtypes.items() if dtype.name == "category"])
-    for name in (*recipe.reading, *asked.keep):
+    predictor = asked.predictor(
+        client, spec, columns, [name for name, dtype in dtypes.items() if dtype.name == "category"]
+    )
+    for name in (*predictor.column_kinds, *asked.keep):
         if name not in columns:
-            raise InputError(f"The column {name!r} is not in {spec.where}.{did_you_mean(name, columns)}")
-    strand, *others = align_inputs(collection.only({*recipe.reading, *asked.keep}))
+            raise InputError(f"The column {name!r} is not in {spec.display_name}.{did_you_mean(name, columns)}")
+    strand, *others = align_inputs(collection.only({*predictor.column_kinds, *asked.keep}))
     if others:
-        raise InputError(f"{others[0].names[0][0]!r} is not partitioned like {spec.where}. Make it a column of that.")
+        raise InputError(
+            f"{others[0].names[0][0]!r} is not partitioned like {spec.display_name}. Make it a column of that."
+        )
     text = spec.read_like(read_schema(asked.booster).text).text
     scoring, model = (
-        _Scoring(recipe, strand.names, asked.keep, text, spec.where),
+        _Scoring(predictor, strand.names, asked.keep, text, spec.display_name),
         dask.delayed(asked.model, traverse=False),
     )
     meta = scoring(strand.empty(), b"")
     if not strand.is_lazy:
         scoring.warn_of_strangers(strand.parts(*strand.bounds(1000)[0]))
     if strand.is_lazy_frame:
-        worded = {own.name for own in recipe.layout.features if own.levels and not any(map(number_like, own.levels))}
+        worded = {own.name for own in predictor.layout.features if own.levels and not any(map(number_like, own.levels))}
         if coded := [name for name, dtype in dtypes.items() if name in worded and dtype.kind in "iu"]:
             raise InputError(
                 f"{coded[0]!r} holds whole numbers, but the model's levels of it are text. Give that text."
@@ -91,7 +95,7 @@ def lazy_frame(client: Client | None, spec: DatasetSpec, asked: PredictRequest) 
         slices = -(-len(meta.columns) // max(64, 2 * len(columns)))
         frame: dd.DataFrame = strand.mapped(scoring, meta, model, slices=slices)
         return frame
-    most_rows = max(1, PART_BYTES // recipe.row_bytes(len(asked.keep)))
+    most_rows = max(1, PART_BYTES // predictor.row_bytes(len(asked.keep)))
     untyped = [name for name in asked.keep if meta[name].dtype == object]
     tasks = [
         dask.delayed(partial(_score_partition, scoring, first, untyped))(parts, model)

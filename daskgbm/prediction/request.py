@@ -34,23 +34,25 @@ class PredictRequest:
 
     booster: xgboost.Booster
     keep: Sequence[str]
-    wanted: OutputKinds
+    outputs: OutputKinds
     device: str
 
-    def recipe(
+    def predictor(
         self, client: Client | None, spec: DatasetSpec, columns: Sequence[str], declared: Collection[str]
     ) -> "BatchPredictor":
         schema = read_schema(self.booster)
         margins = spec.margins or schema.layout.margins
         if not spec.margins and not set(margins) <= set(columns):
             warnings.warn(
-                f"The model was trained on top of the base margin {format_list(margins)}, which {spec.where} lacks. "
+                f"The model was trained on top of the base margin {format_list(margins)}, which {spec.display_name} lacks. "
                 "The predictions start from the model's base score instead.",
                 stacklevel=1,
             )
             margins = ()
-        layout = replace(schema.matched(replace(spec, margins=margins), columns, declared, self.keep), margins=margins)
-        scorer = Scorer(self.model, layout, self.wanted, Device())
+        layout = replace(
+            schema.match_roles(replace(spec, margins=margins), columns, declared, self.keep), margins=margins
+        )
+        scorer = Scorer(self.model, layout, self.outputs, Device())
         if margins and len(margins) != scorer.outputs:
             given = format_count(len(margins), "column")
             raise InputError(
@@ -60,7 +62,7 @@ class PredictRequest:
         if clash := set(self.keep) & set(predictions.names):
             raise InputError(f"Cannot keep column {clash.pop()!r}: the predictions have that name.")
         device = _choose_device(client, "cpu" if layout.sparse_width else self.device)
-        return BatchPredictor(layout, self.wanted, device, predictions)
+        return BatchPredictor(layout, self.outputs, device, predictions)
 
     @property
     def model(self) -> bytes:
@@ -70,12 +72,12 @@ class PredictRequest:
 @dataclass(frozen=True)
 class BatchPredictor:
     layout: Layout
-    wanted: OutputKinds
+    outputs: OutputKinds
     device: str
     predictions: pa.Schema
 
     @property
-    def reading(self) -> dict[str, Kind]:
+    def column_kinds(self) -> dict[str, Kind]:
         """The columns to read. Booleans are read as the numbers that they are."""
         kinds = {ENTRIES: Kind.SPARSE} if self.layout.sparse_width else self.layout.kinds
         features = {name: Kind.NUMBER if kind is Kind.BOOLEAN else kind for name, kind in kinds.items()}
@@ -90,9 +92,11 @@ class BatchPredictor:
         read = 1024 if self.layout.sparse_width else 4 * len(self.layout.features)
         return max(1, _BATCH_BYTES[self.device] // (read + self.row_bytes(kept)))
 
-    def scored(self, model: bytes, tables: Iterable[pa.Table], threads: int = 1) -> Iterator[tuple[pa.Table, pa.Table]]:
+    def predict_batch(
+        self, model: bytes, tables: Iterable[pa.Table], threads: int = 1
+    ) -> Iterator[tuple[pa.Table, pa.Table]]:
         """Each table, whose first columns are those of `reading`, with its predictions."""
-        device, read = get_device(self.device), range(len(self.reading))
+        device, read = get_device(self.device), range(len(self.column_kinds))
         with device.in_thread(threads):
             scorer = self._scorer(model, device, threads)
             for table in tables:
@@ -101,10 +105,10 @@ class BatchPredictor:
     def _scorer(self, model: bytes, device: Device, threads: int) -> Scorer:
         """On a GPU, loading the model takes longer than scoring a partition, so a thread keeps its last one."""
         if self.device == "cpu":
-            return Scorer(model, self.layout, self.wanted, device, threads)
-        key = (model, self.layout, self.wanted, threads)
+            return Scorer(model, self.layout, self.outputs, device, threads)
+        key = (model, self.layout, self.outputs, threads)
         if getattr(_gpu_scorers, "key", None) != key:
-            _gpu_scorers.scorer = Scorer(model, self.layout, self.wanted, device, threads)
+            _gpu_scorers.scorer = Scorer(model, self.layout, self.outputs, device, threads)
             _gpu_scorers.key = key
         scorer: Scorer = _gpu_scorers.scorer
         return scorer

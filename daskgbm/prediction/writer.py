@@ -137,7 +137,7 @@ def _write_parts(client: Client, scoring: PredictJob, store: Store, paths: Seque
     finally:
         client.cancel([model, *tasks])
     if not rows and not (spec := scoring.parts[0].source.spec).selection.is_whole:
-        raise InputError(spec.selection.no_rows(spec.where))
+        raise InputError(spec.selection.no_rows(spec.display_name))
     return rows
 
 

@@ -41,7 +41,7 @@ def _of_estimator(estimator: Any) -> xgboost.Booster:
     )
     if estimator.missing is not None and not math.isnan(estimator.missing):
         schema = Schema(read_schema(booster).layout, TextOptions(missing=float(estimator.missing)))
-        booster.set_attr(**{ATTRIBUTE: schema.attribute()})
+        booster.set_attr(**{ATTRIBUTE: schema.to_attribute()})
     return booster
 
 

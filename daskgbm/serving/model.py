@@ -162,7 +162,7 @@ class Model:
         spec = get_spec(Dataset(rows), "rows")
         assert spec.collection is not None
         names, margins = spec.collection.columns, self._margins_among(spec.collection.columns)
-        layout = self._schema.matched(replace(spec, margins=margins), names, (), ())
+        layout = self._schema.match_roles(replace(spec, margins=margins), names, (), ())
         kinds = {ENTRIES: Kind.SPARSE} if layout.sparse_width else layout.kinds
         reading = {name: kind for name, kind in kinds.items() if kind is not Kind.EMPTY}
         reading |= dict.fromkeys(margins, Kind.PRECISE)
@@ -170,7 +170,7 @@ class Model:
         member = spec.collection.only(reading).table
         found = partition_to_arrow([member.data], [member.names], cells.WHERE)
         if self._schema.uncoded:  # Their levels would pass for codes.
-            self._schema.matched(replace(spec, margins=margins), names, found.declared, ())
+            self._schema.match_roles(replace(spec, margins=margins), names, found.declared, ())
         text = self._schema.text
         table = pa.table(
             {n: cells.column(found.table[n].combine_chunks(), n, kind, text) for n, kind in reading.items()}

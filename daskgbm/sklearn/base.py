@@ -162,8 +162,8 @@ class Estimator(Parameters):
         split = split_functions(self._list_booster_params(), by_query=self._kind == "ranker")
         params = dict(split.params)
         if xgb_model is not None:
-            earlier = load_booster(xgb_model, get_spec(train, "X").options_for(xgb_model))
-            params.setdefault("objective", objective_params(earlier)["objective"])
+            init_model = load_booster(xgb_model, get_spec(train, "X").options_for(xgb_model))
+            params.setdefault("objective", objective_params(init_model)["objective"])
         objective, adapts = self._objective(params)
         request = TrainRequest.of(
             [*split.params, ("objective", objective)],
@@ -184,7 +184,7 @@ class Estimator(Parameters):
             device_memory_limit=self.device_memory_limit,
             scratch=self.scratch,
         )
-        return replace(request, settings=replace(request.settings, binary_if_two=adapts))
+        return replace(request, params=replace(request.params, binary_if_two=adapts))
 
     def _objective(self, params: Mapping[str, Any]) -> tuple[str, bool]:
         """And whether it gives way to the binary one for two classes."""

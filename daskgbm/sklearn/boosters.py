@@ -34,7 +34,7 @@ def load_estimator_booster(
     attributes = booster.attributes() | {"scikit_learn": None}
     if missing is not None and not math.isnan(missing):
         schema = read_schema(booster)
-        attributes[ATTRIBUTE] = replace(schema, text=replace(schema.text, missing=float(missing))).attribute()
+        attributes[ATTRIBUTE] = replace(schema, text=replace(schema.text, missing=float(missing))).to_attribute()
     if "best_iteration" in attributes:
         booster = select_rounds(booster, (0, booster.best_iteration + 1))
     booster.set_attr(**attributes)

@@ -59,7 +59,7 @@ def reading_options(rows: Any, missing: float | None, feature_types: Sequence[st
         return options
     if isinstance(rows, Dataset):
         raise InputError("A Dataset names its own categorical columns, so give no feature_types beside it.")
-    names = [name for name in Collection.of(rows, None).columns if not (isinstance(qid, str) and name == qid)]
+    names = [name for name in Collection.from_inputs(rows, None).columns if not (isinstance(qid, str) and name == qid)]
     if len(feature_types) != len(names):
         raise InputError(f"There are {len(feature_types):,} feature_types for {len(names):,} dense columns.")
     return options | {"categorical": [name for name, kind in zip(names, feature_types, strict=True) if kind == "c"]}

@@ -22,19 +22,19 @@ def can_decode(source: Source, layout: Layout) -> bool:
     tables = source.tables.values()
     plain = all(table.columns.get(feature.name) is feature.kind for table in tables for feature in layout.features)
     unmarked = not source.spec.text.na_numbers and source.spec.text.missing is None
-    direct = not (source.costly or source.holders or source.sieve)
+    direct = not (source.needs_spill or source.holders or source.row_filter)
     return bool(tables and plain and unmarked and direct and find_spec("cudf"))
 
 
-def decode(source: Source, layout: Layout, stretches: tuple[tuple[int, int, int], ...]) -> Any:
+def decode(source: Source, layout: Layout, row_ranges: tuple[tuple[int, int, int], ...]) -> Any:
     """The features of a batch's rows, as a CuPy matrix like `Device.widen`'s."""
     import cudf
     import cupy
 
     names = [feature.name for feature in layout.features if feature.kind is not Kind.EMPTY]
-    matrix = cupy.full((sum(rows for *_, rows in stretches), len(layout.features)), np.nan, np.float32)
+    matrix = cupy.full((sum(rows for *_, rows in row_ranges), len(layout.features)), np.nan, np.float32)
     at = 0
-    for url, start, rows in locate_row_ranges(source, stretches):
+    for url, start, rows in locate_row_ranges(source, row_ranges):
         frame = cudf.read_parquet(url, columns=names, skip_rows=start, nrows=rows, use_pandas_metadata=False)
         for position, feature in enumerate(layout.features):
             if feature.kind is not Kind.EMPTY:
@@ -44,11 +44,11 @@ def decode(source: Source, layout: Layout, stretches: tuple[tuple[int, int, int]
     return matrix
 
 
-def locate_row_ranges(source: Source, stretches: tuple[tuple[int, int, int], ...]) -> Iterator[tuple[str, int, int]]:
+def locate_row_ranges(source: Source, row_ranges: tuple[tuple[int, int, int], ...]) -> Iterator[tuple[str, int, int]]:
     """The file, first row and length of each run of adjoining stretches."""
     splits = {split.index: split for split in source.splits}
     ranges, before = [], 0
-    for index, offset, rows in stretches:
+    for index, offset, rows in row_ranges:
         start = splits[index].start + offset
         ranges.append((splits[index].file, start - before, start, rows))
         before += rows

@@ -38,18 +38,18 @@ class DatasetShard:
     source: Source
     roles: Roles
     #: The worker that may have spilled each split.
-    lenders: Mapping[int, str] = field(default_factory=dict)
+    spill_owners: Mapping[int, str] = field(default_factory=dict)
     #: The range of labelled rows to take from a split, if its others belong to another worker's query.
     windows: Mapping[int, tuple[int, int]] = field(default_factory=dict)
 
-    def narrowed(self, splits: Iterable[int]) -> "DatasetShard":
+    def select_splits(self, splits: Iterable[int]) -> "DatasetShard":
         """Some splits of a whole dataset, by their indices."""
         return replace(self, source=self.source.share(self.source.splits[index] for index in splits))
 
     def read(self, spill: Spill | None) -> Generator[Piece, None, None]:
-        if spill is not None and self.source.costly:
-            return spill.read(self.key, self.source, self.roles.reading, self.lenders)
-        return self.source.read(self.roles.reading)
+        if spill is not None and self.source.needs_spill:
+            return spill.read(self.key, self.source, self.roles.column_kinds, self.spill_owners)
+        return self.source.read(self.roles.column_kinds)
 
 
 class EncodedBatch(NamedTuple):
@@ -72,7 +72,7 @@ class BatchLoader:
         batch_rows: int,
         device: Device,
         spill: Spill | None,
-        earlier: MarginFunction | None = None,
+        init_model: MarginFunction | None = None,
         *,
         paged: bool = False,
         encoding_threads: int = 1,
@@ -86,9 +86,9 @@ class BatchLoader:
         # Even batches: a sliver at the end would be a page of its own.
         self._batch_rows = -(-rows // -(-rows // batch_rows)) if rows else 1
         self.batches = -(-rows // self._batch_rows)
-        self._with_cudf, self._needs_arrow = False, earlier is not None or bool(share.windows)
+        self._with_cudf, self._needs_arrow = False, init_model is not None or bool(share.windows)
         #: Complete after one whole pass.
-        self.facts, self._has_facts = MetaInfoBuilder(share.roles, earlier), False
+        self.facts, self._has_facts = MetaInfoBuilder(share.roles, init_model), False
 
     @property
     def uses_cudf(self) -> bool:
@@ -105,7 +105,7 @@ class BatchLoader:
         first = next(iter_batches(self._share.read(None), self._batch_rows))
         expected = to_host(self.device.widen(self.packing.encode(first.table)))
         try:
-            found = to_host(cudf_parquet.decode(source, layout, first.stretches))
+            found = to_host(cudf_parquet.decode(source, layout, first.row_ranges))
             problem = None if np.array_equal(found, expected, equal_nan=True) else "its values differ from Arrow's"
         except Exception as error:  # Arrow has just read the same rows, so nothing is lost but speed.
             problem = f"{type(error).__name__}: {error}"
@@ -143,7 +143,7 @@ class BatchLoader:
             yield EncodedBatch(kind.batch(self.device, rows, len(self.packing.columns), last=last), None, None)
 
     def _changed(self) -> InputError:
-        return InputError(f"{self._share.source.spec.where} changed while it was being read.")
+        return InputError(f"{self._share.source.spec.display_name} changed while it was being read.")
 
     def _decoded_on_host(self) -> Generator[EncodedBatch, None, None]:
         decoded = iter_batches(self._trained_on(self._share.read(self._spill)), self._batch_rows)
@@ -184,12 +184,12 @@ class BatchLoader:
 
     def _decode_with_cudf(self) -> Iterator[EncodedBatch]:
         source, roles = self._share.source, self._share.roles
-        targets = {name: kind for name, kind in roles.reading.items() if name not in roles.features}
+        targets = {name: kind for name, kind in roles.column_kinds.items() if name not in roles.features}
         for batch in iter_batches(source.read(targets), self._batch_rows):
             if labelled_mask(batch.table, roles) is not None:
                 raise self._changed()
             with self.device.in_thread():
-                features = cudf_parquet.decode(source, self.packing.layout, batch.stretches)
+                features = cudf_parquet.decode(source, self.packing.layout, batch.row_ranges)
                 self.device.synchronize()
             yield self._rows(features, batch.table)
             del features

@@ -29,10 +29,10 @@ def count_passes(device: str, tier: str) -> int:
 
 
 def build_matrix(
-    feed: BatchLoader,
+    loader: BatchLoader,
     ref: xgboost.DMatrix,
     max_bin: int,
-    tuning: TierConfig,
+    tier_config: TierConfig,
     cache: Path,
     progress: Callable[[int], None],
     placeholder: Placeholder | None = None,
@@ -43,26 +43,26 @@ def build_matrix(
     ``cache`` is a prefix for files. With a ``placeholder``, the feed is read in only one of XGBoost's passes.
     ``space`` is for the ``disk`` tier.
     """
-    if not feed.rows:
+    if not loader.rows:
         # A paged matrix of no rows fails XGBoost's own check of its row length on a GPU. Both kinds of matrix make
         # the same collective calls, so the other ranks can page theirs.
-        tuning = replace(tuning, tier="memory")
-    if feed.device.name == "cpu" and feed.batches < 2:
+        tier_config = replace(tier_config, tier="memory")
+    if loader.device.name == "cpu" and loader.batches < 2:
         placeholder = None  # XGBoost takes the labels of a lone batch from its last pass, which here only counts.
-    if feed.rows < 2:
+    if loader.rows < 2:
         placeholder = None  # One row cannot be complete and have a missing value too.
 
     def walk(number: int) -> Pass:
         counts_only = number != _BINNING_PASS
-        with closing(feed.placeholders(placeholder) if placeholder and counts_only else iter(feed)) as batches:
+        with closing(loader.placeholders(placeholder) if placeholder and counts_only else iter(loader)) as batches:
             for rows in batches:
                 if space is not None and not counts_only:
-                    space.make_room(cache, int(rows.features.shape[0] * tuning.cache_row_bytes))
+                    space.make_room(cache, int(rows.features.shape[0] * tier_config.cache_row_bytes))
                 yield rows
                 del rows
 
-    matrix = _construct(walk, feed.packing.feature_types, ref, max_bin, feed.device, tuning, cache, progress)
-    feed.facts.set_on(matrix)
+    matrix = _construct(walk, loader.packing.feature_types, ref, max_bin, loader.device, tier_config, cache, progress)
+    loader.facts.set_on(matrix)
     return matrix
 
 
@@ -72,19 +72,19 @@ def _construct(
     ref: xgboost.DMatrix,
     max_bin: int,
     device: Device,
-    tuning: TierConfig,
+    tier_config: TierConfig,
     cache: Path,
     progress: Callable[[int], None],
 ) -> xgboost.DMatrix:
     """``walk`` gives the batches of the pass with a given number."""
-    paged = tuning.tier != "memory"
-    options = device.iterator_options(tuning)
+    paged = tier_config.tier != "memory"
+    options = device.iterator_options(tier_config)
     batches = _Batches(
         map(walk, itertools.count()), types, progress, cache_prefix=str(cache) if paged else None, **options
     )
     build = xgboost.ExtMemQuantileDMatrix if paged else xgboost.QuantileDMatrix
     try:
-        matrix = build(batches, ref=ref, max_bin=max_bin, enable_categorical=True, **device.matrix_options(tuning))
+        matrix = build(batches, ref=ref, max_bin=max_bin, enable_categorical=True, **device.matrix_options(tier_config))
     finally:
         batches.reset()
     matrix.feature_types = types
@@ -92,7 +92,7 @@ def _construct(
 
 
 def build_matrix_from_codes(
-    codes: PageFile, coding: BinEncoder, missing: float, device: Device, check: Callable[[], None]
+    codes: PageFile, bin_encoder: BinEncoder, missing: float, device: Device, check: Callable[[], None]
 ) -> xgboost.DMatrix:
     """A collective call. The matrix is in the device's memory, and has no labels."""
 
@@ -100,15 +100,15 @@ def build_matrix_from_codes(
         pages = (codes[number] for number in range(len(codes)))
         yield from (EncodedBatch(device.upload(page), None, None) for page in pages if len(page))
 
-    batches = _Batches(iter(walk, None), coding.types, lambda rows: check())
+    batches = _Batches(iter(walk, None), bin_encoder.types, lambda rows: check())
     matrix = xgboost.QuantileDMatrix(
-        batches, ref=coding.reference, max_bin=coding.max_bin, missing=missing, enable_categorical=True
+        batches, ref=bin_encoder.reference, max_bin=bin_encoder.max_bin, missing=missing, enable_categorical=True
     )
-    matrix.feature_types = coding.types
+    matrix.feature_types = bin_encoder.types
     return matrix
 
 
-def placeholder_is_safe(kind: Placeholder, device: Device, tuning: TierConfig, folder: Path) -> bool:
+def placeholder_is_safe(kind: Placeholder, device: Device, tier_config: TierConfig, folder: Path) -> bool:
     """Try whether this XGBoost grows the same trees if only one pass has the values.
 
     That rests on the order of its passes, which it does not document. Call this outside the communicator.
@@ -126,7 +126,7 @@ def placeholder_is_safe(kind: Placeholder, device: Device, tuning: TierConfig, f
         def walk(number: int) -> Pass:
             yield from real if number == _BINNING_PASS else counted
 
-        matrix = _construct(walk, types, ref, max_bin, device, tuning, folder / "trial", lambda rows: None)
+        matrix = _construct(walk, types, ref, max_bin, device, tier_config, folder / "trial", lambda rows: None)
         return xgboost.train({"device": device.name, "nthread": 1}, matrix, 1).save_raw()
 
     expected = train(real)

@@ -24,8 +24,8 @@ MarginFunction = Callable[[pa.Table, Floats | None], Floats]
 
 
 class MetaInfoBuilder:
-    def __init__(self, roles: Roles, earlier: MarginFunction | None) -> None:
-        self._roles, self._earlier = roles, earlier
+    def __init__(self, roles: Roles, init_model: MarginFunction | None) -> None:
+        self._roles, self._init_model = roles, init_model
         self.clear()
 
     def clear(self) -> None:
@@ -36,7 +36,7 @@ class MetaInfoBuilder:
 
     def margins(self, table: pa.Table) -> Floats | None:
         own = stack_columns(table, self._roles.margins) if self._roles.margins else None
-        return own if self._earlier is None else self._earlier(table, own)
+        return own if self._init_model is None else self._init_model(table, own)
 
     def add(self, table: pa.Table) -> None:
         roles, found = self._roles, {"base_margin": self.margins(table)}

@@ -30,7 +30,7 @@ _lock = threading.Lock()
 class PartitionCache:
     def __init__(self, worker: Any, name: str, scratch: str | None) -> None:
         self.address, self.name, self.held = worker.address, name, False
-        self.receipts: dict[Hashable, PartitionRef] = {}
+        self.partition_refs: dict[Hashable, PartitionRef] = {}
         self.folder = Path(scratch or worker.local_directory)
         self._stash, self._used = BatchSpillFile(self.folder, 0), time.monotonic()
         self._places: dict[Hashable, list[BatchLocation]] = {}
@@ -86,14 +86,14 @@ class StorePartitionTask:
         """Returns an error, because a worker would log a raised one with its traceback."""
         shelf = PartitionCache.of(worker, self.shelf, self.scratch)
         try:
-            shelf.receipts[key] = receipt = self._shelve(shelf, key, parts)
+            shelf.partition_refs[key] = partition_ref = self._shelve(shelf, key, parts)
         except InputError as error:
             return InputError(str(error))
         except OSError as error:
             if not is_full_disk(error):
                 raise
             return scratch_full_error(worker.name, str(shelf.folder))
-        return receipt
+        return partition_ref
 
     def _shelve(self, shelf: PartitionCache, key: Hashable, parts: Sequence[Any]) -> PartitionRef:
         found = partition_to_arrow(parts, self.names, self.title)

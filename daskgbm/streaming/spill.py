@@ -24,7 +24,7 @@ class Spill:
         peers.register(address, _NAME, self._lent)
 
     def read(
-        self, key: int, source: Source, reading: ColumnKinds, lenders: Mapping[int, str]
+        self, key: int, source: Source, reading: ColumnKinds, spill_owners: Mapping[int, str]
     ) -> Generator[Piece, None, None]:
         """As `Source.read`, but a split comes from the source only if neither this worker nor its lender has it."""
         if self._readings.setdefault(key, reading) != reading:
@@ -32,14 +32,14 @@ class Spill:
             self._splits = {place: pieces for place, pieces in self._splits.items() if place[0] != key}
 
         def at_hand(index: int) -> bool:
-            wanted = (key, index) not in self._splits and index in lenders
-            if wanted and (lent := peers.fetch(lenders[index], _NAME, (key, index, reading))) is not None:
+            wanted = (key, index) not in self._splits and index in spill_owners
+            if wanted and (lent := peers.fetch(spill_owners[index], _NAME, (key, index, reading))) is not None:
                 self._splits[key, index] = [(offset, self._stash.put(_rows(data))) for offset, data in lent]
             return (key, index) in self._splits
 
         for kept, run in itertools.groupby(source.splits, lambda split: at_hand(split.index)):
             if not kept:
-                yield from self._keeping(key, source.share(run), reading)
+                yield from self._cache_ref(key, source.share(run), reading)
                 continue
             for split in run:
                 for offset, place in self._splits[key, split.index]:
@@ -50,7 +50,7 @@ class Spill:
         self._splits.clear()
         self._stash.close()
 
-    def _keeping(self, key: int, source: Source, reading: ColumnKinds) -> Iterator[Piece]:
+    def _cache_ref(self, key: int, source: Source, reading: ColumnKinds) -> Iterator[Piece]:
         for index, pieces in itertools.groupby(source.read(reading), lambda piece: piece.split):
             stored = []
             for piece in pieces:

@@ -12,16 +12,16 @@ from daskgbm.streaming.spill import Spill
 SPILL = "spill"
 
 
-def get_spill(desk: WorkerContext, worker: WorkerResources) -> Spill:
-    return desk.hold(SPILL, lambda: Spill(desk.folder, spill_budget(worker.ram), worker.address))
+def get_spill(context: WorkerContext, worker: WorkerResources) -> Spill:
+    return context.get_or_create(SPILL, lambda: Spill(context.scratch_dir, spill_budget(worker.ram), worker.address))
 
 
 @contextmanager
-def explain_full_scratch(desk: WorkerContext) -> Iterator[None]:
+def explain_full_scratch(context: WorkerContext) -> Iterator[None]:
     """Explains a write to the scratch disk that fails for want of room."""
     try:
         yield
     except OSError as error:
         if not is_full_disk(error):
             raise
-        raise scratch_full_error(desk.worker.name, desk.place) from None
+        raise scratch_full_error(context.worker.name, context.scratch_root) from None

@@ -26,7 +26,7 @@ class ColumnStats:
     missing: int = 0
     low: float = np.inf
     high: float = -np.inf
-    scrambled: NDArray[np.uint32] = field(default_factory=lambda: np.empty(0, np.uint32))
+    kmv_sketch: NDArray[np.uint32] = field(default_factory=lambda: np.empty(0, np.uint32))
     counts: Counter[str | float | bool] = field(default_factory=Counter)
 
     @property
@@ -36,13 +36,13 @@ class ColumnStats:
     @property
     def numbers(self) -> NDArray[np.float32]:
         """Every distinct number if there are fewer than `most_numbers`, or else that many of them."""
-        return np.unique((self.scrambled * _UNSCRAMBLE).view(np.float32))
+        return np.unique((self.kmv_sketch * _UNSCRAMBLE).view(np.float32))
 
     @property
     def distinct(self) -> float:
         """About how many different numbers there are, if any are kept."""
-        kept = len(self.scrambled)
-        return kept if kept < self.most_numbers else kept * 2**32 / (int(self.scrambled[-1]) + 1)
+        kept = len(self.kmv_sketch)
+        return kept if kept < self.most_numbers else kept * 2**32 / (int(self.kmv_sketch[-1]) + 1)
 
     def add(self, column: pa.ChunkedArray) -> None:
         if self.most_counted and not self.overflowed:
@@ -63,13 +63,13 @@ class ColumnStats:
 
     def add_flags(self, trues: int, rows: int) -> None:
         """A quick `add`, for a column of nothing but 0 and 1."""
-        if self.low > 0 or self.high < 1 or (self.most_numbers and len(self.scrambled) < 2):
+        if self.low > 0 or self.high < 1 or (self.most_numbers and len(self.kmv_sketch) < 2):
             self._add_numbers(np.array([trues == rows, trues > 0], np.float32))
 
     def merge(self, other: "ColumnStats") -> None:
         self.missing += other.missing
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
-        self._keep(other.scrambled)
+        self._keep(other.kmv_sketch)
         self.counts.update(other.counts)
 
     def _count(self, column: pa.ChunkedArray) -> None:
@@ -87,12 +87,12 @@ class ColumnStats:
             return
         self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))
         if self.most_numbers:
-            scrambled = values.view(np.uint32) * SCRAMBLE
-            if len(self.scrambled) == self.most_numbers:
-                scrambled = scrambled[scrambled < self.scrambled[-1]]
-            self._keep(scrambled)
+            kmv_sketch = values.view(np.uint32) * SCRAMBLE
+            if len(self.kmv_sketch) == self.most_numbers:
+                kmv_sketch = kmv_sketch[kmv_sketch < self.kmv_sketch[-1]]
+            self._keep(kmv_sketch)
 
-    def _keep(self, scrambled: NDArray[np.uint32]) -> None:
-        if len(scrambled):
-            ordered = np.sort(np.concatenate([self.scrambled, scrambled]))
-            self.scrambled = ordered[np.append(True, ordered[1:] != ordered[:-1])][: self.most_numbers].copy()
+    def _keep(self, kmv_sketch: NDArray[np.uint32]) -> None:
+        if len(kmv_sketch):
+            ordered = np.sort(np.concatenate([self.kmv_sketch, kmv_sketch]))
+            self.kmv_sketch = ordered[np.append(True, ordered[1:] != ordered[:-1])][: self.most_numbers].copy()

@@ -77,9 +77,9 @@ class OneHotDetector:
         self.trues = {name: count + other.trues[name] for name, count in self.trues.items() if name in other.trues}
         self._narrow()
         if other._apart is not None:
-            self._apart = self.apart(self.compared) & other.apart(self.compared)
+            self._apart = self.mutually_exclusive(self.compared) & other.mutually_exclusive(self.compared)
 
-    def apart(self, names: Sequence[str]) -> Pairs:
+    def mutually_exclusive(self, names: Sequence[str]) -> Pairs:
         if self._apart is None:
             return ~np.eye(len(names), dtype=bool)
         places = {name: place for place, name in enumerate(self.compared)}
@@ -88,13 +88,15 @@ class OneHotDetector:
 
     def exclusive(self, names: Sequence[str]) -> bool:
         """Whether these are flags, and no row sets two of them."""
-        return set(names) <= set(self.compared) and self.apart(names).sum() == len(names) * (len(names) - 1)
+        return set(names) <= set(self.compared) and self.mutually_exclusive(names).sum() == len(names) * (
+            len(names) - 1
+        )
 
     def groups(self, rows: int, names: Sequence[str]) -> list[list[str]]:
         """Groups of ``names`` of which each of the table's ``rows`` sets exactly one, in the table's order."""
         wanted = set(names)
         names = [name for name in self.compared if name in wanted and 0 < self.trues[name] < rows]
-        apart, trues = self.apart(names), np.array([self.trues[name] for name in names], np.int64)
+        apart, trues = self.mutually_exclusive(names), np.array([self.trues[name] for name in names], np.int64)
         free, groups = np.ones(len(names), bool), []
         # Encoders write a variable's columns side by side. Failing that, the frequent ones are the surest guide.
         for order in (np.arange(len(names)), np.argsort(-trues, kind="stable")):
@@ -107,18 +109,18 @@ class OneHotDetector:
     def _narrow(self) -> None:
         kept = [name for name in self.compared if name in self.trues]
         if len(kept) < len(self.compared):
-            self._apart = None if self._apart is None else self.apart(kept)
+            self._apart = None if self._apart is None else self.mutually_exclusive(kept)
             self.compared, self._cliques = kept, []
 
     def _compare(self, bits: Bits, apart: Pairs) -> None:
         # One sweep clears a whole set of columns that are still exclusive. Only the other pairs cost one by one.
         self._cliques = self._cliques or list(_cliques(apart))
-        doubted = np.triu(apart)
+        suspect = np.triu(apart)
         for clique in self._cliques:
             if count_bits(bits[clique]) == count_bits(np.bitwise_or.reduce(bits[clique])):
-                doubted[np.ix_(clique, clique)] = False
-        for one in np.flatnonzero(doubted.any(axis=1)):
-            others, words = np.flatnonzero(doubted[one]), np.flatnonzero(bits[one])
+                suspect[np.ix_(clique, clique)] = False
+        for one in np.flatnonzero(suspect.any(axis=1)):
+            others, words = np.flatnonzero(suspect[one]), np.flatnonzero(bits[one])
             met = others[(bits[np.ix_(others, words)] & bits[one, words]).any(axis=1)]
             if len(met):
                 apart[one, met] = apart[met, one] = False

@@ -53,7 +53,7 @@ class QueryGroups:
         self.runs |= other.runs
         self.opening |= other.opening
 
-    def leads(self, where: Callable[[int], str]) -> dict[int, int]:
+    def leading_rows(self, where: Callable[[int], str]) -> dict[int, int]:
         """For each split that begins inside a query, how many of its rows that query takes."""
         leads, own, last = {}, {}, None
         for split in sorted(self.runs):

@@ -58,13 +58,13 @@ class SparseColumnStats:
             later = numbers[most:]
             self.numbers = np.append(numbers[:most], later[later >> _HALF != numbers[: len(later)] >> _HALF])
 
-    def tallies(self, rows: int) -> dict[str, ColumnStats]:
+    def column_stats(self, rows: int) -> dict[str, ColumnStats]:
         starts = np.searchsorted(self.numbers, self.indices.astype(np.uint64) << _HALF)
         numbers = np.split(self.numbers.astype(np.uint32), starts[1:])
         facts = zip(*(own.tolist() for own in (self.indices, self.counts, self.low, self.high)), numbers, strict=False)
         return {
-            str(index): ColumnStats(self.most_numbers, 0, rows - count, low, high, scrambled)
-            for index, count, low, high, scrambled in facts
+            str(index): ColumnStats(self.most_numbers, 0, rows - count, low, high, kmv_sketch)
+            for index, count, low, high, kmv_sketch in facts
         }
 
 

@@ -39,9 +39,9 @@ class Survey:
     """
 
     roles: Roles
-    tallies: dict[str, ColumnStats]
+    column_stats: dict[str, ColumnStats]
     sample: Sample | SparseSample
-    flags: OneHotDetector
+    one_hot: OneHotDetector
     entries: SparseColumnStats | None = None
     queries: QueryGroups | None = None
     #: Whether a feature may have too many levels to count, since only its most frequent ones are to be kept.
@@ -51,8 +51,8 @@ class Survey:
     #: The sparse rows of weight 0, which `entries` leaves out.
     weightless_entries: SparseColumnStats = field(default_factory=lambda: SparseColumnStats(0))
     #: For each split that has any, the rows read and the rows with a label.
-    read: Counter[int] = field(default_factory=Counter)
-    kept: Counter[int] = field(default_factory=Counter)
+    read_rows: Counter[int] = field(default_factory=Counter)
+    kept_rows: Counter[int] = field(default_factory=Counter)
 
     @classmethod
     def for_training(cls, source: Source, roles: Roles, max_bin: int) -> "Survey":
@@ -62,13 +62,13 @@ class Survey:
             return replace(
                 cls._blank(roles, {}, entry_sample, OneHotDetector.among([]), max_bin + 1), sketch_weights=weights
             )
-        tallies = {}
+        column_stats = {}
         for name, kind in roles.features.items():
             if kind in (Kind.CATEGORY, Kind.EMPTY):
                 named = name in source.spec.categorical or source.spec.max_categories
-                tallies[name] = ColumnStats(most_counted=MOST_DECLARED_LEVELS if named else MOST_LEVELS)
+                column_stats[name] = ColumnStats(most_counted=MOST_DECLARED_LEVELS if named else MOST_LEVELS)
             else:
-                tallies[name] = ColumnStats(most_numbers=max_bin + 1)
+                column_stats[name] = ColumnStats(most_numbers=max_bin + 1)
         sampled = [name for name, kind in roles.features.items() if kind in (Kind.NUMBER, Kind.TIME)]
         if weights is not None:
             sampled.append(SKETCH_WEIGHT)
@@ -76,9 +76,9 @@ class Survey:
             [name for name, kind in roles.features.items() if kind in (Kind.NUMBER, Kind.BOOLEAN)]
         )
         # How many rows pass a sieve is not known, so the sample takes them all until it is full.
-        sample = Sample.sized(sampled, 1 if source.sieve else source.rows, max_bin, estimated=source.has_text)
+        sample = Sample.sized(sampled, 1 if source.row_filter else source.rows, max_bin, estimated=source.has_text)
         capped = source.spec.max_categories is not None
-        return replace(cls._blank(roles, tallies, sample, flags), capped=capped, sketch_weights=weights)
+        return replace(cls._blank(roles, column_stats, sample, flags), capped=capped, sketch_weights=weights)
 
     @classmethod
     def for_evaluation(cls, roles: Roles, training: OneHotDetector) -> "Survey":
@@ -91,38 +91,38 @@ class Survey:
     def _blank(
         cls,
         roles: Roles,
-        tallies: dict[str, ColumnStats],
+        column_stats: dict[str, ColumnStats],
         sample: Sample | SparseSample,
         flags: OneHotDetector,
         most_numbers: int = 0,
     ) -> "Survey":
-        tallies |= {name: ColumnStats(most_counted=MOST_CLASSES) for name in roles.labels}
-        tallies |= {name: ColumnStats() for name in (roles.weight, *roles.margins) if name is not None}
+        column_stats |= {name: ColumnStats(most_counted=MOST_CLASSES) for name in roles.labels}
+        column_stats |= {name: ColumnStats() for name in (roles.weight, *roles.margins) if name is not None}
         entries = SparseColumnStats(most_numbers) if roles.sparse else None
-        return cls(roles, tallies, sample, flags, entries, None if roles.qid is None else QueryGroups(roles.qid))
+        return cls(roles, column_stats, sample, flags, entries, None if roles.qid is None else QueryGroups(roles.qid))
 
     @property
     def rows(self) -> int:
-        return self.kept.total()
+        return self.kept_rows.total()
 
     @property
     def unlabelled_rows(self) -> int:
-        return self.read.total() - self.rows
+        return self.read_rows.total() - self.rows
 
     def fill(self, batches: Iterable[Batch], threads: int, progress: Callable[[int], None]) -> None:
         with ThreadPoolExecutor(threads) as pool:
             for batch in batches:
                 table, ids = batch.table.combine_chunks(), batch.row_ids()
-                for split, _, rows in batch.stretches:
-                    self.read[split] += rows
+                for split, _, rows in batch.row_ranges:
+                    self.read_rows[split] += rows
                 if (present := labelled_mask(table, self.roles)) is not None:
                     table, ids = table.filter(present), ids[present]
                 splits, counts = np.unique(ids >> np.uint64(OFFSET_BITS), return_counts=True)
-                self.kept.update(dict(zip(splits.tolist(), counts.tolist(), strict=True)))
+                self.kept_rows.update(dict(zip(splits.tolist(), counts.tolist(), strict=True)))
                 if table.num_rows:
                     table, has_weight = self._weigh(table)
-                    self.flags.add(bits := self._tally_flags(table, has_weight))
-                    names = [name for name in self.tallies if name not in bits]
+                    self.one_hot.add(bits := self._tally_flags(table, has_weight))
+                    names = [name for name in self.column_stats if name not in bits]
                     list(pool.map(partial(self._tally, table, has_weight), [names[i::threads] for i in range(threads)]))
                     self.sample.add(table, ids)
                     self._add_the_rest(table, ids, has_weight)
@@ -130,27 +130,27 @@ class Survey:
                 progress(batch.table.num_rows)
 
     def merge(self, other: "Survey") -> None:
-        for name, tally in self.tallies.items():
-            tally.merge(other.tallies[name])
+        for name, tally in self.column_stats.items():
+            tally.merge(other.column_stats[name])
         for part in ("sample", "flags", "entries", "weightless_entries", "queries"):
             if (own := getattr(self, part)) is not None:
                 own.merge(getattr(other, part))
-        self.read.update(other.read)
-        self.kept.update(other.kept)
+        self.read_rows.update(other.read_rows)
+        self.kept_rows.update(other.kept_rows)
 
     def expand(self, spec: DatasetSpec) -> None:
         """Make a feature of each sparse column that has a value, once all rows have been seen."""
         if self.entries is None:
             return
-        found, labels = self._sparse_tallies(self.entries), self.tallies
+        found, labels = self._sparse_tallies(self.entries), self.column_stats
         if odd := [name for name in (*spec.exclude, *(spec.features or ())) if not name.isdigit()]:
             raise InputError(f"Sparse columns are known by their indices, so there is no {odd[0]!r}.")
         excluded, chosen = set(spec.exclude), set(found if spec.features is None else spec.features)
         names = self.roles.features or [name for name in found if name in chosen and name not in excluded]
         if not names and self.rows:
-            raise InputError(f"No features: no row of {spec.where} has a value.")
+            raise InputError(f"No features: no row of {spec.display_name} has a value.")
         self.roles = replace(self.roles, features=dict.fromkeys(names, Kind.NUMBER))
-        self.tallies = {name: found[name] for name in names if name in found} | labels
+        self.column_stats = {name: found[name] for name in names if name in found} | labels
 
     @property
     def width(self) -> int:
@@ -162,17 +162,19 @@ class Survey:
     def late_kinds(self) -> dict[str, Kind]:
         """The kinds of text columns that began empty and proved not to be. They need another pass."""
         kinds = {
-            name: kind_of_text(self.levels(name)) for name, kind in self.roles.reading.items() if kind is Kind.EMPTY
+            name: kind_of_text(self.categories(name))
+            for name, kind in self.roles.column_kinds.items()
+            if kind is Kind.EMPTY
         }
         return {name: kind for name, kind in kinds.items() if kind is not Kind.EMPTY}
 
-    def levels(self, name: str) -> dict[str, int]:
-        return {str(value): count for value, count in self.tallies[name].counts.items()}
+    def categories(self, name: str) -> dict[str, int]:
+        return {str(value): count for value, count in self.column_stats[name].counts.items()}
 
     def check(self, source: Source) -> None:
         """Refuse a whole table that breaks a rule which no single batch could show."""
-        where = source.spec.where
-        if not self.read and not source.spec.selection.is_whole:
+        where = source.spec.display_name
+        if not self.read_rows and not source.spec.selection.is_whole:
             raise InputError(source.spec.selection.no_rows(where))
         if not self.rows:
             raise InputError(f"No row of {where} has a value in the label {self.roles.label!r}.")
@@ -184,12 +186,12 @@ class Survey:
 
     def check_facts(self, source: Source, *, whole: bool) -> None:
         """Refuse the margins or the weights, of all rows or of those so far."""
-        where = source.spec.where
+        where = source.spec.display_name
         for name in self.roles.margins:
-            if self.tallies[name].missing:
+            if self.column_stats[name].missing:
                 raise InputError(f"The base margin {name!r} of {where} has missing values.")
         if self.roles.weight is not None:
-            weights = self.tallies[self.roles.weight]
+            weights = self.column_stats[self.roles.weight]
             if weights.missing or weights.low < 0 or (whole and weights.high == 0):
                 found = f"{weights.missing:,} missing values" if weights.missing else f"{weights.low:g}"
                 raise InputError(
@@ -206,11 +208,11 @@ class Survey:
 
     def _sparse_tallies(self, entries: SparseColumnStats) -> dict[str, ColumnStats]:
         """Return a tally for each sparse column with a value in any row, in the order of the indices."""
-        tallies = entries.tallies(self.rows)
+        column_stats = entries.column_stats(self.rows)
         weightless = self.weightless_entries
         for index, count in zip(weightless.indices.tolist(), weightless.counts.tolist(), strict=True):
-            tallies.setdefault(str(index), ColumnStats(entries.most_numbers, missing=self.rows)).missing -= count
-        return {name: tallies[name] for name in sorted(tallies, key=int)}
+            column_stats.setdefault(str(index), ColumnStats(entries.most_numbers, missing=self.rows)).missing -= count
+        return {name: column_stats[name] for name in sorted(column_stats, key=int)}
 
     def _add_the_rest(self, table: pa.Table, ids: NDArray[np.uint64], has_weight: NDArray[np.bool_] | None) -> None:
         if self.entries is not None and has_weight is None:
@@ -233,23 +235,23 @@ class Survey:
 
     def _tally(self, table: pa.Table, has_weight: NDArray[np.bool_] | None, names: list[str]) -> None:
         for name in names:
-            tally = self.tallies[name]
+            tally = self.column_stats[name]
             if has_weight is not None and tally.most_numbers:
                 tally.add_weighted(table[name], has_weight)
             else:
                 tally.add(table[name])
 
     def _tally_flags(self, table: pa.Table, has_weight: NDArray[np.bool_] | None) -> dict[str, Bits]:
-        found = {name: bits for name in self.flags.trues if (bits := pack_bits(table[name])) is not None}
+        found = {name: bits for name in self.one_hot.trues if (bits := pack_bits(table[name])) is not None}
         mask = None if has_weight is None else pack_bits(pa.chunked_array([has_weight]))
         if rows := table.num_rows if mask is None else count_bits(mask):
             for name, bits in found.items():
-                self.tallies[name].add_flags(count_bits(bits if mask is None else bits & mask), rows)
+                self.column_stats[name].add_flags(count_bits(bits if mask is None else bits & mask), rows)
         return found
 
     def _refuse_ids(self) -> None:
         for name, kind in self.roles.features.items():
-            if kind is Kind.CATEGORY and (tally := self.tallies[name]).overflowed and not self.capped:
+            if kind is Kind.CATEGORY and (tally := self.column_stats[name]).overflowed and not self.capped:
                 self._refuse_numbers_as_text(name)
                 lift = f", or --categorical to allow {MOST_DECLARED_LEVELS:,}" * (tally.most_counted == MOST_LEVELS)
                 raise InputError(
@@ -259,7 +261,7 @@ class Survey:
                 )
 
     def _refuse_numbers_as_text(self, name: str) -> None:
-        levels = self.levels(name)
+        levels = self.categories(name)
         if name in self.roles.declared or kind_of_text(levels) is not Kind.NUMBER:
             return
         odd = next((level for level in levels if not number_like(level)), None)

@@ -37,15 +37,15 @@ class Prepared:
         if options["tier"] == "sampled":
             raise InputError("The sampled tier keeps no matrix, so there is nothing to prepare. Train on the Dataset.")
         self._request = TrainRequest.of(params, dtrain, **options)
-        validation = replace(options["validation"], seed=self._request.settings.seed)
+        validation = replace(options["validation"], seed=self._request.params.seed)
         self._dtrain, self._options = dtrain, {**options, "validation": validation}
         self._stack, self._turn = ExitStack(), threading.RLock()
-        self._stock: PreparedState | None = None
+        self._prepared_state: PreparedState | None = None
 
     def close(self) -> None:
         """Free the matrices, and end the cluster if `daskgbm.prepare` started it."""
         with self._turn:
-            self._stock = None
+            self._prepared_state = None
             self._stack.close()
 
     def __enter__(self) -> "Prepared":
@@ -55,7 +55,7 @@ class Prepared:
         self.close()
 
     def __repr__(self) -> str:
-        where = "closed" if self._stock is None else f"in the {self.plan.tier} tier"
+        where = "closed" if self._prepared_state is None else f"in the {self.plan.tier} tier"
         return f"<daskgbm.Prepared: {format_count(self.plan.rows, 'row')}, {where}>"
 
     def __reduce__(self) -> Any:
@@ -68,9 +68,9 @@ def build(prepared: Prepared, given: Client | None, listener: Listener) -> None:
         lease, request = Lease(client, name), replace(prepared._request, rounds=0)
         stack.callback(weakref.finalize(prepared, lease.end).detach)
         stack.callback(lease.end, _FREE_SECONDS)
-        stock = PreparedState(name, client, lease, SetupState.at_first(client, request))
-        prepared.plan = Driver(client, request, listener, stock=stock).prepare()
-        prepared._stock, prepared._stack = stock, stack.pop_all()
+        prepared_state = PreparedState(name, client, lease, SetupState.at_first(client, request))
+        prepared.plan = Driver(client, request, listener, prepared_state=prepared_state).prepare()
+        prepared._prepared_state, prepared._stack = prepared_state, stack.pop_all()
 
 
 def trial_request(prepared: Prepared, params: Params, rounds: int, options: Mapping[str, Any]) -> TrainRequest:
@@ -88,8 +88,8 @@ def trial_request(prepared: Prepared, params: Params, rounds: int, options: Mapp
     request = TrainRequest.of(params, prepared._dtrain, rounds, **{**own, **options, "evals": evals})
     if request.datasets != first.datasets:
         raise InputError("evals must hold the eval sets that were prepared, in their order. Leave it out to get them.")
-    if request.settings.device not in ("auto", prepared.plan.device):
-        raise InputError(f"The data was prepared on the device {prepared.plan.device}, not {request.settings.device}.")
+    if request.params.device not in ("auto", prepared.plan.device):
+        raise InputError(f"The data was prepared on the device {prepared.plan.device}, not {request.params.device}.")
     return request
 
 
@@ -97,8 +97,8 @@ def trial_request(prepared: Prepared, params: Params, rounds: int, options: Mapp
 def lent(prepared: Prepared, client: Client | None) -> Iterator[PreparedState]:
     """To one trial at a time."""
     with prepared._turn:
-        if (stock := prepared._stock) is None:
+        if (prepared_state := prepared._prepared_state) is None:
             raise InputError("The prepared data has been freed. Train inside the with block of prepare.")
-        if client not in (None, stock.client):
+        if client not in (None, prepared_state.client):
             raise InputError("The data was prepared with another client. Pass that one, or None.")
-        yield stock
+        yield prepared_state

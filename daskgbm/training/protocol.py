@@ -24,7 +24,7 @@ class MatrixCacheRef:
 
     name: str
     #: Stands for all that decides what the matrices hold.
-    content: str
+    cache_key: str
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ class AttemptSpec:
     """What is the same for all ranks."""
 
     rendezvous: collective.Rendezvous | None
-    settings: BoosterParams
+    params: BoosterParams
     hooks: Hooks
-    earlier: InitModel | None
+    init_model: InitModel | None
     #: For each of the packing's columns.
     feature_weights: list[float] | None
     device: str
-    tuning: TierConfig
+    tier_config: TierConfig
     packing: Packing
     #: For each dataset, whether its columns have no missing value.
     dense: tuple[bool, ...]
@@ -49,10 +49,10 @@ class AttemptSpec:
     evals: Mapping[str, int]
     rounds: int
     #: Where to go on from.
-    progress: Snapshot
+    snapshot: Snapshot
     #: End a segment at each multiple of this many rounds.
     checkpoint_every: int | None
-    keeping: MatrixCacheRef | None = None
+    cache_ref: MatrixCacheRef | None = None
     #: For the self-test: whether falling back from cuDF to Arrow is an error.
     requires_cudf: bool = False
 
@@ -61,17 +61,17 @@ class AttemptSpec:
 class RankJob:
     rank: int
     shard: Shard
-    shares: tuple[DatasetShard, ...]
-    orders: AttemptSpec
+    dataset_shards: tuple[DatasetShard, ...]
+    attempt: AttemptSpec
     #: The rows of each of its splits of the training set.
     split_rows: Mapping[int, int]
     #: The planned size of its matrices.
     matrix_bytes: int
 
     @property
-    def params(self) -> dict[str, Any]:
-        orders, nodes = self.orders, self.orders.tuning.cached_nodes
-        params = orders.settings.booster_params(orders.device) | {"nthread": self.shard.worker.threads}
+    def booster_params(self) -> dict[str, Any]:
+        attempt_spec, nodes = self.attempt, self.attempt.tier_config.cached_nodes
+        params = attempt_spec.params.booster_params(attempt_spec.device) | {"nthread": self.shard.worker.threads}
         return params | ({} if nodes is None else {"max_cached_hist_node": nodes})
 
 

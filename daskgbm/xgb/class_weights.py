@@ -48,7 +48,7 @@ def class_weights(
     if asked is None:
         return ()
     label = survey.roles.label
-    classes, counts = classes or range(int(settings.params.get("num_class", 2))), survey.tallies[label].counts
+    classes, counts = classes or range(int(settings.values.get("num_class", 2))), survey.column_stats[label].counts
     if len(survey.roles.labels) > 1 or survey.roles.qid is not None or not set(counts) <= set(classes):
         raise InputError(f"Class weights need one label of whole classes and no queries, which {label!r} is not.")
     if isinstance(asked, str):

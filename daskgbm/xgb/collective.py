@@ -54,25 +54,25 @@ def _log(message: bytes) -> None:
 _LOG_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_log)
 
 
-def start_tracker(desk: WorkerContext, ranks: int) -> Rendezvous:
+def start_tracker(context: WorkerContext, ranks: int) -> Rendezvous:
     """Start a new tracker on this worker, in place of any earlier one."""
-    desk.drop("tracker")
+    context.drop("tracker")
     # The worker's own view of its address: the client may know it through a proxy.
-    return desk.hold("tracker", lambda: Tracker(ranks, desk.worker.ip)).rendezvous
+    return context.get_or_create("tracker", lambda: Tracker(ranks, context.worker.ip)).rendezvous
 
 
 @contextmanager
 def communicator(
-    desk: WorkerContext, rendezvous: Rendezvous | None, rank: int, device: str, *, holds_much_memory: bool = False
+    context: WorkerContext, rendezvous: Rendezvous | None, rank: int, device: str, *, holds_much_memory: bool = False
 ) -> Iterator[None]:
     """Be a rank of the group in this thread, under the desk's supervision. A lone rank has no ``rendezvous``.
 
     An error in the block reaches the driver before the rank leaves the communicator. Leaving waits inside NCCL for
     the node's other ranks, which may never come.
     """
-    ties, on_gpu = CollectiveSockets(), device == "cuda"
-    desk.blocking = Blocking(
-        ties.cut, uses_nccl=on_gpu and rendezvous is not None, holds_much_memory=on_gpu or holds_much_memory
+    sockets, on_gpu = CollectiveSockets(), device == "cuda"
+    context.blocking = Blocking(
+        sockets.abort, uses_nccl=on_gpu and rendezvous is not None, holds_much_memory=on_gpu or holds_much_memory
     )
     if rendezvous is None:
         yield
@@ -82,19 +82,19 @@ def communicator(
     _LIB.XGBRegisterLogCallback(_LOG_CALLBACK)
     communicator = collective.CommunicatorContext(**rendezvous, **options)
     try:
-        with ties.opening():
+        with sockets.track():
             communicator.__enter__()
         if rendezvous["dmlc_tracker_uri"] in ("127.0.0.1", "::1"):  # All ranks are on this machine, then.
-            ties.restrict_to_loopback()
+            sockets.restrict_to_loopback()
         yield
     except BaseException as error:
         if isinstance(error, Exception):
-            desk.report_failure(error)
-        ties.sever()  # Peers that wait on sockets then fail at once, even if the tracker is gone.
+            context.report_failure(error)
+        sockets.shutdown()  # Peers that wait on sockets then fail at once, even if the tracker is gone.
         raise
     finally:
         # By now the model is either agreed on or lost, so a failure to take leave changes nothing.
-        with ties.opening(), suppress(XGBoostError):
+        with sockets.track(), suppress(XGBoostError):
             communicator.__exit__()
 
 

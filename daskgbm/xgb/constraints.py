@@ -15,25 +15,25 @@ Weights = Mapping[str, float] | Sequence[float]
 
 def resolve_constraints(settings: BoosterParams, features: Sequence[str]) -> BoosterParams:
     """The settings with their constraints in the one spelling that XGBoost takes without feature names."""
-    params = dict(settings.params)
+    params = dict(settings.values)
     for name, resolve in (("monotone_constraints", _monotone), ("interaction_constraints", _interactions)):
         if name in params:
             try:
                 params[name] = resolve(_parsed(params[name]), features)
             except (TypeError, ValueError) as error:
                 raise InputError(f"{name}={params[name]!r} is not valid: {error}") from None
-    return replace(settings, params=params)
+    return replace(settings, values=params)
 
 
 def monotone_features(settings: BoosterParams, features: Sequence[str]) -> set[str]:
-    signs = _parsed(resolve_constraints(settings, features).params.get("monotone_constraints", []))
+    signs = _parsed(resolve_constraints(settings, features).values.get("monotone_constraints", []))
     return {name for name, sign in zip(features, signs, strict=False) if sign}
 
 
 def params_for_packing(settings: BoosterParams, packing: Packing) -> BoosterParams:
     """The settings for the booster that trains on a packing's columns."""
     layout = packing.layout
-    params = dict(resolve_constraints(settings, layout.names).params if settings.constrains else settings.params)
+    params = dict(resolve_constraints(settings, layout.names).values if settings.constrains else settings.values)
     places = [int(layout.places[column.features[0]]) for column in packing.columns]
     if "monotone_constraints" in params:
         signs = _parsed(params["monotone_constraints"])
@@ -47,7 +47,7 @@ def params_for_packing(settings: BoosterParams, packing: Packing) -> BoosterPara
     codes = [len(column.features) + 1 for column in packing.columns if column.way is ColumnEncoding.BUNDLE]
     if codes and max(codes) >= settings.max_cat_to_onehot:
         params["max_cat_to_onehot"] = max(codes) + 1
-    return replace(settings, params=params)
+    return replace(settings, values=params)
 
 
 def feature_weights(given: Weights, features: Sequence[str]) -> list[float]:

@@ -109,18 +109,18 @@ OBJECTIVES = {
 
 @dataclass(frozen=True)
 class Loss:
-    settings: BoosterParams
+    params: BoosterParams
 
     def number(self, name: str, default: float) -> float:
-        return float(self.settings.params.get(name, default))
+        return float(self.params.values.get(name, default))
 
     def predictions(self, page: Page) -> Floats:
         """For several classes, their probabilities."""
-        return OBJECTIVES[self.settings.objective].predict(page.margins)
+        return OBJECTIVES[self.params.objective].predict(page.margins)
 
     def gradients(self, page: Page) -> tuple[Floats, Floats]:
         """The first and second derivatives, weighted."""
-        objective, weights = OBJECTIVES[self.settings.objective], page.weights
+        objective, weights = OBJECTIVES[self.params.objective], page.weights
         first, second = objective.derive(self, self.predictions(page), page.labels)
         if objective.scales_ones and (scale := self.number("scale_pos_weight", 1)) != 1:
             scales = array_module(first).where(page.labels == 1, np.float32(scale), np.float32(1))

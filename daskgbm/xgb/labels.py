@@ -34,7 +34,7 @@ def find_classes(
     name, classes = survey.roles.label, (before and before.classes) or _sorted_classes(survey, settings)
     if positive is not None:
         own = classes or (0, 1)
-        if len(survey.roles.labels) > 1 or not (classes or set(survey.tallies[name].counts) <= {0, 1}):
+        if len(survey.roles.labels) > 1 or not (classes or set(survey.column_stats[name].counts) <= {0, 1}):
             raise InputError(f"--positive-class needs one label of two classes, which {name!r} is not.")
         if find_class(positive, own, name) != own[1]:
             if before is not None and before.label:
@@ -53,8 +53,8 @@ def find_classes(
 
 def _sorted_classes(survey: Survey, settings: BoosterParams) -> tuple[Class, ...] | None:
     name, kind, objective = survey.roles.label, survey.roles.label_kind, settings.objective
-    label = survey.tallies[name]
-    binary, given = objective.startswith("binary:"), int(settings.params.get("num_class", 0))
+    label = survey.column_stats[name]
+    binary, given = objective.startswith("binary:"), int(settings.values.get("num_class", 0))
     if not binary and not objective.startswith("multi:"):
         if kind is Kind.CATEGORY:
             raise InputError(
@@ -82,7 +82,7 @@ def _sorted_classes(survey: Survey, settings: BoosterParams) -> tuple[Class, ...
 
 def check_label(survey: Survey, where: str, settings: BoosterParams, classes: tuple[Class, ...] | None) -> None:
     for name in () if survey.roles.bounded else survey.roles.labels:
-        label = survey.tallies[name]
+        label = survey.column_stats[name]
         if classes is None:
             problem = _problem(label, settings)
         elif strangers := set(label.counts) - set(classes):
@@ -96,12 +96,12 @@ def check_label(survey: Survey, where: str, settings: BoosterParams, classes: tu
 def _problem(label: ColumnStats, settings: BoosterParams) -> str | None:
     needer = settings.objective
     if needer.startswith("multi:"):
-        count = int(settings.params.get("num_class", 0))
+        count = int(settings.values.get("num_class", 0))
         wanted, valid = (
             f"that are whole numbers from 0 to {count - 1}",
             set(label.counts) <= set(range(count)),
         )
-    elif needer == "rank:ndcg" and str(settings.params.get("ndcg_exp_gain", 1)).lower() not in ("0", "false"):
+    elif needer == "rank:ndcg" and str(settings.values.get("ndcg_exp_gain", 1)).lower() not in ("0", "false"):
         wanted, valid = (
             "that are whole numbers from 0 to 31, or ndcg_exp_gain=false",
             set(label.counts) <= set(range(32)),
@@ -109,7 +109,7 @@ def _problem(label: ColumnStats, settings: BoosterParams) -> str | None:
     elif needer in _RANGES and not _RANGES[needer][1](label):
         wanted, valid = _RANGES[needer][0], False
     else:
-        needer, wanted, valid = "AUC", _UNIT[0], not settings.trees.ranks_scores or _UNIT[1](label)
+        needer, wanted, valid = "AUC", _UNIT[0], not settings.trees.computes_auc or _UNIT[1](label)
     return None if valid else f"runs from {label.low:g} to {label.high:g}, but {needer} needs values {wanted}"
 
 

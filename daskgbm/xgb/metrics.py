@@ -41,7 +41,7 @@ class WeightedMeans:
     weight: float = 0.0
 
     @classmethod
-    def of_page(cls, bare: bytes, params: Mapping[str, Any], margins: Array, **facts: Any) -> "WeightedMeans":
+    def of_page(cls, empty_model: bytes, params: Mapping[str, Any], margins: Array, **facts: Any) -> "WeightedMeans":
         """Let XGBoost compute the metrics of one page. Call this outside the communicator.
 
         ``bare`` is `without_trees`, and ``facts`` are for ``set_info``. The arrays are on the ``device`` in
@@ -52,7 +52,7 @@ class WeightedMeans:
         weight = float(units if weights is None else weights.sum(dtype=np.float64))
         if not weight:
             return cls()
-        booster = xgboost.Booster({"device": "cpu", **params, "nthread": 1}, model_file=bytearray(bare))
+        booster = xgboost.Booster({"device": "cpu", **params, "nthread": 1}, model_file=bytearray(empty_model))
         arrays = array_module(margins)
         matrix = xgboost.DMatrix(arrays.full((len(margins), 1), np.nan, np.float32), nthread=1)
         matrix.set_info(base_margin=arrays.ascontiguousarray(margins), **facts)

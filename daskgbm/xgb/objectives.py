@@ -37,11 +37,11 @@ def check_objective(settings: BoosterParams, roles: Roles) -> None:
 def resolve_params(settings: BoosterParams, roles: Roles, classes: tuple[Class, ...] | None) -> BoosterParams:
     """With what the data decides."""
     if settings.binary_if_two and len(classes or ()) == 2:
-        settings = replace(settings, params={**settings.params, "objective": "binary:logistic"})
+        settings = replace(settings, values={**settings.values, "objective": "binary:logistic"})
     counted_classes = classes is not None and settings.objective.startswith("multi:")
-    params = {**settings.params, **({"num_class": len(classes or ())} if counted_classes else {})}
+    params = {**settings.values, **({"num_class": len(classes or ())} if counted_classes else {})}
     targets = 1 if roles.bounded else len(roles.labels)
-    settings = replace(settings, params=params, targets=targets, grouped=roles.qid is not None)
+    settings = replace(settings, values=params, targets=targets, grouped=roles.qid is not None)
     check_projection(settings)
     return settings
 

@@ -61,7 +61,7 @@ _BY_FEATURE = ("monotone_constraints", "interaction_constraints")
 @dataclass(frozen=True)
 class BoosterParams:
     #: For the booster, in one spelling, without the device, the threads and the metrics.
-    params: Mapping[str, Any]
+    values: Mapping[str, Any]
     device: str
     threads: int | None
     metrics: tuple[str, ...]
@@ -78,35 +78,35 @@ class BoosterParams:
 
     @property
     def objective(self) -> str:
-        return str(self.params.get("objective", "reg:squarederror"))
+        return str(self.values.get("objective", "reg:squarederror"))
 
     @property
     def max_bin(self) -> int:
-        return int(self.params.get("max_bin", 256))
+        return int(self.values.get("max_bin", 256))
 
     @property
     def max_cat_to_onehot(self) -> int:
-        return int(self.params.get("max_cat_to_onehot") or _tree_defaults()["max_cat_to_onehot"])
+        return int(self.values.get("max_cat_to_onehot") or _tree_defaults()["max_cat_to_onehot"])
 
     @property
     def counts_columns(self) -> str | None:
         """A parameter whose meaning depends on which columns there are, if one is set."""
-        sampling = [name for name in _COLUMN_SHARES if float(self.params.get(name, 1)) < 1]
-        constrained = str(self.params.get("interaction_constraints", "")) not in ("", "[]", "()")
+        sampling = [name for name in _COLUMN_SHARES if float(self.values.get(name, 1)) < 1]
+        constrained = str(self.values.get("interaction_constraints", "")) not in ("", "[]", "()")
         return next(iter(sampling), "interaction_constraints" if constrained else None)
 
     @property
     def constrains(self) -> bool:
-        return any(name in self.params for name in _BY_FEATURE)
+        return any(name in self.values for name in _BY_FEATURE)
 
     @property
     def seed(self) -> int:
-        return int(self.params.get("seed", 0))
+        return int(self.values.get("seed", 0))
 
     @property
     def drops_trees(self) -> bool:
         return any(
-            str(self.params.get(name, 0)).lower() not in ("0", "0.0", "false") for name in ("rate_drop", "one_drop")
+            str(self.values.get(name, 0)).lower() not in ("0", "0.0", "false") for name in ("rate_drop", "one_drop")
         )
 
     @property
@@ -116,19 +116,19 @@ class BoosterParams:
     @property
     def projection_ratio(self) -> float:
         """The share of the gradient's dimensions that a random projection keeps for growing vector leaves."""
-        return float(self.params.get("multi_projection_ratio", 1))
+        return float(self.values.get("multi_projection_ratio", 1))
 
     @property
     def samples_rows(self) -> bool:
-        return float(self.params.get("subsample", 1)) < 1 or self.params.get("lambdarank_pair_method") == "mean"
+        return float(self.values.get("subsample", 1)) < 1 or self.values.get("lambdarank_pair_method") == "mean"
 
     @property
     def samples_columns(self) -> bool:
-        return any(float(self.params.get(name, 1)) < 1 for name in _COLUMN_SHARES)
+        return any(float(self.values.get(name, 1)) < 1 for name in _COLUMN_SHARES)
 
     @property
     def trees(self) -> TreeShape:
-        get = self.params.get
+        get = self.values.get
         alphas = str(get("quantile_alpha", get("expectile_alpha", "")))
         cached = get("max_cached_hist_node")
         # reg:normal predicts a mean and a log variance.
@@ -139,7 +139,7 @@ class BoosterParams:
             max_leaves=int(get("max_leaves", 0)),
             vector_leaves=get("multi_strategy") == "multi_output_tree",
             cached_nodes=None if cached is None else int(cached),
-            ranks_scores=bool(self.global_metrics),
+            computes_auc=bool(self.global_metrics),
             lossguide=get("grow_policy") == "lossguide",
             projects_gradients=self.projection_ratio < 1,
         )
@@ -147,7 +147,7 @@ class BoosterParams:
     def booster_params(self, device: str) -> dict[str, Any]:
         local = [metric for metric in self.metrics if metric not in self.global_metrics]
         metrics = {"eval_metric": local} if local else {"disable_default_eval_metric": True} if self.metrics else {}
-        return {**self.params, "device": device, **metrics}
+        return {**self.values, "device": device, **metrics}
 
 
 def validate_params(given: Params, completing: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> BoosterParams:

@@ -22,7 +22,7 @@ class CollectiveSockets:
         self._threads: set[Path] = set()
 
     @contextmanager
-    def opening(self) -> Iterator[None]:
+    def track(self) -> Iterator[None]:
         self._before = before = _native()
         threads, self._threads = _native_threads(), set()
         try:
@@ -41,17 +41,17 @@ class CollectiveSockets:
                 with suppress(OSError):  # Before Linux 5.7 it takes root.
                     connection.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
 
-    def cut(self) -> bool:
+    def abort(self) -> bool:
         """`sever`, and tell whether the rank is beyond help.
 
         If a connection breaks between two of XGBoost's requests to its event loop, the loop can end with the second
         one unanswered. The rank then waits for ever, with no timeout, and none of the threads that
         XGBoost started for it is left.
         """
-        self.sever()
+        self.shutdown()
         return bool(self._threads) and not any(thread.exists() for thread in self._threads)
 
-    def sever(self) -> None:
+    def shutdown(self) -> None:
         before = self._before
         for connection in _still_open(self._opened | (set() if before is None else _native() - before)):
             with suppress(OSError):

@@ -127,7 +127,7 @@ def objective(margins, matrix):
 address, folder, marker = sys.argv[1:]
 daskgbm.train(distributed.Client(address), {"device": "cpu"}, daskgbm.Dataset(folder, label="y"), obj=objective)"""
     before, marker = worker_processes(pair), tmp_path / "blocked"
-    pair.run(lambda: setattr(__import__("daskgbm.cluster.worker_context").cluster.desk, "LEASE_SECONDS", 5))
+    pair.run(lambda: setattr(__import__("daskgbm.cluster.worker_context").cluster.worker_context, "LEASE_SECONDS", 5))
     with subprocess.Popen([sys.executable, "-c", program, pair.scheduler.address, tmp_path / "data", marker]) as driver:
         try:
             wait_for(marker.exists)

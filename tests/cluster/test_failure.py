@@ -20,5 +20,5 @@ from daskgbm.cluster.failure import JobFailure
     ],
 )
 def test_running_out_of_vram_is_told_from_other_failures(error, out_of_memory, out_of_vram):
-    failure = JobFailure.of(error)
-    assert (failure.out_of_memory, failure.out_of_vram, failure.is_echo) == (out_of_memory, out_of_vram, False)
+    failure = JobFailure.from_exception(error)
+    assert (failure.out_of_memory, failure.out_of_vram, failure.is_secondary) == (out_of_memory, out_of_vram, False)

@@ -248,9 +248,13 @@ def test_a_rank_that_hangs_for_good_inside_xgboost_is_abandoned(data):
         from daskgbm.training.worker.exact import ExactTrainer
         from daskgbm.xgb.sockets import CollectiveSockets
 
-        boost, cut, naps = ExactTrainer.boost, CollectiveSockets.cut, {25: 3600} if psutil.Process().pid == pid else {}
+        boost, cut, naps = (
+            ExactTrainer.boost,
+            CollectiveSockets.abort,
+            {25: 3600} if psutil.Process().pid == pid else {},
+        )
         ExactTrainer.boost = lambda self, iteration: time.sleep(naps.pop(iteration, 0)) or boost(self, iteration)
-        CollectiveSockets.cut = lambda self: cut(self) or bool(self._threads)
+        CollectiveSockets.abort = lambda self: cut(self) or bool(self._threads)
 
     with slow_cluster(2) as client:
         stuck, other = worker_processes(client)

@@ -99,8 +99,8 @@ def test_the_same_table_gives_the_same_model(trio, tmp_path, source):
     result = daskgbm.train(trio, PARAMS | CPU, data, 5, evals=[(data, "train")])
     rows = features(frame, "w")
     assert result.booster.feature_names == (list(rows) if source in NAMED else None)
-    stock = xgboost.DMatrix(rows if source in NAMED else numbers(frame), enable_categorical=True)
-    np.testing.assert_allclose(result.booster.predict(stock), expected.inplace_predict(rows), atol=1e-5)
+    prepared_state = xgboost.DMatrix(rows if source in NAMED else numbers(frame), enable_categorical=True)
+    np.testing.assert_allclose(result.booster.predict(prepared_state), expected.inplace_predict(rows), atol=1e-5)
     assert [worker.rows for worker in result.plan.workers] == pytest.approx([500] * 3, abs=50)
     true = np.average((expected.inplace_predict(rows) - frame.y) ** 2, weights=frame.w) ** 0.5
     assert result.history["train"]["rmse"][-1] == pytest.approx(true, rel=1e-5)

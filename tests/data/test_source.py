@@ -120,7 +120,7 @@ def test_files_that_disagree_are_named(tmp_path, second, message):
     save(tmp_path / "2.parquet", **second)
     source = source_of(tmp_path, label="y")
     with pytest.raises(InputError, match=message):
-        list(source.read(training_roles(source).reading))
+        list(source.read(training_roles(source).column_kinds))
 
 
 def test_a_file_named_twice_is_refused(tmp_path):

@@ -239,7 +239,7 @@ def test_exclusive_pairs_are_exact_however_the_rows_are_dealt(seed, lengths):
         (first if random.random() < 0.6 else second).add(found)
     first.merge(second)
     together = values.astype(int) @ values.T
-    np.testing.assert_array_equal(first.apart(names), (together == 0) & ~np.eye(12, dtype=bool))
+    np.testing.assert_array_equal(first.mutually_exclusive(names), (together == 0) & ~np.eye(12, dtype=bool))
     assert list(first.trues.values()) == together.diagonal().tolist()
     for group in first.groups(sum(lengths), names):
         assert (values[[names.index(name) for name in group]].sum(axis=0) == 1).all()

@@ -147,18 +147,18 @@ def install():
 
         return next_batch(self, take if rank.on_gpu else input_data)
 
-    def only_checked(self, tuning):
+    def only_checked(self, tier_config):
         """The CPU build refuses these options."""
-        inspect.signature(xgboost.ExtMemQuantileDMatrix.__init__).bind_partial(**matrix_options(self, tuning))
+        inspect.signature(xgboost.ExtMemQuantileDMatrix.__init__).bind_partial(**matrix_options(self, tier_config))
         return {}
 
-    def device_named(name, choose=rank.device_named):
+    def get_device(name, choose=rank.get_device):
         rank.on_gpu = name == "cuda"
         return choose(name)
 
-    rank.device_named, matrix._Batches.next = device_named, next_from_device
+    rank.get_device, matrix._Batches.next = get_device, next_from_device
     cuda.Cuda.matrix_options = only_checked
-    cuda.Cuda.iterator_options = lambda self, tuning: {"on_host": False}
+    cuda.Cuda.iterator_options = lambda self, tier_config: {"on_host": False}
     cuda.try_boosting, gpus.peer_links = int, list
     # The CPU build takes its row sizes from the counting pass, so it must see the real rows there.
     rank.placeholder_is_safe = lambda *arguments: False

@@ -94,9 +94,9 @@ def test_placeholders_can_replace_the_counting_pass(gpus, tmp_path, tier):
     """If not, training still works, but reads twice and may take another layout than was planned."""
 
     def try_both():
-        device, tuning = get_device("cuda"), TierConfig(tier, 32).with_pages_of(32)
+        device, tier_config = get_device("cuda"), TierConfig(tier, 32).with_pages_of(32)
         with device.active(1):
-            return [placeholder_is_safe(kind, device, tuning, tmp_path) for kind in Placeholder]
+            return [placeholder_is_safe(kind, device, tier_config, tmp_path) for kind in Placeholder]
 
     assert gpus.submit(try_both, pure=False).result() == [True, True]
 

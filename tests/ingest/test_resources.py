@@ -26,12 +26,12 @@ def test_a_core_is_divided_only_among_the_workers_that_can_use_it(hosts, allowed
 
 def test_the_trial_in_a_group_can_be_repeated_and_has_a_deadline(client, monkeypatch):
     """On the CPU, which has no VRAM. A run starts a second tracker on the same worker after this one."""
-    with WorkerPool(client, wait_for_workers(client)) as crew:
+    with WorkerPool(client, wait_for_workers(client)) as pool:
         for _ in range(2):
-            assert nccl.free_vram_in_group(crew, "cpu") == dict.fromkeys(client.nthreads(), 0)
+            assert nccl.free_vram_in_group(pool, "cpu") == dict.fromkeys(client.nthreads(), 0)
     monkeypatch.setattr(nccl, "_TRIAL_SECONDS", -1)
     with (
         pytest.raises(daskgbm.DaskGBMError, match="NCCL_SOCKET_IFNAME"),
-        WorkerPool(client, wait_for_workers(client)) as crew,
+        WorkerPool(client, wait_for_workers(client)) as pool,
     ):
-        nccl.free_vram_in_group(crew, "cpu")
+        nccl.free_vram_in_group(pool, "cpu")

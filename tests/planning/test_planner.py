@@ -40,8 +40,8 @@ def test_shards_hold_every_row_once_in_order_and_evenly(rows, count):
 def test_spilled_splits_stay_at_home_unless_that_is_uneven_or_gone():
     rows = dict.fromkeys(range(4), 10)
     assert assign_splits(rows, "ab", dict(enumerate("baba"))) == {"a": [1, 3], "b": [0, 2]}
-    for homes in ("bbba", "caca"):
-        assert assign_splits(rows, "ab", dict(enumerate(homes))) == {"a": [0, 1], "b": [2, 3]}
+    for preferred_workers in ("bbba", "caca"):
+        assert assign_splits(rows, "ab", dict(enumerate(preferred_workers))) == {"a": [0, 1], "b": [2, 3]}
 
 
 @settings(max_examples=120)
@@ -86,7 +86,7 @@ def test_auto_takes_the_fastest_tier_that_fits(rows, gpu, tier):
 def test_the_host_tier_keeps_in_vram_what_the_rows_leave_free():
     work, card = workload(2 * 10**8, gpu=True), workers(1, 64 * GIB, 16 * GIB)
     scheduled = make_execution_plan(work, card)
-    assert 0.5 < scheduled.tuning.cache_host_ratio < 1
+    assert 0.5 < scheduled.tier_config.cache_host_ratio < 1
     assert scheduled.plan.workers[0].vram_bytes > 13 * GIB
     assert make_execution_plan(work, [replace(card[0], ram=8 * GIB)]).plan.tier == "disk"
 
@@ -98,20 +98,23 @@ def test_one_missing_value_is_paid_for():
 
 def test_deep_trees_on_a_wide_table_get_a_bounded_histogram_cache():
     assert (
-        make_execution_plan(workload(10**6, 1000, depth=14), workers(1)).tuning.cached_nodes * 16 * 256_000 <= 2 * GIB
+        make_execution_plan(workload(10**6, 1000, depth=14), workers(1)).tier_config.cached_nodes * 16 * 256_000
+        <= 2 * GIB
     )
-    assert make_execution_plan(workload(10**6), workers(1)).tuning.cached_nodes is None
+    assert make_execution_plan(workload(10**6), workers(1)).tier_config.cached_nodes is None
 
 
 def test_deep_trees_on_disk_get_larger_pages():
     shallow, deep = (
         make_execution_plan(workload(10**7, 200, depth=depth), workers(1, 1700 * 2**20)) for depth in (4, 10)
     )
-    assert deep.tuning.batch_rows > shallow.tuning.batch_rows
+    assert deep.tier_config.batch_rows > shallow.tier_config.batch_rows
 
 
 def test_each_kill_for_memory_gives_a_leaner_plan():
-    plans = [make_execution_plan(workload(10**7, gpu=True), workers(1, vram=16 * GIB), thrift=n).plan for n in range(4)]
+    plans = [
+        make_execution_plan(workload(10**7, gpu=True), workers(1, vram=16 * GIB), oom_level=n).plan for n in range(4)
+    ]
     assert [plan.tier for plan in plans] == ["memory", "host", "disk", "disk"]
     usual, lean = (
         make_execution_plan(workload(10**7), workers(1), "memory", n).plan.workers[0].ram_bytes for n in (0, 1)
@@ -152,7 +155,7 @@ def test_the_sample_follows_the_memory_and_not_the_table():
     sizes = [rows * plan(rows).resample_fraction for rows in (10**9, 10**10)]
     assert sizes[0] == pytest.approx(sizes[1], rel=0.25)
     assert plan(10**9, 32 * GIB).resample_fraction > 3 * plan(10**9).resample_fraction
-    assert plan(10**9, thrift=1).resample_fraction == plan(10**9).resample_fraction / 2
+    assert plan(10**9, oom_level=1).resample_fraction == plan(10**9).resample_fraction / 2
     greedy = replace(workload(10**9, 10), samplable=True, fraction=SampleFraction(0.9))
     with pytest.raises(InputError, match=f"Lower --resample-fraction to {plan(10**9).resample_fraction}"):
         make_execution_plan(greedy, workers(1), "sampled")
@@ -162,14 +165,14 @@ def test_the_sample_follows_the_memory_and_not_the_table():
 def test_running_out_of_vram_moves_half_of_what_was_there_to_the_host(rows, tier):
     work, card = workload(rows, gpu=True), workers(1, 64 * GIB, 16 * GIB)
     first = make_execution_plan(work, card, tier)
-    retry = make_execution_plan(replace(work, vram_failures=1), card, tier, thrift=1)
+    retry = make_execution_plan(replace(work, vram_failures=1), card, tier, oom_level=1)
     assert retry.plan.tier == "host"
-    matrix_in_vram = rows * 100 * (1 - (first.tuning.cache_host_ratio or 0))
+    matrix_in_vram = rows * 100 * (1 - (first.tier_config.cache_host_ratio or 0))
     assert retry.plan.workers[0].vram_bytes < first.plan.workers[0].vram_bytes - 0.4 * matrix_in_vram
 
 
 def test_running_out_of_vram_moves_no_more_to_the_host_than_fits_there():
     work, card = workload(10**8, gpu=True), workers(1, 6 * GIB, 16 * GIB)
-    retry = make_execution_plan(replace(work, vram_failures=3), card, "host", thrift=3)
-    assert 0.3 < retry.tuning.cache_host_ratio < 0.6
+    retry = make_execution_plan(replace(work, vram_failures=3), card, "host", oom_level=3)
+    assert 0.3 < retry.tier_config.cache_host_ratio < 0.6
     assert retry.plan.workers[0].ram_bytes <= 0.9 * 6 * GIB

@@ -51,7 +51,7 @@ def test_a_layout_that_xgboost_chooses_is_planned_for_a_rank_with_no_complete_ro
         (TreeShape(), 48, 12),
         (TreeShape(outputs=3), 48 + 2 * 16 + 8, 12 + 2 * 8),
         (TreeShape(outputs=3, vector_leaves=True), 48 + 2 * 32, 12 + 2 * 8),
-        (TreeShape(ranks_scores=True), 48 + 12, 12 + 12),
+        (TreeShape(computes_auc=True), 48 + 12, 12 + 12),
     ],
 )
 def test_the_state_of_a_row(trees, training_row, eval_row):
@@ -61,8 +61,8 @@ def test_the_state_of_a_row(trees, training_row, eval_row):
 
 def test_each_eval_set_has_page_buffers_of_its_own():
     work, (worker,) = workload(10**8, gpu=True, valid=10**8), workers(1, vram=16 * GIB)
-    tuning = TierConfig("host", 10**6, cache_host_ratio=1, page_bytes=4 * 10**8)
-    without, with_evals = (memory.predict_usage(work, worker, (10**8, rows), tuning).vram for rows in (0, 10**8))
+    tier_config = TierConfig("host", 10**6, cache_host_ratio=1, page_bytes=4 * 10**8)
+    without, with_evals = (memory.predict_usage(work, worker, (10**8, rows), tier_config).vram for rows in (0, 10**8))
     assert with_evals - without == 12 * 10**8 + 2 * (4 * 10**8 + 100 * 10**6)
 
 
@@ -76,6 +76,6 @@ def test_a_gpu_is_always_told_how_many_histograms_to_cache():
     assert (
         make_execution_plan(
             workload(10**6, 1000, gpu=True, depth=11), workers(1, 64 * GIB, 80 * GIB)
-        ).tuning.cached_nodes
+        ).tier_config.cached_nodes
         == 2048
     )

@@ -65,14 +65,14 @@ def test_a_failure_before_the_plan_is_recorded_and_blocks_no_later_run(train, tm
 
 
 def test_giving_up_names_the_last_lost_worker_and_no_secret():
-    setback = RetryableError("Cannot reach https://host/a?sig=abcdef with hunter2.")
-    setback.worker = "w-3"
+    retryable_error = RetryableError("Cannot reach https://host/a?sig=abcdef with hunter2.")
+    retryable_error.worker = "w-3"
 
     def give_up():
         try:
-            raise setback
+            raise retryable_error
         except RetryableError:
-            RetryPolicy(fruitless=10).after(setback, 0)
+            RetryPolicy(attempts_without_progress=10).after(retryable_error, 0)
 
     with pytest.raises(DaskGBMError, match="Giving up") as caught:
         give_up()

@@ -40,10 +40,10 @@ def interrupt(train, monkeypatch):
     """Train, and press Ctrl-C when the driver has received two rounds."""
     advance = RunState.advance
 
-    def advance_to_round_2(journal, segments):
-        if journal.progress.history.rounds < 2:
-            advance(journal, segments[:1])
-        if journal.progress.history.rounds >= 2:
+    def advance_to_round_2(run_state, segments):
+        if run_state.progress.history.rounds < 2:
+            advance(run_state, segments[:1])
+        if run_state.progress.history.rounds >= 2:
             raise KeyboardInterrupt
 
     def interrupt(*arguments, **options):

@@ -32,7 +32,7 @@ def surveyed(path, **options):
     source = source_of(path, label="y", **options)
     roles = training_roles(source)
     survey = Survey.for_training(source, roles, 256)
-    survey.fill(iter_batches(source.read(roles.reading), 1000), 1, lambda rows: None)
+    survey.fill(iter_batches(source.read(roles.column_kinds), 1000), 1, lambda rows: None)
     return DatasetShard(0, source, roles), Layout.of(survey, frozenset(source.spec.categorical), None, frozenset())
 
 
@@ -93,7 +93,7 @@ def test_the_logic_of_the_cudf_decoder_with_pandas_in_its_place(tmp_path):
     frame.loc[3, ["city", "at"]] = None
     share, layout = surveyed(write(frame, tmp_path, 2))
     for batch in iter_batches(share.read(None), 300):
-        ranges = list(cudf_parquet.locate_row_ranges(share.source, batch.stretches))
+        ranges = list(cudf_parquet.locate_row_ranges(share.source, batch.row_ranges))
         rows = pd.concat(pd.read_parquet(url).iloc[start : start + count] for url, start, count in ranges)
         found = [cudf_parquet.as_numbers(rows[feature.name], feature, pd) for feature in layout.features]
         assert len(ranges) <= 2
@@ -177,9 +177,9 @@ def test_several_encoding_threads_give_the_same_batches_and_end_with_the_pass(tm
 def test_cudfs_batches_are_read_ahead_and_have_the_placeholders_sizes(tmp_path, monkeypatch, unlabelled):
     """With pandas in cuDF's place."""
 
-    def decode(source, layout, stretches):
+    def decode(source, layout, row_ranges):
         threads.add(threading.current_thread().name)
-        ranges = cudf_parquet.locate_row_ranges(source, stretches)
+        ranges = cudf_parquet.locate_row_ranges(source, row_ranges)
         rows = pd.concat(pd.read_parquet(url).iloc[start : start + count] for url, start, count in ranges)
         return np.column_stack(
             [cudf_parquet.as_numbers(rows[feature.name], feature, pd) for feature in layout.features]

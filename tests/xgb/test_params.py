@@ -14,7 +14,7 @@ def test_old_gpu_parameters_are_translated(notices, old):
     settings = validate_params(old)
     assert settings.device == "auto"
     assert validate_params(old | {"device": "cuda"}).device == "cuda"
-    assert dict(settings.params) in ({}, {"tree_method": "hist"})
+    assert dict(settings.values) in ({}, {"tree_method": "hist"})
     assert f"{next(iter(old))}=" in notices.getvalue()
     assert validate_params(old | {"device": "cpu"}).device == "cpu"
 

@@ -44,12 +44,12 @@ class InputPart:
 @dataclass(frozen=True, eq=False)
 class Collection:
     #: The table, then the columns that were given beside it. Their rows correspond by position.
-    members: tuple[InputPart, ...]
+    parts: tuple[InputPart, ...]
     #: Whether the columns have names of their own.
     named: bool
 
     @classmethod
-    def of(cls, data: Any, feature_names: Sequence[str] | None) -> "Collection":
+    def from_inputs(cls, data: Any, feature_names: Sequence[str] | None) -> "Collection":
         if type(data).__name__.startswith("Delayed"):
             raise InputError("Make a DataFrame of delayed partitions first, with dask.dataframe.from_delayed.")
         if hasattr(type(data), "collect"):  # Of its type: pandas takes any column for an attribute.
@@ -75,11 +75,11 @@ class Collection:
 
     @property
     def table(self) -> InputPart:
-        return self.members[0]
+        return self.parts[0]
 
     @property
     def columns(self) -> list[str]:
-        return [name for member in self.members for name in member.names]
+        return [name for member in self.parts for name in member.names]
 
     @property
     def sparse_width(self) -> int:
@@ -112,12 +112,12 @@ class Collection:
         wanted = map(str, own or [name if isinstance(name, str) and name else role])
         taken = set(self.columns)
         names = tuple(f"{name} ({role})" if name in taken else name for name in wanted)
-        return replace(self, members=(*self.members, InputPart(values, names))), names
+        return replace(self, parts=(*self.parts, InputPart(values, names))), names
 
     def only(self, wanted: Names[str]) -> "Collection":
         """Without what is not wanted, as far as leaving it out saves any work."""
-        sides = (member for member in self.members[1:] if any(name in wanted for name in member.names))
-        return replace(self, members=(self.table.only(wanted), *sides))
+        sides = (member for member in self.parts[1:] if any(name in wanted for name in member.names))
+        return replace(self, parts=(self.table.only(wanted), *sides))
 
 
 def _own_names(data: Any) -> Sequence[Any] | None:

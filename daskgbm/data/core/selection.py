@@ -39,7 +39,7 @@ class Holdout:
 class Selection:
     where: Condition | None = None
     #: Rows of which this is true belong to another dataset. Those for which it is null stay.
-    unless: Condition | None = None
+    exclude_where: Condition | None = None
     holdout: Holdout | None = None
     limit: int | None = None
 
@@ -47,7 +47,7 @@ class Selection:
     def term(self) -> Expression | None:
         """Both conditions in one."""
         terms = [self.where.term] if self.where else []
-        terms += [Expression("not", (Expression("is_true", (self.unless.term,)),))] if self.unless else []
+        terms += [Expression("not", (Expression("is_true", (self.exclude_where.term,)),))] if self.exclude_where else []
         return Expression("and", tuple(terms)) if terms else None
 
     @property
@@ -62,7 +62,7 @@ class Selection:
     def no_rows(self, where: str) -> str:
         """The message if it leaves nothing of the table at ``where``."""
         demands = [f"matches the condition {self.where.text}"] if self.where else []
-        demands += [f"is left for training by the condition {self.unless.text}"] if self.unless else []
+        demands += [f"is left for training by the condition {self.exclude_where.text}"] if self.exclude_where else []
         if own := self.holdout:
             by = f" of the values of {own.group!r}" if own.group else ""
             demands.append(

@@ -116,12 +116,12 @@ class DatasetSpec:
     model_features: frozenset[str] = field(default=frozenset(), repr=False)
 
     @property
-    def where(self) -> str:
+    def display_name(self) -> str:
         """The dataset, for a message."""
         return ", ".join(map(redact, self.paths))
 
     @property
-    def special(self) -> tuple[str, ...]:
+    def non_feature_columns(self) -> tuple[str, ...]:
         """The columns that are no features."""
         return (*self.labels, *self.margins, *(name for name in (self.weight, self.qid) if name is not None))
 

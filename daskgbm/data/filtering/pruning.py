@@ -48,7 +48,7 @@ def matching_files(spec: DatasetSpec, files: Sequence[File], stored: Callable[[F
         return list(files)
     own = stored((kept(names) or files)[0])
     if not (found := kept([name for name in names if name not in own])):
-        raise InputError(spec.selection.no_rows(spec.where))
+        raise InputError(spec.selection.no_rows(spec.display_name))
     return found
 
 

@@ -36,7 +36,7 @@ class RowFilter:
     #: The share of the rows to keep for the limit's sake.
     thinning: float
 
-    def sift(self, table: TableFile, splits: Sequence[Split], pieces: Iterable[Piece]) -> Iterator[Piece]:
+    def filter_batch(self, table: TableFile, splits: Sequence[Split], pieces: Iterable[Piece]) -> Iterator[Piece]:
         """The selected rows, which are numbered within their splits as if there were no others."""
         starts, passed = {split.index: split.start for split in splits}, Counter[int]()
         for piece in pieces:

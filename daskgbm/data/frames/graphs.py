@@ -90,23 +90,23 @@ class AlignedInputs:
 
 def align_inputs(collection: Collection) -> list[AlignedInputs]:
     """The first has the table. A column that is partitioned otherwise gets its own."""
-    table, *sides = collection.members
+    table, *sides = collection.parts
     for side in sides:
         _refuse_two_shuffles(table, side)
     alike = [side for side in sides if _alike(table, side)]
     return [AlignedInputs((table, *alike)), *(AlignedInputs((side,)) for side in sides if side not in alike)]
 
 
-def build_graph(strands: Sequence[AlignedInputs]) -> tuple[dict[Any, Any], list[list[Hashable]]]:
+def build_graph(aligned_inputs: Sequence[AlignedInputs]) -> tuple[dict[Any, Any], list[list[Hashable]]]:
     """One graph for lazy strands, with what they share in it once. Each key gives a tuple of the members' parts."""
     graph: dict[Any, Any] = {}
     keys: dict[int, list[Hashable]] = {}
-    if frames := {place: strand for place, strand in enumerate(strands) if strand.is_lazy_frame}:
+    if frames := {place: strand for place, strand in enumerate(aligned_inputs) if strand.is_lazy_frame}:
         whole = collections_to_expr([strand.mapped(tuple, pd.DataFrame()) for strand in frames.values()]).optimize()
         graph.update(whole.__dask_graph__())
         found = whole.__dask_keys__()
         keys.update(zip(frames, found if isinstance(found[0], list) else [found], strict=True))
-    if arrays := {place: strand.blocks() for place, strand in enumerate(strands) if place not in frames}:
+    if arrays := {place: strand.blocks() for place, strand in enumerate(aligned_inputs) if place not in frames}:
         every = list(itertools.chain(*arrays.values()))
         # dask.optimize would take each on its own.
         merged = HighLevelGraph.merge(*(array.__dask_graph__() for array in every))
@@ -116,7 +116,7 @@ def build_graph(strands: Sequence[AlignedInputs]) -> tuple[dict[Any, Any], list[
             keys[place] = [(name, block) for block in range(own[0].numblocks[0])]
             for block, key in enumerate(keys[place]):
                 graph[key] = (_together, *((array.name, block, *[0] * (array.ndim - 1)) for array in own))
-    return graph, [keys[place] for place in range(len(strands))]
+    return graph, [keys[place] for place in range(len(aligned_inputs))]
 
 
 def _alike(table: InputPart, side: InputPart) -> bool:

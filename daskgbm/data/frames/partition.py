@@ -54,29 +54,29 @@ class Partition:
     file: File
     rows: int
     #: The table's, then those of each column that was partitioned otherwise.
-    strands: tuple[RowRanges, ...]
+    aligned_inputs: tuple[RowRanges, ...]
     is_text = False
     unnamed = frozenset[str]()
 
     @cached_property
     def columns(self) -> Mapping[str, Kind]:
         return {
-            name: common_kind(receipt.columns[name] for _, receipt in strand) or kind
-            for strand in self.strands
+            name: common_kind(partition_ref.columns[name] for _, partition_ref in strand) or kind
+            for strand in self.aligned_inputs
             for name, kind in strand[0][1].columns.items()
         }
 
     @property
     def declared_categories(self) -> frozenset[str]:
-        return self.strands[0][0][1].declared
+        return self.aligned_inputs[0][0][1].declared
 
     @property
     def holder(self) -> str:
-        return self.strands[0][0][1].address
+        return self.aligned_inputs[0][0][1].address
 
     @property
     def decoder_bytes(self) -> int:
-        return PIECE_BYTES * len(self.strands) // len(self.columns)
+        return PIECE_BYTES * len(self.aligned_inputs) // len(self.columns)
 
     def cut(self, rows: int) -> Iterator[tuple[int, int, int]]:
         return even_cuts((0, self.rows), rows)
@@ -86,45 +86,55 @@ class Partition:
 
     def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: ConvertBatch) -> Iterator[Piece]:
         start, stop = splits[0].start, splits[-1].stop
-        return iter_pieces(splits, map(finish, _side_by_side([_batches(own, start, stop) for own in self.strands])))
+        return iter_pieces(
+            splits, map(finish, _side_by_side([_batches(own, start, stop) for own in self.aligned_inputs]))
+        )
 
 
-def build_partitions(strands: Sequence[Sequence[PartitionRef]], title: str) -> list[Partition]:
+def build_partitions(aligned_inputs: Sequence[Sequence[PartitionRef]], title: str) -> list[Partition]:
     """Each partition of the first strand that has rows, with the same rows of the other strands."""
-    table, *sides = filled = [[receipt for receipt in strand if receipt.rows] for strand in strands]
-    edges = [list(itertools.accumulate((receipt.rows for receipt in strand), initial=0)) for strand in filled]
-    for side, own, receipts in zip(sides, edges[1:], strands[1:], strict=True):
-        name = repr(next(iter(receipts[0].columns)))
+    table, *sides = filled = [
+        [partition_ref for partition_ref in strand if partition_ref.rows] for strand in aligned_inputs
+    ]
+    edges = [
+        list(itertools.accumulate((partition_ref.rows for partition_ref in strand), initial=0)) for strand in filled
+    ]
+    for side, own, partition_refs in zip(sides, edges[1:], aligned_inputs[1:], strict=True):
+        name = repr(next(iter(partition_refs[0].columns)))
         if own[-1] != edges[0][-1]:
             raise InputError(f"{name} has {own[-1]:,} rows, but {title} has {edges[0][-1]:,}.")
         ours, theirs = _index(table, edges[0]), _index(side, own)
         if ours and theirs and ours[0] == theirs[0] and ours != theirs:
             raise InputError(OTHER_ORDER.format(name, title))
     found = []
-    numbers = (number for number, receipt in enumerate(strands[0]) if receipt.rows)
+    numbers = (number for number, partition_ref in enumerate(aligned_inputs[0]) if partition_ref.rows)
     for number, (start, stop) in zip(numbers, itertools.pairwise(edges[0]), strict=True):
-        stretches = tuple(
+        row_ranges = tuple(
             tuple((own[i] - start, strand[i]) for i in range(bisect_right(own, start) - 1, bisect_left(own, stop)))
             for strand, own in zip(filled, edges, strict=True)
         )
-        digests = repr([receipt.digest for strand in stretches for _, receipt in strand])
+        digests = repr([partition_ref.digest for strand in row_ranges for _, partition_ref in strand])
         tag, name = hashlib.sha256(digests.encode()).hexdigest()[:32], f"partition {number}"
-        found.append(Partition(File(f"{name} of {title}", stop - start, name, True, tag), stop - start, stretches))
+        found.append(Partition(File(f"{name} of {title}", stop - start, name, True, tag), stop - start, row_ranges))
     return found
 
 
 def _index(strand: Sequence[PartitionRef], edges: Sequence[int]) -> tuple[int, int] | None:
     """As `PartitionRef.index`, of all rows."""
-    sums = [(*receipt.index, first) for receipt, first in zip(strand, edges, strict=False) if receipt.index]
+    sums = [
+        (*partition_ref.index, first)
+        for partition_ref, first in zip(strand, edges, strict=False)
+        if partition_ref.index
+    ]
     if len(sums) < len(strand):
         return None
     return sum(plain for plain, _, _ in sums) % 2**64, sum(own + first * plain for plain, own, first in sums) % 2**64
 
 
 def _batches(strand: RowRanges, start: int, stop: int) -> Iterator[pa.RecordBatch]:
-    for first, receipt in strand:
-        if (low := max(0, start - first)) < (high := min(receipt.rows, stop - first)):
-            yield from receipt.batches(low, high)
+    for first, partition_ref in strand:
+        if (low := max(0, start - first)) < (high := min(partition_ref.rows, stop - first)):
+            yield from partition_ref.batches(low, high)
 
 
 def _side_by_side(streams: list[Iterator[pa.RecordBatch]]) -> Iterator[pa.RecordBatch]:

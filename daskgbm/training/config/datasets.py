@@ -34,7 +34,7 @@ class Validation:
             raise InputError("Give either --valid-where or --valid-fraction.")
         if self.where is not None:
             condition = parse_condition(self.where)
-            training, held = replace(selection, unless=condition), replace(selection, where=condition)
+            training, held = replace(selection, exclude_where=condition), replace(selection, where=condition)
         elif fraction is None:
             return whole, None
         elif isinstance(fraction, Real) and 0 < fraction < 1:

@@ -29,7 +29,7 @@ class Hooks:
     callbacks: tuple[TrainingCallback, ...] = ()
 
     @classmethod
-    def of(cls, objective: Any, metric: Any, callbacks: Iterable[Any]) -> "Hooks":
+    def build(cls, objective: Any, metric: Any, callbacks: Iterable[Any]) -> "Hooks":
         """Without the callbacks whose work the driver does."""
         for name, function in (("obj", objective), ("custom_metric", metric)):
             if function is not None and not callable(function):

@@ -31,7 +31,7 @@ _SHORTEST_STALL_SECONDS = 2
 
 @dataclass(frozen=True)
 class TrainRequest:
-    settings: BoosterParams
+    params: BoosterParams
     #: The training set, then each distinct eval set.
     datasets: tuple[DatasetSpec, ...]
     #: Each eval set's name, and its place in `datasets`.
@@ -40,7 +40,7 @@ class TrainRequest:
     #: An empty history, with the rule for early stopping.
     stopping: History
     hooks: Hooks
-    earlier: InitModel | None
+    init_model: InitModel | None
     tier: str
     resample_fraction: float | None
     limits: Limits
@@ -48,11 +48,11 @@ class TrainRequest:
     checkpoint_every: int | None
     stall_seconds: float
     #: Where `earlier` was read from, if it was.
-    earlier_location: str | None = None
+    init_model_location: str | None = None
     #: The file that ``--config`` named.
     config_file: str | None = None
     #: The arguments of the run that trained `earlier`, if its folder has them.
-    earlier_arguments: Mapping[str, Any] | None = None
+    init_model_arguments: Mapping[str, Any] | None = None
 
     @classmethod
     def of(
@@ -83,20 +83,22 @@ class TrainRequest:
         config_file: str | None = None,
     ) -> "TrainRequest":
         training = get_spec(dtrain, "dtrain")
-        earlier, access = None, None
+        init_model, access = None, None
         if xgb_model is not None:
             booster, access = read_init_model(xgb_model, training, storage_options, out)
-            earlier = InitModel.of(booster)
-        hooks = Hooks.of(obj, custom_metric, callbacks)
+            init_model = InitModel.from_booster(booster)
+        hooks = Hooks.build(obj, custom_metric, callbacks)
         stopping = stopping_rule(early_stopping_rounds, callbacks, maximize)
         if tier not in TIERS:
             raise InputError(f"Unknown tier {tier!r}: use {', '.join(TIERS)}.")
         fraction = None if resample_fraction is None else _fraction(resample_fraction, tier)
-        settings = validate_params(params, earlier.completing if earlier else _for_custom_loss if obj else dict)
-        whole = training.read_like(earlier.schema.text) if earlier else training
+        settings = validate_params(
+            params, init_model.with_default_params if init_model else _for_custom_loss if obj else dict
+        )
+        whole = training.read_like(init_model.schema.text) if init_model else training
         of_classes = class_weights.validate_class_options(settings, class_weight, positive_class)
         datasets, named = resolve_datasets(whole, evals, validation or Validation(), settings.seed, *of_classes)
-        datasets = tuple(map(earlier.schema.selecting, datasets)) if earlier else datasets
+        datasets = tuple(map(init_model.schema.select_features, datasets)) if init_model else datasets
         if stopping.patience:
             _check_stopping(stopping, named, settings, hooks)
         ram, vram = (
@@ -116,12 +118,12 @@ class TrainRequest:
         location = absolute_location(xgb_model) if isinstance(xgb_model, str | os.PathLike) else None
         arguments = None if location is None else read_run_arguments(location, access)
         origin = (location, config_file, arguments)
-        request = cls(settings, datasets, named, rounds, stopping, hooks, earlier, *where, *origin)
+        request = cls(settings, datasets, named, rounds, stopping, hooks, init_model, *where, *origin)
         request.check_tier(training)
         return request
 
     def check_tier(self, columns: DatasetSpec | Roles) -> None:
-        if self.tier == "sampled" and (what := find_unsupported(self.settings, self.hooks, columns)):
+        if self.tier == "sampled" and (what := find_unsupported(self.params, self.hooks, columns)):
             raise InputError(f"The sampled tier does not support {what}. Use an exact tier.")
 
 
@@ -139,7 +141,7 @@ def _for_custom_loss(params: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_stopping(rule: History, evals: Mapping[str, int], settings: BoosterParams, hooks: Hooks) -> None:
-    if not evals or (settings.params.get("disable_default_eval_metric") and not (settings.metrics or hooks.metric)):
+    if not evals or (settings.values.get("disable_default_eval_metric") and not (settings.metrics or hooks.metric)):
         raise InputError(
             "Early stopping needs an eval set (evals=, --valid, --valid-where or --valid-fraction) and a metric."
         )

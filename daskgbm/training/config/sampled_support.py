@@ -23,8 +23,8 @@ def find_unsupported(settings: BoosterParams, hooks: Hooks, columns: DatasetSpec
         "a custom metric, which needs a matrix of all rows": hooks.metric,
         "callbacks other than EarlyStopping and EvaluationMonitor: it grows several rounds at once": hooks.callbacks,
         "dropout, which changes the margins of earlier trees": settings.drops_trees
-        or settings.params.get("booster") == "dart",
-        "num_parallel_tree": int(settings.params.get("num_parallel_tree", 1)) > 1,
+        or settings.values.get("booster") == "dart",
+        "num_parallel_tree": int(settings.values.get("num_parallel_tree", 1)) > 1,
         "multi_strategy=multi_output_tree": settings.trees.vector_leaves,
         "several labels": len(columns.labels) > 1,
         "queries, which a sample of rows would tear apart": columns.qid is not None,

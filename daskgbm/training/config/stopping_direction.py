@@ -10,9 +10,9 @@ class DirectionWarning(Listener):
     """Warns after the first round, because a custom metric has no name until it has been called."""
 
     def __init__(self, request: TrainRequest) -> None:
-        self._rule, settings = request.stopping, request.settings
+        self._rule, settings = request.stopping, request.params
         self._pending = bool(request.hooks.metric and self._rule.patience and self._rule.maximize is None)
-        default_is_off = str(settings.params.get("disable_default_eval_metric", 0)).lower() not in ("0", "false")
+        default_is_off = str(settings.values.get("disable_default_eval_metric", 0)).lower() not in ("0", "false")
         #: XGBoost's own metrics come first among an eval set's scores.
         self._built_in_count = len(settings.metrics) or int(not default_is_off)
 

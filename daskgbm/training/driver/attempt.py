@@ -26,72 +26,74 @@ _FINISH_SECONDS = 10.0
 class Attempt:
     def __init__(
         self,
-        crew: WorkerPool,
+        pool: WorkerPool,
         request: TrainRequest,
-        journal: RunState,
+        run_state: RunState,
         listener: Listener,
-        keeping: MatrixCacheRef | None,
+        cache_ref: MatrixCacheRef | None,
     ) -> None:
-        self._crew, self._request, self._journal, self._listener = crew, request, journal, listener
-        self._keeping, self._built, self._boosting = keeping, False, False
+        self._pool, self._request, self._run_state, self._listener = pool, request, run_state, listener
+        self._cache_ref, self._built, self._boosting = cache_ref, False, False
 
-    def run(self, study: DataManifest, schedule: ExecutionPlan) -> None:
+    def run(self, manifest: DataManifest, schedule: ExecutionPlan) -> None:
         """Each segment goes to the journal as it ends, so a failure loses only the one under way."""
         plan, shards = schedule.plan, schedule.shards
         self._listener.planned(plan)
         self._listener.begin(
-            "Reading", sum(table.rows for table in study.tables) * count_passes(plan.device, plan.tier)
+            "Reading", sum(table.rows for table in manifest.datasets) * count_passes(plan.device, plan.tier)
         )
-        shapes = [study.shape(table) for table in study.tables]
+        shapes = [manifest.shape(table) for table in manifest.datasets]
         row_bytes = [table_row_bytes(shape, plan.device == "cuda") for shape in shapes]
-        orders, jobs = self._orders(study, schedule, shapes), {}
-        addresses = [member.address for member in self._crew.members]
-        if self._request.hooks.metric and len(shards) > 1 and not self._journal.progress.history.rounds:
+        attempt_spec, jobs = self._attempt_spec(manifest, schedule, shapes), {}
+        addresses = [member.address for member in self._pool.workers]
+        if self._request.hooks.metric and len(shards) > 1 and not self._run_state.snapshot.history.rounds:
             notice("The custom metric is the mean of each worker's value, weighted by rows.")
         for rank, shard in enumerate(shards):
-            shares = (table.share_of(own, addresses) for table, own in zip(study.tables, shard.splits, strict=True))
-            split_rows = {split: study.tables[0].split_rows[split] for split in sorted(shard.splits[0])}
+            shares = (
+                table.shard_for(own, addresses) for table, own in zip(manifest.datasets, shard.splits, strict=True)
+            )
+            split_rows = {split: manifest.datasets[0].split_rows[split] for split in sorted(shard.splits[0])}
             matrix_bytes = int(sum(rows * size for rows, size in zip(shard.rows, row_bytes, strict=True)))
-            jobs[shard.worker.address] = RankJob(rank, shard, tuple(shares), orders, split_rows, matrix_bytes)
+            jobs[shard.worker.address] = RankJob(rank, shard, tuple(shares), attempt_spec, split_rows, matrix_bytes)
         try:
-            peaks = self._crew.run(run_rank, jobs, self._hear)
+            peaks = self._pool.run(run_rank, jobs, self._hear)
         except KeyboardInterrupt:
             if self._boosting:
                 with suppress(DaskGBMError):  # The signal may have reached the workers too.
-                    self._crew.finish(self._hear, _FINISH_SECONDS)
+                    self._pool.finish(self._hear, _FINISH_SECONDS)
             raise
         by_name = {shard.worker.name: peaks[shard.worker.address] for shard in shards}
-        self._journal.ram_peaks = {name: peak.ram for name, peak in by_name.items()}
-        self._journal.vram_peaks = {name: peak.vram for name, peak in by_name.items() if plan.device == "cuda"}
+        self._run_state.ram_peaks = {name: peak.ram for name, peak in by_name.items()}
+        self._run_state.vram_peaks = {name: peak.vram for name, peak in by_name.items() if plan.device == "cuda"}
 
-    def _orders(self, study: DataManifest, schedule: ExecutionPlan, shapes: list[TableShape]) -> AttemptSpec:
+    def _attempt_spec(self, manifest: DataManifest, schedule: ExecutionPlan, shapes: list[TableShape]) -> AttemptSpec:
         request, rendezvous = self._request, None
         if len(schedule.shards) > 1:
             host = schedule.shards[0].worker.address
-            rendezvous = self._crew.run(start_tracker, {host: len(schedule.shards)})[host]
+            rendezvous = self._pool.run(start_tracker, {host: len(schedule.shards)})[host]
         return AttemptSpec(
             rendezvous=rendezvous,
-            settings=params_for_packing(study.settled(request.settings), study.packing),
+            params=params_for_packing(manifest.resolve_params(request.params), manifest.packing),
             hooks=request.hooks,
-            earlier=request.earlier,
-            feature_weights=column_weights(request.datasets[0].feature_weights, study.packing),
+            init_model=request.init_model,
+            feature_weights=column_weights(request.datasets[0].feature_weights, manifest.packing),
             device=schedule.plan.device,
-            tuning=schedule.tuning,
-            packing=study.packing,
+            tier_config=schedule.tier_config,
+            packing=manifest.packing,
             dense=tuple(shape.dense and not shape.sparse for shape in shapes),
             placeholders=tuple(choose_placeholder(shape, schedule.plan.device == "cuda") for shape in shapes),
-            bins=study.bins,
+            bins=manifest.bins,
             evals=request.evals,
             rounds=request.rounds,
-            progress=self._journal.progress,
-            checkpoint_every=request.checkpoint_every if self._journal.folder else None,
-            keeping=self._keeping,
+            snapshot=self._run_state.snapshot,
+            checkpoint_every=request.checkpoint_every if self._run_state.folder else None,
+            cache_ref=self._cache_ref,
             requires_cudf=request.limits.requires_cudf,
         )
 
     def _hear(self, news: list[int | str | MatricesBuilt | RoundFinished | Snapshot]) -> None:
         if segments := [item for item in news if isinstance(item, Snapshot)]:
-            self._journal.advance(segments)
+            self._run_state.advance(segments)
         for item in news:
             if isinstance(item, RoundFinished):
                 self._boosting = True

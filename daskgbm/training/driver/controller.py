@@ -30,93 +30,93 @@ class Driver:
         client: Client,
         request: TrainRequest,
         listener: Listener,
-        journal: RunState | None = None,
-        stock: PreparedState | None = None,
+        run_state: RunState | None = None,
+        prepared_state: PreparedState | None = None,
     ) -> None:
         self._client, self._request = client, request
-        self._journal = journal = journal or RunState(request)
-        self._listener = CompositeListener([journal.stopwatch, DirectionWarning(request), listener])
-        self._recovery = RetryPolicy(journal.progress.history.rounds)
-        if journal.survey is None:
+        self._run_state = run_state = run_state or RunState(request)
+        self._listener = CompositeListener([run_state.stopwatch, DirectionWarning(request), listener])
+        self._recovery = RetryPolicy(run_state.snapshot.history.rounds)
+        if run_state.survey is None:
             announce_changed_settings(request)
-        if stock is None:
-            self._groundwork = DataSetup(SetupState.at_first(client, request), request, journal, self._listener)
+        if prepared_state is None:
+            self._data_setup = DataSetup(SetupState.at_first(client, request), request, run_state, self._listener)
         else:
-            self._groundwork = MatrixReuse(stock, request, journal, self._listener)
-        self._settled = self._groundwork.settled
+            self._data_setup = MatrixReuse(prepared_state, request, run_state, self._listener)
+        self._settled = self._data_setup.settled
 
     def plan(self) -> Plan:
         with WorkerPool(
             self._client, wait_for_workers(self._client), self._request.scratch, self._request.stall_seconds
-        ) as crew:
-            self._groundwork.open(crew)
-            return self._groundwork.schedule(crew, MemoryFailures(), spills=False).plan
+        ) as pool:
+            self._data_setup.open(pool)
+            return self._data_setup.schedule(pool, MemoryFailures(), spills=False).plan
 
     def prepare(self) -> Plan:
         """Build the matrices of a request for no rounds."""
         self._attempt_until_done()
-        assert self._journal.plan is not None
-        return self._journal.plan
+        assert self._run_state.plan is not None
+        return self._run_state.plan
 
     def train(self) -> Result:
-        journal = self._journal
+        run_state = self._run_state
         try:
             self._attempt_until_done()
-            assert self._settled.study is not None
-            return self._result(self._settled.study.packing)
+            assert self._settled.manifest is not None
+            return self._result(self._settled.manifest.packing)
         except BaseException as error:
             with suppress(DaskGBMError, OSError):  # The first failure is the one to report.
-                journal.save_after(error, data_is_checked=self._settled.study is not None)
+                run_state.save_after(error, data_is_checked=self._settled.manifest is not None)
             raise
 
     def _attempt_until_done(self) -> None:
-        request, journal = self._request, self._journal
-        members, doubted = wait_for_workers(self._client), set()
+        request, run_state = self._request, self._run_state
+        members, suspect = wait_for_workers(self._client), set()
         while True:
-            crew = WorkerPool(self._client, members, request.scratch, request.stall_seconds)
-            journal.attempts += not self._is_complete
+            pool = WorkerPool(self._client, members, request.scratch, request.stall_seconds)
+            run_state.attempts += not self._is_complete
             try:
-                with crew:
-                    return self._attempt(crew)
-            except RetryableError as setback:
-                rounds = journal.progress.history.rounds
-                journal.recoveries.append({"rounds": rounds, "reason": str(setback)})
-                self._recovery.after(setback, rounds)
+                with pool:
+                    return self._attempt(pool)
+            except RetryableError as retryable_error:
+                rounds = run_state.snapshot.history.rounds
+                run_state.recoveries.append({"rounds": rounds, "reason": str(retryable_error)})
+                self._recovery.after(retryable_error, rounds)
                 self._listener.begin("Recovering", 1)
-                doubted |= crew.lost
-                members = wait_for_workers(self._client, doubted, len(members), REPLACEMENT_SECONDS)
+                suspect |= pool.lost
+                members = wait_for_workers(self._client, suspect, len(members), REPLACEMENT_SECONDS)
                 notice(
-                    f"{setback} Going on after {format_count(rounds, 'round')}, with {format_count(len(members), 'worker')}."
+                    f"{retryable_error} Going on after {format_count(rounds, 'round')}, with {format_count(len(members), 'worker')}."
                 )
 
     @property
     def _is_complete(self) -> bool:
-        return bool(self._request.rounds) and self._journal.progress.history.ends(self._request.rounds)
+        return bool(self._request.rounds) and self._run_state.snapshot.history.ends(self._request.rounds)
 
-    def _attempt(self, crew: WorkerPool) -> None:
-        self._groundwork.open(crew)
+    def _attempt(self, pool: WorkerPool) -> None:
+        self._data_setup.open(pool)
         if not self._is_complete:
-            scheduled = self._groundwork.schedule(crew, self._recovery.memory_failures, spills=True)
-            study = self._settled.study
-            assert study is not None
-            self._journal.begin(study, scheduled.plan)
-            Attempt(crew, self._request, self._journal, self._listener, self._groundwork.keeping()).run(
-                study, scheduled
+            scheduled = self._data_setup.schedule(pool, self._recovery.memory_failures, spills=True)
+            manifest = self._settled.manifest
+            assert manifest is not None
+            self._run_state.begin(manifest, scheduled.plan)
+            Attempt(pool, self._request, self._run_state, self._listener, self._data_setup.cache_ref()).run(
+                manifest, scheduled
             )
 
     def _result(self, packing: Packing) -> Result:
-        request, journal = self._request, self._journal
-        history, model = journal.progress.history, journal.progress.model
+        request, run_state = self._request, self._run_state
+        history, model = run_state.snapshot.history, run_state.snapshot.model
         assert model is not None
-        assert journal.plan is not None
-        if journal.was_finished and journal.folder is not None:
-            notice(f"{journal.folder.url} is finished already.")
-            return Result(journal.folder.model(), history.scores, journal.plan, history.kept_rounds)
-        journal.stopwatch.begin("Saving", 1)
-        schema = Schema(packing.layout, request.datasets[0].text, metrics=request.settings.metrics)
-        booster = export_model(model, packing, schema, history.kept_rounds, journal.earlier)
+        assert run_state.plan is not None
+        if run_state.was_finished and run_state.folder is not None:
+            notice(f"{run_state.folder.url} is finished already.")
+            return Result(run_state.folder.model(), history.scores, run_state.plan, history.kept_rounds)
+        run_state.stopwatch.begin("Saving", 1)
+        schema = Schema(packing.layout, request.datasets[0].text, metrics=request.params.metrics)
+        booster = export_model(model, packing, schema, history.kept_rounds, run_state.init_model)
         booster.set_attr(**{SETTINGS_ATTRIBUTE: settings_attribute(request)})
         if history.patience is not None and history.best_iteration is not None:
             booster.set_attr(best_iteration=str(booster.num_boosted_rounds() - 1), best_score=str(history.best_score))
-        journal.finish(booster)
-        return Result(booster, history.scores, journal.plan, history.kept_rounds)
+        run_state.finish(booster)
+        return Result(booster, history.scores, run_state.plan, history.kept_rounds)

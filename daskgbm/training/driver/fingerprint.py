@@ -21,12 +21,12 @@ _CONSTRAINT_TOKEN = re.compile(r"""[\[\]]|[^\[\]{}:"', ]+""")
 
 def arguments(request: TrainRequest) -> dict[str, Any]:
     """The arguments that decide the model or its history, by the names that the user knows. Unset ones are left out."""
-    settings, rule = request.settings, request.stopping
-    found = {name: parse_number(value) for name, value in settings.params.items() if name not in _INCIDENTAL}
+    settings, rule = request.params, request.stopping
+    found = {name: parse_number(value) for name, value in settings.values.items() if name not in _INCIDENTAL}
     found |= {"eval_metric": settings.metrics, "early_stopping_rounds": rule.patience, **request.hooks.names}
     watched = [rule.eval_set, rule.metric, rule.maximize, rule.min_delta or None]
     found |= {"EarlyStopping": None if watched == [None] * 4 else watched}
-    found |= {"xgb_model": request.earlier and hashlib.sha256(request.earlier.model).hexdigest()[:16]}
+    found |= {"xgb_model": request.init_model and hashlib.sha256(request.init_model.model).hexdigest()[:16]}
     # The exact tiers all give one model.
     found |= {"tier": "sampled" if request.tier == "sampled" else None, "resample_fraction": request.resample_fraction}
     found |= {"evals": list(request.evals.items())}
@@ -73,7 +73,10 @@ def _options(spec: DatasetSpec, *, training: bool) -> dict[str, Any]:
         "categorical": sorted(spec.categorical),
     }
     columns |= {"max_categories": spec.max_categories, "class_weight": _as_text(spec.class_weight)}
-    columns |= {"positive_class": _as_text(spec.positive_class), "valid_where": own.unless and own.unless.text}
+    columns |= {
+        "positive_class": _as_text(spec.positive_class),
+        "valid_where": own.exclude_where and own.exclude_where.text,
+    }
     if own.holdout:
         columns |= {"valid_fraction": own.holdout.fraction, "valid_group": own.holdout.group}
         columns |= {"valid_seed": own.holdout.seed}

@@ -24,20 +24,20 @@ def settings_attribute(request: TrainRequest) -> str:
 
 def announce_changed_settings(request: TrainRequest) -> None:
     """Give a notice that names every setting that differs from the earlier run's."""
-    if request.earlier is None:
+    if request.init_model is None:
         return
     now = _settings(fingerprint.arguments(request))
-    if request.earlier_arguments is not None:
-        then = _settings(request.earlier_arguments)
-    elif request.earlier.settings is not None:
-        then, now = dict(request.earlier.settings), {name: now[name] for name in now if name not in _NOT_IN_MODEL}
+    if request.init_model_arguments is not None:
+        then = _settings(request.init_model_arguments)
+    elif request.init_model.settings is not None:
+        then, now = dict(request.init_model.settings), {name: now[name] for name in now if name not in _NOT_IN_MODEL}
     else:
         notice(
             "The earlier model does not record its training settings. Its objective carries over, but the learning "
             "rate, the constraints, the weights and all other settings do not: give them again to keep them."
         )
         return
-    for name in _carried_over(request.earlier.params, then, now):
+    for name in _carried_over(request.init_model.params, then, now):
         then.pop(name, None)
         now.pop(name, None)
     if changes := fingerprint.changed_arguments(then, now):

@@ -34,9 +34,9 @@ class PreparedState:
     client: Client
     lease: Lease
     settled: SetupState
-    stamps: list[list[FileFingerprint]] = field(default_factory=list)
+    fingerprints: list[list[FileFingerprint]] = field(default_factory=list)
     #: The latest survey: what it found, and the parameters that it depends on.
-    study: DataManifest | None = None
+    manifest: DataManifest | None = None
     surveys: Sequence[Survey] = ()
     surveyed_for: object = None
     #: As they were before they held the matrices.
@@ -50,98 +50,102 @@ class MatrixReuse(DataSetup):
     #: Rows in order suit every trial, also one that samples them.
     _in_order = True
 
-    def __init__(self, stock: PreparedState, request: TrainRequest, journal: RunState, listener: Listener) -> None:
-        super().__init__(stock.settled, request, journal, listener)
-        self._stock, self.settled.study = stock, None
-        if stock.stamps:
-            journal.adopt(stock.stamps)
-        self._resumed = journal.survey is not None
+    def __init__(
+        self, prepared_state: PreparedState, request: TrainRequest, run_state: RunState, listener: Listener
+    ) -> None:
+        super().__init__(prepared_state.settled, request, run_state, listener)
+        self._prepared_state, self.settled.manifest = prepared_state, None
+        if prepared_state.fingerprints:
+            run_state.verify_prepared_files(prepared_state.fingerprints)
+        self._resumed = run_state.survey is not None
         if self._resumed:
             self._take_up_stored_study()
-        elif stock.study is not None and stock.surveyed_for == _needs(request):
-            self.settled.study = repack(stock.study, stock.surveys, request, self.settled.device == "cuda")
+        elif prepared_state.manifest is not None and prepared_state.surveyed_for == _needs(request):
+            self.settled.manifest = repack(
+                prepared_state.manifest, prepared_state.surveys, request, self.settled.device == "cuda"
+            )
 
-    def open(self, crew: WorkerPool) -> None:
+    def open(self, pool: WorkerPool) -> None:
         """The data is opened only if it has to be read."""
 
-    def schedule(self, crew: WorkerPool, failures: MemoryFailures, *, spills: bool) -> ExecutionPlan:
-        stock = self._stock
-        stock.memory_failures = failures = max(failures, stock.memory_failures)
-        if (outcome := self._reused(crew, failures)) is not None:
+    def schedule(self, pool: WorkerPool, failures: MemoryFailures, *, spills: bool) -> ExecutionPlan:
+        prepared_state = self._prepared_state
+        prepared_state.memory_failures = failures = max(failures, prepared_state.memory_failures)
+        if (outcome := self._reused(pool, failures)) is not None:
             if isinstance(outcome, ExecutionPlan):
                 return outcome
             notice(f"Building the prepared matrices again: {outcome}.")
-        stock.content = ""
-        crew.everyone(_empty, (stock.name, self.settled.device if stock.workers else "cpu"))
-        stock.lease.addresses = frozenset(member.address for member in crew.members)
-        super().open(crew)
-        stock.stamps, stock.workers, stock.threads = (
-            self._journal.stamps,
-            self._measure(crew),
+        prepared_state.content = ""
+        pool.run_on_all(_empty, (prepared_state.name, self.settled.device if prepared_state.workers else "cpu"))
+        prepared_state.lease.addresses = frozenset(member.address for member in pool.workers)
+        super().open(pool)
+        prepared_state.fingerprints, prepared_state.workers, prepared_state.threads = (
+            self._run_state.fingerprints,
+            self._measure(pool),
             self._request.limits.threads,
         )
-        if self.settled.study is None:
-            stock.surveyed_for = _needs(self._request)
-            stock.surveys, stock.study = (), None
-            stock.surveys = self._survey(crew, stock.workers, failures, spills=spills)
+        if self.settled.manifest is None:
+            prepared_state.surveyed_for = _needs(self._request)
+            prepared_state.surveys, prepared_state.manifest = (), None
+            prepared_state.surveys = self._survey(pool, prepared_state.workers, failures, spills=spills)
         if not self._resumed:  # Its partitions may have moved.
-            stock.study = self.settled.study
-        scheduled = self._planned(stock.workers, failures)
-        stock.content = self._content(scheduled)
+            prepared_state.manifest = self.settled.manifest
+        scheduled = self._planned(prepared_state.workers, failures)
+        prepared_state.content = self._content(scheduled)
         return scheduled
 
-    def keeping(self) -> MatrixCacheRef:
-        return MatrixCacheRef(self._stock.name, self._stock.content)
+    def cache_ref(self) -> MatrixCacheRef:
+        return MatrixCacheRef(self._prepared_state.name, self._prepared_state.content)
 
-    def _reused(self, crew: WorkerPool, failures: MemoryFailures) -> ExecutionPlan | str | None:
+    def _reused(self, pool: WorkerPool, failures: MemoryFailures) -> ExecutionPlan | str | None:
         """The schedule on the kept matrices, or why they will not do. Nothing, if there are none yet."""
-        stock = self._stock
-        if not stock.content:
+        prepared_state = self._prepared_state
+        if not prepared_state.content:
             return None
-        if self.settled.study is None:
+        if self.settled.manifest is None:
             return "this trial needs other bins or classes"
-        if [worker.address for worker in stock.workers] != [member.address for member in crew.members]:
+        if [worker.address for worker in prepared_state.workers] != [member.address for member in pool.workers]:
             return "the workers have changed"
-        if stock.threads != self._request.limits.threads:
+        if prepared_state.threads != self._request.limits.threads:
             return "nthread has changed"
-        scheduled = self._planned(stock.workers, failures)
-        if self._content(scheduled) != stock.content:
+        scheduled = self._planned(prepared_state.workers, failures)
+        if self._content(scheduled) != prepared_state.content:
             return "this trial needs other columns, another tier or fewer workers"
-        questions = {shard.worker.address: (stock.name, self.settled.device) for shard in scheduled.shards}
-        if set(crew.run(_content, questions).values()) != {stock.content}:
+        questions = {shard.worker.address: (prepared_state.name, self.settled.device) for shard in scheduled.shards}
+        if set(pool.run(_content, questions).values()) != {prepared_state.content}:
             return "a worker has given them up, or a trial failed or changed them"
         return scheduled
 
     def _content(self, scheduled: ExecutionPlan) -> str:
-        assert self.settled.study is not None
-        stored, tuning = (
-            manifest_json.manifest_to_json(self.settled.study),
-            replace(scheduled.tuning, cached_nodes=None),
+        assert self.settled.manifest is not None
+        stored, tier_config = (
+            manifest_json.manifest_to_json(self.settled.manifest),
+            replace(scheduled.tier_config, cached_nodes=None),
         )
-        if tuning.tier == "memory":  # The batches leave no trace.
-            tuning = replace(tuning, batch_rows=0)
+        if tier_config.tier == "memory":  # The batches leave no trace.
+            tier_config = replace(tier_config, batch_rows=0)
         shards = [(shard.worker.address, shard.splits) for shard in scheduled.shards]
         facts = [
             stored["layout"],
             stored["max_bin"],
             stored["knots"],
-            self.settled.study.packing.columns,
+            self.settled.manifest.packing.columns,
             shards,
-            tuning,
+            tier_config,
         ]
         return hashlib.sha256(json.dumps(facts, default=repr).encode()).hexdigest()
 
 
 def _needs(request: TrainRequest) -> object:
     """The parameters that decide the bins and the classes."""
-    settings, task = request.settings, request.settings.objective.partition(":")[0]
-    return settings.max_bin, task in ("binary", "multi") and task, settings.params.get("num_class")
+    settings, task = request.params, request.params.objective.partition(":")[0]
+    return settings.max_bin, task in ("binary", "multi") and task, settings.values.get("num_class")
 
 
-def _empty(desk: WorkerContext, which: tuple[str, str]) -> None:
-    MatrixCache.on(desk, *which).empty()
-    desk.drop(which[0])
+def _empty(context: WorkerContext, which: tuple[str, str]) -> None:
+    MatrixCache.acquire(context, *which).clear()
+    context.drop(which[0])
 
 
-def _content(desk: WorkerContext, which: tuple[str, str]) -> str | None:
-    return MatrixCache.on(desk, *which).content
+def _content(context: WorkerContext, which: tuple[str, str]) -> str | None:
+    return MatrixCache.acquire(context, *which).content

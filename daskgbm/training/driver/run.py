@@ -36,35 +36,39 @@ def run_training(
     request: TrainRequest,
     cluster: AbstractContextManager[Client],
     outputs: OutputOptions,
-    stock: PreparedState | None = None,
+    prepared_state: PreparedState | None = None,
 ) -> Result:
     with ExitStack() as stack:
         stack.enter_context(interrupt_on_sigterm())
-        journal = stack.enter_context(
+        run_state = stack.enter_context(
             open_run_state(
                 request, outputs.folder, overwrite=outputs.overwrite, storage_options=outputs.storage_options
             )
         )
         tracking = None
         if in_azure_ml() if outputs.mlflow is None else outputs.mlflow:
-            tracking = stack.enter_context(_track(journal, request))
+            tracking = stack.enter_context(_track(run_state, request))
         client = stack.enter_context(cluster)
         display = stack.enter_context(ProgressDisplay(every=outputs.every, show_plan=outputs.show_plan))
         result = Driver(
-            client, request, CompositeListener([display, tracking] if tracking else [display]), journal, stock
+            client,
+            request,
+            CompositeListener([display, tracking] if tracking else [display]),
+            run_state,
+            prepared_state,
         ).train()
         if tracking:
-            tracking.finished(result.booster, journal.report(result.booster))
+            tracking.finished(result.booster, run_state.report(result.booster))
         return result
 
 
-def _track(journal: RunState, request: TrainRequest) -> MlflowLogger:
-    tracking = MlflowLogger(journal.id, fingerprint.arguments(request), journal.progress.history.scores)
-    journal.on_late_resume = lambda: tracking.continue_run(journal.id, journal.progress.history.scores)
+def _track(run_state: RunState, request: TrainRequest) -> MlflowLogger:
+    tracking = MlflowLogger(run_state.id, fingerprint.arguments(request), run_state.snapshot.history.scores)
+    run_state.on_late_resume = lambda: tracking.continue_run(run_state.id, run_state.snapshot.history.scores)
     return tracking
 
 
 def cluster_for(client: Client | None, request: TrainRequest) -> AbstractContextManager[Client]:
     if (client := resolve_client(client)) is not None:
         return nullcontext(client)
-    return local_cluster(request.settings.device, None, request.limits.ram, request.scratch)
+    return local_cluster(request.params.device, None, request.limits.ram, request.scratch)

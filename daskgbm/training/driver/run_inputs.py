@@ -27,7 +27,7 @@ def refuse_folder_among_inputs(request: TrainRequest, out: Location) -> None:
     refuse_overlap(out, (MODEL, RUN_YAML, *_STATE_FILES), datasets)
     if request.config_file is not None:
         refuse_overlap(out, (MODEL, *_STATE_FILES), {"the configuration file": [request.config_file]})
-    earlier = request.earlier_location
+    init_model = request.init_model_location
     # An earlier run's folder is not read as a whole, so the new folder may lie inside it.
-    if earlier is not None and posixpath.basename(earlier) in _STATE_FILES:
-        refuse_overlap(out, _STATE_FILES, {"the earlier model": [earlier]})
+    if init_model is not None and posixpath.basename(init_model) in _STATE_FILES:
+        refuse_overlap(out, _STATE_FILES, {"the earlier model": [init_model]})

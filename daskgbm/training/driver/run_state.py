@@ -47,12 +47,12 @@ def open_run_state(
         return
     refuse_folder_among_inputs(request, out)
     with RunFolder(out, storage_options or request.datasets[0].options_for(out)) as folder:
-        journal = RunState(request, folder, overwrite=overwrite)
+        run_state = RunState(request, folder, overwrite=overwrite)
         if folder.holds_run and overwrite:
-            journal.look_for_interrupted_overwrite()
+            run_state.look_for_interrupted_overwrite()
         elif folder.holds_run:
-            journal.resume()
-        yield journal
+            run_state.resume()
+        yield run_state
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ class _Checkpoint:
     request: TrainRequest
 
     @property
-    def stamps(self) -> list[list[FileFingerprint]]:
-        return [[FileFingerprint(*entry) for entry in stamps] for stamps in self.survey["stamps"]]
+    def fingerprints(self) -> list[list[FileFingerprint]]:
+        return [[FileFingerprint(*entry) for entry in fingerprints] for fingerprints in self.survey["stamps"]]
 
 
 class RunState:
@@ -80,7 +80,7 @@ class RunState:
         self._init_model: bytes | None = None
         self._model_is_written = False
         self._error: dict[str, Any] | None = None
-        self.progress = Snapshot(request.stopping)
+        self.snapshot = Snapshot(request.stopping)
         self.plan: Plan | None = None
         self.id, self.attempts, self.stopwatch = uuid.uuid4().hex, 0, Stopwatch()
         self.recoveries: list[dict[str, Any]] = []
@@ -88,16 +88,16 @@ class RunState:
         self.ram_peaks: dict[str, int] = {}
         self.vram_peaks: dict[str, int] = {}
         #: Each dataset's files, and the stored survey of them once there is one.
-        self.stamps: list[list[FileFingerprint]] = []
+        self.fingerprints: list[list[FileFingerprint]] = []
         self.survey: dict[str, Any] | None = None
         self.was_finished = False
         self._booster = "booster.json" if request.tier == "sampled" else "booster.ubj"
         self._survey_json, self._saved_rounds, self._due = b"", -1, 0.0
 
     @property
-    def earlier(self) -> InitModel | None:
+    def init_model(self) -> InitModel | None:
         """The model that the run adds its rounds to."""
-        return self._request.earlier
+        return self._request.init_model
 
     def resume(self) -> None:
         """Go on from the newest sound checkpoint, if it is of this very run."""
@@ -127,9 +127,9 @@ class RunState:
             except InputError:
                 self._announce_restart("it cannot be resumed with these arguments")
 
-    def _resume_if_unchanged(self, checkpoint: _Checkpoint, stamps: list[list[FileFingerprint]]) -> None:
+    def _resume_if_unchanged(self, checkpoint: _Checkpoint, fingerprints: list[list[FileFingerprint]]) -> None:
         self._candidate = None
-        if checkpoint.stamps == stamps:
+        if checkpoint.fingerprints == fingerprints:
             self._restore(checkpoint)
             self.on_late_resume()
         else:
@@ -162,8 +162,8 @@ class RunState:
             and self._starts_from_folders_model()
         ):
             # The run may have been killed just after it replaced the model that it started from.
-            earlier = InitModel.of(xgboost.Booster(model_file=bytearray(members[_INIT_MODEL])))
-            request = replace(request, earlier=replace(earlier, model=members[_INIT_MODEL]))
+            init_model = InitModel.from_booster(xgboost.Booster(model_file=bytearray(members[_INIT_MODEL])))
+            request = replace(request, init_model=replace(init_model, model=members[_INIT_MODEL]))
         then = state["arguments"]
         if (fraction := request.resample_fraction) and fraction == state["plan"].get("resample_fraction"):
             then |= {"resample_fraction": fraction}  # As run.yaml gives it.
@@ -182,11 +182,11 @@ class RunState:
         members, state, record = checkpoint.members, checkpoint.state, self.folder.record
         history = History(**state["history"])
         self._request, self._init_model = checkpoint.request, members.get(_INIT_MODEL)
-        self.progress, self._saved_rounds = Snapshot(history, members.get(self._booster)), history.rounds
+        self.snapshot, self._saved_rounds = Snapshot(history, members.get(self._booster)), history.rounds
         self.plan, self.id = plan_from_json(state["plan"]), state.get("id", self.id)
         self.ram_peaks, self.vram_peaks = state["peak_ram_bytes"], state.get("peak_vram_bytes", {})
         self.stopwatch.seconds.update(record.get("seconds", {}))
-        self.survey, self._survey_json, self.stamps = checkpoint.survey, members[_SURVEY], checkpoint.stamps
+        self.survey, self._survey_json, self.fingerprints = checkpoint.survey, members[_SURVEY], checkpoint.fingerprints
         self.was_finished = record.get("status") == "finished" and self.folder.has_sound_model
         # run.json also counts the attempts that got no further than the checkpoint.
         latest = record if record.get("attempts", 0) > state["attempts"] else state
@@ -195,16 +195,16 @@ class RunState:
 
     def _starts_from_folders_model(self) -> bool:
         assert self.folder is not None
-        if self.earlier is None or not self.folder.has_sound_model:
+        if self.init_model is None or not self.folder.has_sound_model:
             return False
-        return self.folder.model().save_raw("ubj") == self.earlier.model
+        return self.folder.model().save_raw("ubj") == self.init_model.model
 
-    def admit(self, key: int, files: Sequence[File]) -> list[File]:
+    def select_run_files(self, key: int, files: Sequence[File]) -> list[File]:
         """Those of a dataset's files that belong to the run, in the run's order."""
-        if not self.stamps or not self.stamps[key]:
+        if not self.fingerprints or not self.fingerprints[key]:
             return list(files)
-        own, new = match_files(self.stamps[key], files)
-        if new and len(own) == len(self.stamps[key]):
+        own, new = match_files(self.fingerprints[key], files)
+        if new and len(own) == len(self.fingerprints[key]):
             name = fingerprint.dataset_name(self._request, key)
             if self.was_finished:
                 raise self._refusal(f"the {name} has new files, {format_list(new, 3)}")
@@ -213,39 +213,39 @@ class RunState:
             )
         return own
 
-    def vouch(self, stamps: list[list[FileFingerprint]]) -> None:
+    def verify_files(self, fingerprints: list[list[FileFingerprint]]) -> None:
         """Refuse files that are not those which the run began with."""
         if self._candidate is not None:
-            self._resume_if_unchanged(self._candidate, stamps)
-        for key, (then, now) in enumerate(zip(self.stamps, stamps, strict=False)):
+            self._resume_if_unchanged(self._candidate, fingerprints)
+        for key, (then, now) in enumerate(zip(self.fingerprints, fingerprints, strict=False)):
             if change := changed_files(then, now):
                 raise self._refusal(f"the {fingerprint.dataset_name(self._request, key)} {change}")
-        self.stamps = stamps
+        self.fingerprints = fingerprints
 
-    def adopt(self, stamps: list[list[FileFingerprint]]) -> None:
+    def verify_prepared_files(self, fingerprints: list[list[FileFingerprint]]) -> None:
         """Take the files to be these, which have been read already."""
-        if self.stamps and list(map(len, self.stamps)) != list(map(len, stamps)):
+        if self.fingerprints and list(map(len, self.fingerprints)) != list(map(len, fingerprints)):
             raise self._refusal("the prepared data has other files")
-        self.vouch(stamps)
+        self.verify_files(fingerprints)
 
-    def begin(self, study: DataManifest, plan: Plan) -> None:
+    def begin(self, manifest: DataManifest, plan: Plan) -> None:
         """An attempt is about to train. Only now is a run that is being overwritten removed, except for its model."""
         self.plan, self.was_finished = plan, False
         if self.folder is None or self.survey is not None:
-            self._try_to_write(self.progress)
+            self._try_to_write(self.snapshot)
             return
-        self.survey = {**manifest_json.manifest_to_json(study), "stamps": self.stamps}
+        self.survey = {**manifest_json.manifest_to_json(manifest), "stamps": self.fingerprints}
         self._survey_json = json.dumps(self.survey).encode()
         if self._starts_from_folders_model():
-            assert self.earlier is not None
-            self._init_model = self.earlier.model
+            assert self.init_model is not None
+            self._init_model = self.init_model.model
         self.folder.clear()
         self.save("running")
         self.folder.write_configuration(self._configuration())
 
     def advance(self, segments: Sequence[Snapshot]) -> None:
         """Take the ends of the latest segments, and write a checkpoint if one is due."""
-        self.progress, every = segments[-1], self._request.checkpoint_every
+        self.snapshot, every = segments[-1], self._request.checkpoint_every
         if every is None:
             due = segments[-1:] if time.monotonic() >= self._due else []
         else:
@@ -262,9 +262,9 @@ class RunState:
             warnings.warn(f"Going on without this checkpoint. {error}", stacklevel=1)
 
     def save(self, status: str) -> None:
-        self._write(status, self.progress)
+        self._write(status, self.snapshot)
         if status != "running" and self.survey is not None and self.plan is not None and not self.was_finished:
-            self._report(self._record(status, self.progress.history), None)
+            self._report(self._record(status, self.snapshot.history), None)
 
     def save_after(self, error: BaseException, *, data_is_checked: bool) -> None:
         """Save the completed rounds of a run that ``error`` has ended, with the reason, and say how to resume.
@@ -274,7 +274,7 @@ class RunState:
         if self.folder is None or self.was_finished:
             return
         if self._model_is_written:
-            self.folder.write_record(self._record("finished", self.progress.history))
+            self.folder.write_record(self._record("finished", self.snapshot.history))
             return
         interrupted = isinstance(error, KeyboardInterrupt)
         if (interrupted or isinstance(error, InputError)) and (self.survey is None or not data_is_checked):
@@ -286,9 +286,9 @@ class RunState:
             self._save_early_failure()
             return
         self.save("interrupted" if interrupted else "failed")
-        if self.progress.model is not None:
+        if self.snapshot.model is not None:
             command = "the command again without --overwrite" if self._overwrite else "the same command again"
-            rounds = format_count(self.progress.history.rounds, "round")
+            rounds = format_count(self.snapshot.history.rounds, "round")
             notice(f"{self.folder.url} keeps {rounds}. Run {command} to go on.")
 
     def _save_early_failure(self) -> None:
@@ -309,16 +309,16 @@ class RunState:
 
     def finish(self, booster: xgboost.Booster) -> None:
         if self.folder is not None:
-            self._try_to_write(self.progress)
+            self._try_to_write(self.snapshot)
             self.folder.write_configuration(self._configuration())  # A resumed run may have more rounds.
             self.folder.write_model(booster)
             self._model_is_written = True
-            self.folder.write_record(record := self._record("finished", self.progress.history))
+            self.folder.write_record(record := self._record("finished", self.snapshot.history))
             self._report(record, booster)
 
     def report(self, booster: xgboost.Booster) -> str:
         return render_report(
-            self._record("finished", self.progress.history), fingerprint.arguments(self._request), booster
+            self._record("finished", self.snapshot.history), fingerprint.arguments(self._request), booster
         )
 
     def _report(self, record: dict[str, Any], booster: xgboost.Booster | None) -> None:
@@ -335,7 +335,7 @@ class RunState:
         self._due = began + CHECKPOINT_SECONDS
         if history.rounds > self._saved_rounds:
             state = {"format": FORMAT, "arguments": fingerprint.arguments(self._request), "history": asdict(history)}
-            members = {STATE: json.dumps(state | self._course()).encode(), _SURVEY: self._survey_json}
+            members = {STATE: json.dumps(state | self._sampled_config()).encode(), _SURVEY: self._survey_json}
             if progress.model:
                 members[self._booster] = progress.model
             if self._init_model:
@@ -348,7 +348,7 @@ class RunState:
     def _configuration(self) -> bytes:
         return render_run_yaml(self._request, self.plan.resample_fraction if self.plan else None)
 
-    def _course(self) -> dict[str, Any]:
+    def _sampled_config(self) -> dict[str, Any]:
         assert self.plan is not None
         return {
             "id": self.id,
@@ -376,7 +376,7 @@ class RunState:
             "history": history.scores,
             "seconds": self.stopwatch.so_far(),
             "error": self._error,
-            **self._course(),
+            **self._sampled_config(),
         }
 
     def _refusal(self, reason: str) -> InputError:

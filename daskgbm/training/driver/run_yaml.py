@@ -14,8 +14,8 @@ from daskgbm.training.config.request import TrainRequest
 
 def render_run_yaml(request: TrainRequest, resample_fraction: float | None) -> bytes:
     """``resample_fraction`` is the planned one, which decides the model."""
-    spec, settings = request.datasets[0], request.settings
-    params = {**settings.params, "eval_metric": settings.metrics, "nthread": settings.threads}
+    spec, settings = request.datasets[0], request.params
+    params = {**settings.values, "eval_metric": settings.metrics, "nthread": settings.threads}
     weights = spec.class_weight
     found = {
         "data": None if spec.collection else list(map(redact, spec.paths)),
@@ -26,7 +26,7 @@ def render_run_yaml(request: TrainRequest, resample_fraction: float | None) -> b
         **_validation(request),
         "class_weight": [f"{label}={weight}" for label, weight in weights] if isinstance(weights, tuple) else weights,
         "positive_class": None if spec.positive_class is None else str(spec.positive_class),
-        "init_model": request.earlier_location and redact(request.earlier_location),
+        "init_model": request.init_model_location and redact(request.init_model_location),
         "rounds": request.rounds,
         "early_stopping_rounds": request.stopping.patience,
         "tier": request.tier,
@@ -77,10 +77,10 @@ def _validation(request: TrainRequest) -> dict[str, Any]:
     own = request.datasets[0].selection
     if own.holdout:
         # A trial on prepared data holds out rows by the seed that `prepare` was given, and not by its own.
-        seed = None if own.holdout.seed == request.settings.seed else own.holdout.seed
+        seed = None if own.holdout.seed == request.params.seed else own.holdout.seed
         return {"valid_fraction": own.holdout.fraction, "valid_group": own.holdout.group, "valid_seed": seed}
-    if own.unless:
-        return {"valid_where": own.unless.text}
+    if own.exclude_where:
+        return {"valid_where": own.exclude_where.text}
     if not request.evals:
         return {}
     last = request.datasets[[*request.evals.values()][-1]]
@@ -99,7 +99,7 @@ def _beyond_flags(request: TrainRequest) -> Iterator[str]:
         "the eval sets' names, and all of them but the last": list(request.evals) not in ([], [VALID]),
         "an eval set's own options": any(read_as(spec) != read_as(training) for spec in request.datasets),
         "feature_weights": training.feature_weights,
-        "xgb_model": request.earlier and not request.earlier_location,
+        "xgb_model": request.init_model and not request.init_model_location,
         "the options of EarlyStopping": rule.eval_set or rule.metric or rule.min_delta,
         "maximize": rule.maximize is not None,
         **request.hooks.names,

@@ -31,91 +31,95 @@ from daskgbm.training.protocol import MatrixCacheRef
 class SetupState:
     """Each of these is settled by the first attempt that gets that far."""
 
-    shelving: Materializer
+    materializer: Materializer
     device: str
     sources: list[Source] = field(default_factory=list)
-    study: DataManifest | None = None
+    manifest: DataManifest | None = None
 
     @classmethod
     def at_first(cls, client: Client, request: TrainRequest) -> "SetupState":
-        return cls(Materializer(client, request.datasets, request.scratch), request.settings.device)
+        return cls(Materializer(client, request.datasets, request.scratch), request.params.device)
 
 
 class DataSetup:
     #: Whether a collection's rows are dealt out in order, wherever they were computed.
     _in_order = False
 
-    def __init__(self, settled: SetupState, request: TrainRequest, journal: RunState, listener: Listener) -> None:
-        self.settled, self._request, self._journal, self._listener = settled, request, journal, listener
+    def __init__(self, settled: SetupState, request: TrainRequest, run_state: RunState, listener: Listener) -> None:
+        self.settled, self._request, self._run_state, self._listener = settled, request, run_state, listener
 
-    def open(self, crew: WorkerPool) -> None:
+    def open(self, pool: WorkerPool) -> None:
         """Find the run's files and compute its collections, make sure that they are those which it began with, and
         take up the survey of them if there is one."""
-        journal, datasets, settled = self._journal, self._request.datasets, self.settled
-        shelved, files = settled.shelving.partitions(crew, self._listener), []
+        run_state, datasets, settled = self._run_state, self._request.datasets, self.settled
+        shelved, files = settled.materializer.materialize(pool, self._listener), []
         for key, spec in enumerate(datasets):
-            found = [own.file for own in shelved[key]] if key in shelved else find_files(crew, spec)
-            files.append(journal.admit(key, found))
-        journal.vouch([fingerprint_files(crew, own) for own in files])
+            found = [own.file for own in shelved[key]] if key in shelved else find_files(pool, spec)
+            files.append(run_state.select_run_files(key, found))
+        run_state.verify_files([fingerprint_files(pool, own) for own in files])
 
         sources = []
         for key, (spec, own) in enumerate(zip(datasets, files, strict=True)):
             if key in shelved:
                 admitted = {file.relative for file in own}
                 partitions = [partition for partition in shelved[key] if partition.file.relative in admitted]
-                sources.append(Source.of(settled.shelving.specs[key], partitions))
+                sources.append(Source.from_tables(settled.materializer.specs[key], partitions))
             else:
-                sources.append(settled.sources[key] if settled.sources else open_source(crew, spec, own))
+                sources.append(settled.sources[key] if settled.sources else open_source(pool, spec, own))
         settled.sources = sources
-        if settled.study is not None and shelved:  # Some partitions have moved.
-            settled.study = manifest_json.manifest_from_json(manifest_json.manifest_to_json(settled.study), sources)
-        elif settled.study is None and journal.survey is not None:
+        if settled.manifest is not None and shelved:  # Some partitions have moved.
+            settled.manifest = manifest_json.manifest_from_json(
+                manifest_json.manifest_to_json(settled.manifest), sources
+            )
+        elif settled.manifest is None and run_state.survey is not None:
             self._take_up_stored_study()
 
-    def schedule(self, crew: WorkerPool, failures: MemoryFailures, *, spills: bool) -> ExecutionPlan:
-        workers = self._measure(crew)
-        if self.settled.study is None:
-            self._survey(crew, workers, failures, spills=spills)
+    def schedule(self, pool: WorkerPool, failures: MemoryFailures, *, spills: bool) -> ExecutionPlan:
+        workers = self._measure(pool)
+        if self.settled.manifest is None:
+            self._survey(pool, workers, failures, spills=spills)
         return self._planned(workers, failures)
 
-    def keeping(self) -> MatrixCacheRef | None:
+    def cache_ref(self) -> MatrixCacheRef | None:
         """Where the ranks keep their matrices, if these are to outlive the attempt."""
         return None
 
     def _take_up_stored_study(self) -> None:
-        assert self._journal.survey is not None
-        self.settled.study = manifest_json.manifest_from_json(self._journal.survey, self.settled.sources)
-        if not (history := self._journal.progress.history).ends(self._request.rounds):
+        assert self._run_state.survey is not None
+        self.settled.manifest = manifest_json.manifest_from_json(self._run_state.survey, self.settled.sources)
+        if not (history := self._run_state.snapshot.history).ends(self._request.rounds):
             notice(f"Resuming after {format_count(history.rounds, 'round')}.")
 
-    def _measure(self, crew: WorkerPool) -> list[WorkerResources]:
-        require_one_xgboost(crew)
-        self.settled.device = choose_device(crew, self.settled.device)
-        return measure_workers(crew, self.settled.device, self._request.limits)
+    def _measure(self, pool: WorkerPool) -> list[WorkerResources]:
+        require_one_xgboost(pool)
+        self.settled.device = choose_device(pool, self.settled.device)
+        return measure_workers(pool, self.settled.device, self._request.limits)
 
     def _survey(
-        self, crew: WorkerPool, workers: Sequence[WorkerResources], failures: MemoryFailures, *, spills: bool
+        self, pool: WorkerPool, workers: Sequence[WorkerResources], failures: MemoryFailures, *, spills: bool
     ) -> list[Survey]:
         settled, host_failures = self.settled, failures.total - failures.vram
         frugal = [replace(worker, ram=worker.ram // 4**host_failures) for worker in workers]
-        surveyors = survey.SurveyRunner(crew, frugal, spills, self._listener)
-        settled.study, surveys = ManifestBuilder(
-            surveyors, settled.sources, self._request, settled.device == "cuda"
-        ).study()
+        survey_runner = survey.SurveyRunner(pool, frugal, spills, self._listener)
+        settled.manifest, surveys = ManifestBuilder(
+            survey_runner, settled.sources, self._request, settled.device == "cuda"
+        ).manifest()
         return surveys
 
     def _planned(self, workers: Sequence[WorkerResources], failures: MemoryFailures) -> ExecutionPlan:
-        request, study = self._request, self.settled.study
+        request, manifest = self._request, self.settled.manifest
         addresses = [] if self._in_order else [worker.address for worker in workers]
-        assert study is not None
-        work = study.workload(request.settings, self.settled.device, addresses, continues=request.earlier is not None)
-        samplable = not find_unsupported(request.settings, request.hooks, study.tables[0].share.roles)
-        before = self._journal.plan.resample_fraction if self._journal.plan else None
+        assert manifest is not None
+        work = manifest.workload(
+            request.params, self.settled.device, addresses, continues=request.init_model is not None
+        )
+        samplable = not find_unsupported(request.params, request.hooks, manifest.datasets[0].shard.roles)
+        before = self._run_state.plan.resample_fraction if self._run_state.plan else None
         fraction = SampleFraction(request.resample_fraction, before or 1.0)
         work = replace(work, samplable=samplable, fraction=fraction, vram_failures=failures.vram)
         scheduled = make_execution_plan(work, workers, request.tier, failures.total)
         if request.limits.page_rows is not None:
-            scheduled = replace(scheduled, tuning=scheduled.tuning.with_pages_of(request.limits.page_rows))
+            scheduled = replace(scheduled, tier_config=scheduled.tier_config.with_pages_of(request.limits.page_rows))
         if before and (now := scheduled.plan.resample_fraction) != before:
             notice(f"The sample shrinks from {before:g} to {now:g} of the rows, to fit the workers.")
-        return replace(scheduled, plan=study.described(scheduled.plan, request.settings))
+        return replace(scheduled, plan=manifest.describe_plan(scheduled.plan, request.params))

@@ -36,18 +36,18 @@ from daskgbm.xgb.params import BoosterParams
 
 @dataclass(frozen=True)
 class ManifestBuilder:
-    surveyors: SurveyRunner
+    survey_runner: SurveyRunner
     sources: Sequence[Source]
     request: TrainRequest
     gpu: bool
 
-    def study(self) -> tuple[DataManifest, list[Survey]]:
+    def manifest(self) -> tuple[DataManifest, list[Survey]]:
         source, request = self.sources[0], self.request
         roles = training_roles(source)
-        if before := request.earlier.matched(source, roles) if request.earlier else None:
+        if before := request.init_model.match_roles(source, roles) if request.init_model else None:
             roles = warm_start.read_like(before, source, roles)
         # A misspelt or missing column should not wait for the end of a long pass.
-        objectives.check_objective(request.settings, roles)
+        objectives.check_objective(request.params, roles)
         request.check_tier(roles)
         if not roles.sparse:
             _check_by_feature(request, list(roles.features))
@@ -57,12 +57,12 @@ class ManifestBuilder:
         surveyed = [self._survey_training(roles)]
         training = surveyed[0].survey
         layout = self._layout(surveyed[0], before)
-        settings = objectives.resolve_params(request.settings, training.roles, layout.classes)
+        settings = objectives.resolve_params(request.params, training.roles, layout.classes)
         surveyed += [self._survey_evaluation(key, training, layout) for key in range(1, len(self.sources))]
         for own in surveyed:
             self._check(own, settings, layout)
         if roles.sparse:
-            width = max(max(own.survey.width, own.share.source.spec.width) for own in surveyed)
+            width = max(max(own.survey.width, own.shard.source.spec.width) for own in surveyed)
             layout = replace(layout, sparse_width=max(width, before.width if before else 0))
             if settings.constrains or source.spec.feature_weights is not None:
                 _check_by_feature(request, layout.names)
@@ -70,42 +70,44 @@ class ManifestBuilder:
         weights = class_weights(source.spec.class_weight, training, settings, layout.classes)
         training.roles = replace(training.roles, class_weights=weights)
 
-        tables = tuple(SurveyedDataset.of(own.share, own.survey, layout, own.readers) for own in surveyed)
+        tables = tuple(SurveyedDataset.from_survey(own.shard, own.survey, layout, own.readers) for own in surveyed)
         bins = Bins.sketch(training, layout, settings.max_bin, bytewise=request.tier == "sampled")
         surveys = [own.survey for own in surveyed]
         evals = {name: surveyed[key].survey for name, key in request.evals.items()}
         setup_notices.mention_default_objective(request, training)
         setup_notices.mention_unweighted_evals(training, evals)
         for evaluation in surveyed[1:]:
-            setup_notices.mention_validation_rows_outside_filter(self.surveyors, source, evaluation)
-        doubts = find_feature_warnings(training, evals, partial(self.surveyors.integers_among, surveyed[0]))
+            setup_notices.mention_validation_rows_outside_filter(self.survey_runner, source, evaluation)
+        doubts = find_feature_warnings(training, evals, partial(self.survey_runner.find_integer_columns, surveyed[0]))
         packing = _packing(layout, bins, surveys, settings, request.hooks, self.gpu)
         return DataManifest(tables, packing, bins, tuple(doubts)), surveys
 
     def _survey(self, key: int, blank: Survey) -> SurveyResult:
-        return self.surveyors.survey(DatasetShard(key, self.sources[key], blank.roles), blank)
+        return self.survey_runner.survey(DatasetShard(key, self.sources[key], blank.roles), blank)
 
     def _survey_training(self, roles: Roles) -> SurveyResult:
-        source, max_bin = self.sources[0], self.request.settings.max_bin
+        source, max_bin = self.sources[0], self.request.params.max_bin
         surveyed = self._survey(0, Survey.for_training(source, roles, max_bin))
         if late := surveyed.survey.late_kinds():
-            surveyed = self._survey(0, Survey.for_training(source, roles.retyped(late), max_bin))
+            surveyed = self._survey(0, Survey.for_training(source, roles.with_kinds(late), max_bin))
         surveyed.survey.check(source)
         return surveyed
 
     def _survey_evaluation(self, key: int, training: Survey, layout: Layout) -> SurveyResult:
-        roles = evaluation_roles(self.sources[key], training.roles.retyped(layout.kinds))
+        roles = evaluation_roles(self.sources[key], training.roles.with_kinds(layout.kinds))
         source = self.sources[key].with_categories_of(self.sources[0].spec, layout.categories_by_column(roles.labels))
-        surveyed = self.surveyors.survey(DatasetShard(key, source, roles), Survey.for_evaluation(roles, training.flags))
+        surveyed = self.survey_runner.survey(
+            DatasetShard(key, source, roles), Survey.for_evaluation(roles, training.one_hot)
+        )
         surveyed.survey.check(self.sources[key])
-        self.surveyors.compare_levels(surveyed, layout)
+        self.survey_runner.warn_of_unseen_categories(surveyed, layout)
         return surveyed
 
     def _layout(self, surveyed: SurveyResult, before: Layout | None) -> Layout:
         source, training, roles = self.sources[0], surveyed.survey, surveyed.survey.roles
-        classes = find_classes(training, self.request.settings, source.spec.positive_class, before)
+        classes = find_classes(training, self.request.params, source.spec.positive_class, before)
         most = source.spec.max_categories
-        capped = keep_top_categories(self.surveyors, surveyed, most) if most else frozenset()
+        capped = keep_top_categories(self.survey_runner, surveyed, most) if most else frozenset()
         known = {
             feature.name: feature.integer_levels for feature in (before.features if before else ()) if feature.levels
         }
@@ -119,7 +121,7 @@ class ManifestBuilder:
         return layout
 
     def _check(self, surveyed: SurveyResult, settings: BoosterParams, layout: Layout) -> None:
-        survey, where, before = surveyed.survey, surveyed.share.source.spec.where, self.request.earlier
+        survey, where, before = surveyed.survey, surveyed.shard.source.spec.display_name, self.request.init_model
         check_label(survey, where, settings, layout.classes)
         objectives.check_margins(settings, survey.roles, where)
         if before and before.outputs != settings.trees.outputs:
@@ -131,17 +133,17 @@ class ManifestBuilder:
             warnings.warn(f"Leaving out {left_out} of {where} with no {labels}.", stacklevel=1)
 
 
-def repack(study: DataManifest, surveys: Sequence[Survey], request: TrainRequest, gpu: bool) -> DataManifest:
+def repack(manifest: DataManifest, surveys: Sequence[Survey], request: TrainRequest, gpu: bool) -> DataManifest:
     """For other parameters, which need the same bins and classes."""
-    settings, layout = study.settled(request.settings), study.layout
-    objectives.check_objective(request.settings, surveys[0].roles)
+    settings, layout = manifest.resolve_params(request.params), manifest.layout
+    objectives.check_objective(request.params, surveys[0].roles)
     if settings.constrains or request.datasets[0].feature_weights is not None:
         _check_by_feature(request, layout.names)
     for survey, spec in zip(surveys, request.datasets, strict=True):
-        check_label(survey, spec.where, settings, layout.classes)
-        objectives.check_margins(settings, survey.roles, spec.where)
+        check_label(survey, spec.display_name, settings, layout.classes)
+        objectives.check_margins(settings, survey.roles, spec.display_name)
     setup_notices.mention_default_objective(request, surveys[0])
-    return replace(study, packing=_packing(layout, study.bins, surveys, settings, request.hooks, gpu))
+    return replace(manifest, packing=_packing(layout, manifest.bins, surveys, settings, request.hooks, gpu))
 
 
 def _packing(
@@ -154,7 +156,7 @@ def _packing(
 
 
 def _check_by_feature(request: TrainRequest, features: list[str]) -> None:
-    settings, weights = request.settings, request.datasets[0].feature_weights
+    settings, weights = request.params, request.datasets[0].feature_weights
     constraints.resolve_constraints(settings, features)
     if weights is not None:
         constraints.feature_weights(weights, features)

@@ -55,14 +55,14 @@ class _Choice:
 
     def __post_init__(self) -> None:
         self.train, self.names = self.surveys[0], list(self.layout.kinds)
-        self.gaps = [self.train.tallies[name].missing for name in self.names]
+        self.gaps = [self.train.column_stats[name].missing for name in self.names]
         self.monotone = monotone_features(self.settings, self.names)
         self.notes: list[str] = []
 
     def packing(self) -> Packing:
-        trues = self.train.flags.trues
+        trues = self.train.one_hot.trues
         flags = [name for name in trues if name not in self.monotone]
-        groups = self.train.flags.groups(self.train.rows, list(trues))
+        groups = self.train.one_hot.groups(self.train.rows, list(trues))
         groups = [group for group in groups if len(group) > 2]  # Two columns are as cheap as a category.
         if self.settings.trees.vector_leaves:
             self._decline(groups, "multi_output_tree has no such splits")
@@ -73,7 +73,7 @@ class _Choice:
         else:
             columns = self._without_constants(self._bundled(columns, self._allowed(groups)))
         dense = None if counting or self.gpu else self._without_gaps(columns)
-        sparse = self._sparse(columns, {name for name in flags if all(name in s.flags.trues for s in self.surveys)})
+        sparse = self._sparse(columns, {name for name in flags if all(name in s.one_hot.trues for s in self.surveys)})
         chosen = dense or columns
         if sparse != columns and self._row_bytes(sparse) < self._row_bytes(chosen):
             chosen = sparse
@@ -93,11 +93,11 @@ class _Choice:
         return [group for group in groups if group not in broken + large]
 
     def _holds(self, group: list[str], survey: Survey) -> bool:
-        if not survey.flags.exclusive(group):
+        if not survey.one_hot.exclusive(group):
             return False
         # Rows that set none are safe as long as no tree can have an empty leaf for them.
-        complete = sum(survey.flags.trues[name] for name in group) == survey.rows
-        return complete or float(self.settings.params.get("min_child_weight", 1)) > 0
+        complete = sum(survey.one_hot.trues[name] for name in group) == survey.rows
+        return complete or float(self.settings.values.get("min_child_weight", 1)) > 0
 
     def _decline(self, groups: list[list[str]], reason: str) -> None:
         if names := [name for group in groups for name in group]:
@@ -113,7 +113,7 @@ class _Choice:
 
     def _without_constants(self, columns: list[Column]) -> list[Column]:
         def varies(place: int) -> bool:
-            return len(self.bins.knots[place]) + (self.gaps[place] > 0) > 1
+            return len(self.bins.bin_edges[place]) + (self.gaps[place] > 0) > 1
 
         return [column for column in columns if varies(column.features[0])] or columns
 
@@ -122,23 +122,23 @@ class _Choice:
         filled: list[Column] = []
         for column in columns:
             place = column.features[0]
-            feature, knots = self.layout.features[place], self.bins.knots[place]
+            feature, bin_edges = self.layout.features[place], self.bins.bin_edges[place]
             if not self.gaps[place]:
                 filled.append(column)
                 continue
             if feature.kind in (Kind.CATEGORY, Kind.EMPTY) or feature.name in self.monotone:
                 return None
-            if abs(top := knots[-1]) > _LARGEST_FILLED:
+            if abs(top := bin_edges[-1]) > _LARGEST_FILLED:
                 return None
             beyond = top + (abs(top) + np.float32(1e-5))  # XGBoost's last cut.
-            if len(knots) < self.bins.max_bin:
+            if len(bin_edges) < self.bins.max_bin:
                 filled.append(Column(ColumnEncoding.FILLED, (place,), float(beyond)))
             else:
                 filled += [
                     Column(ColumnEncoding.FILLED, (place,), float(top)),
                     Column(ColumnEncoding.GAPS, (place,), float(beyond)),
                 ]
-            filled += [Column(ColumnEncoding.MIRRORED, (place,), float(mirror_cuts(cut))) for cut in knots[1:2]]
+            filled += [Column(ColumnEncoding.MIRRORED, (place,), float(mirror_cuts(cut))) for cut in bin_edges[1:2]]
         values = sum(1 - self.gaps[column.features[0]] / self.train.rows for column in columns)
         categorical = "c" in Packing(self.layout, tuple(columns)).feature_types
         return filled if len(filled) <= (_WITH_CATEGORIES if categorical else _GAPS_SLOWDOWN) * values else None
@@ -155,7 +155,7 @@ class _Choice:
         return binned_row_bytes(self._shapes(columns), self.gpu)
 
     def _shapes(self, columns: Sequence[Column]) -> list[FeatureShape]:
-        rows, trues = self.train.rows, self.train.flags.trues
+        rows, trues = self.train.rows, self.train.one_hot.trues
         present, set_in = [1 - gaps / rows for gaps in self.gaps], [trues.get(name, 0) / rows for name in self.names]
         return feature_shapes(Packing(self.layout, tuple(columns)), self.bins, present, set_in)
 
@@ -177,8 +177,8 @@ class _Choice:
 
 def _overshooting(surveys: Sequence[Survey], names: Iterable[str]) -> list[str]:
     def overshoots(name: str) -> bool:
-        own = surveys[0].tallies[name]
-        highs = (survey.tallies[name].high for survey in surveys[1:] if name in survey.tallies)
+        own = surveys[0].column_stats[name]
+        highs = (survey.column_stats[name].high for survey in surveys[1:] if name in survey.column_stats)
         return bool(own.missing) and any(high >= own.high + abs(own.high) + 1e-5 for high in highs)
 
     past = list(filter(overshoots, names))

@@ -21,13 +21,17 @@ def find_feature_warnings(
     training: Survey, evals: Mapping[str, Survey], integers_among: Callable[[list[str]], Collection[str]]
 ) -> Iterator[str]:
     """``integers_among`` looks at the stored values: as float32, all large numbers are whole."""
-    kinds, tallies = training.roles.features, training.tallies
+    kinds, column_stats = training.roles.features, training.column_stats
     if training.roles.sparse:
         return
-    numbers = [name for name, kind in kinds.items() if kind is Kind.NUMBER and tallies[name].low < tallies[name].high]
-    large = [name for name in numbers if max(-tallies[name].low, tallies[name].high) > _EXACT]
+    numbers = [
+        name for name, kind in kinds.items() if kind is Kind.NUMBER and column_stats[name].low < column_stats[name].high
+    ]
+    large = [name for name in numbers if max(-column_stats[name].low, column_stats[name].high) > _EXACT]
     rounded = integers_among(large) if large else ()
-    whole = [name for name in numbers if (name in rounded if name in large else not (tallies[name].numbers % 1).any())]
+    whole = [
+        name for name in numbers if (name in rounded if name in large else not (column_stats[name].numbers % 1).any())
+    ]
 
     ids = [name for name in kinds if _is_unique(training, name, name in whole)]
     if ids:
@@ -40,20 +44,20 @@ def find_feature_warnings(
             "so neighbouring values become one. Subtract an offset, or use --categorical."
         )
     for name in (name for name, kind in kinds.items() if kind is Kind.TIME):
-        own = tallies[name]
-        for title, other in ((title, survey.tallies.get(name, ColumnStats())) for title, survey in evals.items()):
+        own = column_stats[name]
+        for title, other in ((title, survey.column_stats.get(name, ColumnStats())) for title, survey in evals.items()):
             if own.low <= own.high and other.low <= other.high and other.low + other.high > 2 * own.high:
                 yield (
                     f"The time {name!r} of the eval set {title!r} runs to {_day(other.high)}, past the training "
                     f"range, which ends on {_day(own.high)}. Trees treat all later times like that last one: use "
                     "--exclude, or parts of it such as the hour."
                 )
-    if constant := [name for name, kind in kinds.items() if _is_constant(tallies[name], kind)]:
+    if constant := [name for name, kind in kinds.items() if _is_constant(column_stats[name], kind)]:
         yield f"Constant in the training rows, so nothing is learned from it: {format_list(constant)}."
 
 
 def _is_unique(survey: Survey, name: str, whole: bool) -> bool:
-    tally = survey.tallies[name]
+    tally = survey.column_stats[name]
     if (present := survey.rows - tally.missing) < _FEWEST_ROWS:
         return False
     if not whole:

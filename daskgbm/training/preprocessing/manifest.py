@@ -22,7 +22,7 @@ from daskgbm.xgb.params import BoosterParams
 class SurveyedDataset:
     """A surveyed dataset."""
 
-    share: DatasetShard
+    shard: DatasetShard
     #: The labelled rows of each split.
     split_rows: Mapping[int, int]
     unlabelled_rows: int
@@ -31,43 +31,51 @@ class SurveyedDataset:
     #: For each feature that is a flag, the labelled rows in which it is set.
     trues: tuple[int, ...]
     #: As `TableShape.homes`.
-    homes: Mapping[int, int] = field(default_factory=dict)
+    preferred_workers: Mapping[int, int] = field(default_factory=dict)
     #: For each split that begins inside a query, the rows that go with the split in which that query begins.
-    leads: Mapping[int, int] = field(default_factory=dict)
+    leading_rows: Mapping[int, int] = field(default_factory=dict)
     #: For sparse rows, the most entries in one of them.
     longest_row: int | None = None
 
     @classmethod
-    def of(cls, share: DatasetShard, survey: Survey, layout: Layout, readers: Mapping[int, int]) -> "SurveyedDataset":
+    def from_survey(
+        cls, share: DatasetShard, survey: Survey, layout: Layout, readers: Mapping[int, int]
+    ) -> "SurveyedDataset":
         source = share.source
-        tallies = (survey.tallies.get(feature.name) for feature in layout.features)
-        nulls = tuple(survey.rows if tally is None else tally.missing for tally in tallies)
-        trues = tuple(survey.flags.trues.get(feature.name, 0) for feature in layout.features)
-        homes, queries = readers if source.costly else {}, survey.queries
-        leads = {} if queries is None else queries.leads(lambda i: source.tables[source.splits[i].file].file.url)
+        column_stats = (survey.column_stats.get(feature.name) for feature in layout.features)
+        nulls = tuple(survey.rows if tally is None else tally.missing for tally in column_stats)
+        trues = tuple(survey.one_hot.trues.get(feature.name, 0) for feature in layout.features)
+        preferred_workers, queries = readers if source.needs_spill else {}, survey.queries
+        leads = {} if queries is None else queries.leading_rows(lambda i: source.tables[source.splits[i].file].file.url)
         longest_row = None
         if survey.entries is not None:
             longest_row = max(survey.entries.longest_row, survey.weightless_entries.longest_row)
         share = replace(share, roles=survey.roles)
-        return cls(share, dict(survey.kept), survey.unlabelled_rows, nulls, trues, homes, leads, longest_row)
+        return cls(
+            share, dict(survey.kept_rows), survey.unlabelled_rows, nulls, trues, preferred_workers, leads, longest_row
+        )
 
     @property
     def rows(self) -> int:
         return sum(self.split_rows.values())
 
-    def share_of(self, splits: Iterable[int], workers: Sequence[str]) -> DatasetShard:
+    def shard_for(self, splits: Iterable[int], workers: Sequence[str]) -> DatasetShard:
         """What one rank reads to train on these splits."""
-        taken = query_windows(self.split_rows, self.leads, splits)
-        lenders = {
-            split: workers[home] for split in taken if (home := self.homes.get(split, len(workers))) < len(workers)
+        taken = query_windows(self.split_rows, self.leading_rows, splits)
+        spill_owners = {
+            split: workers[home]
+            for split in taken
+            if (home := self.preferred_workers.get(split, len(workers))) < len(workers)
         }
-        return replace(self.share.narrowed(taken), lenders=lenders, windows=taken if self.leads else {})
+        return replace(
+            self.shard.select_splits(taken), spill_owners=spill_owners, windows=taken if self.leading_rows else {}
+        )
 
 
 @dataclass(frozen=True)
 class DataManifest:
     #: The training set, then each distinct eval set.
-    tables: tuple[SurveyedDataset, ...]
+    datasets: tuple[SurveyedDataset, ...]
     packing: Packing
     bins: Bins
     warnings: tuple[str, ...] = ()
@@ -76,22 +84,24 @@ class DataManifest:
     def layout(self) -> Layout:
         return self.packing.layout
 
-    def settled(self, settings: BoosterParams) -> BoosterParams:
-        return objectives.resolve_params(settings, self.tables[0].share.roles, self.layout.classes)
+    def resolve_params(self, settings: BoosterParams) -> BoosterParams:
+        return objectives.resolve_params(settings, self.datasets[0].shard.roles, self.layout.classes)
 
     def workload(self, settings: BoosterParams, device: str, workers: Sequence[str], *, continues: bool) -> Workload:
-        settings, roles = self.settled(settings), self.tables[0].share.roles
+        settings, roles = self.resolve_params(settings), self.datasets[0].shard.roles
         # Where Dask computes a partition is chance, and row sampling must not depend on chance.
-        train, *evals = (self.shape(table, () if settings.samples_rows else workers) for table in self.tables)
-        extras, alone = (
+        train, *evals = (self.shape(table, () if settings.samples_rows else workers) for table in self.datasets)
+        extras, single_worker_reason = (
             objectives.extra_row_bytes(settings, roles, continues),
             objectives.single_worker_reason(settings, roles),
         )
-        return Workload(train, tuple(evals), settings.trees, device == "cuda", settings.grouped, extras, alone)
+        return Workload(
+            train, tuple(evals), settings.trees, device == "cuda", settings.grouped, extras, single_worker_reason
+        )
 
-    def described(self, plan: Plan, settings: BoosterParams) -> Plan:
-        unlabelled, notes = self.tables[0].unlabelled_rows, plan.notes + self.packing.notes
-        if float(share := settings.params.get("subsample", 1)) < 1:
+    def describe_plan(self, plan: Plan, settings: BoosterParams) -> Plan:
+        unlabelled, notes = self.datasets[0].unlabelled_rows, plan.notes + self.packing.notes
+        if float(share := settings.values.get("subsample", 1)) < 1:
             offer = " --tier sampled does." * any(own.tier == "sampled" for own in plan.tiers)
             notes += (
                 f"subsample={share} gives each tree only that share of the sample. You may want to leave it out."
@@ -101,8 +111,8 @@ class DataManifest:
         return replace(plan, unlabelled_rows=unlabelled, columns=self._columns(), notes=notes, warnings=self.warnings)
 
     def _columns(self) -> tuple[ColumnPlan, ...]:
-        train = self.tables[0]
-        roles, classes, number = train.share.roles, self.layout.classes, Kind.NUMBER.value
+        train = self.datasets[0]
+        roles, classes, number = train.shard.roles, self.layout.classes, Kind.NUMBER.value
         if roles.sparse:
             columns = [ColumnPlan(f"0 to {self.layout.width - 1}", "feature", "sparse", len(self.layout.features))]
         else:
@@ -121,24 +131,29 @@ class DataManifest:
 
     def shape(self, table: SurveyedDataset, workers: Sequence[str] = ()) -> TableShape:
         """A collection's splits have their homes where they are, if ``workers`` are given."""
-        source, roles, rows = table.share.source, table.share.roles, table.rows
+        source, roles, rows = table.shard.source, table.shard.roles, table.rows
         # An eval set may hold a level that training lacks, which is then missing.
-        unseen = (table.share.key > 0 and kind is Kind.CATEGORY for kind in self.layout.kinds.values())
+        unseen = (table.shard.key > 0 and kind is Kind.CATEGORY for kind in self.layout.kinds.values())
         present = [1 - max(pair) / rows for pair in zip(table.nulls, unseen, strict=True)]
         features = feature_shapes(self.packing, self.bins, present, [trues / rows for trues in table.trues])
-        split_rows, homes = rows_with_whole_queries(table.split_rows, table.leads), table.homes
+        split_rows, preferred_workers = (
+            rows_with_whole_queries(table.split_rows, table.leading_rows),
+            table.preferred_workers,
+        )
         if workers and (holders := source.holders):
-            homes = {split: workers.index(home) for split, home in rebalance(split_rows, workers, holders).items()}
-        read = row_bytes(kind for kind in roles.reading.values() if kind is not Kind.SPARSE)
+            preferred_workers = {
+                split: workers.index(home) for split, home in rebalance(split_rows, workers, holders).items()
+            }
+        read = row_bytes(kind for kind in roles.column_kinds.values() if kind is not Kind.SPARSE)
         return TableShape(
             split_rows=split_rows,
             features=tuple(features),
             row_bytes=(read + roles.sparse * 8 * (1 + sum(present))) * (1 + table.unlabelled_rows / rows),
-            decoder_bytes=len(roles.reading) * max(file.decoder_bytes for file in source.tables.values()),
+            decoder_bytes=len(roles.column_kinds) * max(file.decoder_bytes for file in source.tables.values()),
             all_float=self.packing.is_plain and set(self.layout.kinds.values()) <= {Kind.NUMBER, Kind.TIME},
             weighted=roles.weight is not None or bool(roles.class_weights),
-            spilled=source.costly,
-            homes=homes,
+            spilled=source.needs_spill,
+            preferred_workers=preferred_workers,
             sparse=roles.sparse,
             longest_row=table.longest_row,
         )

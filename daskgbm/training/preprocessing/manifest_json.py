@@ -17,14 +17,14 @@ from daskgbm.streaming.loader import DatasetShard
 from daskgbm.training.preprocessing.manifest import DataManifest, SurveyedDataset
 
 
-def manifest_to_json(study: DataManifest) -> dict[str, Any]:
+def manifest_to_json(manifest: DataManifest) -> dict[str, Any]:
     return {
-        "layout": study.layout.to_json(),
-        "packing": study.packing.to_json(),
-        "warnings": study.warnings,
-        "max_bin": study.bins.max_bin,
-        "knots": [knots.tolist() for knots in study.bins.knots],
-        "tables": [_dump_table(table) for table in study.tables],
+        "layout": manifest.layout.to_json(),
+        "packing": manifest.packing.to_json(),
+        "warnings": manifest.warnings,
+        "max_bin": manifest.bins.max_bin,
+        "knots": [bin_edges.tolist() for bin_edges in manifest.bins.bin_edges],
+        "tables": [_dump_table(table) for table in manifest.datasets],
     }
 
 
@@ -35,25 +35,31 @@ def manifest_from_json(stored: Mapping[str, Any], sources: Sequence[Source]) -> 
         _restore_text_columns(source, features) if source.spec.paths == training_paths else source for source in sources
     ]
     tables = tuple(_load_table(key, *pair) for key, pair in enumerate(zip(stored["tables"], sources, strict=True)))
-    bins = Bins(tuple(np.array(knots, np.float32) for knots in stored["knots"]), stored["max_bin"])
+    bins = Bins(tuple(np.array(bin_edges, np.float32) for bin_edges in stored["knots"]), stored["max_bin"])
     packing = Packing.from_json(stored.get("packing"), Layout.from_json(stored["layout"]))
     return DataManifest(tables, packing, bins, tuple(stored.get("warnings", ())))
 
 
 def _restore_text_columns(source: Source, features: Mapping[str, str]) -> Source:
     """Let a condition read the stored categories as text, even if this version would take the cells for numbers."""
-    if source.sieve is None:
+    if source.row_filter is None:
         return source
-    text = {name: Kind.CATEGORY for name in source.sieve.kinds if features.get(name) == Kind.CATEGORY}
-    return replace(source, sieve=replace(source.sieve, kinds={**source.sieve.kinds, **text}))
+    text = {name: Kind.CATEGORY for name in source.row_filter.kinds if features.get(name) == Kind.CATEGORY}
+    return replace(source, row_filter=replace(source.row_filter, kinds={**source.row_filter.kinds, **text}))
 
 
 def _dump_table(table: SurveyedDataset) -> dict[str, Any]:
-    source, roles = table.share.source, table.share.roles
+    source, roles = table.shard.source, table.shard.roles
     return {
         "files": [file.file.relative for file in source.tables.values()],
         "splits": [
-            [split.file, split.start, split.stop, table.split_rows.get(split.index, 0), table.homes.get(split.index)]
+            [
+                split.file,
+                split.start,
+                split.stop,
+                table.split_rows.get(split.index, 0),
+                table.preferred_workers.get(split.index),
+            ]
             for split in source.splits
         ],
         "unlabelled_rows": table.unlabelled_rows,
@@ -65,7 +71,7 @@ def _dump_table(table: SurveyedDataset) -> dict[str, Any]:
         "weight": roles.weight,
         "margins": roles.margins,
         "qid": roles.qid,
-        "leads": list(table.leads.items()),
+        "leads": list(table.leading_rows.items()),
         "sparse": roles.sparse,
         "longest_row": table.longest_row,
         "class_weights": roles.class_weights,
@@ -93,10 +99,17 @@ def _load_table(key: int, stored: Mapping[str, Any], source: Source) -> Surveyed
         class_weights=tuple(stored.get("class_weights", ())),
     )
     rows = {split.index: split.rows for split in splits if split.rows}
-    homes = {index: fields[4] for index, fields in enumerate(stored["splits"]) if fields[4] is not None}
+    preferred_workers = {index: fields[4] for index, fields in enumerate(stored["splits"]) if fields[4] is not None}
     nulls = tuple(stored["nulls"])
     trues = tuple(stored.get("trues", [0] * len(nulls)))
     leads, longest_row = dict(stored.get("leads", ())), stored.get("longest_row")
     return SurveyedDataset(
-        DatasetShard(key, source, roles), rows, stored["unlabelled_rows"], nulls, trues, homes, leads, longest_row
+        DatasetShard(key, source, roles),
+        rows,
+        stored["unlabelled_rows"],
+        nulls,
+        trues,
+        preferred_workers,
+        leads,
+        longest_row,
     )

@@ -16,10 +16,10 @@ from daskgbm.training.config.request import TrainRequest
 
 
 def mention_default_objective(request: TrainRequest, training: Survey) -> None:
-    if "objective" in request.settings.params or request.hooks.objective is not None:
+    if "objective" in request.params.values or request.hooks.objective is not None:
         return
     labels = training.roles.labels
-    if all(set(training.tallies[name].counts) == {0, 1} for name in labels):
+    if all(set(training.column_stats[name].counts) == {0, 1} for name in labels):
         notice(
             f"The label {format_list(labels)} holds only 0 and 1, but no objective is set, so this is a regression with "
             "reg:squarederror, whose predictions are not probabilities. To classify, set objective=binary:logistic."
@@ -37,28 +37,30 @@ def mention_unweighted_evals(training: Survey, evals: Mapping[str, Survey]) -> N
             )
 
 
-def mention_validation_rows_outside_filter(surveyors: SurveyRunner, training: Source, held_out: SurveyResult) -> None:
+def mention_validation_rows_outside_filter(
+    survey_runner: SurveyRunner, training: Source, held_out: SurveyResult
+) -> None:
     """Give a notice if ``--valid-where`` takes any row that ``--where`` excludes.
 
     The workers read only the columns of the two conditions, and each stops at the first such row.
     """
-    where, valid_where = training.spec.selection.where, training.spec.selection.unless
-    source = held_out.share.source
+    where, valid_where = training.spec.selection.where, training.spec.selection.exclude_where
+    source = held_out.shard.source
     if where is None or valid_where is None or source.spec.selection.where != valid_where:
         return
     if set(_conjuncts(where.term)) <= set(_conjuncts(valid_where.term)):
         return
-    spec = replace(source.spec, selection=replace(source.spec.selection, unless=where))
+    spec = replace(source.spec, selection=replace(source.spec.selection, exclude_where=where))
     splits: dict[str, list[int]] = {}
-    for split in sorted(held_out.survey.kept):
-        splits.setdefault(surveyors.workers[held_out.readers[split]].address, []).append(split)
+    for split in sorted(held_out.survey.kept_rows):
+        splits.setdefault(survey_runner.workers[held_out.readers[split]].address, []).append(split)
     try:
-        excluded = replace(source, sieve=Source.of(spec, list(source.tables.values())).sieve)
+        excluded = replace(source, row_filter=Source.from_tables(spec, list(source.tables.values())).row_filter)
     except InputError:  # A file with held-out rows lacks a column of the condition, so its rows cannot match.
         found = True
     else:
         jobs = {address: excluded.share(source.splits[i] for i in indices) for address, indices in splits.items()}
-        found = any(surveyors.crew.run(_has_rows, jobs).values())
+        found = any(survey_runner.pool.run(_has_rows, jobs).values())
     if found:
         notice(
             f"The validation rows ({valid_where.text}) include rows that --where ({where.text}) keeps out of "
@@ -74,7 +76,7 @@ def _conjuncts(term: Expression) -> Iterator[str]:
         yield repr(term)
 
 
-def _has_rows(desk: WorkerContext, source: Source) -> bool:
+def _has_rows(context: WorkerContext, source: Source) -> bool:
     try:
         with closing(source.read({}, source.spec.selection.columns[:1])) as pieces:
             return next(pieces, None) is not None

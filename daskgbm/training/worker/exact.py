@@ -79,7 +79,7 @@ class ExactTrainer:
     def _evaluate(self, name: str, iteration: int) -> dict[str, float]:
         matrix = self._evals[name]
         local = parse_eval_report(self.booster.eval(matrix, "set", iteration))
-        if not self._settings.trees.ranks_scores:
+        if not self._settings.trees.computes_auc:
             return dict(local)
         areas = auc.compute_aucs(self._scores(matrix), *self._labels_and_weights(name), collective.allreduce_sum)
         return order_metrics(self._settings, local, areas)

@@ -10,17 +10,27 @@ from daskgbm.streaming.worker_spill import get_spill
 from daskgbm.training.protocol import RankJob
 
 
-def make_loaders(desk: WorkerContext, job: RankJob, device: Device) -> Iterator[BatchLoader]:
+def make_loaders(context: WorkerContext, job: RankJob, device: Device) -> Iterator[BatchLoader]:
     """One for each dataset."""
-    orders, spill = job.orders, get_spill(desk, job.shard.worker)
-    earlier = (
-        InitModelMargins(orders.earlier, orders.packing.layout, job.shard.worker.threads) if orders.earlier else None
+    attempt_spec, spill = job.attempt, get_spill(context, job.shard.worker)
+    init_model = (
+        InitModelMargins(attempt_spec.init_model, attempt_spec.packing.layout, job.shard.worker.threads)
+        if attempt_spec.init_model
+        else None
     )
-    paged = orders.tuning.resampling is not None
+    paged = attempt_spec.tier_config.resampling is not None
     # On the CPU the cores are busy binning, and a paged feed's consumer has its own threads. A GPU leaves them free.
     threads = job.shard.worker.threads if device.name == "cuda" else 1
-    batch_rows = orders.tuning.batch_rows
-    for share, rows in zip(job.shares, job.shard.rows, strict=True):
+    batch_rows = attempt_spec.tier_config.batch_rows
+    for share, rows in zip(job.dataset_shards, job.shard.rows, strict=True):
         yield BatchLoader(
-            share, rows, orders.packing, batch_rows, device, spill, earlier, paged=paged, encoding_threads=threads
+            share,
+            rows,
+            attempt_spec.packing,
+            batch_rows,
+            device,
+            spill,
+            init_model,
+            paged=paged,
+            encoding_threads=threads,
         )

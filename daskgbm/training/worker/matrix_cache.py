@@ -18,27 +18,27 @@ _keeps: dict[tuple[str, str], "MatrixCache"] = {}
 
 
 class MatrixCache:
-    def __init__(self, desk: WorkerContext, name: str, device: str) -> None:
-        self._key, self._device = (desk.worker.address, name), device
-        self._scratch, self.matrices = Scratch(desk.folder.parent), list[xgboost.DMatrix]()
+    def __init__(self, context: WorkerContext, name: str, device: str) -> None:
+        self._key, self._device = (context.worker.address, name), device
+        self._scratch, self.matrices = Scratch(context.scratch_dir.parent), list[xgboost.DMatrix]()
         self.cache_folder: Path = self._scratch.path_for_xgboost
         #: Set only between two runs, so that matrices whose run has failed are never trusted.
         self.content: str | None = None
         self.heard, self._held = time.monotonic(), True
         self._lock, self._freed = threading.RLock(), threading.Event()
         _keeps[self._key] = self
-        desk.worker.handlers[HANDLER] = _handler(desk.worker.address)
+        context.worker.handlers[HANDLER] = _handler(context.worker.address)
         threading.Thread(target=self._expire, name="daskgbm-keep", daemon=True).start()
 
     @classmethod
-    def on(cls, desk: WorkerContext, name: str, device: str) -> "MatrixCache":
+    def acquire(cls, context: WorkerContext, name: str, device: str) -> "MatrixCache":
         """Held by the desk from now on."""
 
         def found_or_new() -> MatrixCache:
-            keep = _keeps.get((desk.worker.address, name))
-            return keep if keep is not None and keep._hold() else cls(desk, name, device)
+            keep = _keeps.get((context.worker.address, name))
+            return keep if keep is not None and keep._hold() else cls(context, name, device)
 
-        return desk.hold(name, found_or_new)
+        return context.get_or_create(name, found_or_new)
 
     def close(self) -> None:
         """The desk lets go of it."""
@@ -46,12 +46,12 @@ class MatrixCache:
         if self.content is None:
             self.free()
 
-    def digest(self) -> list[int]:
+    def checksum(self) -> list[int]:
         """Of what the user's own code could change in the matrices."""
         fields = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound")
         return [zlib.crc32(matrix.get_float_info(name).tobytes()) for matrix in self.matrices for name in fields]
 
-    def empty(self) -> None:
+    def clear(self) -> None:
         self.content = None
         self.matrices.clear()
         get_device(self._device).trim()
@@ -63,7 +63,7 @@ class MatrixCache:
             if not self._held and _keeps.get(self._key) is self:
                 del _keeps[self._key]
                 self._freed.set()
-                self.empty()
+                self.clear()
                 self._scratch.remove()
 
     def _hold(self) -> bool:

@@ -52,104 +52,124 @@ class Matrices(list[xgboost.DMatrix]):
         self._device.trim()
 
 
-def run_rank(desk: WorkerContext, job: RankJob) -> MemoryPeaks:
-    orders, device = job.orders, get_device(job.orders.device)
-    keep = MatrixCache.on(desk, orders.keeping.name, orders.device) if orders.keeping else None
+def run_rank(context: WorkerContext, job: RankJob) -> MemoryPeaks:
+    attempt_spec, device = job.attempt, get_device(job.attempt.device)
+    keep = (
+        MatrixCache.acquire(context, attempt_spec.cache_ref.name, attempt_spec.device)
+        if attempt_spec.cache_ref
+        else None
+    )
     if keep:
         keep.content = None
     take_in: Callable[[], Trainer]
     with device.active(job.shard.worker.threads), VramMonitor(device.free_vram, job.shard.worker.vram_free) as vram:
-        with explain_full_scratch(desk):  # What XGBoost must do alone comes before the communicator.
-            if orders.tuning.resampling:
-                take_in = partial(build_sampled_trainer, desk, job, device, BinEncoder(orders.bins, orders.packing))
+        with explain_full_scratch(context):  # What XGBoost must do alone comes before the communicator.
+            if attempt_spec.tier_config.resampling:
+                take_in = partial(
+                    build_sampled_trainer, context, job, device, BinEncoder(attempt_spec.bins, attempt_spec.packing)
+                )
             elif keep and keep.matrices:
                 take_in = partial(_on, keep.matrices, job, device)
             else:
-                take_in = _prepare_exact(desk, job, keep, device)
-        large = sum(job.shard.rows) * (len(orders.packing.columns) + 20) > 2**26
+                take_in = _prepare_exact(context, job, keep, device)
+        large = sum(job.shard.rows) * (len(attempt_spec.packing.columns) + 20) > 2**26
         with (
-            collective.communicator(desk, orders.rendezvous, job.rank, orders.device, holds_much_memory=large),
-            explain_full_scratch(desk),
+            collective.communicator(
+                context, attempt_spec.rendezvous, job.rank, attempt_spec.device, holds_much_memory=large
+            ),
+            explain_full_scratch(context),
         ):
-            grower = take_in()
+            trainer = take_in()
             collective.allreduce_any(True)  # Until all are here, one may still borrow from this spill.
-            desk.drop(SPILL)
+            context.drop(SPILL)
             device.trim()
-            before = keep.digest() if keep and (orders.hooks.objective or orders.hooks.metric) else None
-            if orders.rounds:
-                _boost(desk, job, grower)
-    if keep and orders.keeping and (before is None or before == keep.digest()):
-        keep.content = orders.keeping.content
-    return MemoryPeaks(desk.peak_rss, vram.peak_bytes)
+            before = keep.checksum() if keep and (attempt_spec.hooks.objective or attempt_spec.hooks.metric) else None
+            if attempt_spec.rounds:
+                _boost(context, job, trainer)
+    if keep and attempt_spec.cache_ref and (before is None or before == keep.checksum()):
+        keep.content = attempt_spec.cache_ref.cache_key
+    return MemoryPeaks(context.peak_rss, vram.peak_bytes)
 
 
 def _prepare_exact(
-    desk: WorkerContext, job: RankJob, keep: MatrixCache | None, device: Device
+    context: WorkerContext, job: RankJob, keep: MatrixCache | None, device: Device
 ) -> Callable[[], ExactTrainer]:
     """Do what a rank must do alone, and return the collective part: building the matrices."""
-    orders, folder = job.orders, keep.cache_folder if keep else desk.cache_folder
-    reference, space = orders.bins.reference(orders.packing), None
-    if orders.tuning.tier == "disk":
-        bins = sum(orders.bins.counts(orders.packing))
-        space = desk.hold(_CACHE_SPACE, partial(CacheSpace, folder, job.matrix_bytes, bins))
+    attempt_spec, folder = job.attempt, keep.cache_folder if keep else context.cache_folder
+    reference, space = attempt_spec.bins.reference(attempt_spec.packing), None
+    if attempt_spec.tier_config.tier == "disk":
+        bins = sum(attempt_spec.bins.counts(attempt_spec.packing))
+        space = context.get_or_create(_CACHE_SPACE, partial(CacheSpace, folder, job.matrix_bytes, bins))
         space.make_room(folder / "trial", 0)
-    kinds = set(filter(None, orders.placeholders))
-    safe = {kind for kind in kinds if placeholder_is_safe(kind, device, orders.tuning, folder)}
+    kinds = set(filter(None, attempt_spec.placeholders))
+    safe = {kind for kind in kinds if placeholder_is_safe(kind, device, attempt_spec.tier_config, folder)}
     if safe != kinds and job.rank == 0:
-        desk.post(PLACEHOLDERS_REFUSED)
+        context.send(PLACEHOLDERS_REFUSED)
 
     def build_matrices() -> ExactTrainer:
-        matrices = keep.matrices if keep else desk.hold("matrices", partial(Matrices, device))
-        for key, feed in enumerate(make_loaders(desk, job, device)):
-            feed.prefer_cudf(desk.post)
-            if orders.requires_cudf and feed.rows and not feed.uses_cudf:
-                raise DaskGBMError(f"Worker {desk.worker.name} decoded with Arrow, and not with cuDF.")
+        matrices = keep.matrices if keep else context.get_or_create("matrices", partial(Matrices, device))
+        for key, loader in enumerate(make_loaders(context, job, device)):
+            loader.prefer_cudf(context.send)
+            if attempt_spec.requires_cudf and loader.rows and not loader.uses_cudf:
+                raise DaskGBMError(f"Worker {context.worker.name} decoded with Arrow, and not with cuDF.")
             # XGBoost wants an eval matrix to refer to the training matrix itself.
             ref = matrices[0] if matrices else reference
-            placeholder = orders.placeholders[key] if orders.placeholders[key] in safe else None
-            cache, max_bin = folder / f"cache-{key}", orders.bins.max_bin
-            matrices.append(build_matrix(feed, ref, max_bin, orders.tuning, cache, desk.post, placeholder, space))
-        desk.drop(_CACHE_SPACE)
-        matrices[0].set_info(feature_weights=orders.feature_weights)
+            placeholder = attempt_spec.placeholders[key] if attempt_spec.placeholders[key] in safe else None
+            cache, max_bin = folder / f"cache-{key}", attempt_spec.bins.max_bin
+            matrices.append(
+                build_matrix(loader, ref, max_bin, attempt_spec.tier_config, cache, context.send, placeholder, space)
+            )
+        context.drop(_CACHE_SPACE)
+        matrices[0].set_info(feature_weights=attempt_spec.feature_weights)
         return _on(matrices, job, device)
 
     return build_matrices
 
 
 def _on(matrices: list[xgboost.DMatrix], job: RankJob, device: Device) -> ExactTrainer:
-    orders = job.orders
-    evals = {name: matrices[key] for name, key in orders.evals.items()}
-    model, seeds_itself = orders.progress.model, can_seed_itself(orders.settings, device.name)
+    attempt_spec = job.attempt
+    evals = {name: matrices[key] for name, key in attempt_spec.evals.items()}
+    model, seeds_itself = attempt_spec.snapshot.model, can_seed_itself(attempt_spec.params, device.name)
     return ExactTrainer(
-        orders.settings, orders.hooks, job.params, matrices[0], evals, model, device, seeds_itself=seeds_itself
+        attempt_spec.params,
+        attempt_spec.hooks,
+        job.booster_params,
+        matrices[0],
+        evals,
+        model,
+        device,
+        seeds_itself=seeds_itself,
     )
 
 
-def _boost(desk: WorkerContext, job: RankJob, grower: Trainer) -> None:
-    orders, history = job.orders, deepcopy(job.orders.progress.history)
-    calls = CallbackRunner(orders.hooks, grower, history)
+def _boost(context: WorkerContext, job: RankJob, trainer: Trainer) -> None:
+    attempt_spec, history = job.attempt, deepcopy(job.attempt.snapshot.history)
+    calls = CallbackRunner(attempt_spec.hooks, trainer, history)
     # The sampled tier is about to work for long at the end of each period.
-    periods = [orders.checkpoint_every, orders.tuning.resampling and orders.tuning.resampling.rounds]
-    report = desk.post if job.rank == 0 else lambda news: desk.check()
+    periods = [
+        attempt_spec.checkpoint_every,
+        attempt_spec.tier_config.resampling and attempt_spec.tier_config.resampling.rounds,
+    ]
+    report = context.send if job.rank == 0 else lambda news: context.check()
     report(MatricesBuilt())
     segment_end, last = time.monotonic() + _SHORTEST_SEGMENT_SECONDS, False
     while not last:
         calls.before_round()
         if not history.stopped:
-            scores = grower.boost(history.rounds)
+            scores = trainer.boost(history.rounds)
             # Every rank has the same scores, so all stop at the same round without waiting for the driver.
             history.add(scores)
             calls.after_round()
             report(RoundFinished(history.rounds - 1, scores))
         last, due = collective.allreduce_any(
-            history.ends(orders.rounds) or desk.finishing.is_set(),
+            history.ends(attempt_spec.rounds) or context.finishing.is_set(),
             time.monotonic() >= segment_end or any(history.rounds % period == 0 for period in periods if period),
         )
-        if history.ends(orders.rounds):
+        if history.ends(attempt_spec.rounds):
             calls.after_training()
         if last or due:
             began = time.monotonic()
-            model = grower.model()
+            model = trainer.model()
             collective.require_same_model(model)
             report(Snapshot(deepcopy(history), model))
             now = time.monotonic()

@@ -45,7 +45,7 @@ def stored(tmp_path_factory):
 
 def source_of(path, **options):
     spec = get_spec(Dataset(path, **options), "data")
-    return Source.of(spec, inspect_files(spec, find_spec_files(spec)))
+    return Source.from_tables(spec, inspect_files(spec, find_spec_files(spec)))
 
 
 def selected(path, where):

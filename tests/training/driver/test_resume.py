@@ -179,8 +179,10 @@ def test_a_stored_run_of_format_1_opens_and_resumes(client, tmp_path):
     run, rows = tmp_path / "run", pd.read_csv(tmp_path / "train.csv")
     before = record(run)
     stored = xgboost.Booster(model_file=run / "model.ubj")
-    stock = stored.inplace_predict(features(rows))
-    np.testing.assert_allclose(daskgbm.predict(None, run, Dataset(tmp_path / "train.csv")).compute().prediction, stock)
+    prepared_state = stored.inplace_predict(features(rows))
+    np.testing.assert_allclose(
+        daskgbm.predict(None, run, Dataset(tmp_path / "train.csv")).compute().prediction, prepared_state
+    )
 
     params = {"objective": "binary:logistic", "max_depth": 2, "eval_metric": "auc"} | CPU
     options = {"evals": [(Dataset(tmp_path / "valid.parquet"), "valid")], "early_stopping_rounds": 10, "out": run}

@@ -53,8 +53,8 @@ def test_names_that_xgboost_refuses_are_escaped(client, tmp_path):
     names = {"a": "age_[0, 18)", "b": 'größe "<5"', "count": "[bold]\\n"}
     frame = mixed().rename(columns=names)
     result = daskgbm.train(client, CPU, Dataset(write(frame, tmp_path / "t"), label="y"), 2, out=tmp_path / "run")
-    stock = xgboost.Booster(model_file=tmp_path / "run/model.ubj")
-    assert stock.feature_names == ["age_%5B0, 18)", 'größe "%3C5"', "%5Bbold%5D\\n", "flag", "city"]
+    prepared_state = xgboost.Booster(model_file=tmp_path / "run/model.ubj")
+    assert prepared_state.feature_names == ["age_%5B0, 18)", 'größe "%3C5"', "%5Bbold%5D\\n", "flag", "city"]
     assert "[bold]\\n" in str(result.plan)
 
 

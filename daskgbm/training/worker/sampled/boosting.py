@@ -48,16 +48,23 @@ class SampledConfig:
 class SampledTrainer:
     def __init__(
         self,
-        course: SampledConfig,
-        bench: RankResources,
-        ledgers: list[PageStore],
-        drawing: GradientSampler,
+        sampled_config: SampledConfig,
+        rank_resources: RankResources,
+        page_stores: list[PageStore],
+        sampler: GradientSampler,
         model: bytes | None,
     ):
-        self._course, self._bench, self._ledgers, self._drawing = course, bench, ledgers, drawing
-        self._outputs = course.loss.settings.trees.outputs
-        self.forest = Forest(self._beginning() if model is None else json.loads(model), bench.coding, self._outputs)
-        self._placed = {"device": bench.device.name, "nthread": bench.threads}
+        self._sampled_config, self._rank_resources, self._page_stores, self._sampler = (
+            sampled_config,
+            rank_resources,
+            page_stores,
+            sampler,
+        )
+        self._outputs = sampled_config.loss.params.trees.outputs
+        self.forest = Forest(
+            self._beginning() if model is None else json.loads(model), rank_resources.bin_encoder, self._outputs
+        )
+        self._placed = {"device": rank_resources.device.name, "nthread": rank_resources.threads}
         #: The rounds that the margins hold, and those that have grown but have no values yet.
         self._credited, self._grown = 0, deque[tuple[int, list[Tree]]]()
         self._refit: Refit | None = None
@@ -74,70 +81,83 @@ class SampledTrainer:
         values = list(map(self._refit.apply, trees, self._sums(step, trees)))
         for tree in trees:
             self.forest.add(tree)
-        for ledger in self._ledgers:
-            ledger.credit(step, values)
+        for page_store in self._page_stores:
+            page_store.add_leaf_values(step, values)
         self._credited += 1
         return {
-            name: compute_metrics(self._ledgers[key], self._course.loss, self.forest.bare, self._bench.device.name)
-            for name, key in self._course.evals.items()
+            name: compute_metrics(
+                self._page_stores[key],
+                self._sampled_config.loss,
+                self.forest.empty_model,
+                self._rank_resources.device.name,
+            )
+            for name, key in self._sampled_config.evals.items()
         }
 
     def _grow(self, iteration: int) -> None:
         """A run that resumes between two draws repeats the earlier one, and so grows an unbroken run's trees."""
         rounds, outputs = self._period_of(iteration), self._outputs
-        self._replay(rounds.start)
+        self._add_tree_margins(rounds.start)
         trees = self._trees(rounds)[(iteration - rounds.start) * outputs :]
-        self._bench.device.trim()
-        self._replay(iteration)
+        self._rank_resources.device.trim()
+        self._add_tree_margins(iteration)
         self._grown.extend(enumerate(trees[at : at + outputs] for at in range(0, len(trees), outputs)))
-        router = self.forest.router(trees, self._placed)
-        for ledger in self._ledgers:
-            ledger.route(router, len(self._grown), np.min_scalar_type(max(map(len, map(leaf_nodes, trees))) - 1))
+        router = self.forest.leaf_index_model(trees, self._placed)
+        for page_store in self._page_stores:
+            page_store.assign_leaves(
+                router, len(self._grown), np.min_scalar_type(max(map(len, map(leaf_nodes, trees))) - 1)
+            )
 
     def _period_of(self, iteration: int) -> range:
-        start = iteration - iteration % (length := self._course.resampling.rounds)
-        return range(start, min(start + length, self._course.rounds))
+        start = iteration - iteration % (length := self._sampled_config.resampling.rounds)
+        return range(start, min(start + length, self._sampled_config.rounds))
 
     def _trees(self, rounds: range) -> list[Tree]:
-        course, bench = self._course, self._bench
-        with closing(PageFile(bench.folder)) as codes:
-            sample = self._drawing.sample(course.resampling.fraction, rounds.start, codes)
-            matrix = build_matrix_from_codes(codes, bench.coding, self._ledgers[0].missing, bench.device, bench.check)
+        sampled_config, rank_resources = self._sampled_config, self._rank_resources
+        with closing(PageFile(rank_resources.folder)) as codes:
+            sample = self._sampler.sample(sampled_config.resampling.fraction, rounds.start, codes)
+            matrix = build_matrix_from_codes(
+                codes,
+                rank_resources.bin_encoder,
+                self._page_stores[0].missing,
+                rank_resources.device,
+                rank_resources.check,
+            )
         matrix.set_info(
             label=sample.labels,
             weight=sample.weights,
             base_margin=sample.margins,
-            feature_weights=course.feature_weights,
+            feature_weights=sampled_config.feature_weights,
         )
-        if sample.fraction < course.resampling.fraction and not self._was_cramped:
+        if sample.fraction < sampled_config.resampling.fraction and not self._was_cramped:
             self._was_cramped = True
-            course.notice(
+            sampled_config.notice(
                 f"Drawing only {sample.fraction:.2g} of the rows: most large gradients are on a few workers, "
                 "which have no room for more. Rows in random order would avoid that."
             )
         del sample
         # The margins hold the intercept, and XGBoost would fail to find one in a sample without weight.
-        params = {**course.params, "base_score": 0.5}
-        boosting = ExactTrainer(course.loss.settings, Hooks(), params, matrix, {}, None, bench.device)
+        params = {**sampled_config.params, "base_score": 0.5}
+        boosting = ExactTrainer(sampled_config.loss.params, Hooks(), params, matrix, {}, None, rank_resources.device)
         for iteration in rounds:
-            bench.check()
+            rank_resources.check()
             boosting.boost(iteration)
         self._refit = Refit.like(boosting.booster)
         return list(get_forest(booster_to_json(boosting.booster))["trees"])
 
-    def _replay(self, rounds: int) -> None:
+    def _add_tree_margins(self, rounds: int) -> None:
         if self._credited < rounds:
             scorer = self.forest.scorer(self._credited, rounds, self._placed)
-            for ledger in self._ledgers:
-                ledger.replay(scorer)
+            for page_store in self._page_stores:
+                page_store.add_tree_margins(scorer)
             self._credited = rounds
 
     def _sums(self, step: int, trees: list[Tree]) -> Sums:
         """For each tree, the sums of gradients and of hessians in each leaf."""
-        train, most = self._ledgers[0], max(map(len, map(leaf_nodes, trees)))
+        train, most = self._page_stores[0], max(map(len, map(leaf_nodes, trees)))
 
         def of_page(page: Page) -> Sums:
-            leaves, derivatives = train.leaves(step, page).astype(np.intp), self._course.loss.gradients(page)
+            leaves, derivatives = train.leaves(step, page).astype(np.intp), self._sampled_config.loss.gradients(page)
             sums = [
                 sum_by_index(leaves[output], derivative[output], most)
                 for output in range(len(trees))
@@ -149,7 +169,7 @@ class SampledTrainer:
 
     def _beginning(self) -> ModelJson:
         """A few weighted labels stand for all rows, so that XGBoost finds its own intercept."""
-        objective, classes = self._course.loss.settings.objective, self._outputs
+        objective, classes = self._sampled_config.loss.params.objective, self._outputs
 
         def of_page(page: Page) -> Sums:
             weights = (
@@ -163,13 +183,18 @@ class SampledTrainer:
             others = weights * (page.labels != 1)
             return np.array([float(part.sum()) for part in (others, weights - others, others * page.labels)])
 
-        sums = collective.allreduce_sum(sum(self._ledgers[0].scan(of_page), np.zeros(classes if classes > 1 else 3)))
+        sums = collective.allreduce_sum(
+            sum(self._page_stores[0].scan(of_page), np.zeros(classes if classes > 1 else 3))
+        )
         labels, weights = np.arange(len(sums), dtype=np.float64), sums
         if classes == 1:
             labels, weights = np.array([sums[2] / sums[0] if sums[0] else 1, 1]), sums[:2]
         # No few labels give the intercept of this loss, so it starts from their mean.
         params = {"base_score": np.average(labels, weights=weights)} if objective == "reg:pseudohubererror" else {}
         stand_in = (labels.astype(np.float32), weights.astype(np.float32))
-        return self._bench.pool.submit(
-            fit_intercept_model, {**params, **self._course.params}, self._bench.coding.types, *stand_in
+        return self._rank_resources.pool.submit(
+            fit_intercept_model,
+            {**params, **self._sampled_config.params},
+            self._rank_resources.bin_encoder.types,
+            *stand_in,
         ).result()

@@ -14,25 +14,38 @@ from daskgbm.training.worker.sampled.sampler import GradientSampler
 from daskgbm.xgb.gradients import Loss
 
 
-def build_sampled_trainer(desk: WorkerContext, job: RankJob, device: Device, coding: BinEncoder) -> SampledTrainer:
+def build_sampled_trainer(
+    context: WorkerContext, job: RankJob, device: Device, bin_encoder: BinEncoder
+) -> SampledTrainer:
     """A collective call. The desk holds the pages."""
-    orders, threads, resampling = job.orders, job.shard.worker.threads, job.orders.tuning.resampling
+    attempt_spec, threads, resampling = job.attempt, job.shard.worker.threads, job.attempt.tier_config.resampling
     assert resampling is not None
-    held: ExitStack[bool | None] = desk.hold("pages", ExitStack)
+    held: ExitStack[bool | None] = context.get_or_create("pages", ExitStack)
     held.callback(device.trim)
     pool = ThreadPoolExecutor(threads, "daskgbm-pages")
-    bench, loss = RankResources(desk.folder, device, coding, threads, pool, desk.check), Loss(orders.settings)
-    ledgers = [held.enter_context(closing(PageStore(bench, dense))) for dense in orders.dense]
+    rank_resources, loss = (
+        RankResources(context.scratch_dir, device, bin_encoder, threads, pool, context.check),
+        Loss(attempt_spec.params),
+    )
+    page_stores = [held.enter_context(closing(PageStore(rank_resources, dense))) for dense in attempt_spec.dense]
     held.callback(pool.shutdown, cancel_futures=True)
-    for ledger, feed in zip(ledgers, make_loaders(desk, job, Device()), strict=True):
-        ledger.fill(feed, orders.settings.trees.outputs, desk.post)
+    for page_store, loader in zip(page_stores, make_loaders(context, job, Device()), strict=True):
+        page_store.fill(loader, attempt_spec.params.trees.outputs, context.send)
 
-    notice = desk.post if job.rank == 0 else lambda news: None
-    course = SampledConfig(loss, job.params, orders.feature_weights, resampling, orders.rounds, orders.evals, notice)
-    drawing = GradientSampler(ledgers[0], loss, job.split_rows, resampling.rooms[job.rank])
-    boosting = SampledTrainer(course, bench, ledgers, drawing, orders.progress.model)
+    notice = context.send if job.rank == 0 else lambda news: None
+    sampled_config = SampledConfig(
+        loss,
+        job.booster_params,
+        attempt_spec.feature_weights,
+        resampling,
+        attempt_spec.rounds,
+        attempt_spec.evals,
+        notice,
+    )
+    sampler = GradientSampler(page_stores[0], loss, job.split_rows, resampling.max_sample_rows[job.rank])
+    boosting = SampledTrainer(sampled_config, rank_resources, page_stores, sampler, attempt_spec.snapshot.model)
     base = pool.submit(boosting.forest.base_margins).result()
-    for ledger, share in zip(ledgers, job.shares, strict=True):
-        if orders.earlier is None and not share.roles.margins:
-            ledger.start_at(base)
+    for page_store, share in zip(page_stores, job.dataset_shards, strict=True):
+        if attempt_spec.init_model is None and not share.roles.margins:
+            page_store.start_at(base)
     return boosting

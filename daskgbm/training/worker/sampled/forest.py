@@ -21,32 +21,32 @@ _HOLE = "the trees"
 class Forest:
     """Its trees have thresholds on values, as in every tier. Those that it takes and gives have them on codes."""
 
-    def __init__(self, document: ModelJson, coding: BinEncoder, outputs: int) -> None:
-        self._document, self._coding, self._outputs = document, coding, outputs
+    def __init__(self, document: ModelJson, bin_encoder: BinEncoder, outputs: int) -> None:
+        self._document, self._bin_encoder, self._outputs = document, bin_encoder, outputs
         # As text, which takes a tenth of the memory, and is ready for the next checkpoint.
         self._trees: list[str] = list(map(_text, get_forest(document)["trees"]))
         get_forest(document)["trees"] = []
-        self.bare = without_trees(document)
+        self.empty_model = without_trees(document)
 
     def add(self, tree: Tree) -> None:
-        self._trees.append(_text(_moved(tree, self._coding.cut) | {"id": len(self._trees)}))
+        self._trees.append(_text(_moved(tree, self._bin_encoder.cut) | {"id": len(self._trees)}))
 
     def model(self) -> bytes:
         """As JSON."""
         return _assembled(self._document, self._trees, self._outputs)
 
     def base_margins(self) -> Floats:
-        bare = xgboost.Booster(model_file=bytearray(self.bare))
+        empty_model = xgboost.Booster(model_file=bytearray(self.empty_model))
         row = np.zeros((1, 1), np.float32)
-        return np.array(bare.inplace_predict(row, predict_type="margin"), np.float32).ravel()
+        return np.array(empty_model.inplace_predict(row, predict_type="margin"), np.float32).ravel()
 
     def scorer(self, start: int, stop: int, params: Mapping[str, Any]) -> xgboost.Booster:
         """The trees of some rounds."""
         own = self._trees[start * self._outputs : stop * self._outputs]
-        trees = [_text(_moved(json.loads(text), self._coding.threshold) | {"id": i}) for i, text in enumerate(own)]
+        trees = [_text(_moved(json.loads(text), self._bin_encoder.threshold) | {"id": i}) for i, text in enumerate(own)]
         return xgboost.Booster(dict(params), model_file=bytearray(_assembled(self._document, trees, self._outputs)))
 
-    def router(self, trees: Sequence[Tree], params: Mapping[str, Any]) -> xgboost.Booster:
+    def leaf_index_model(self, trees: Sequence[Tree], params: Mapping[str, Any]) -> xgboost.Booster:
         """It has an output for each tree, which is a row's place among that tree's leaves.
 
         Asking XGBoost for the leaves themselves would take a copy of the rows at eight bytes a value.

@@ -28,7 +28,7 @@ class RankResources:
 
     folder: Path
     device: Device
-    coding: BinEncoder
+    bin_encoder: BinEncoder
     threads: int
     #: Its threads are outside the communicator, so XGBoost works alone in them.
     pool: ThreadPoolExecutor
@@ -42,10 +42,10 @@ class RankResources:
 
 
 class PageStore:
-    def __init__(self, bench: RankResources, dense: bool) -> None:
-        self._bench, self._dense = bench, dense
-        self.missing = bench.coding.storage(dense)[1]
-        self._codes, self._labels, self._weights, self._margins = (PageFile(bench.folder) for _ in range(4))
+    def __init__(self, rank_resources: RankResources, dense: bool) -> None:
+        self._rank_resources, self._dense = rank_resources, dense
+        self.missing = rank_resources.bin_encoder.storage(dense)[1]
+        self._codes, self._labels, self._weights, self._margins = (PageFile(rank_resources.folder) for _ in range(4))
         #: A tape for each round of the latest sample.
         self._leaves: list[PageFile] = []
         #: Leaf values that the margins lack, so that the next scan adds them on its way.
@@ -56,12 +56,12 @@ class PageStore:
         for tape in (self._codes, self._labels, self._weights, self._margins, *self._leaves):
             tape.close()
 
-    def fill(self, feed: BatchLoader, outputs: int, progress: Callable[[int], None]) -> None:
-        bench = self._bench
-        with closing(iter(feed)) as batches:
-            for features, labels, weights, margins in batches if feed.rows else ():
+    def fill(self, loader: BatchLoader, outputs: int, progress: Callable[[int], None]) -> None:
+        rank_resources = self._rank_resources
+        with closing(iter(loader)) as batches:
+            for features, labels, weights, margins in batches if loader.rows else ():
                 assert labels is not None
-                self._codes.append(bench.coding.encode(features, self._dense, bench.pool.map))
+                self._codes.append(rank_resources.bin_encoder.encode(features, self._dense, rank_resources.pool.map))
                 self._labels.append(labels)
                 if weights is not None:
                     self._weights.append(weights)
@@ -79,32 +79,32 @@ class PageStore:
         pages = ((number, self._codes[number]) for number in range(len(self._codes)))
         with closing(prefetch(pages, lambda page: 1, 1)) as ready:
             for page in ready:
-                self._bench.check()
+                self._rank_resources.check()
                 yield page
 
     def scan(self, look: Callable[[Page], T]) -> Iterator[T]:
         """What ``look`` makes of each page, in order. It runs in several threads. Take the iterator to its end."""
-        bench, pages = self._bench, range(len(self.page_rows))
+        rank_resources, pages = self._rank_resources, range(len(self.page_rows))
 
         def look_at(number: int) -> T:
-            with bench.device.in_thread():
+            with rank_resources.device.in_thread():
                 return look(self._page(number))
 
-        for start in range(0, len(pages), bench.pages_at_once):
-            bench.check()
-            yield from bench.pool.map(look_at, pages[start : start + bench.pages_at_once])
+        for start in range(0, len(pages), rank_resources.pages_at_once):
+            rank_resources.check()
+            yield from rank_resources.pool.map(look_at, pages[start : start + rank_resources.pages_at_once])
         self._owed = []
 
-    def replay(self, booster: xgboost.Booster) -> None:
+    def add_tree_margins(self, booster: xgboost.Booster) -> None:
         """Add the values of trees over the codes."""
         self._settle()
         for number, codes in self.codes():
             self._margins[number] = to_host(self._predict(booster, codes, self._margins[number].T).T)
 
-    def route(self, router: xgboost.Booster, rounds: int, dtype: np.dtype[Any]) -> None:
+    def assign_leaves(self, router: xgboost.Booster, rounds: int, dtype: np.dtype[Any]) -> None:
         """Note each row's leaf in the trees of so many rounds. ``router`` has an output for each of them."""
         self._settle()
-        self._leaves += [PageFile(self._bench.folder) for _ in range(rounds - len(self._leaves))]
+        self._leaves += [PageFile(self._rank_resources.folder) for _ in range(rounds - len(self._leaves))]
         for tape in self._leaves:
             tape.rewind()
         for _, codes in self.codes():
@@ -115,18 +115,18 @@ class PageStore:
                 tape.append(leaves)
 
     def leaves(self, step: int, page: Page) -> Array:
-        return self._bench.device.upload(self._leaves[step][page.number])
+        return self._rank_resources.device.upload(self._leaves[step][page.number])
 
-    def credit(self, step: int, values: Sequence[Floats]) -> None:
+    def add_leaf_values(self, step: int, values: Sequence[Floats]) -> None:
         """Add to the margins each output's leaf values for one of the routed rounds."""
-        self._owed.append((self._leaves[step], list(map(self._bench.device.upload, values))))
+        self._owed.append((self._leaves[step], list(map(self._rank_resources.device.upload, values))))
 
     def _settle(self) -> None:
         if self._owed:
             list(self.scan(lambda page: None))
 
     def _page(self, number: int) -> Page:
-        upload = self._bench.device.upload
+        upload = self._rank_resources.device.upload
         margins = upload(self._margins[number])
         for tape, leaf_values in self._owed:
             leaves = upload(tape[number])
@@ -138,7 +138,7 @@ class PageStore:
         return Page(number, margins, upload(self._labels[number]), weights)
 
     def _predict(self, booster: xgboost.Booster, codes: Codes, margins: Floats | None) -> Array:
-        device = self._bench.device
+        device = self._rank_resources.device
         start = None if margins is None else device.upload(np.ascontiguousarray(margins))
         found = booster.inplace_predict(
             device.upload(codes), predict_type="margin", missing=self.missing, base_margin=start

@@ -60,17 +60,17 @@ class DrawnSample(NamedTuple):
 
 
 class GradientSampler:
-    def __init__(self, ledger: PageStore, loss: Loss, splits: Mapping[int, int], room: int) -> None:
+    def __init__(self, page_store: PageStore, loss: Loss, splits: Mapping[int, int], room: int) -> None:
         """``splits`` has the rows of each of the ledger's splits, in order. It may draw ``room`` rows."""
-        self._ledger, self._loss, self._room = ledger, loss, room
-        self._page_starts, self._split_starts = np.cumsum([0, *ledger.page_rows]), np.cumsum([0, *splits.values()])
+        self._page_store, self._loss, self._room = page_store, loss, room
+        self._page_starts, self._split_starts = np.cumsum([0, *page_store.page_rows]), np.cumsum([0, *splits.values()])
         #: What turns a row's position on this rank into its id, for each split.
         self._shifts = (np.array(list(splits)) << OFFSET_BITS) - self._split_starts[:-1]
 
     def sample(self, fraction: float, iteration: int, codes: PageFile) -> DrawnSample:
         """A collective call."""
         chances, fraction = self._chances(fraction)
-        salt = np.random.SeedSequence([self._loss.settings.seed % 2**64, iteration]).generate_state(1, np.uint64)
+        salt = np.random.SeedSequence([self._loss.params.seed % 2**64, iteration]).generate_state(1, np.uint64)
 
         def choose(page: Page) -> list[NDArray[Any]]:
             """Return the positions, labels, weights and margins of the drawn rows. Only these leave the device."""
@@ -87,7 +87,7 @@ class GradientSampler:
 
         codes.rewind()
         parts = []
-        for (rows, *facts), (_, page) in zip(self._ledger.scan(choose), self._ledger.codes(), strict=True):
+        for (rows, *facts), (_, page) in zip(self._page_store.scan(choose), self._page_store.codes(), strict=True):
             codes.append(page.take(rows, axis=0))
             parts.append(facts)
         labels, weights, margins = map(np.concatenate, zip(*parts, strict=True))
@@ -97,7 +97,7 @@ class GradientSampler:
         def count(page: Page) -> NDArray[np.float64]:
             return to_host(sum_by_index(self._sizes(page).view(np.uint32) >> _SHIFT, None, len(_SIZES)))
 
-        own = sum(self._ledger.scan(count), np.zeros(len(_SIZES)))
+        own = sum(self._page_store.scan(count), np.zeros(len(_SIZES)))
         everyones = collective.allreduce_sum(own)
         # The large gradients may all be on one rank, as when the files are sorted by label.
         while collective.allreduce_any(

@@ -41,14 +41,14 @@ def drawn(tmp_path):
         with ThreadPoolExecutor(2) as pool, closing(PageFile(tmp_path)) as codes:
             with closing(
                 PageStore(RankResources(tmp_path, Device(), NUMBERING, 2, pool, lambda: None), True)
-            ) as ledger:
-                ledger.fill(
+            ) as page_store:
+                page_store.fill(
                     Pages(EncodedBatch(numbers[page], labels[page], None) for page in pages), 1, lambda rows: None
                 )
-                drawing = GradientSampler(
-                    ledger, Loss(validate_params({"seed": seed})), {0: 50_000, 3: ROWS - 50_000}, room
+                sampler = GradientSampler(
+                    page_store, Loss(validate_params({"seed": seed})), {0: 50_000, 3: ROWS - 50_000}, room
                 )
-                sample = drawing.sample(fraction, iteration, codes)
+                sample = sampler.sample(fraction, iteration, codes)
             return np.concatenate([codes[page] for page in range(len(codes))]).ravel(), sample
 
     return drawn
