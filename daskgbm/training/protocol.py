@@ -1,4 +1,4 @@
-"""What the driver tells a rank."""
+"""The messages between the driver and a rank: the job that a rank is given, and what the rank reports back."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -75,6 +75,21 @@ class RankJob:
         return params | ({} if nodes is None else {"max_cached_hist_node": nodes})
 
 
+@dataclass(frozen=True)
+class RowsRead:
+    """A rank has read this many more rows into its matrices."""
+
+    rows: int
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A rank has something to tell the user."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class MatricesBuilt:
     """All ranks have their rows, and the first round begins."""
 
@@ -91,3 +106,14 @@ class MemoryPeaks:
 
     ram: int
     vram: int
+
+
+@dataclass(frozen=True)
+class SegmentFinished:
+    """All ranks agree on the model so far, so a later attempt can start from it."""
+
+    snapshot: Snapshot
+
+
+#: Everything that a rank sends to the driver while it runs.
+RankMessage = RowsRead | Notice | MatricesBuilt | RoundFinished | SegmentFinished

@@ -10,11 +10,20 @@ from daskgbm.planning.memory import table_row_bytes
 from daskgbm.planning.planner import ExecutionPlan
 from daskgbm.streaming.matrix import count_passes
 from daskgbm.streaming.placeholders import choose_placeholder
-from daskgbm.training.config.history import Snapshot
 from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.run_state import RunState
 from daskgbm.training.preprocessing.manifest import DataManifest
-from daskgbm.training.protocol import AttemptSpec, MatricesBuilt, MatrixCacheRef, RankJob, RoundFinished
+from daskgbm.training.protocol import (
+    AttemptSpec,
+    MatricesBuilt,
+    MatrixCacheRef,
+    Notice,
+    RankJob,
+    RankMessage,
+    RoundFinished,
+    RowsRead,
+    SegmentFinished,
+)
 from daskgbm.training.worker.rank import run_rank
 from daskgbm.xgb.collective import start_tracker
 from daskgbm.xgb.constraints import column_weights, params_for_packing
@@ -91,17 +100,18 @@ class Attempt:
             requires_cudf=request.limits.requires_cudf,
         )
 
-    def _hear(self, news: list[int | str | MatricesBuilt | RoundFinished | Snapshot]) -> None:
-        if segments := [item for item in news if isinstance(item, Snapshot)]:
-            self._run_state.advance(segments)
-        for item in news:
-            if isinstance(item, RoundFinished):
-                self._boosting = True
-                self._listener.boosted(item.iteration, self._request.rounds, item.scores)
-            elif isinstance(item, MatricesBuilt):
-                self._built = True
-                self._listener.begin("Boosting", self._request.rounds)
-            elif isinstance(item, str):
-                notice(item)
-            elif isinstance(item, int) and not self._built:
-                self._listener.advance(item)
+    def _hear(self, messages: list[RankMessage]) -> None:
+        if snapshots := [message.snapshot for message in messages if isinstance(message, SegmentFinished)]:
+            self._run_state.advance(snapshots)
+        for message in messages:
+            match message:
+                case RoundFinished(iteration, scores):
+                    self._boosting = True
+                    self._listener.boosted(iteration, self._request.rounds, scores)
+                case MatricesBuilt():
+                    self._built = True
+                    self._listener.begin("Boosting", self._request.rounds)
+                case Notice(text):
+                    notice(text)
+                case RowsRead(rows) if not self._built:
+                    self._listener.advance(rows)

@@ -20,7 +20,15 @@ from daskgbm.streaming.matrix import build_matrix, placeholder_is_safe
 from daskgbm.streaming.placeholders import PLACEHOLDERS_REFUSED
 from daskgbm.streaming.worker_spill import SPILL, explain_full_scratch
 from daskgbm.training.config.history import Snapshot
-from daskgbm.training.protocol import MatricesBuilt, MemoryPeaks, RankJob, RoundFinished
+from daskgbm.training.protocol import (
+    MatricesBuilt,
+    MemoryPeaks,
+    Notice,
+    RankJob,
+    RoundFinished,
+    RowsRead,
+    SegmentFinished,
+)
 from daskgbm.training.worker.callbacks import CallbackRunner
 from daskgbm.training.worker.exact import ExactTrainer, can_seed_itself
 from daskgbm.training.worker.loaders import make_loaders
@@ -104,12 +112,12 @@ def _prepare_exact(
     kinds = set(filter(None, attempt_spec.placeholders))
     safe = {kind for kind in kinds if placeholder_is_safe(kind, device, attempt_spec.tier_config, folder)}
     if safe != kinds and job.rank == 0:
-        context.send(PLACEHOLDERS_REFUSED)
+        context.send(Notice(PLACEHOLDERS_REFUSED))
 
     def build_matrices() -> ExactTrainer:
         matrices = keep.matrices if keep else context.get_or_create("matrices", partial(Matrices, device))
         for key, loader in enumerate(make_loaders(context, job, device)):
-            loader.prefer_cudf(context.send)
+            loader.prefer_cudf(lambda text: context.send(Notice(text)))
             if attempt_spec.requires_cudf and loader.rows and not loader.uses_cudf:
                 raise DaskGBMError(f"Worker {context.worker.name} decoded with Arrow, and not with cuDF.")
             # XGBoost wants an eval matrix to refer to the training matrix itself.
@@ -117,7 +125,16 @@ def _prepare_exact(
             placeholder = attempt_spec.placeholders[key] if attempt_spec.placeholders[key] in safe else None
             cache, max_bin = folder / f"cache-{key}", attempt_spec.bins.max_bin
             matrices.append(
-                build_matrix(loader, ref, max_bin, attempt_spec.tier_config, cache, context.send, placeholder, space)
+                build_matrix(
+                    loader,
+                    ref,
+                    max_bin,
+                    attempt_spec.tier_config,
+                    cache,
+                    lambda rows: context.send(RowsRead(rows)),
+                    placeholder,
+                    space,
+                )
             )
         context.drop(_CACHE_SPACE)
         matrices[0].set_info(feature_weights=attempt_spec.feature_weights)
@@ -171,6 +188,6 @@ def _boost(context: WorkerContext, job: RankJob, trainer: Trainer) -> None:
             began = time.monotonic()
             model = trainer.model()
             collective.require_same_model(model)
-            report(Snapshot(deepcopy(history), model))
+            report(SegmentFinished(Snapshot(deepcopy(history), model)))
             now = time.monotonic()
             segment_end = now + max(_SHORTEST_SEGMENT_SECONDS, _SEGMENT_FACTOR * (now - began))

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from daskgbm.cluster.worker_context import WorkerContext
 from daskgbm.devices.cpu import Device
 from daskgbm.encoding.bin_codes import BinEncoder
-from daskgbm.training.protocol import RankJob
+from daskgbm.training.protocol import Notice, RankJob, RowsRead
 from daskgbm.training.worker.loaders import make_loaders
 from daskgbm.training.worker.sampled.boosting import SampledConfig, SampledTrainer
 from daskgbm.training.worker.sampled.page_store import PageStore, RankResources
@@ -30,9 +30,12 @@ def build_sampled_trainer(
     page_stores = [held.enter_context(closing(PageStore(rank_resources, dense))) for dense in attempt_spec.dense]
     held.callback(pool.shutdown, cancel_futures=True)
     for page_store, loader in zip(page_stores, make_loaders(context, job, Device()), strict=True):
-        page_store.fill(loader, attempt_spec.params.trees.outputs, context.send)
+        page_store.fill(loader, attempt_spec.params.trees.outputs, lambda rows: context.send(RowsRead(rows)))
 
-    notice = context.send if job.rank == 0 else lambda news: None
+    def notice(text: str) -> None:
+        if job.rank == 0:
+            context.send(Notice(text))
+
     sampled_config = SampledConfig(
         loss,
         job.booster_params,
