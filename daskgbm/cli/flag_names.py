@@ -1,0 +1,61 @@
+"""Rewriting the Python keywords in a message as command-line flags.
+
+The library names an option as a keyword between backticks, with or without a value: "Use `tier="sampled"`." A Python
+caller reads that as it is. The command line passes every message through `spell_as_flags`, and prints "Use --tier
+sampled." instead.
+"""
+
+import ast
+import re
+import shlex
+from collections.abc import Collection
+
+KEYWORD = re.compile(r"`(?P<name>[a-z_]+)=(?P<value>[^`\n]*)`")
+
+#: The keywords whose flag is not simply the same name with dashes.
+_RENAMED_FLAGS = {
+    "evals": "--valid",
+    "features": "--feature",
+    "metrics": "--metric",
+    "na_values": "--na-value",
+    "num_boost_round": "--rounds",
+    "output_margin": "--margin",
+    "pred_contribs": "--contribs",
+    "pred_interactions": "--interactions",
+    "pred_leaf": "--leaves",
+    "srun_options": "--srun-option",
+    "storage_options": "--storage-option",
+    "xgb_model": "--init-model",
+}
+
+
+def flag_for(keyword: str) -> str:
+    return _RENAMED_FLAGS.get(keyword, "--" + keyword.replace("_", "-"))
+
+
+def spell_as_flags(message: str, known_flags: Collection[str]) -> str:
+    """Return the message with flags for keywords. A keyword that has no flag among ``known_flags`` stays as it is."""
+
+    def replace(match: re.Match[str]) -> str:
+        flag = flag_for(match["name"])
+        if flag not in known_flags:
+            return match[0]
+        if not match["value"]:
+            return flag
+        try:
+            value = ast.literal_eval(match["value"])
+        except (SyntaxError, ValueError):
+            return match[0]
+        return _format_flag(flag, value)
+
+    return KEYWORD.sub(replace, message)
+
+
+def _format_flag(flag: str, value: object) -> str:
+    if value is True:
+        return flag
+    if value is False:
+        return "--no-" + flag.removeprefix("--")
+    if isinstance(value, list | tuple):
+        return " ".join(_format_flag(flag, item) for item in value)
+    return f"{flag} {shlex.quote(str(value))}"
