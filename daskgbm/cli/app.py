@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import sys
-import warnings
 from typing import Annotated, Any
 
 import typer
@@ -14,6 +13,7 @@ from typer.core import TyperGroup
 import daskgbm
 from daskgbm.cli import clusters
 from daskgbm.cli.config import Config
+from daskgbm.cli.flag_names import list_flags, rewrite_warnings_and_notices, spell_as_flags
 from daskgbm.cli.options import Cluster, Predicting, Reading, Targets, with_groups
 from daskgbm.cli.training import Training
 from daskgbm.errors import DaskGBMError, InputError
@@ -69,7 +69,7 @@ def train(
     """Train a model into a run folder. The same command again resumes it."""
     import_lean()
     from daskgbm.reporting.progress import summarize_result
-    from daskgbm.run_folder.folder import MODEL
+    from daskgbm.run_folder.names import MODEL
     from daskgbm.storage.remote import redact
     from daskgbm.training.driver.run import OutputOptions, run_training
 
@@ -200,9 +200,13 @@ app.command()(clusters.node)
 app.command(short_help="Check this machine, or a cluster.")(clusters.doctor)
 
 
+def _spell(message: str) -> str:
+    return spell_as_flags(message, list_flags(app))
+
+
 def main() -> None:
     """Exits with 2 for wrong input, 1 for any other failure, and 130 if interrupted."""
-    warnings.formatwarning = lambda message, *where, **more: f"Warning: {message}\n"
+    rewrite_warnings_and_notices(_spell)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -212,5 +216,5 @@ def main() -> None:
     try:
         app(prog_name="daskgbm")
     except DaskGBMError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {_spell(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -6,9 +6,14 @@ sampled." instead.
 """
 
 import ast
+import functools
+import logging
 import re
 import shlex
-from collections.abc import Collection
+import warnings
+from collections.abc import Callable, Collection
+
+import typer
 
 KEYWORD = re.compile(r"`(?P<name>[a-z_]+)=(?P<value>[^`\n]*)`")
 
@@ -59,3 +64,21 @@ def _format_flag(flag: str, value: object) -> str:
     if isinstance(value, list | tuple):
         return " ".join(_format_flag(flag, item) for item in value)
     return f"{flag} {shlex.quote(str(value))}"
+
+
+@functools.cache
+def list_flags(app: typer.Typer) -> frozenset[str]:
+    """Return the flags of all commands. An error in one command may advise an option of another."""
+    commands = typer.main.get_group(app).commands.values()
+    return frozenset(flag for command in commands for parameter in command.params for flag in parameter.opts)
+
+
+def rewrite_warnings_and_notices(spell: Callable[[str], str]) -> None:
+    """Pass every later warning and notice of this process through ``spell``."""
+
+    def spell_notice(record: logging.LogRecord) -> bool:
+        record.msg, record.args = spell(record.getMessage()), ()
+        return True
+
+    warnings.formatwarning = lambda message, *location, **source: f"Warning: {spell(str(message))}\n"
+    logging.getLogger("daskgbm").addFilter(spell_notice)
