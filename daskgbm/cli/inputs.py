@@ -5,17 +5,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from daskgbm.run_folder import folder as run_folder
-from daskgbm.run_folder import lock
+from daskgbm.run_folder import lock, names
 from daskgbm.storage.locations import Location
 from daskgbm.storage.store import Store
 
 _RUN_FOLDER_NAMES = (
-    run_folder.MODEL,
-    run_folder.RECORD,
-    run_folder.REPORT,
-    run_folder.RUN_YAML,
-    run_folder.CHECKPOINTS,
+    names.MODEL,
+    names.RECORD,
+    names.REPORT,
+    names.RUN_YAML,
+    names.CHECKPOINTS,
     lock.NAME,
 )
 
@@ -30,7 +29,7 @@ def list_inputs(
     if store.is_file(store.root):
         inputs["the model"] = [model]
         parent, name = posixpath.split(store.url)
-        folder = parent if name == run_folder.MODEL else None
+        folder = parent if name == names.MODEL else None
     if folder is not None:
         inputs["the run"] = [posixpath.join(folder, name) for name in _RUN_FOLDER_NAMES]
     if config is not None:

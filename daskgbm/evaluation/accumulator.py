@@ -111,9 +111,7 @@ class MetricAccumulator:
         ]
         truths = labels.reshape(len(labels), -1)
         if objective.startswith("multi:"):
-            margins = scipy.non_feature_columns.logit(
-                scipy.non_feature_columns.softmax(margins.astype(np.float64), axis=1)
-            ).astype(np.float32)
+            margins = scipy.special.logit(scipy.special.softmax(margins.astype(np.float64), axis=1)).astype(np.float32)
             truths = truths == np.arange(outputs)
         elif objective == "binary:hinge":
             margins = (margins > 0).astype(np.float32)

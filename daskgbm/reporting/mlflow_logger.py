@@ -17,7 +17,7 @@ import xgboost
 
 from daskgbm.events import Listener, Scores, notice
 from daskgbm.planning.plan import Plan
-from daskgbm.run_folder.folder import MODEL, REPORT
+from daskgbm.run_folder.names import MODEL, REPORT
 
 #: Holds the id that a run keeps when it is resumed.
 _TAG = "daskgbm.run"

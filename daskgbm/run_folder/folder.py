@@ -17,18 +17,14 @@ import xgboost
 from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.run_folder.generated_files import is_generated_configuration, is_generated_report
-from daskgbm.run_folder.loading import _read_model
+from daskgbm.run_folder.loading import read_model
 from daskgbm.run_folder.lock import WriterLock
+from daskgbm.run_folder.names import CHECKPOINTS, MODEL, RECORD, REPORT, RUN_YAML, STATE
 from daskgbm.run_folder.record import parse_record
 from daskgbm.storage.locations import Location, absolute_location
 from daskgbm.storage.store import PARTIAL, Store
 
 FORMAT = 1
-MODEL, RECORD, REPORT, CHECKPOINTS = "model.ubj", "run.json", "report.html", "checkpoints"
-#: Not config.yaml, which a user may well keep in this folder.
-RUN_YAML = "run.yaml"
-#: The member of a checkpoint that holds the history, the arguments and the plan.
-STATE = "state.json"
 _KEPT_CHECKPOINTS = 3
 _CHECKPOINT = re.compile(r"round-\d{8}\.zip")
 _LEFTOVER = re.compile(
@@ -93,7 +89,7 @@ class RunFolder:
             return False
 
     def model(self) -> xgboost.Booster:
-        return _read_model(self._store)
+        return read_model(self._store)
 
     def clear(self) -> None:
         """Remove the run's state. Its model and configuration stay until the next run writes its own.

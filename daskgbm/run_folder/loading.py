@@ -12,7 +12,7 @@ from daskgbm.data.core.spec import TextOptions
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
 from daskgbm.model.schema import ATTRIBUTE, Schema, read_schema
-from daskgbm.run_folder.folder import MODEL, RECORD
+from daskgbm.run_folder.names import MODEL, RECORD
 from daskgbm.run_folder.record import parse_record
 from daskgbm.storage.store import Store
 from daskgbm.xgb.model_json import first_rounds
@@ -25,7 +25,7 @@ def load_booster(model: Any, storage_options: Mapping[str, Any] | None = None) -
         return _of_estimator(model)
     if isinstance(model, str | os.PathLike):
         store = Store(model, storage_options)
-        booster = _read_model(store)
+        booster = read_model(store)
         _mention_unfinished_run(store)
         return booster
     if not isinstance(model, xgboost.Booster):
@@ -45,7 +45,7 @@ def _of_estimator(estimator: Any) -> xgboost.Booster:
     return booster
 
 
-def _read_model(store: Store) -> xgboost.Booster:
+def read_model(store: Store) -> xgboost.Booster:
     name = None if store.is_file(store.root) else MODEL
     if (content := store.read(name)) is None:
         why = "holds a run that has not finished" if RECORD in store.names() else "is no run folder or model file"

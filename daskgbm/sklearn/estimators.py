@@ -262,8 +262,8 @@ def _squeezed(predictions: Any, rows: Any) -> Any:
 def _shares(margins: Any) -> Any:
     margins = np.asarray(margins, np.float64)
     if margins.ndim == 1 or margins.shape[1] == 1:
-        return scipy.non_feature_columns.expit(np.column_stack([-margins, margins]))
-    return scipy.non_feature_columns.softmax(margins, axis=1)
+        return scipy.special.expit(np.column_stack([-margins, margins]))
+    return scipy.special.softmax(margins, axis=1)
 
 
 def _share_frame(margins: pd.DataFrame, classes: Any) -> pd.DataFrame:

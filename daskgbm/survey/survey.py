@@ -132,7 +132,7 @@ class Survey:
     def merge(self, other: "Survey") -> None:
         for name, tally in self.column_stats.items():
             tally.merge(other.column_stats[name])
-        for part in ("sample", "flags", "entries", "weightless_entries", "queries"):
+        for part in ("sample", "one_hot", "entries", "weightless_entries", "queries"):
             if (own := getattr(self, part)) is not None:
                 own.merge(getattr(other, part))
         self.read_rows.update(other.read_rows)

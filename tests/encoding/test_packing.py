@@ -22,7 +22,7 @@ from daskgbm.devices.cpu import Device
 from daskgbm.encoding.layout import Feature, Layout
 from daskgbm.encoding.packing import Column, ColumnEncoding, Packing
 from daskgbm.streaming.loader import BatchLoader, DatasetShard
-from daskgbm.streaming.matrix import blanks_are_safe
+from daskgbm.streaming.matrix import placeholder_is_safe
 from daskgbm.survey.one_hot import OneHotDetector, pack_bits
 from tests.helpers import CPU, assert_same_predictions, features, plain, source_of, write
 
@@ -224,7 +224,7 @@ def test_a_packed_run_resumes(client, tmp_path):
 
 @pytest.mark.parametrize("tier", ["memory", "disk"])
 def test_this_xgboost_needs_the_values_of_a_dense_table_only_once(tmp_path, tier):
-    assert blanks_are_safe(tier, tmp_path)
+    assert placeholder_is_safe(tier, tmp_path)
 
 
 @given(st.integers(0, 2**32), st.lists(st.integers(1, 1500), min_size=1, max_size=5))

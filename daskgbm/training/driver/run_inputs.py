@@ -3,7 +3,7 @@
 import posixpath
 
 from daskgbm.run_folder import lock
-from daskgbm.run_folder.folder import CHECKPOINTS, MODEL, RECORD, REPORT, RUN_YAML
+from daskgbm.run_folder.names import CHECKPOINTS, MODEL, RECORD, REPORT, RUN_YAML
 from daskgbm.run_folder.overlap import refuse_overlap
 from daskgbm.storage.locations import Location
 from daskgbm.training.config.request import TrainRequest

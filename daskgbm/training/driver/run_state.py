@@ -19,8 +19,9 @@ from daskgbm.model.warm_start import InitModel
 from daskgbm.planning.plan import Plan, plan_from_json, plan_to_json
 from daskgbm.reporting.report import render_report
 from daskgbm.reporting.stopwatch import Stopwatch
-from daskgbm.run_folder.folder import FORMAT, RECORD, STATE, RunFolder
+from daskgbm.run_folder.folder import FORMAT, RunFolder
 from daskgbm.run_folder.lock import WriterLockLost
+from daskgbm.run_folder.names import RECORD, STATE
 from daskgbm.run_folder.record import describe_error
 from daskgbm.storage.locations import Location
 from daskgbm.text import format_count, format_list
