@@ -14,13 +14,9 @@ from numpy.typing import NDArray
 from daskgbm.data.core.kinds import ENTRIES, Kind
 from daskgbm.data.core.sparse import arrow_to_scipy
 from daskgbm.encoding.blocks import ABSENT, Allocate, Encoded, allocate_blocks, code_type
-from daskgbm.errors import InputError
-from daskgbm.survey.survey import Survey
 
 Class = str | int | float | bool
 
-# pandas writes the integers of a column with gaps as "3.0", and they are the level 3 all the same.
-_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0)?")
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(:\d\d)?(\.\d+)?(Z|[+-]\d\d:?\d\d)?)?")
 _TIME_OF_DAY = re.compile(r"(\d\d:\d\d:\d\d)(\.\d+)?")
 # XGBoost refuses the brackets in a name, and writes control characters into JSON that it cannot read back.
@@ -129,27 +125,6 @@ class Layout:
     named: bool = True
     #: For sparse rows, the model's columns. `features` then has only those with values, named by their indices.
     sparse_width: int = 0
-
-    @classmethod
-    def of(
-        cls, survey: Survey, numeric: frozenset[str], classes: tuple[Class, ...] | None, capped: frozenset[str]
-    ) -> "Layout":
-        """The layout for a surveyed table, whose columns in ``numeric`` are stored as numbers."""
-        features = []
-        for name, kind in survey.roles.features.items():
-            levels = list(survey.categories(name))
-            if kind is Kind.CATEGORY and not levels:
-                kind = Kind.EMPTY
-            integers = bool(levels) and name in numeric and all(map(_INTEGER.fullmatch, levels))
-            levels = sorted({level.removesuffix(".0") for level in levels}, key=int) if integers else sorted(levels)
-            features.append(Feature(name, kind, tuple(levels), integers, name in capped))
-        taken: dict[str, str] = {}
-        for feature in features:
-            if (other := taken.setdefault(feature.model_name, feature.name)) != feature.name:
-                raise InputError(f"Columns {other!r} and {feature.name!r} get one name in the model. Rename one.")
-        roles = survey.roles
-        several = len(roles.labels) > 1 and not roles.bounded
-        return cls(tuple(features), roles.label, classes, roles.labels * several, roles.margins)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Layout":

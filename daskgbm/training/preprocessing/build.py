@@ -11,6 +11,7 @@ from daskgbm.data.core.kinds import Kind
 from daskgbm.data.roles import Roles, evaluation_roles, training_roles
 from daskgbm.data.source import Source
 from daskgbm.encoding.bins import Bins
+from daskgbm.encoding.build_layout import build_layout
 from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.packing import Packing
 from daskgbm.encoding.unseen_categories import warn_of_words_among_numbers
@@ -114,7 +115,7 @@ class ManifestBuilder:
         numeric = (
             name for name in roles.declared & roles.features.keys() if known.get(name, source.holds_numbers(name))
         )
-        layout = replace(Layout.of(training, frozenset(numeric), classes, capped), named=source.spec.named)
+        layout = replace(build_layout(training, frozenset(numeric), classes, capped), named=source.spec.named)
         layout = warm_start.extend_layout(layout, before) if before else layout
         _remark(layout, roles)
         warn_of_words_among_numbers(layout, roles.declared)
