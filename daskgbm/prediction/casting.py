@@ -8,39 +8,38 @@ import pyarrow.types as types
 
 _WIDE_NUMBERS = (pa.int64(), pa.uint64(), pa.float64())
 _TIME_UNITS = ("ns", "us", "ms")
+_MAX_DECIMAL_DIGITS = 38
+#: The casts from one family of types to another that preserve a value's meaning. Any cast to text does too.
+_SAFE_FAMILY_CHANGES = (("boolean", "number"), ("text", "bytes"))
 
 
-def list_candidates(stored: Collection[pa.DataType]) -> list[pa.DataType]:
-    """Return the types that might hold a column that is stored in all of these, the best first.
+def list_candidate_types(stored_types: Collection[pa.DataType]) -> list[pa.DataType]:
+    """Return the types that might hold a column whose files store it as ``stored_types``, the best type first.
 
-    If there is only one, it holds the column whatever the values are.
+    A single candidate holds the column whatever the values are. Several candidates must be checked against the values.
     """
-    if len(stored) == 1:
-        return list(stored)
-    dtypes = sorted({plain_type(dtype) for dtype in stored} - {pa.null()}, key=str)
-    text = pa.large_string() if pa.large_string() in dtypes else pa.string()
+    if len(stored_types) == 1:
+        return list(stored_types)
+
+    dtypes = sorted({strip_dictionary(dtype) for dtype in stored_types} - {pa.null()}, key=str)
+    text_type = pa.large_string() if pa.large_string() in dtypes else pa.string()
     if all(map(is_text, dtypes)):
-        return [text]
+        return [text_type]
     if len(dtypes) == 1:
         return dtypes
+
     candidates = _promote(dtypes)
     # A file in which the column is all null may have any type, so each family of types gets its own chance.
-    for family in dict.fromkeys(map(_family_of, dtypes)):
-        members = [dtype for dtype in dtypes if _family_of(dtype) == family]
-        if family != "text":
-            candidates += _promote(members) + members
-        if family == "number":
-            scale = max(dtype.scale if types.is_decimal(dtype) else 0 for dtype in members)
-            candidates += [*_WIDE_NUMBERS, pa.decimal128(38, scale)]
-        if family in ("local time", "instant"):
-            candidates += [pa.timestamp(unit, "UTC" if family == "instant" else None) for unit in _TIME_UNITS]
-    return list(dict.fromkeys([*candidates, text]))
+    for family in dict.fromkeys(map(_get_family, dtypes)):
+        candidates += _list_family_candidates(family, [dtype for dtype in dtypes if _get_family(dtype) == family])
+    return list(dict.fromkeys([*candidates, text_type]))
 
 
 def cast_exactly(values: pa.Array, dtype: pa.DataType) -> pa.Array:
     """Cast values that `can_cast_exactly` accepts. NaN becomes null in a type that has no NaN."""
     if values.type == dtype:
         return values
+
     values = _decode(values)
     if not types.is_floating(dtype):
         values = _replace_nan(values)
@@ -50,14 +49,13 @@ def cast_exactly(values: pa.Array, dtype: pa.DataType) -> pa.Array:
 
 
 def can_cast_exactly(values: pa.Array, dtype: pa.DataType) -> bool:
-    """Return whether ``dtype`` holds every value with the meaning that it has now."""
+    """Return whether ``dtype`` can hold every value without changing its meaning."""
     values = _replace_nan(_decode(values))
     if values.type == dtype or values.null_count == len(values):
         return True
-    # Arrow would also cast a number to a timestamp, "007" to 7, and a local time to UTC.
-    families = _family_of(values.type), _family_of(dtype)
-    if families[0] != families[1] and not is_text(dtype) and families not in (("boolean", "number"), ("text", "bytes")):
+    if not _preserves_meaning(values.type, dtype):
         return False
+
     try:
         converted = values.cast(dtype)
         if types.is_nested(dtype):
@@ -72,8 +70,31 @@ def is_text(dtype: pa.DataType) -> bool:
     return dtype in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def plain_type(dtype: pa.DataType) -> pa.DataType:
+def strip_dictionary(dtype: pa.DataType) -> pa.DataType:
+    """Return the type of a dictionary's values, and any other type as it is."""
     return dtype.value_type if types.is_dictionary(dtype) else dtype
+
+
+def _list_family_candidates(family: str, dtypes: list[pa.DataType]) -> list[pa.DataType]:
+    """Return the types that might hold all of ``dtypes``, which belong to one family, the best type first."""
+    if family == "text":
+        return []  # Text is the last resort, after the candidates of all other families.
+
+    candidates = _promote(dtypes) + dtypes
+    if family == "number":
+        scale = max(dtype.scale if types.is_decimal(dtype) else 0 for dtype in dtypes)
+        candidates += [*_WIDE_NUMBERS, pa.decimal128(_MAX_DECIMAL_DIGITS, scale)]
+    elif family == "local time":
+        candidates += [pa.timestamp(unit) for unit in _TIME_UNITS]
+    elif family == "instant":
+        candidates += [pa.timestamp(unit, "UTC") for unit in _TIME_UNITS]
+    return candidates
+
+
+def _preserves_meaning(source: pa.DataType, target: pa.DataType) -> bool:
+    """Rule out the casts that Arrow allows wrongly, such as number to timestamp, "007" to 7, or local time to UTC."""
+    source_family, target_family = _get_family(source), _get_family(target)
+    return source_family == target_family or is_text(target) or (source_family, target_family) in _SAFE_FAMILY_CHANGES
 
 
 def _can_cast_children(values: pa.Array, dtype: pa.DataType) -> bool:
@@ -102,7 +123,7 @@ def _replace_nan(values: pa.Array) -> pa.Array:
 
 
 def _promote(dtypes: Collection[pa.DataType]) -> list[pa.DataType]:
-    """Return Arrow's own common type, if it has one. That type may be too narrow for some values."""
+    """Return a list with Arrow's common type, if there is one. That type may be too narrow for some values."""
     schemas = [pa.schema({"column": dtype}) for dtype in dtypes]
     try:
         return [pa.unify_schemas(schemas, promote_options="permissive").field(0).type]
@@ -110,10 +131,11 @@ def _promote(dtypes: Collection[pa.DataType]) -> list[pa.DataType]:
         return []
 
 
-def _family_of(dtype: pa.DataType) -> str:
-    """Name the group of types within which a cast keeps the meaning of a value."""
+def _get_family(dtype: pa.DataType) -> str:
+    """Return the name of the type's family: the group of types within which a cast preserves a value's meaning."""
     if types.is_timestamp(dtype) and dtype.tz is not None:
         return "instant"
+
     families = {
         "boolean": (types.is_boolean,),
         "number": (types.is_integer, types.is_floating, types.is_decimal),
@@ -124,4 +146,7 @@ def _family_of(dtype: pa.DataType) -> str:
         "bytes": (types.is_binary, types.is_large_binary, types.is_fixed_size_binary),
         "nested": (types.is_nested,),
     }
-    return next((name for name, tests in families.items() if any(test(dtype) for test in tests)), str(dtype))
+    for family, predicates in families.items():
+        if any(predicate(dtype) for predicate in predicates):
+            return family
+    return str(dtype)

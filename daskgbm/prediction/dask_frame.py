@@ -1,4 +1,4 @@
-"""Predictions as a lazy Dask DataFrame."""
+"""Returning predictions as a lazy Dask DataFrame."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -12,12 +12,13 @@ import pyarrow as pa
 from daskgbm.prediction.from_files import PredictJob, PredictTask
 
 
-def lazy_frame(scoring: PredictJob) -> dd.DataFrame:
-    model = dask.delayed(scoring.model, traverse=False)
+def lazy_frame(job: PredictJob) -> dd.DataFrame:
+    """Return the predictions for a dataset of files, with one partition for each of the job's tasks."""
+    model = dask.delayed(job.model, traverse=False)
     partitions = [
-        dask.delayed(partial(_partition, part, scoring.schema), name="daskgbm-predict")(model) for part in scoring.parts
+        dask.delayed(partial(_predict_partition, task, job.schema), name="daskgbm-predict")(model) for task in job.parts
     ]
-    return frame_from_tasks(partitions, as_frame(scoring.schema.empty_table()))
+    return frame_from_tasks(partitions, table_to_pandas(job.schema.empty_table()))
 
 
 def frame_from_tasks(tasks: Sequence[Any], meta: pd.DataFrame) -> dd.DataFrame:
@@ -27,19 +28,29 @@ def frame_from_tasks(tasks: Sequence[Any], meta: pd.DataFrame) -> dd.DataFrame:
     return frame
 
 
-def _partition(part: PredictTask, schema: pa.Schema, model: bytes) -> pd.DataFrame:
-    return as_frame(pa.concat_tables([schema.empty_table(), *part.tables(model)]))
+def table_to_pandas(table: pa.Table) -> pd.DataFrame:
+    """Convert a table so that every partition gets the same dtypes, whichever categories and nulls it holds."""
+    columns = [
+        column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column for column in table
+    ]
+    return pa.table(columns, names=table.column_names).to_pandas(types_mapper=_choose_pandas_dtype)
 
 
-def as_frame(table: pa.Table) -> pd.DataFrame:
-    """Every partition gets the same dtypes, whichever levels and nulls it happens to hold."""
-    plain = [column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column for column in table]
-    return pa.table(plain, names=table.column_names).to_pandas(types_mapper=_nullable)
+def _predict_partition(task: PredictTask, schema: pa.Schema, model: bytes) -> pd.DataFrame:
+    return table_to_pandas(pa.concat_tables([schema.empty_table(), *task.tables(model)]))
 
 
-def _nullable(dtype: pa.DataType) -> Any:
+def _decode_dictionary(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+def _choose_pandas_dtype(dtype: pa.DataType) -> Any:
+    """Return a pandas dtype that can hold nulls, or ``None`` to let Arrow choose."""
     if pa.types.is_integer(dtype):
-        return pd.api.types.pandas_dtype(str(dtype).replace("u", "U").replace("int", "Int"))
+        nullable_name = str(dtype).replace("u", "U").replace("int", "Int")  # For example, uint8 becomes UInt8.
+        return pd.api.types.pandas_dtype(nullable_name)
     if pa.types.is_nested(dtype) or pa.types.is_fixed_size_binary(dtype):
         return pd.ArrowDtype(dtype)  # Dask turns a column of objects into text, which these values do not survive.
-    return pd.BooleanDtype() if pa.types.is_boolean(dtype) else None
+    if pa.types.is_boolean(dtype):
+        return pd.BooleanDtype()
+    return None

@@ -1,7 +1,7 @@
-"""Scoring a collection, partition by partition."""
+"""Scoring frames and arrays, in memory or in Dask, one partition at a time."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,106 +17,176 @@ from daskgbm.data.core.kinds import number_like
 from daskgbm.data.core.spec import DatasetSpec, TextOptions
 from daskgbm.data.frames.graphs import AlignedInputs, align_inputs
 from daskgbm.data.frames.to_arrow import get_index, partition_to_arrow
+from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.unseen_categories import find_unseen_in_batch, warn_of_unseen_categories
 from daskgbm.errors import InputError
 from daskgbm.model.schema import read_schema
-from daskgbm.prediction.dask_frame import as_frame, frame_from_tasks
+from daskgbm.prediction.dask_frame import frame_from_tasks, table_to_pandas
 from daskgbm.prediction.request import PART_BYTES, BatchPredictor, PredictRequest
 from daskgbm.text import did_you_mean
 
+#: This many rows at the start of an in-memory table are checked for unseen categories.
+_ROWS_CHECKED_FOR_UNSEEN = 1000
+#: A partition of a Dask DataFrame is never sliced for a result of at most this many columns.
+_UNSLICED_COLUMNS = 64
+
 
 @dataclass(frozen=True)
-class _Scoring:
-    predictor: BatchPredictor
-    names: Sequence[Sequence[str]]
-    keep: Sequence[str]
-    text: TextOptions
-    title: str
+class _PartitionScorer:
+    """Scores one partition. The driver builds the scorer, and it travels to the workers in the Dask graph.
 
-    def __call__(self, parts: Sequence[Any], model: bytes, first: int = 0) -> pd.DataFrame:
-        """The result has a pandas partition's own index, or else numbers the rows from ``first``."""
-        table = partition_to_arrow(parts, self.names, self.title).table
-        scored = (predictions for _, predictions in self.predictor.predict_batch(model, self._batches(table)))
-        frame = as_frame(pa.concat_tables([self.predictor.predictions.empty_table(), *(scored if len(table) else ())]))
+    A partition comes as ``parts``: its rows of the table, followed by its rows of each separate input, such as a base
+    margin.
+    """
+
+    predictor: BatchPredictor
+    #: The column names of each part.
+    part_columns: Sequence[Sequence[str]]
+    keep: Sequence[str]
+    text_options: TextOptions
+    display_name: str
+
+    def __call__(self, parts: Sequence[Any], model: bytes, first_row: int = 0) -> pd.DataFrame:
+        """Return the kept columns and the predictions.
+
+        The result has the index of a pandas partition. The rows of any other partition are numbered from ``first_row``.
+        """
+        table = self._to_arrow(parts)
+        predictions = [self.predictor.predictions.empty_table()]
+        if len(table):
+            predictions += [scores for _, scores in self.predictor.predict_batch(model, self._iter_batches(table))]
+        frame = table_to_pandas(pa.concat_tables(predictions))
+
         index = get_index(parts[0])
-        frame.index = pd.RangeIndex(first, first + len(frame)) if index is None else index
-        for place, name in enumerate(self.keep):
-            if index is not None and name in self.names[0]:
-                frame.insert(place, name, parts[0].iloc[:, self.names[0].index(name)].array)
+        frame.index = pd.RangeIndex(first_row, first_row + len(frame)) if index is None else index
+
+        table_columns = self.part_columns[0]
+        for position, name in enumerate(self.keep):
+            if index is not None and name in table_columns:
+                column = parts[0].iloc[:, table_columns.index(name)]
             else:
-                frame.insert(place, name, as_frame(table.select([name]))[name].array)
+                column = table_to_pandas(table.select([name]))[name]
+            frame.insert(position, name, column.array)
         return frame
 
-    def warn_of_strangers(self, parts: Sequence[Any]) -> None:
-        for table in itertools.islice(self._batches(partition_to_arrow(parts, self.names, self.title).table), 1):
-            warn_of_unseen_categories(
-                find_unseen_in_batch(table.to_batches()[0], self.predictor.layout), self.title, self.predictor.layout
-            )
+    def check_for_unseen_categories(self, parts: Sequence[Any]) -> None:
+        """Warn if a feature of the partition's first batch holds mostly categories that the model has not seen."""
+        batch = next(self._iter_batches(self._to_arrow(parts)), None)
+        if batch is not None:
+            layout = self.predictor.layout
+            warn_of_unseen_categories(find_unseen_in_batch(batch.to_batches()[0], layout), self.display_name, layout)
 
-    def _batches(self, table: pa.Table) -> Iterator[pa.Table]:
-        reading = self.predictor.column_kinds
+    def _to_arrow(self, parts: Sequence[Any]) -> pa.Table:
+        return partition_to_arrow(parts, self.part_columns, self.display_name).table
+
+    def _iter_batches(self, table: pa.Table) -> Iterator[pa.Table]:
+        """Yield the columns that the model reads, converted to the kinds that it expects."""
+        column_kinds = self.predictor.column_kinds
         for batch in filter(len, table.to_batches(self.predictor.batch_rows(0))):
-            yield pa.table({n: convert_column(batch[n], kind, self.text, n, self.title) for n, kind in reading.items()})
+            columns = {
+                name: convert_column(batch[name], kind, self.text_options, name, self.display_name)
+                for name, kind in column_kinds.items()
+            }
+            yield pa.table(columns)
 
 
-def lazy_frame(client: Client | None, spec: DatasetSpec, asked: PredictRequest) -> dd.DataFrame:
+def lazy_frame(client: Client | None, spec: DatasetSpec, request: PredictRequest) -> dd.DataFrame:
+    """Return the predictions for a frame or an array as a lazy Dask DataFrame, in the order of the input's rows."""
     collection = spec.collection
     assert collection is not None
     if not spec.selection.is_whole:
-        raise InputError("Predictions for a frame or an array line up with its rows, so select them in it, not here.")
-    columns, table = collection.columns, collection.table
-    dtypes = dict(zip(table.names, table.data.dtypes if table.is_frame else (), strict=False))
-    predictor = asked.predictor(
-        client, spec, columns, [name for name, dtype in dtypes.items() if dtype.name == "category"]
-    )
-    for name in (*predictor.column_kinds, *asked.keep):
-        if name not in columns:
-            raise InputError(f"The column {name!r} is not in {spec.display_name}.{did_you_mean(name, columns)}")
-    strand, *others = align_inputs(collection.only({*predictor.column_kinds, *asked.keep}))
-    if others:
         raise InputError(
-            f"{others[0].names[0][0]!r} is not partitioned like {spec.display_name}. Make it a column of that."
+            "Predictions for a frame or an array line up with its rows, so select the rows in the frame or array "
+            "itself, not in the Dataset."
         )
-    text = spec.read_like(read_schema(asked.booster).text).text
-    scoring, model = (
-        _Scoring(predictor, strand.names, asked.keep, text, spec.display_name),
-        dask.delayed(asked.model, traverse=False),
+
+    table = collection.table
+    frame_dtypes = dict(zip(table.names, table.data.dtypes, strict=False)) if table.is_frame else {}
+    categorical = [name for name, dtype in frame_dtypes.items() if dtype.name == "category"]
+    predictor = request.predictor(client, spec, collection.columns, categorical)
+    inputs = _select_inputs(spec, [*predictor.column_kinds, *request.keep])
+
+    scorer = _PartitionScorer(
+        predictor=predictor,
+        part_columns=inputs.names,
+        keep=request.keep,
+        text_options=spec.read_like(read_schema(request.booster).text).text,
+        display_name=spec.display_name,
     )
-    meta = scoring(strand.empty(), b"")
-    if not strand.is_lazy:
-        scoring.warn_of_strangers(strand.parts(*strand.bounds(1000)[0]))
-    if strand.is_lazy_frame:
-        worded = {own.name for own in predictor.layout.features if own.levels and not any(map(number_like, own.levels))}
-        if coded := [name for name, dtype in dtypes.items() if name in worded and dtype.kind in "iu"]:
-            raise InputError(
-                f"{coded[0]!r} holds whole numbers, but the model's levels of it are text. Give that text."
-            )
-        # The size of a partition is unknown, but its slices' results are then no larger than itself.
-        slices = -(-len(meta.columns) // max(64, 2 * len(columns)))
-        frame: dd.DataFrame = strand.mapped(scoring, meta, model, slices=slices)
+    model = dask.delayed(request.model, traverse=False)
+    meta = scorer(inputs.empty(), b"")  # A partition without rows needs no model.
+
+    if inputs.is_lazy_frame:
+        _refuse_category_codes(frame_dtypes, predictor.layout)
+        # The size of a partition is unknown, so it is cut into slices whose results are no larger than the partition.
+        slices = math.ceil(len(meta.columns) / max(_UNSLICED_COLUMNS, 2 * len(collection.columns)))
+        frame: dd.DataFrame = inputs.mapped(scorer, meta, model, slices=slices)
         return frame
-    most_rows = max(1, PART_BYTES // predictor.row_bytes(len(asked.keep)))
-    untyped = [name for name in asked.keep if meta[name].dtype == object]
+
+    if not inputs.is_lazy:
+        start, stop = inputs.bounds(_ROWS_CHECKED_FOR_UNSEEN)[0]
+        scorer.check_for_unseen_categories(inputs.parts(start, stop))
+
+    max_rows = max(1, PART_BYTES // predictor.row_bytes(len(request.keep)))
+    object_columns = [name for name in request.keep if meta[name].dtype == object]
     tasks = [
-        dask.delayed(partial(_score_partition, scoring, first, untyped))(parts, model)
-        for first, parts in _parts(strand, most_rows)
+        dask.delayed(partial(_score_partition, scorer, first_row, object_columns))(parts, model)
+        for first_row, parts in _iter_partitions(inputs, max_rows)
     ]
     return frame_from_tasks(tasks, meta)
 
 
-def _score_partition(scoring: _Scoring, first: int, untyped: Sequence[str], parts: Any, model: bytes) -> pd.DataFrame:
-    """Keep ``untyped`` columns as objects, because their values would give each partition a dtype of its own."""
-    frame = scoring(parts, model, first)
-    return frame.astype(dict.fromkeys(untyped, object)) if untyped else frame
+def _select_inputs(spec: DatasetSpec, names: Sequence[str]) -> AlignedInputs:
+    """Return the inputs that hold the named columns, which must all exist and be partitioned like the table."""
+    collection = spec.collection
+    assert collection is not None
+    columns = collection.columns
+    for name in names:
+        if name not in columns:
+            raise InputError(f"The column {name!r} is not in {spec.display_name}.{did_you_mean(name, columns)}")
+
+    inputs, *misaligned = align_inputs(collection.only(set(names)))
+    if misaligned:
+        name = misaligned[0].names[0][0]
+        raise InputError(f"{name!r} is not partitioned like {spec.display_name}. Make it a column of that table.")
+    return inputs
 
 
-def _parts(strand: AlignedInputs, most_rows: int) -> Iterator[tuple[int, Any]]:
-    """Each partition's first row, or 0 if that is unknown, and its members' parts."""
-    if not strand.is_lazy:
-        for start, stop in strand.bounds(most_rows):
-            yield start, dask.delayed(strand.parts(start, stop), traverse=False, pure=False)
+def _refuse_category_codes(frame_dtypes: Mapping[str, Any], layout: Layout) -> None:
+    """Refuse an integer column for a feature whose categories are all words, since no value could match."""
+    text_features = {
+        feature.name for feature in layout.features if feature.levels and not any(map(number_like, feature.levels))
+    }
+    for name, dtype in frame_dtypes.items():
+        if name in text_features and dtype.kind in "iu":
+            raise InputError(
+                f"{name!r} holds whole numbers, but the model's categories for it are text. "
+                "Give the text instead of its codes."
+            )
+
+
+def _iter_partitions(inputs: AlignedInputs, max_rows: int) -> Iterator[tuple[int, Any]]:
+    """Yield the first row's number, or 0 if it is unknown, and the delayed parts of each partition.
+
+    The inputs are in memory, or are Dask arrays.
+    """
+    if not inputs.is_lazy:
+        for start, stop in inputs.bounds(max_rows):
+            yield start, dask.delayed(inputs.parts(start, stop), traverse=False, pure=False)
         return
-    arrays, first = strand.blocks(most_rows), 0
-    for rows, *blocks in zip(arrays[0].chunks[0], *(array.to_delayed().ravel() for array in arrays), strict=True):
-        yield first, blocks
-        first += rows if isinstance(rows, int) else 0
+
+    arrays = inputs.blocks(max_rows)
+    blocks_by_array = [array.to_delayed().ravel() for array in arrays]
+    first_row = 0
+    for rows, *blocks in zip(arrays[0].chunks[0], *blocks_by_array, strict=True):
+        yield first_row, blocks
+        if isinstance(rows, int):  # Dask gives NaN for a chunk of unknown size.
+            first_row += rows
+
+
+def _score_partition(
+    scorer: _PartitionScorer, first_row: int, object_columns: Sequence[str], parts: Any, model: bytes
+) -> pd.DataFrame:
+    """Score a partition. ``object_columns`` stay objects, or their values would give each partition another dtype."""
+    frame = scorer(parts, model, first_row)
+    return frame.astype(dict.fromkeys(object_columns, object)) if object_columns else frame

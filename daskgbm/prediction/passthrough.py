@@ -1,9 +1,9 @@
-"""The types of the input columns that are copied next to the predictions.
+"""Choosing the types of the kept columns: the input columns that are copied next to the predictions.
 
 A column gets one type in the output, although its files may store it in several. That type holds every value exactly.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -17,58 +17,63 @@ from daskgbm.data.core.spec import TextOptions
 from daskgbm.data.source import Source
 from daskgbm.errors import InputError
 from daskgbm.events import notice
-from daskgbm.prediction.casting import can_cast_exactly, cast_exactly, is_text, list_candidates, plain_type
+from daskgbm.prediction.casting import can_cast_exactly, cast_exactly, is_text, list_candidate_types, strip_dictionary
 
-_UTC = pa.timestamp("us", "UTC")
+_UTC_TIMESTAMP = pa.timestamp("us", "UTC")
 _NAIVE_TIME = r"\d{4}-\d\d-\d\d([T ][\d:.]+)?"
-#: What text may turn out to be, the narrowest first. Ids such as "007", "+49" or "1E5" stay text.
-_SPELLINGS = {
+#: The types that text may be parsed as, the narrowest first, each with the pattern that all cells must match.
+#: Ids such as "007", "+49" or "1E5" stay text.
+_TEXT_PATTERNS = {
     pa.int64(): r"0|-?[1-9]\d*",
     pa.float64(): r"-?((0|[1-9]\d{0,14})([.,]\d+([eE][+-]?\d+)?|e[+-]\d+)?|inf)",
     pa.bool_(): r"true|True|TRUE|false|False|FALSE",
     pa.date32(): r"\d{4}-\d\d-\d\d",
     pa.timestamp("us"): _NAIVE_TIME,
     pa.timestamp("ns"): _NAIVE_TIME,
-    _UTC: r"[^:]*\d[-/. ][^:]*\d.*",
+    _UTC_TIMESTAMP: r"[^:]*\d[-/. ][^:]*\d.*",
     pa.timestamp("ns", "UTC"): _NAIVE_TIME + r"(Z|[+-][\d:]+)",
     pa.string(): r"(?s).*",
 }
-#: The lenient parser of timestamps would drop these digits.
+#: Matches a time with nanoseconds, which the lenient parser of timestamps would drop.
 _NANOSECONDS = r":\d\d\.\d{6}0*[1-9]"
 
-#: Calls a function on each share of the dataset, on the workers if there are any, and returns the results.
-ForEachShare = Callable[[Callable[[Source], Any]], list[Any]]
+#: Calls a function on each shard of the dataset, on the workers if there are any, and returns the results.
+MapShards = Callable[[Callable[[Source], Any]], list[Any]]
 
 
 @dataclass(frozen=True)
 class KeptColumn:
+    """An input column that is copied to the output, with the type that it gets there."""
+
     name: str
     dtype: pa.DataType
-    #: What the column's cells spell in CSV files and folder names, if it occurs there.
-    text_dtype: pa.DataType | None = None
+    #: The type to parse the column's text as, if the column occurs in CSV files or folder names.
+    parsed_dtype: pa.DataType | None = None
 
     def convert(self, values: pa.Array, options: TextOptions) -> pa.Array:
+        """Return one file's values in the output's type."""
         return cast_exactly(self._parse(values, options), self.dtype)
 
     def can_convert(self, values: pa.Array, options: TextOptions) -> bool:
+        """Return whether the output's type holds these values exactly."""
         return can_cast_exactly(self._parse(values, options), self.dtype)
 
     def _parse(self, values: pa.Array, options: TextOptions) -> pa.Array:
-        if self.text_dtype is None or values.type != pa.string() or is_text(self.dtype):
+        if self.parsed_dtype is None or values.type != pa.string() or is_text(self.dtype):
             return values
-        return _parse_text(values, self.text_dtype, options)
+        return _parse_text(values, self.parsed_dtype, options)
 
 
 @dataclass
-class _Types:
-    """What some of the files say about one column."""
+class _ObservedTypes:
+    """The types that one column has in one shard. A worker collects them and returns them to the driver."""
 
     stored: set[pa.DataType] = field(default_factory=set)
-    #: The types that all of the column's text could take, or ``None`` if there was no text.
-    spelled: set[pa.DataType] | None = None
+    #: The types that all of the column's text can be parsed as, or ``None`` if there was no text.
+    parsable: set[pa.DataType] | None = None
 
 
-def choose_types(names: Sequence[str], for_each_share: ForEachShare) -> tuple[KeptColumn, ...]:
+def choose_types(names: Sequence[str], map_shards: MapShards) -> tuple[KeptColumn, ...]:
     """Choose each column's type. A column whose files disagree is read once more, to see which type holds its values.
 
     Raises:
@@ -76,80 +81,105 @@ def choose_types(names: Sequence[str], for_each_share: ForEachShare) -> tuple[Ke
     """
     if not names:
         return ()
-    findings: list[dict[str, _Types]] = for_each_share(partial(_find_types, names=names))
-    types: dict[str, set[pa.DataType]] = {}
+
+    shard_types: list[dict[str, _ObservedTypes]] = map_shards(partial(_observe_types, names=names))
+    input_types: dict[str, set[pa.DataType]] = {}
     candidates: dict[str, list[KeptColumn]] = {}
     for name in names:
-        text_dtype = _choose_spelling([found[name] for found in findings])
-        types[name] = {dtype for found in findings for dtype in found[name].stored}
-        types[name] |= set() if text_dtype is None else {text_dtype}
-        candidates[name] = [KeptColumn(name, dtype, text_dtype) for dtype in list_candidates(types[name])]
+        observations = [types_by_name[name] for types_by_name in shard_types]
+        input_types[name] = {dtype for observed in observations for dtype in observed.stored}
+        parsed_dtype = _choose_parsed_type(observations)
+        if parsed_dtype is not None:
+            input_types[name].add(parsed_dtype)
+        candidates[name] = [KeptColumn(name, dtype, parsed_dtype) for dtype in list_candidate_types(input_types[name])]
 
+    chosen = {name: columns[0] for name, columns in candidates.items()}
     undecided = {name: columns for name, columns in candidates.items() if len(columns) > 1}
-    for exact in for_each_share(partial(_filter_exact, candidates=undecided)) if undecided else ():
-        for name in undecided:
-            candidates[name] = [column for column in candidates[name] if column in exact[name]]
-    for name in undecided:
-        found = " and ".join(sorted(map(str, types[name])))
-        if not candidates[name]:
-            raise InputError(
-                f"Cannot keep column {name!r}: its files store it as {found}, and no one type holds all of its "
-                "values. Give the column one type in all files, or predict for each kind of file separately."
-            )
-        if is_text(candidates[name][0].dtype) and not any(is_text(plain_type(dtype)) for dtype in types[name]):
-            notice(f"Keeping column {name!r} as text: its files store it as {found}, and no other type holds it all.")
-    return tuple(candidates[name][0] for name in names)
+    if undecided:
+        exact_by_shard = map_shards(partial(_filter_exact_candidates, candidates=undecided))
+        for name, columns in undecided.items():
+            exact = [column for column in columns if all(column in shard[name] for shard in exact_by_shard)]
+            chosen[name] = _pick_best_candidate(name, exact, input_types[name])
+    return tuple(chosen[name] for name in names)
 
 
-def _choose_spelling(findings: Sequence[_Types]) -> pa.DataType | None:
-    """Return the narrowest type that all of a column's text spells, or ``None`` if the column has no text."""
-    spellings = [found.spelled for found in findings if found.spelled is not None]
-    if not spellings:
+def _choose_parsed_type(observations: Sequence[_ObservedTypes]) -> pa.DataType | None:
+    """Return the narrowest type that all of a column's text can be parsed as, or ``None`` if there is no text."""
+    parsable_by_shard = [observed.parsable for observed in observations if observed.parsable is not None]
+    if not parsable_by_shard:
         return None
-    if any(is_text(plain_type(dtype)) for found in findings for dtype in found.stored):
+    if any(_includes_text(observed.stored) for observed in observations):
         return pa.string()  # A Parquet file has declared that this column is text.
-    return next(dtype for dtype in _SPELLINGS if all(dtype in spelled for spelled in spellings))
+    return next(dtype for dtype in _TEXT_PATTERNS if all(dtype in parsable for parsable in parsable_by_shard))
 
 
-def _find_types(source: Source, names: Sequence[str]) -> dict[str, _Types]:
-    """Text has no types, and its beginning does not tell them, so all of it is read."""
-    findings = {name: _Types() for name in names}
-    for number, table in source.tables.items():
-        for piece in source.share(split for split in source.splits if split.file == number).read({}, names):
-            for name, found in findings.items():
+def _pick_best_candidate(name: str, exact: Sequence[KeptColumn], input_types: set[pa.DataType]) -> KeptColumn:
+    """Return the first of the candidates that hold all values, with a notice if the column becomes text."""
+    type_names = " and ".join(sorted(map(str, input_types)))
+    if not exact:
+        raise InputError(
+            f"Cannot keep column {name!r}: its files store it as {type_names}, and no one type holds all of its "
+            "values. Give the column one type in all files, or predict for each kind of file separately."
+        )
+    if is_text(exact[0].dtype) and not _includes_text(input_types):
+        notice(f"Keeping column {name!r} as text: its files store it as {type_names}, and no other type holds it all.")
+    return exact[0]
+
+
+def _includes_text(dtypes: Iterable[pa.DataType]) -> bool:
+    return any(is_text(strip_dictionary(dtype)) for dtype in dtypes)
+
+
+def _observe_types(source: Source, names: Sequence[str]) -> dict[str, _ObservedTypes]:
+    """Return the types of the named columns in one shard.
+
+    A text file has no schema, and its first rows do not decide the types, so all of its rows are read.
+    """
+    types_by_name = {name: _ObservedTypes() for name in names}
+    for file_index, table in source.tables.items():
+        file_source = source.share(split for split in source.splits if split.file == file_index)
+        for piece in file_source.read({}, names):
+            for name, observed in types_by_name.items():
                 values = piece.rows.column(name)
-                if name in table.columns and not (table.is_text and values.type == pa.string()):
-                    found.stored.add(values.type)
+                has_stored_type = name in table.columns and not (table.is_text and values.type == pa.string())
+                if has_stored_type:
+                    observed.stored.add(values.type)
                 elif values.null_count < len(values):
-                    found.spelled = set(_filter_spellings(values, found.spelled or _SPELLINGS, source.spec.text))
+                    dtypes = observed.parsable or _TEXT_PATTERNS
+                    observed.parsable = {dtype for dtype in dtypes if _can_parse(values, dtype, source.spec.text)}
             if not table.is_text:
                 break
-    return findings
+    return types_by_name
 
 
-def _filter_exact(source: Source, candidates: Mapping[str, Sequence[KeptColumn]]) -> dict[str, Sequence[KeptColumn]]:
-    """Return the candidates that hold every value of this share."""
-    left = dict(candidates)
+def _filter_exact_candidates(
+    source: Source, candidates: Mapping[str, Sequence[KeptColumn]]
+) -> dict[str, Sequence[KeptColumn]]:
+    """Return the candidates that hold every value of one shard."""
+    remaining = dict(candidates)
     for piece in source.read({}, list(candidates)):
-        for name, columns in left.items():
-            left[name] = [column for column in columns if column.can_convert(piece.rows[name], source.spec.text)]
-    return left
+        for name, columns in remaining.items():
+            remaining[name] = [column for column in columns if column.can_convert(piece.rows[name], source.spec.text)]
+    return remaining
 
 
-def _filter_spellings(text: pa.Array, dtypes: Iterable[pa.DataType], options: TextOptions) -> Iterator[pa.DataType]:
-    for dtype in dtypes:
-        if not pc.all(pc.match_substring_regex(text, f"^(?:{_SPELLINGS[dtype]})$")).as_py():
-            continue
-        if dtype == _UTC and pc.any(pc.match_substring_regex(text, _NANOSECONDS)).as_py():
-            continue
-        try:
-            _parse_text(text, dtype, options)
-        except (pa.ArrowInvalid, BadValue):
-            continue
-        yield dtype
+def _can_parse(text: pa.Array, dtype: pa.DataType, options: TextOptions) -> bool:
+    """Return whether every cell can be parsed as ``dtype`` without loss."""
+    if not pc.all(pc.match_substring_regex(text, f"^(?:{_TEXT_PATTERNS[dtype]})$")).as_py():
+        return False
+    if dtype == _UTC_TIMESTAMP and pc.any(pc.match_substring_regex(text, _NANOSECONDS)).as_py():
+        return False
+
+    try:
+        _parse_text(text, dtype, options)
+    except (pa.ArrowInvalid, BadValue):
+        return False
+    return True
 
 
 def _parse_text(text: pa.Array, dtype: pa.DataType, options: TextOptions) -> pa.Array:
-    if dtype in (pa.float64(), _UTC):
-        return parse(text, Kind.TIME if dtype == _UTC else Kind.NUMBER, options)
+    if dtype == pa.float64():
+        return parse(text, Kind.NUMBER, options)
+    if dtype == _UTC_TIMESTAMP:
+        return parse(text, Kind.TIME, options)
     return text.cast(dtype)

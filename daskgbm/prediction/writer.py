@@ -1,4 +1,7 @@
-"""Predictions as Parquet files, which appear only once all of them are complete."""
+"""Writing predictions as a folder of Parquet files, which appear only once all of them are complete.
+
+The workers write the files into a hidden staging folder, and the driver then moves the files into place.
+"""
 
 import re
 import uuid
@@ -19,22 +22,26 @@ from daskgbm.run_folder.overlap import refuse_overlap
 from daskgbm.storage.locations import Location
 from daskgbm.storage.store import PARTIAL, Store
 
-_PART = re.compile(r"predictions-\d+\.parquet")
-_STAGING = re.compile(r"\.daskgbm-[0-9a-f]{8}")
-#: This file exists while the parts move into place, which no store can do in one step. It is not valid Parquet, so
-#: a reader fails on it instead of returning some of the rows.
-_INCOMPLETE = "predictions-incomplete.parquet"
+_PART_NAME = re.compile(r"predictions-\d+\.parquet")
+_STAGING_NAME = re.compile(r"\.daskgbm-[0-9a-f]{8}")
+#: This file exists while the parts move into place, which no store can do in one step. The file is not valid Parquet,
+#: so a reader fails on it instead of returning some of the rows.
+_INCOMPLETE_MARKER = "predictions-incomplete.parquet"
 
 
 class _HiddenFiles(Store):
-    """A view of a folder whose names start with a dot, so that Parquet readers skip the claim file."""
+    """A view of a folder that puts a dot before every name, so that Parquet readers skip the lock file."""
 
     def path(self, name: str) -> str:
         return super().path(f".{name}")
 
 
 class PredictionWriter:
-    """A folder of predictions, which has one writer at a time."""
+    """Writes one folder of predictions, and locks other writers out meanwhile. It lives on the driver for one command.
+
+    The constructor refuses a folder that is not writable, that overlaps one of ``inputs``, that holds other files, or
+    that holds predictions while ``overwrite`` is false.
+    """
 
     def __init__(
         self,
@@ -44,111 +51,132 @@ class PredictionWriter:
         overwrite: bool,
         inputs: Mapping[str, Iterable[Location]] | None = None,
     ) -> None:
-        self._store, self._hidden = Store(location, storage_options), _HiddenFiles(location, storage_options)
+        self._store = Store(location, storage_options)
+        self._hidden_files = _HiddenFiles(location, storage_options)
         self._overwrite = overwrite
-        self._claim: WriterLock | None = None
+        self._lock: WriterLock | None = None
+
         self._store.require_writable()
         names = self._store.names()
-        refuse_overlap(location, [*filter(_PART.fullmatch, names), _name_part(0)], inputs or {})
+        refuse_overlap(location, [*filter(_PART_NAME.fullmatch, names), _format_part_name(0)], inputs or {})
         self._require_replaceable(names)
 
     @contextmanager
     def claim(self) -> Iterator[WriterLock]:
-        """Keep other writers out, and remove what a killed writer left. Blocks may be nested.
+        """Lock the folder against other writers, and remove what a killed writer left. Blocks may be nested.
 
         Raises:
             InputError: Another process is writing to the folder, or has filled it since this object was made.
         """
-        if self._claim is not None:
-            yield self._claim
+        if self._lock is not None:
+            yield self._lock
             return
-        store, claim = self._store, WriterLock(self._hidden)
-        is_new = store.local and not store.system.exists(store.root)
-        claim.take()
-        self._claim = claim
+
+        store = self._store
+        is_new_folder = store.local and not store.system.exists(store.root)
+        lock = WriterLock(self._hidden_files)
+        lock.take()
+        self._lock = lock
         try:
             names = store.names()
-            for name in filter(_STAGING.fullmatch, names):
+            for name in filter(_STAGING_NAME.fullmatch, names):
                 self._remove_staging(name)
             self._require_replaceable(names)
-            yield claim
+            yield lock
         finally:
-            self._claim = None
-            claim.release()
-            if is_new:
+            self._lock = None
+            lock.release()
+            if is_new_folder:
                 with suppress(OSError):  # A folder that holds anything stays.
                     store.system.rmdir(store.root)
 
-    def write(self, client: Client, scoring: PredictJob, listener: Listener) -> int:
-        """Return the number of rows. The files' sorted names give the input's order."""
-        store, staging = self._store, f".daskgbm-{uuid.uuid4().hex[:8]}"
+    def write(self, client: Client, job: PredictJob, listener: Listener) -> int:
+        """Write the predictions, and return the number of rows. The files' sorted names give the input's order."""
+        store = self._store
+        staging = f".daskgbm-{uuid.uuid4().hex[:8]}"
         # Dask's reader looks into hidden folders, so a staged file must not end in .parquet.
-        staged = [store.path(f"{staging}/{index}{PARTIAL}") for index in range(len(scoring.parts))]
-        with self.claim() as claim:
+        staged_paths = [store.path(f"{staging}/{index}{PARTIAL}") for index in range(len(job.parts))]
+
+        with self.claim() as lock:
             try:
                 with store.writing():
                     store.make_folder(store.path(staging))
-                rows = _write_parts(client, scoring, store, staged, listener)
-                # A writer that took this one for dead has removed the staging folder.
-                claim.check(lambda: len(store.names(staging)) >= len(staged))
-                self._publish(staged)
+                rows = _write_parts(client, job, store, staged_paths, listener)
+                # If another writer has taken over the lock, that writer has also removed the staging folder.
+                lock.check(lambda: len(store.names(staging)) >= len(staged_paths))
+                self._publish(staged_paths)
             finally:
                 self._remove_staging(staging)
         return rows
 
     def _require_replaceable(self, names: Sequence[str]) -> None:
+        """Refuse a folder that holds other files, or complete predictions that may not be overwritten."""
         visible = [name for name in names if not name.startswith(".")]
-        if others := [name for name in visible if name != _INCOMPLETE and not _PART.fullmatch(name)]:
-            raise InputError(f"{self._store.url} holds other files, such as {others[0]}. Choose an empty folder.")
-        if visible and _INCOMPLETE not in visible and not self._overwrite:
-            raise InputError(f"{self._store.url} already holds predictions. Choose another folder, or use --overwrite.")
+        other_files = [name for name in visible if name != _INCOMPLETE_MARKER and not _PART_NAME.fullmatch(name)]
+        if other_files:
+            raise InputError(f"{self._store.url} holds other files, such as {other_files[0]}. Choose an empty folder.")
+        if visible and _INCOMPLETE_MARKER not in visible and not self._overwrite:
+            raise InputError(
+                f"{self._store.url} already holds predictions. Choose another folder, or use `overwrite=True`."
+            )
 
-    def _publish(self, staged: Sequence[str]) -> None:
+    def _publish(self, staged_paths: Sequence[str]) -> None:
+        """Replace any earlier predictions with the staged files."""
         store = self._store
-        # The claim keeps the marker to one writer, and `create` leaves no temporary file if the process is killed.
-        store.create(_INCOMPLETE, b"These predictions are incomplete. Run daskgbm predict again.\n")
-        for name in filter(_PART.fullmatch, store.names()):
+        # `create` leaves no temporary file if the process is killed, and the lock keeps other writers off the marker.
+        store.create(_INCOMPLETE_MARKER, b"These predictions are incomplete. Run daskgbm predict again.\n")
+
+        for name in filter(_PART_NAME.fullmatch, store.names()):
             store.remove(name)
         with store.writing():
-            for index, path in enumerate(staged):
-                store.tried(partial(store.system.mv, path, store.path(_name_part(index))))
-        store.remove(_INCOMPLETE)
+            for index, path in enumerate(staged_paths):
+                store.tried(partial(store.system.mv, path, store.path(_format_part_name(index))))
+
+        store.remove(_INCOMPLETE_MARKER)
 
     def _remove_staging(self, name: str) -> None:
         with suppress(Exception):  # The cloud SDKs have their own errors, and the next writer tries again.
             self._store.system.rm(self._store.path(name), recursive=True)
 
 
-def _name_part(index: int) -> str:
+def _format_part_name(index: int) -> str:
     return f"predictions-{index:06d}.parquet"
 
 
-def _write_parts(client: Client, scoring: PredictJob, store: Store, paths: Sequence[str], listener: Listener) -> int:
-    model, tasks, rows = client.submit(bytes, scoring.model, pure=False), [], 0
+def _write_parts(client: Client, job: PredictJob, store: Store, paths: Sequence[str], listener: Listener) -> int:
+    """Have the workers write one file for each of the job's tasks, and return the number of rows."""
+    model = client.submit(bytes, job.model, pure=False)
+    futures = []
+    rows = 0
     try:
-        for path, part in zip(paths, scoring.parts, strict=True):
-            tasks.append(
-                client.submit(return_errors, partial(_write, part, scoring.schema, store, path), model, pure=False)
-            )
-        listener.begin("Predicting", len(tasks))
-        for task in as_completed(tasks, loop=client.loop):
-            rows += raise_if_error(task.result())
+        for path, task in zip(paths, job.parts, strict=True):
+            write_part = partial(_write_part, task, job.schema, store, path)
+            futures.append(client.submit(return_errors, write_part, model, pure=False))
+
+        listener.begin("Predicting", len(futures))
+        for future in as_completed(futures, loop=client.loop):
+            rows += raise_if_error(future.result())
             listener.advance(1)
     finally:
-        client.cancel([model, *tasks])
-    if not rows and not (spec := scoring.parts[0].source.spec).selection.is_whole:
-        raise InputError(spec.selection.no_rows(spec.display_name))
+        client.cancel([model, *futures])
+
+    if not rows:
+        spec = job.parts[0].source.spec
+        if not spec.selection.is_whole:
+            raise InputError(spec.selection.no_rows(spec.display_name))
     return rows
 
 
-def _write(part: PredictTask, schema: pa.Schema, store: Store, path: str, model: bytes) -> int:
-    def write() -> int:
+def _write_part(task: PredictTask, schema: pa.Schema, store: Store, path: str, model: bytes) -> int:
+    """Score one task's rows into a Parquet file, and return the number of rows. A retry starts the file again."""
+
+    def write_file() -> int:
         rows = 0
         with store.system.open(path, "wb") as stream, pq.ParquetWriter(stream, schema) as writer:
-            for table in part.tables(model):
+            for table in task.tables(model):
                 writer.write_table(table)
                 rows += table.num_rows
         return rows
 
     with store.writing():
-        return store.tried(write)
+        return store.tried(write_file)
