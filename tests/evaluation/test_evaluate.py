@@ -122,5 +122,5 @@ def test_more_scores_than_the_curve_has_room_for():
     for part in np.array_split(np.arange(200_000), 7):
         curve.add(scores[part], truth[part], None)
     assert len(curve.keys) <= 2**12
-    found = auc.compute_multiclass_aucs([curve.chunks], np.asarray)["auc"]
+    found = auc.compute_multiclass_aucs([curve.iter_chunks], np.asarray)["auc"]
     assert found == pytest.approx(metrics.roc_auc_score(truth, scores), abs=1e-4)
