@@ -1,26 +1,30 @@
-"""Fingerprints of input files, by which a resumed run recognises its data wherever that is mounted."""
+"""Fingerprints of input files, by which a resumed run recognises its data wherever the data is mounted."""
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from daskgbm.data.core.files import File
 from daskgbm.text import format_list
 
-_WHOLE_BYTES = 2**20
-_BLOCK_BYTES, _BLOCKS = 2**16, 5
+#: A file of up to this size is hashed whole. Of a larger file, a few evenly spaced blocks are hashed.
+_MAX_WHOLE_FILE_BYTES = 2**20
+_HASHED_BLOCKS = 5
+_BLOCK_BYTES = 2**16
+_DIGEST_CHARACTERS = 32
 
 
 class FileFingerprint(NamedTuple):
-    """A file, without its mount path, which differs from one cloud job to the next."""
+    """The identity of one input file. Run folders store the fields in this order."""
 
+    #: The path below the inputs' common folder. The mount path is left out, as it differs between cloud jobs.
     path: str
     size: int
     digest: str
-    #: The modification time of a local file that the digest covers only in part. A new download changes it too, so
-    #: it never refuses a resume. It only makes a repeated ``--overwrite`` start again.
+    #: The modification time of a local file that the digest covers only in part. A new download changes the time too,
+    #: so another time never prevents a resume. It only makes a repeated call with ``overwrite=True`` start again.
     modified_ns: int | None = None
 
     def has_same_content(self, other: "FileFingerprint") -> bool:
@@ -28,41 +32,68 @@ class FileFingerprint(NamedTuple):
 
 
 def fingerprint_file(file: File) -> FileFingerprint:
-    """Hashes a small file whole, and of a large one five blocks: the last holds a Parquet file's statistics."""
-    queries = "" if file.queries is None else fingerprint_file(file.queries).digest
+    """Return a file's fingerprint, which also covers its query file, if it has one.
+
+    A file that has a tag from its store is not read. Otherwise a small file is hashed whole, and a large file in
+    blocks. The last block ends with the file, so it holds a Parquet file's statistics.
+    """
+    queries_digest = "" if file.queries is None else fingerprint_file(file.queries).digest
     if file.tag is not None:
-        return FileFingerprint(file.relative, file.size, file.tag + queries)
-    digest, modified_ns = hashlib.sha256(), None
+        return FileFingerprint(file.relative, file.size, file.tag + queries_digest)
+
+    hasher = hashlib.sha256()
+    modified_ns = None
     with file.open() as stream:
-        if file.size <= _WHOLE_BYTES:
-            digest.update(stream.read())
+        if file.size <= _MAX_WHOLE_FILE_BYTES:
+            hasher.update(stream.read())
         else:
-            modified_ns = os.fstat(stream.fileno()).st_mtime_ns if file.local else None
-            for block in range(_BLOCKS):
-                stream.seek((file.size - _BLOCK_BYTES) * block // (_BLOCKS - 1))
-                digest.update(stream.read(_BLOCK_BYTES))
-    return FileFingerprint(file.relative, file.size, digest.hexdigest()[:32] + queries, modified_ns)
+            if file.local:
+                modified_ns = os.fstat(stream.fileno()).st_mtime_ns
+            for block in range(_HASHED_BLOCKS):
+                stream.seek((file.size - _BLOCK_BYTES) * block // (_HASHED_BLOCKS - 1))
+                hasher.update(stream.read(_BLOCK_BYTES))
+
+    digest = hasher.hexdigest()[:_DIGEST_CHARACTERS] + queries_digest
+    return FileFingerprint(file.relative, file.size, digest, modified_ns)
 
 
 def match_files(fingerprints: Sequence[FileFingerprint], files: Sequence[File]) -> tuple[list[File], list[str]]:
-    """The files that have stamps, in their order and under their paths, and the paths of the others.
+    """Return the files that have a fingerprint, and the paths of the other files.
+
+    The matched files come in the order of the fingerprints, and take the fingerprints' paths.
+    """
+    unmatched = {file.relative: file for file in files}
+    prefix = _find_added_prefix([fingerprint.path for fingerprint in fingerprints], unmatched)
+
+    matched = []
+    for fingerprint in fingerprints:
+        file = unmatched.pop(prefix + fingerprint.path, None)
+        if file is not None:
+            matched.append(replace(file, relative=fingerprint.path))
+    return matched, list(unmatched)
+
+
+def changed_files(recorded: Sequence[FileFingerprint], current: Sequence[FileFingerprint]) -> str | None:
+    """Describe the recorded files that are missing or have changed, or return ``None``. New files are ignored.
+
+    The description continues a sentence that begins with the dataset's name.
+    """
+    current_by_path = {fingerprint.path: fingerprint for fingerprint in current}
+    if missing := [old.path for old in recorded if old.path not in current_by_path]:
+        return f"lacks {format_list(missing, 3)}"
+    if changed := [old.path for old in recorded if not current_by_path[old.path].has_same_content(old)]:
+        return f"has other content in {format_list(changed, 3)}"
+    return None
+
+
+def _find_added_prefix(recorded_paths: Sequence[str], current_paths: Collection[str]) -> str:
+    """Return the prefix that turns every recorded path into a current path, or an empty string if none does.
 
     A new file in a new folder can move the inputs' common folder up, which lengthens every path alike.
     """
-    found, first = {file.relative: file for file in files}, fingerprints[0].path
-    prefixes = ["", *(path.removesuffix(first) for path in found if path.endswith(f"/{first}"))]
-    prefix = next((prefix for prefix in prefixes if all(prefix + old.path in found for old in fingerprints)), "")
-    own = [
-        replace(found.pop(prefix + old.path), relative=old.path) for old in fingerprints if prefix + old.path in found
-    ]
-    return own, list(found)
-
-
-def changed_files(then: Sequence[FileFingerprint], now: Sequence[FileFingerprint]) -> str | None:
-    """What has become of the files of ``then``, if anything. New files are not this function's concern."""
-    present = {found.path: found for found in now}
-    if missing := [old.path for old in then if old.path not in present]:
-        return f"lacks {format_list(missing, 3)}"
-    if changed := [old.path for old in then if not present[old.path].has_same_content(old)]:
-        return f"has other content in {format_list(changed, 3)}"
-    return None
+    first_path = recorded_paths[0]
+    prefixes = [path.removesuffix(first_path) for path in current_paths if path.endswith(f"/{first_path}")]
+    for prefix in ("", *prefixes):
+        if all(prefix + path in current_paths for path in recorded_paths):
+            return prefix
+    return ""
