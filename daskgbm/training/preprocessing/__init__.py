@@ -1,1 +1,1 @@
-"""Turning the surveys of a run's datasets into its manifest: layout, bins and packing. It runs on the driver."""
+"""Building a run's manifest (layout, bins and packing) from the surveys of its datasets, on the driver."""

@@ -1,4 +1,4 @@
-"""Features that train without an error, and yet are likely to harm the model."""
+"""Finding features that train without an error, but are likely to harm the model."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -11,66 +11,109 @@ from daskgbm.survey.column_stats import ColumnStats
 from daskgbm.survey.survey import Survey
 from daskgbm.text import format_list
 
-#: Past this, float32 cannot tell all neighbouring integers apart.
-_EXACT = 2**24
-_FEWEST_ROWS = 100
+#: Above this value, float32 cannot tell all neighbouring integers apart.
+_MAX_EXACT_INTEGER = 2**24
+#: A column with fewer values than this is never reported as unique.
+_MIN_ROWS_FOR_UNIQUE = 100
+#: A column of integers counts as unique only if at least this fraction of its sampled values are distinct.
+_MIN_DISTINCT_FRACTION = 0.99
 _ID_NAME = re.compile(r"(^|[\W_])(id|ID|Id)$|[a-z](Id|ID)$")
+#: These days since 1970 lie just inside the range of `datetime`, which covers the years 1 to 9999.
+_MIN_DAY = -719_000
+_MAX_DAY = 2_932_000
 
 
 def find_feature_warnings(
-    training: Survey, evals: Mapping[str, Survey], integers_among: Callable[[list[str]], Collection[str]]
+    training: Survey, evals: Mapping[str, Survey], find_integer_columns: Callable[[list[str]], Collection[str]]
 ) -> Iterator[str]:
-    """``integers_among`` looks at the stored values: as float32, all large numbers are whole."""
-    kinds, column_stats = training.roles.features, training.column_stats
+    """Yield the plan's warnings about features that are ids, large integers, times out of range, or constants.
+
+    ``find_integer_columns`` returns those of the named columns whose stored values are integers. The survey cannot
+    tell that of large numbers, which are all whole as float32.
+    """
     if training.roles.sparse:
         return
-    numbers = [
-        name for name, kind in kinds.items() if kind is Kind.NUMBER and column_stats[name].low < column_stats[name].high
-    ]
-    large = [name for name in numbers if max(-column_stats[name].low, column_stats[name].high) > _EXACT]
-    rounded = integers_among(large) if large else ()
-    whole = [
-        name for name in numbers if (name in rounded if name in large else not (column_stats[name].numbers % 1).any())
-    ]
+    kinds = training.roles.features
+    stats = training.column_stats
 
-    ids = [name for name in kinds if _is_unique(training, name, name in whole)]
-    if ids:
-        yield f"Nearly every row has its own value in {format_list(ids)}, like an id, which trees memorise. Use --exclude."
-    if named := [name for name in whole if _ID_NAME.search(name) and name not in ids]:
-        yield f"Named like an id, but taken as an ordered number: {format_list(named)}. Use --categorical or --exclude."
-    if rounded:
+    numbers = [name for name, kind in kinds.items() if kind is Kind.NUMBER and stats[name].low < stats[name].high]
+    large = [name for name in numbers if max(-stats[name].low, stats[name].high) > _MAX_EXACT_INTEGER]
+    stored_as_integers = find_integer_columns(large) if large else ()
+    large_integers = [name for name in large if name in stored_as_integers]
+
+    def holds_integers(name: str) -> bool:
+        if name in large:
+            return name in large_integers
+        return not (stats[name].numbers % 1).any()
+
+    yield from _find_id_warnings(training, list(filter(holds_integers, numbers)))
+    if large_integers:
         yield (
-            f"Integers past {_EXACT:,} in {format_list(name for name in large if name in rounded)} are too large for float32, "
-            "so neighbouring values become one. Subtract an offset, or use --categorical."
+            f"Integers past {_MAX_EXACT_INTEGER:,} in {format_list(large_integers)} are too large for float32, "
+            "so neighbouring values become one. Subtract an offset, or use `categorical=`."
         )
-    for name in (name for name, kind in kinds.items() if kind is Kind.TIME):
-        own = column_stats[name]
-        for title, other in ((title, survey.column_stats.get(name, ColumnStats())) for title, survey in evals.items()):
-            if own.low <= own.high and other.low <= other.high and other.low + other.high > 2 * own.high:
+    yield from _find_time_warnings(training, evals)
+    if constants := [name for name, kind in kinds.items() if _is_constant(stats[name], kind)]:
+        yield f"Constant in the training rows, so nothing is learned from it: {format_list(constants)}."
+
+
+def _find_id_warnings(training: Survey, integer_columns: Collection[str]) -> Iterator[str]:
+    """Yield warnings about the columns that look like ids, by their values or by their names."""
+    unique = [name for name in training.roles.features if _is_unique(training, name, name in integer_columns)]
+    if unique:
+        yield (
+            f"Nearly every row has its own value in {format_list(unique)}, like an id, which trees memorise. "
+            "Use `exclude=`."
+        )
+
+    named_like_ids = [name for name in integer_columns if _ID_NAME.search(name) and name not in unique]
+    if named_like_ids:
+        yield (
+            f"Named like an id, but taken as an ordered number: {format_list(named_like_ids)}. "
+            "Use `categorical=` or `exclude=`."
+        )
+
+
+def _find_time_warnings(training: Survey, evals: Mapping[str, Survey]) -> Iterator[str]:
+    """Yield a warning for each time feature and eval set whose range is centred after the end of the training range."""
+    time_features = [name for name, kind in training.roles.features.items() if kind is Kind.TIME]
+    for name in time_features:
+        training_stats = training.column_stats[name]
+        for eval_name, survey in evals.items():
+            eval_stats = survey.column_stats.get(name, ColumnStats())
+            both_have_values = training_stats.low <= training_stats.high and eval_stats.low <= eval_stats.high
+            if both_have_values and eval_stats.low + eval_stats.high > 2 * training_stats.high:
                 yield (
-                    f"The time {name!r} of the eval set {title!r} runs to {_day(other.high)}, past the training "
-                    f"range, which ends on {_day(own.high)}. Trees treat all later times like that last one: use "
-                    "--exclude, or parts of it such as the hour."
+                    f"The time {name!r} of the eval set {eval_name!r} runs to {_format_day(eval_stats.high)}, past the "
+                    f"training range, which ends on {_format_day(training_stats.high)}. Trees treat all later times "
+                    "like that last one: use `exclude=`, or train on parts of the time, such as the hour."
                 )
-    if constant := [name for name, kind in kinds.items() if _is_constant(column_stats[name], kind)]:
-        yield f"Constant in the training rows, so nothing is learned from it: {format_list(constant)}."
 
 
-def _is_unique(survey: Survey, name: str, whole: bool) -> bool:
-    tally = survey.column_stats[name]
-    if (present := survey.rows - tally.missing) < _FEWEST_ROWS:
+def _is_unique(survey: Survey, name: str, holds_integers: bool) -> bool:
+    """Return whether a column of categories or integers has about as many distinct values as rows."""
+    stats = survey.column_stats[name]
+    present_rows = survey.rows - stats.missing
+    if present_rows < _MIN_ROWS_FOR_UNIQUE:
         return False
-    if not whole:
-        return survey.roles.features[name] is Kind.CATEGORY and len(tally.counts) > present / 2
-    values = survey.sample.column(name)
-    values = values[~np.isnan(values)]
-    # The sample is exact but small, and the tally's estimate rough but of all rows.
-    return len(np.unique(values)) >= 0.99 * len(values) and tally.distinct > present / 2
+    if not holds_integers:
+        return survey.roles.features[name] is Kind.CATEGORY and len(stats.counts) > present_rows / 2
+
+    # The count in the sample is exact but covers few rows, and the survey's estimate is rough but covers all rows.
+    sampled = survey.sample.column(name)
+    sampled = sampled[~np.isnan(sampled)]
+    return len(np.unique(sampled)) >= _MIN_DISTINCT_FRACTION * len(sampled) and stats.distinct > present_rows / 2
 
 
-def _is_constant(tally: ColumnStats, kind: Kind) -> bool:
-    return not tally.missing and (len(tally.counts) == 1 if kind is Kind.CATEGORY else tally.low == tally.high)
+def _is_constant(stats: ColumnStats, kind: Kind) -> bool:
+    if stats.missing:
+        return False
+    if kind is Kind.CATEGORY:
+        return len(stats.counts) == 1
+    return stats.low == stats.high
 
 
-def _day(days: float) -> str:
-    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(min(max(days, -719_000), 2_932_000))).date().isoformat()
+def _format_day(days: float) -> str:
+    """Return a number of days since 1970 as an ISO date."""
+    days = min(max(days, _MIN_DAY), _MAX_DAY)
+    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(days)).date().isoformat()
