@@ -1,1 +1,4 @@
-"""The checked arguments of a training run. Nothing here needs a cluster."""
+"""The validated arguments of a training run.
+
+The driver builds them without a cluster, and sends some of them to the ranks.
+"""

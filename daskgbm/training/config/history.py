@@ -1,4 +1,4 @@
-"""The metrics of the rounds so far, and early stopping, which follows from them alone."""
+"""The metrics of the rounds so far, and the early stopping that follows from those metrics alone."""
 
 import math
 import re
@@ -8,57 +8,86 @@ from daskgbm.errors import InputError
 from daskgbm.events import Scores
 from daskgbm.text import format_list
 
-#: XGBoost's rule, which goes by the name alone, for custom metrics too.
+#: XGBoost decides by a metric's name alone whether to maximize it, even for a custom metric.
 _HIGHER_IS_BETTER = re.compile(r"(?!mape$)(auc|pre|map|ndcg|interval-regression-accuracy)")
 
 
 @dataclass
 class History:
-    #: The rounds to wait for a better score before stopping.
+    """The scores of a run's rounds, with the rule and the state of early stopping.
+
+    Each rank updates its own copy during an attempt, and the driver holds the copy of the latest `Snapshot`.
+    Checkpoints store the fields under these names.
+    """
+
+    #: The number of rounds to wait for a better score before stopping, or ``None`` for no early stopping.
     patience: int | None = None
+    #: The number of finished rounds.
     rounds: int = 0
-    #: As XGBoost's: eval set -> metric -> a value for each round.
+    #: The scores in the form of XGBoost's ``evals_result``: eval set -> metric -> a value for each round.
     scores: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     best_iteration: int | None = None
     best_score: float | None = None
-    #: What decides the best round. By default, the last metric of the last eval set.
+    #: The eval set and the metric that decide the best round. The default is the last metric of the last eval set.
     eval_set: str | None = None
     metric: str | None = None
+    #: Whether a higher score is better. With ``None``, the metric's name decides.
     maximize: bool | None = None
+    #: A score must beat the best score by more than this to count as better.
     min_delta: float = 0.0
     #: Whether a callback has ended the run.
     stopped: bool = False
 
-    def ends(self, rounds: int) -> bool:
-        """Whether a run of ``rounds`` rounds at most is complete."""
-        waited = self.rounds - 1 - (self.best_iteration or 0)
-        return self.stopped or self.rounds >= rounds or (self.patience is not None and waited >= self.patience)
-
     @property
     def kept_rounds(self) -> int:
-        """With early stopping the model ends at the best round, so that every reader of it agrees."""
-        return self.rounds if self.patience is None or self.best_iteration is None else self.best_iteration + 1
+        """The number of rounds in the final model.
+
+        With early stopping the model ends at the best round, so that all readers of the model predict alike.
+        """
+        if self.patience is None or self.best_iteration is None:
+            return self.rounds
+        return self.best_iteration + 1
+
+    def ends(self, max_rounds: int) -> bool:
+        """Return whether a run of at most ``max_rounds`` rounds is complete."""
+        rounds_since_best = self.rounds - 1 - (self.best_iteration or 0)
+        stopped_early = self.patience is not None and rounds_since_best >= self.patience
+        return self.stopped or self.rounds >= max_rounds or stopped_early
 
     def maximizes(self, metric: str) -> bool:
+        """Return whether a higher value of the metric is better."""
         return bool(_HIGHER_IS_BETTER.match(metric)) if self.maximize is None else self.maximize
 
     def add(self, scores: Scores) -> None:
-        for name, metrics in scores.items():
+        """Record the scores of the next round, which are empty if the run has no eval sets."""
+        for eval_name, metrics in scores.items():
             for metric, value in metrics.items():
-                self.scores.setdefault(name, {}).setdefault(metric, []).append(value)
-        if scores and (watched := scores[self.eval_set or list(scores)[-1]]):
-            if (metric := self.metric or list(watched)[-1]) not in watched:
-                raise InputError(f"Early stopping is to watch {metric!r}, but the metrics are {format_list(watched)}.")
-            sign = 1 if self.maximizes(metric) else -1
-            value, best = watched[metric], self.best_score
-            if not math.isnan(value) and (best is None or sign * value - self.min_delta > sign * best):
-                self.best_iteration, self.best_score = self.rounds, value
+                self.scores.setdefault(eval_name, {}).setdefault(metric, []).append(value)
+
+        if scores:
+            self._update_best(scores)
         self.rounds += 1
+
+    def _update_best(self, scores: Scores) -> None:
+        metrics = scores[self.eval_set or list(scores)[-1]]
+        if not metrics:
+            return
+        metric = self.metric or list(metrics)[-1]
+        if metric not in metrics:
+            raise InputError(f"Early stopping is to watch {metric!r}, but the metrics are {format_list(metrics)}.")
+
+        score = metrics[metric]
+        if math.isnan(score):
+            return
+        sign = 1 if self.maximizes(metric) else -1
+        if self.best_score is None or sign * score - self.min_delta > sign * self.best_score:
+            self.best_iteration = self.rounds
+            self.best_score = score
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A point to go on from: a model that all ranks agreed on, with the history of exactly its rounds."""
+    """A point to resume from: a model that all ranks agreed on, with the history of exactly that model's rounds."""
 
     history: History
     model: bytes | None = None

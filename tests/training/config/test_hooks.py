@@ -91,5 +91,5 @@ def test_an_error_in_the_users_code_is_reported_and_not_tried_again(client):
 
 
 def test_a_callback_that_would_save_a_wrong_model_is_refused(tmp_path):
-    with pytest.raises(InputError, match="Use out="):
+    with pytest.raises(InputError, match="Use `out=`"):
         daskgbm.train(None, CPU, Dataset(X, label=Y), 2, callbacks=[TrainingCheckPoint(tmp_path)])
