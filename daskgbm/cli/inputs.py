@@ -1,4 +1,4 @@
-"""What ``predict`` and ``evaluate`` read, which their output must leave alone."""
+"""Listing the files that ``predict`` and ``evaluate`` read, so that their output does not overwrite any."""
 
 import posixpath
 from collections.abc import Mapping, Sequence
@@ -22,16 +22,21 @@ _RUN_FOLDER_NAMES = (
 def list_inputs(
     model: str, data: Sequence[str], config: Path | None, storage_options: Mapping[str, Any]
 ) -> dict[str, Sequence[Location]]:
-    """Return the inputs by role. Of a run folder only the run's files count, so results can be kept beside them."""
+    """Return the inputs, by the words that name them in an error message.
+
+    Of a run folder only the run's own files count, so that results can be stored beside them.
+    """
     inputs: dict[str, Sequence[Location]] = {"the data": data}
+
     store = Store(model, storage_options)
-    folder: str | None = store.url
+    run_folder: str | None = store.url
     if store.is_file(store.root):
         inputs["the model"] = [model]
-        parent, name = posixpath.split(store.url)
-        folder = parent if name == names.MODEL else None
-    if folder is not None:
-        inputs["the run"] = [posixpath.join(folder, name) for name in _RUN_FOLDER_NAMES]
+        parent, file_name = posixpath.split(store.url)
+        run_folder = parent if file_name == names.MODEL else None
+    if run_folder is not None:
+        inputs["the run"] = [posixpath.join(run_folder, name) for name in _RUN_FOLDER_NAMES]
+
     if config is not None:
         inputs["the configuration file"] = [config.resolve()]
     return inputs
