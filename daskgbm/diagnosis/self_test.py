@@ -34,103 +34,140 @@ from daskgbm.training.driver.run_state import RunState
 from daskgbm.training.result import Result
 from daskgbm.xgb.metrics import parse_eval_report
 
-TIERS = ("memory", "host", "disk", "sampled")
+_EXACT_TIERS = ("memory", "host", "disk")
 #: How far a probability or a metric may be from plain XGBoost's.
-TOLERANCE = 1e-4
+_TOLERANCE = 1e-4
 #: A model that is grown on half of the rows may have this much more training loss.
 _SAMPLING_LOSS = 0.03
 _BATCHES_FOR_EACH_RANK = 4
+_CLEANUP_SECONDS = 10
 _REMEDY = "Do not rely on this tier here. Please report it, with the output of daskgbm doctor --self-test --json."
 
 
-class Mismatch(Exception):
-    """A run ended, but not as it should have."""
+class MismatchError(Exception):
+    """A trial's training finished, but its result is wrong."""
 
 
 @dataclass(frozen=True)
 class SelfTest:
-    """The self-test of one cluster, on the driver. ``device`` is ``cpu`` or ``cuda``."""
+    """The self-test of one cluster. It runs on the driver, once for each ``doctor`` command."""
 
     client: Client
+    #: Either ``cpu`` or ``cuda``.
     device: str
-    #: Keyword arguments of `TrainRequest.of`: the scratch folder and the memory limits.
+    #: Keyword arguments for every training: the scratch folder and the memory limits.
     options: Mapping[str, Any]
 
     def run(self) -> Iterator[Finding]:
-        """Yield a finding for each tier, and on GPUs one for cuDF."""
-        table, workers = trial_table.make_table(), len(wait_for_workers(self.client))
+        """Yield a finding for each tier, and on GPUs another finding for cuDF."""
+        table = trial_table.make_table()
+        workers = len(wait_for_workers(self.client))
+        # The eval set "few" has fewer rows than there are workers, so that some rank has none of its rows.
         few_rows = max(1, workers - 1)
-        files = {f"train/part-{n:05}.parquet": data for n, data in enumerate(trial_table.parquet_files(table, workers))}
-        files["few/part.parquet"] = trial_table.parquet_files(table[:few_rows], 1)[0]
-        with _copied_to_workers(self.client, files, self.options.get("scratch")) as folder:
-            trials = _Trials(self, table, folder, workers, few_rows)
-            for tier in TIERS:
-                yield self._judge(tier, trials.sampled if tier == "sampled" else partial(trials.exact, tier))
-            if self.device == "cuda" and all(self.client.run(_has_cudf).values()):
-                yield self._judge("cuDF", trials.cudf)
-            elif self.device == "cuda":
+
+        train_files = trial_table.encode_as_parquet(table, workers)
+        files = {f"train/part-{index:05}.parquet": content for index, content in enumerate(train_files)}
+        files["few/part.parquet"] = trial_table.encode_as_parquet(table[:few_rows], 1)[0]
+
+        with _copy_to_workers(self.client, files, self.options.get("scratch")) as folder:
+            trials = _Trials(test=self, table=table, folder=folder, workers=workers, few_rows=few_rows)
+            for tier in _EXACT_TIERS:
+                yield self._run_trial(tier, partial(trials.check_exact_model, tier))
+            yield self._run_trial("sampled", trials.check_sampled_tier)
+
+            if self.device != "cuda":
+                return
+            if all(self.client.run(_has_cudf).values()):
+                yield self._run_trial("cuDF", trials.check_cudf)
+            else:
                 yield Finding("warn", "cuDF", "is not on every worker, so Arrow decodes on the host and it is untested")
 
-    def _judge(self, topic: str, trial: Callable[[], float]) -> Finding:
-        began = time.monotonic()
-        facts: dict[str, Any] = {"device": self.device}
+    def _run_trial(self, topic: str, trial: Callable[[], float]) -> Finding:
+        """Run one of the methods of `_Trials`, and return its outcome as a finding."""
+        started_at = time.monotonic()
+        results: dict[str, Any] = {"device": self.device}
         try:
-            with _captured_notices() as notices:
-                facts["largest_difference"] = difference = trial()
-        except (Mismatch, DaskGBMError) as error:
-            facts["traceback"] = "".join(getattr(error, "__notes__", ())) or None
-            # An input error, such as a memory limit that is too low, has its own remedy.
-            return Finding("FAIL", topic, str(error), "" if isinstance(error, InputError) else _REMEDY, results=facts)
-        facts["seconds"] = round(time.monotonic() - began, 1)
-        detail = f"equals plain XGBoost to {difference:.0e} on {self.device}, in {facts['seconds']} s"
-        if (topic, self.device) == ("host", "cpu"):
+            with _capture_notices() as notices:
+                difference = trial()
+        except (MismatchError, DaskGBMError) as error:
+            results["traceback"] = "".join(getattr(error, "__notes__", ())) or None
+            # An input error, such as a memory limit that is too low, states its own remedy.
+            remedy = "" if isinstance(error, InputError) else _REMEDY
+            return Finding("FAIL", topic, str(error), remedy, results=results)
+
+        seconds = round(time.monotonic() - started_at, 1)
+        results |= {"largest_difference": difference, "seconds": seconds}
+        detail = f"equals plain XGBoost to {difference:.0e} on {self.device}, in {seconds} s"
+        if topic == "host" and self.device == "cpu":
             detail += " (on the CPU this is the memory tier)"
         if any(record.getMessage() == PLACEHOLDERS_REFUSED for record in notices):
-            return Finding("warn", topic, detail, PLACEHOLDERS_REFUSED, results=facts)
-        return Finding("ok", topic, detail, results=facts)
+            return Finding("warn", topic, detail, PLACEHOLDERS_REFUSED, results=results)
+        return Finding("ok", topic, detail, results=results)
 
 
 @dataclass(frozen=True)
 class _Trials:
-    """Each trial returns its largest difference from plain XGBoost, or raises `Mismatch`."""
+    """The trainings of a self-test. They are started from the driver, while the workers hold the table's files.
+
+    Each ``check_`` method returns its largest difference from plain XGBoost, or raises `MismatchError`.
+    """
 
     test: SelfTest
     table: pd.DataFrame
+    #: The folder on each worker that holds the datasets ``train`` and ``few``.
     folder: str
     workers: int
+    #: The number of rows in the eval set ``few``.
     few_rows: int
 
-    def exact(self, tier: str, **options: Any) -> float:
+    def check_exact_model(self, tier: str, **options: Any) -> float:
+        """Check that the tier bundles the one-hot columns, and gives plain XGBoost's predictions and metrics."""
         result = self._train(tier, **options)
         if not any("1 bundle" in note for note in result.plan.notes):
-            raise Mismatch("the one-hot columns were not bundled")
-        difference = self._compare(result, self.table)
-        if self.test.device == "cuda":  # A GPU lays a table with no missing value out differently.
-            dense = self._train(tier, exclude=WITH_MISSING_VALUES, **options)
-            difference = max(difference, self._compare(dense, self.table.drop(columns=list(WITH_MISSING_VALUES))))
+            raise MismatchError("the one-hot columns were not bundled")
+        difference = self._compare_with_reference(result, self.table)
+
+        if self.test.device == "cuda":  # On a GPU, XGBoost stores a table without missing values in another format.
+            dense_result = self._train(tier, exclude=WITH_MISSING_VALUES, **options)
+            dense_table = self.table.drop(columns=list(WITH_MISSING_VALUES))
+            difference = max(difference, self._compare_with_reference(dense_result, dense_table))
         return difference
 
-    def sampled(self) -> float:
-        """A sample of all rows must give the exact model. A real sample must give a good one, and its true metrics."""
-        difference = self.exact("sampled", resample_fraction=1.0)
+    def check_sampled_tier(self) -> float:
+        """Check that a sample of all rows gives the exact model, and half of them a good model with true metrics."""
+        difference = self.check_exact_model("sampled", resample_fraction=1.0)
+
         result = self._train("sampled", resample_fraction=0.5)
         result.booster.set_param({"device": "cpu", "eval_metric": "logloss"})
-        loss = dict(parse_eval_report(result.booster.eval(trial_table.plain_matrix(self.table), "set")))["logloss"]
+        eval_report = result.booster.eval(trial_table.build_dmatrix(self.table), "set")
+        loss = dict(parse_eval_report(eval_report))["logloss"]
         _require_close("the loss that a half sample reports", result.history["train"]["logloss"][-1], loss)
+
         exact_loss = trial_table.train_reference(self.table, self.few_rows).history["train"]["logloss"][-1]
         if not loss <= exact_loss + _SAMPLING_LOSS:
-            raise Mismatch(f"a half sample has a loss of {loss:.4f}, and plain XGBoost {exact_loss:.4f}")
+            raise MismatchError(f"a half sample has a loss of {loss:.4f}, and plain XGBoost {exact_loss:.4f}")
         return difference
 
-    def cudf(self) -> float:
-        """cuDF decodes only tables with no packed column, so the one-hot columns are left out."""
+    def check_cudf(self) -> float:
+        """Check decoding on the GPU. The one-hot columns are left out, since cuDF decodes no table that is packed."""
         result = self._train("disk", exclude=ONE_HOT, requires_cudf=True)
-        return self._compare(result, self.table.drop(columns=list(ONE_HOT)))
+        return self._compare_with_reference(result, self.table.drop(columns=list(ONE_HOT)))
 
     def _train(self, tier: str, exclude: tuple[str, ...] = (), requires_cudf: bool = False, **options: Any) -> Result:
-        train, few = (
-            Dataset(f"{self.folder}/{name}", label=LABEL, weight=WEIGHT, exclude=exclude) for name in ("train", "few")
-        )
+        """Train on the trial table, and check that every worker took part."""
+        train = Dataset(f"{self.folder}/train", label=LABEL, weight=WEIGHT, exclude=exclude)
+        few = Dataset(f"{self.folder}/few", label=LABEL, weight=WEIGHT, exclude=exclude)
+        result = self._train_in_one_attempt(train, few, tier, requires_cudf, options)
+
+        ranks = sum(worker.rows > 0 for worker in result.plan.workers)
+        if ranks != self.workers:
+            raise MismatchError(f"{format_count(ranks, 'worker')} trained, and the cluster has {self.workers}")
+        return result
+
+    def _train_in_one_attempt(
+        self, train: Dataset, few: Dataset, tier: str, requires_cudf: bool, options: Mapping[str, Any]
+    ) -> Result:
+        """Train with batches so small that each rank has several. A retry counts as a failure."""
         params = trial_table.PARAMS | {"device": self.test.device}
         evals = [(train, "train"), (few, "few")]
         request = TrainRequest.of(
@@ -142,55 +179,62 @@ class _Trials:
         run_state = RunState(request)
         result = Driver(self.test.client, request, Listener(), run_state).train()
         if run_state.recoveries:
-            raise Mismatch(f"training needed another attempt. {run_state.recoveries[0]['reason']}")
-        if (ranks := sum(worker.rows > 0 for worker in result.plan.workers)) != self.workers:
-            raise Mismatch(f"{format_count(ranks, 'worker')} trained, and the cluster has {self.workers}")
+            raise MismatchError(f"training needed another attempt. {run_state.recoveries[0]['reason']}")
         return result
 
-    def _compare(self, result: Result, table: pd.DataFrame) -> float:
-        expected = trial_table.train_reference(table, self.few_rows)
+    def _compare_with_reference(self, result: Result, table: pd.DataFrame) -> float:
+        """Return the largest difference of the result's predictions and metrics from plain XGBoost's on the table."""
+        reference = trial_table.train_reference(table, self.few_rows)
         result.booster.set_param({"device": "cpu"})
-        predictions = result.booster.predict(trial_table.plain_matrix(table))
-        differences = [_require_close("a prediction", predictions, expected.predictions)]
-        # So few rows may have only one class, and then no AUC.
+        predictions = result.booster.predict(trial_table.build_dmatrix(table))
+        differences = [_require_close("a prediction", predictions, reference.predictions)]
+
+        # The eval set "few" may have only one class, and then it has no AUC.
         for name, metric in (("train", "auc"), ("train", "logloss"), ("few", "logloss")):
             what = f"the {metric} of the eval set {name!r}"
-            differences.append(_require_close(what, result.history[name][metric], expected.history[name][metric]))
+            differences.append(_require_close(what, result.history[name][metric], reference.history[name][metric]))
         return max(differences)
 
 
-def _require_close(what: str, found: Any, expected: Any) -> float:
-    if np.shape(found) != np.shape(expected):
-        raise Mismatch(f"{what} has the shape {np.shape(found)}, and in plain XGBoost {np.shape(expected)}")
-    difference = float(np.max(np.abs(np.subtract(found, expected))))
-    if not difference <= TOLERANCE:  # NaN fails too.
-        raise Mismatch(f"{what} differs from plain XGBoost's by {difference:.2g}, and may by {TOLERANCE:g}")
+def _require_close(what: str, actual: Any, expected: Any) -> float:
+    """Return the largest absolute difference, or raise `MismatchError` if it is above the tolerance."""
+    if np.shape(actual) != np.shape(expected):
+        raise MismatchError(f"{what} has the shape {np.shape(actual)}, and in plain XGBoost {np.shape(expected)}")
+    difference = float(np.max(np.abs(np.subtract(actual, expected))))
+    if not difference <= _TOLERANCE:  # NaN fails too.
+        raise MismatchError(f"{what} differs from plain XGBoost's by {difference:.2g}, and may by {_TOLERANCE:g}")
     return difference
 
 
 @contextmanager
-def _copied_to_workers(client: Client, files: Mapping[str, bytes], scratch: str | None) -> Iterator[str]:
-    """Put the files in a new folder of the same path on every worker, which need share no file system."""
-    addresses = [member.address for member in wait_for_workers(client)]
-    parent = scratch or client.run(tempfile.gettempdir, workers=addresses[:1])[addresses[0]]
+def _copy_to_workers(client: Client, files: Mapping[str, bytes], scratch: str | None) -> Iterator[str]:
+    """Write the files to a temporary folder on every worker, and yield its path, which is the same on all of them.
+
+    The workers do not have to share a file system.
+    """
+    first_worker = wait_for_workers(client)[0].address
+    parent = scratch or client.run(tempfile.gettempdir, workers=[first_worker])[first_worker]
     folder = os.path.join(os.path.abspath(parent), f"self-test-{uuid.uuid4().hex}")
     try:
         try:
             client.run(_write_files, folder, files)
         except OSError as error:
-            raise DaskGBMError(f"A worker cannot write to {parent}: {error}. Name another with --scratch.") from error
+            raise DaskGBMError(
+                f"A worker cannot write to {parent}: {error}. Name another folder with `scratch=`."
+            ) from error
         yield folder
     finally:
         with suppress(OSError):
-            client.run(shutil.rmtree, folder, ignore_errors=True, on_error="ignore", callback_timeout=10)
+            client.run(shutil.rmtree, folder, ignore_errors=True, on_error="ignore", callback_timeout=_CLEANUP_SECONDS)
 
 
 def _write_files(folder: str, files: Mapping[str, bytes]) -> None:
-    for name, data in files.items():
+    for name, content in files.items():
         path = Path(folder, name)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with suppress(FileExistsError), path.open("xb") as stream:  # Another worker of the machine came first.
-            stream.write(data)
+        # The file exists if another worker on the same machine came first.
+        with suppress(FileExistsError), path.open("xb") as stream:
+            stream.write(content)
 
 
 def _has_cudf() -> bool:
@@ -198,8 +242,10 @@ def _has_cudf() -> bool:
 
 
 @contextmanager
-def _captured_notices() -> Iterator[list[logging.LogRecord]]:
-    handler, logger = BufferingHandler(capacity=10_000), logging.getLogger("daskgbm")
+def _capture_notices() -> Iterator[list[logging.LogRecord]]:
+    """Yield a list that receives every notice which daskgbm logs inside the block."""
+    handler = BufferingHandler(capacity=10_000)
+    logger = logging.getLogger("daskgbm")
     logger.addHandler(handler)
     try:
         yield handler.buffer

@@ -1,4 +1,4 @@
-"""The self-test's table, and what plain XGBoost makes of it on the CPU."""
+"""The table that the self-test trains on, and the reference model that plain XGBoost trains on it."""
 
 import io
 from dataclasses import dataclass
@@ -8,17 +8,18 @@ import numpy as np
 import pandas as pd
 import xgboost
 
-LABEL, WEIGHT = "label", "weight"
+LABEL = "label"
+WEIGHT = "weight"
 ONE_HOT = tuple(f"shop_{number}" for number in range(5))
 WITH_MISSING_VALUES = ("age", "city")
 ROUNDS = 5
-#: Shallow trees on strong effects, so that no two splits are nearly tied: a GPU rounds its sums differently.
+#: A GPU rounds its sums differently. The trees are shallow and the effects strong, so that no two splits nearly tie.
 PARAMS: dict[str, Any] = {
     "objective": "binary:logistic",
     "eval_metric": ["auc", "logloss"],
     "max_depth": 3,
     "eta": 0.7,
-    # XGBoost's default differs between versions, and the older one would rule the bundle out.
+    # XGBoost's default differs between versions, and the older default would rule the bundle out.
     "max_cat_to_onehot": 16,
 }
 _ROWS = 12_000
@@ -34,7 +35,10 @@ class Reference:
 
 
 def make_table() -> pd.DataFrame:
-    """Return the same rows every time. The numbers have so few distinct values that any sketch finds the same bins."""
+    """Return the table, which has the same rows every time.
+
+    The numeric columns have so few distinct values that every quantile sketch finds the same bin edges.
+    """
     random = np.random.default_rng(0)
     amount = random.integers(0, 40, _ROWS).astype(np.float32)
     age = np.where(random.random(_ROWS) < 0.2, np.nan, random.integers(0, 20, _ROWS)).astype(np.float32)
@@ -43,6 +47,7 @@ def make_table() -> pd.DataFrame:
 
     margin = (amount - 20) / 12 + np.where(np.isnan(age), 1.5, (age - 10) / 8)
     margin += city.map(_CITY_EFFECTS).fillna(0).to_numpy(float) + np.array([1.8, -1.2, 0, 0.4, -0.6])[shop]
+
     table = pd.DataFrame({"amount": amount, "age": age, "city": city})
     for number, name in enumerate(ONE_HOT):
         table[name] = shop == number
@@ -52,16 +57,17 @@ def make_table() -> pd.DataFrame:
     return table
 
 
-def parquet_files(table: pd.DataFrame, count: int) -> list[bytes]:
+def encode_as_parquet(table: pd.DataFrame, num_files: int) -> list[bytes]:
+    """Divide the rows evenly among Parquet files, and return the content of each file."""
     files = []
-    for rows in np.array_split(np.arange(len(table)), count):
+    for rows in np.array_split(np.arange(len(table)), num_files):
         stream = io.BytesIO()
         table.iloc[rows].to_parquet(stream, index=False)
         files.append(stream.getvalue())
     return files
 
 
-def plain_matrix(table: pd.DataFrame) -> xgboost.DMatrix:
+def build_dmatrix(table: pd.DataFrame) -> xgboost.DMatrix:
     features = table.drop(columns=[LABEL, WEIGHT])
     if "city" in features:
         features = features.astype({"city": pd.CategoricalDtype(sorted(_CITY_EFFECTS))})
@@ -69,9 +75,10 @@ def plain_matrix(table: pd.DataFrame) -> xgboost.DMatrix:
 
 
 def train_reference(table: pd.DataFrame, few_rows: int) -> Reference:
-    """The eval sets are the whole table, as ``train``, and its first ``few_rows`` rows, as ``few``."""
-    matrix, history = plain_matrix(table), dict[str, Any]()
-    evals = [(matrix, "train"), (plain_matrix(table[:few_rows]), "few")]
-    with xgboost.config_context(verbosity=0):  # It warns that so few rows may have no AUC.
+    """Train plain XGBoost. The eval set ``train`` is the whole table, and ``few`` is its first ``few_rows`` rows."""
+    matrix = build_dmatrix(table)
+    history: dict[str, Any] = {}
+    evals = [(matrix, "train"), (build_dmatrix(table[:few_rows]), "few")]
+    with xgboost.config_context(verbosity=0):  # XGBoost would warn that so few rows may have no AUC.
         booster = xgboost.train(PARAMS, matrix, ROUNDS, evals=evals, evals_result=history, verbose_eval=False)
     return Reference(booster.predict(matrix), history)
