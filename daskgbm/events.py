@@ -1,4 +1,4 @@
-"""What a run tells the outside while it works."""
+"""How a job reports to the outside while it works: notices for the user, and progress events for listeners."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -9,30 +9,37 @@ if TYPE_CHECKING:
 
 #: One round's metrics: eval set -> metric -> value.
 Scores = Mapping[str, Mapping[str, float]]
+#: The metrics of all rounds, in XGBoost's form: eval set -> metric -> one value for each round.
+ScoreHistory = Mapping[str, Mapping[str, Sequence[float]]]
 
 
 def notice(message: str) -> None:
-    """Tell the user of a choice made for them. Warning level, so that it shows with no logging set up."""
+    """Tell the user about a choice that daskgbm made for them.
+
+    The message is logged as a warning, so that it shows even if the user has not set up logging.
+    """
     logging.getLogger("daskgbm").warning("%s", message)
 
 
 class Listener:
-    """Receives a run's progress. This one ignores it."""
+    """Receives a job's progress events on the driver. This base class ignores every event."""
 
     def planned(self, plan: "Plan") -> None:
-        """Training is about to follow this plan."""
+        """Take the plan that training is about to follow."""
 
     def begin(self, stage: str, total: int) -> None:
-        """A stage of ``total`` steps starts, and the one before it is over."""
+        """Start a stage of ``total`` steps, which ends the previous stage."""
 
     def advance(self, steps: int) -> None:
-        """The current stage is ``steps`` further."""
+        """Count ``steps`` more steps of the current stage as done."""
 
     def boosted(self, iteration: int, rounds: int, scores: Scores) -> None:
-        """One of ``rounds`` rounds is complete."""
+        """Take the scores of a completed round. ``iteration`` counts from 0, and ``rounds`` is the run's total."""
 
 
 class CompositeListener(Listener):
+    """Passes every event on to several listeners, in their order."""
+
     def __init__(self, listeners: Sequence[Listener]) -> None:
         self._listeners = listeners
 

@@ -1,4 +1,4 @@
-"""Logging a run to MLflow. A thread does it, so that a slow or broken server costs the training nothing."""
+"""Logging a run to MLflow. A thread makes the requests, so that a slow or broken server does not delay training."""
 
 import math
 import os
@@ -7,7 +7,8 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from types import TracebackType
@@ -15,164 +16,253 @@ from typing import Any
 
 import xgboost
 
-from daskgbm.events import Listener, Scores, notice
+from daskgbm.events import Listener, ScoreHistory, Scores, notice
 from daskgbm.planning.plan import Plan
 from daskgbm.run_folder.names import MODEL, REPORT
 
-#: Holds the id that a run keeps when it is resumed.
-_TAG = "daskgbm.run"
-_PERIOD_SECONDS, _RETRY_SECONDS, _LAST_SECONDS = 2, 30, 120
-#: MLflow's limits.
-_BATCH, _MOST_PARAMS, _MOST_CHARACTERS = 1000, 100, 500
+#: The MLflow tag that holds the id from run.json, by which a resumed run finds its MLflow run again.
+_RUN_ID_TAG = "daskgbm.run"
+
+_SEND_PERIOD_SECONDS = 2
+_RETRY_PERIOD_SECONDS = 30
+#: How long the end of a run waits for the last uploads.
+_FINAL_WAIT_SECONDS = 120
+_FINAL_WAIT_SECONDS_AFTER_ERROR = 12
+_MAX_ERROR_LENGTH = 300
+
+# These limits are MLflow's.
+_MAX_METRICS_PER_BATCH = 1000
+_MAX_PARAMS = 100
+_MAX_PARAM_LENGTH = 500
+_MAX_KEY_LENGTH = 250
 
 
 def in_azure_ml() -> bool:
+    """Return whether this process is part of an Azure ML job that has an MLflow server."""
     return all(os.environ.get(name) for name in ("AZUREML_RUN_ID", "MLFLOW_TRACKING_URI"))
 
 
-class MlflowLogger(Listener):
-    def __init__(
-        self, name: str, arguments: Mapping[str, Any], history: Mapping[str, Mapping[str, Sequence[float]]]
-    ) -> None:
-        """``history`` is of the rounds that the run has already."""
-        self._arguments = arguments
-        self.continue_run(name, history)
-        #: For each metric, the rounds that the server has. A resumed run repeats some.
-        self._logged: dict[str, set[int]] = {}
-        self._tags: dict[str, str] = {}
-        self._files: dict[str, bytes] = {}
-        self._status, self._ending, self._complained = "FAILED", threading.Event(), False
-        self._thread = threading.Thread(target=self._work, name="daskgbm-mlflow", daemon=True)
-        self._client: Any = None
-        self._run: str | None = None
-        #: The run that this one happens inside. Whoever started that ends it.
-        self._outer: str | None = None
+@dataclass(frozen=True)
+class _MetricPoint:
+    """The value of one metric in one round."""
 
-    def continue_run(self, name: str, history: Mapping[str, Mapping[str, Sequence[float]]]) -> None:
-        """Log to the run of this name, which has these rounds already. Call it before training is planned."""
-        self._name = name
-        self._pending = deque(
-            (_key(title, metric), value, step, time.time())
-            for title, metrics in history.items()
-            for metric, values in metrics.items()
-            for step, value in enumerate(values)
-        )
+    key: str
+    value: float
+    step: int
+    unix_time: float
+
+
+class MlflowLogger(Listener):
+    """A listener that logs a run's parameters, metrics, model and report to MLflow.
+
+    The logger lives on the driver, for the length of its ``with`` block. The listener's methods only queue values, and
+    a background thread sends them. A failure of MLflow gives a notice, and never ends the training.
+
+    Args:
+        run_id: The id of the daskgbm run, which stays the same when the run is resumed.
+        arguments: The run's arguments, which become MLflow's parameters.
+        history: The metrics of the rounds that a resumed run has completed already.
+    """
+
+    def __init__(self, run_id: str, arguments: Mapping[str, Any], history: ScoreHistory) -> None:
+        self._arguments = arguments
+        self.continue_run(run_id, history)
+
+        # The thread sends these three when the run ends.
+        self._tags: dict[str, str] = {}
+        self._artifacts: dict[str, bytes] = {}
+        self._final_status = "FAILED"
+
+        self._thread = threading.Thread(target=self._send_until_stopped, name="daskgbm-mlflow", daemon=True)
+        self._stopping = threading.Event()
+        #: The MLflow run that was active when training began. Whoever started that run also ends it.
+        self._outer_run_id: str | None = None
+
+        # Only the thread uses these three.
+        self._client: Any = None
+        self._mlflow_run_id: str | None = None
+        #: For each metric, the rounds that the server has already. A resumed run repeats some rounds.
+        self._logged_steps: dict[str, set[int]] = {}
+
+    def continue_run(self, run_id: str, history: ScoreHistory) -> None:
+        """Log to the MLflow run of an earlier daskgbm run, whose rounds are in ``history``.
+
+        Call this before the first plan, which starts the thread.
+        """
+        self._run_id = run_id
+        self._pending: deque[_MetricPoint] = deque()
+        for eval_set, metrics in history.items():
+            for metric, values in metrics.items():
+                key = _format_metric_key(eval_set, metric)
+                self._pending.extend(_MetricPoint(key, value, step, time.time()) for step, value in enumerate(values))
 
     def __enter__(self) -> "MlflowLogger":
         try:
             import mlflow
 
-            active = mlflow.active_run()  # It belongs to this thread.
-            self._outer = active.info.run_id if active else os.environ.get("MLFLOW_RUN_ID")
+            # MLflow keeps an active run for each thread, so the background thread could not look this one up.
+            active_run = mlflow.active_run()
+            self._outer_run_id = active_run.info.run_id if active_run else os.environ.get("MLFLOW_RUN_ID")
         except Exception as error:
             extra = "azureml" if in_azure_ml() else "mlflow"
             notice(f"Nothing is logged to MLflow, which needs the {extra} extra: {error}")
-            self._ending.set()
+            self._stopping.set()
         return self
 
-    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+    def __exit__(self, error_type: object, error: object, traceback: TracebackType | None) -> None:
         if isinstance(error, KeyboardInterrupt):
-            self._status = "KILLED"
-        if self._status == "FINISHED":
-            self._start()
-        self._ending.set()
+            self._final_status = "KILLED"
+        if self._final_status == "FINISHED":
+            self._start_thread()  # A run that had finished before this call makes no plan, so no thread has started.
+
+        self._stopping.set()
         if self._thread.is_alive():
-            self._thread.join(_LAST_SECONDS if error is None else _LAST_SECONDS / 10)
+            self._thread.join(_FINAL_WAIT_SECONDS if error is None else _FINAL_WAIT_SECONDS_AFTER_ERROR)
         if self._thread.is_alive():
             notice("MLflow does not answer, so its run is incomplete.")
 
     def planned(self, plan: Plan) -> None:
-        """Only now is there a run: one that is refused for its input leaves none."""
-        facts = {"rows": plan.rows, "tier": plan.tier, "device": plan.device, "workers": len(plan.workers)}
-        self._tags = {f"daskgbm.{name}": str(value) for name, value in facts.items()}
-        self._start()
+        """Start logging. Waiting for the plan means that a run with refused input leaves nothing in MLflow."""
+        self._tags = {
+            "daskgbm.rows": str(plan.rows),
+            "daskgbm.tier": plan.tier,
+            "daskgbm.device": plan.device,
+            "daskgbm.workers": str(len(plan.workers)),
+        }
+        self._start_thread()
 
     def boosted(self, iteration: int, rounds: int, scores: Scores) -> None:
-        for title, own in scores.items():
-            self._pending.extend((_key(title, metric), value, iteration, time.time()) for metric, value in own.items())
+        for eval_set, metrics in scores.items():
+            for metric, value in metrics.items():
+                self._pending.append(_MetricPoint(_format_metric_key(eval_set, metric), value, iteration, time.time()))
 
     def finished(self, booster: xgboost.Booster, report: str) -> None:
-        self._files = {MODEL: bytes(booster.save_raw("ubj")), REPORT: report.encode(errors="replace")}
-        self._tags["daskgbm.rounds"], self._status = str(booster.num_boosted_rounds()), "FINISHED"
+        """Mark the run as finished. The model and the report are uploaded when the ``with`` block ends."""
+        self._artifacts = {MODEL: bytes(booster.save_raw("ubj")), REPORT: report.encode(errors="replace")}
+        self._tags["daskgbm.rounds"] = str(booster.num_boosted_rounds())
+        self._final_status = "FINISHED"
 
-    def _start(self) -> None:
-        if self._thread.ident is None and not self._ending.is_set():
+    def _start_thread(self) -> None:
+        if self._thread.ident is None and not self._stopping.is_set():
             self._thread.start()
 
-    def _work(self) -> None:
-        wait, last = 0, False
-        while not last:
-            last = self._ending.wait(wait)
+    def _send_until_stopped(self) -> None:
+        wait_seconds = 0
+        is_last_pass = False
+        has_reported_error = False
+        while not is_last_pass:
+            is_last_pass = self._stopping.wait(wait_seconds)
             try:
-                self._run = self._run or self._open()
+                self._mlflow_run_id = self._mlflow_run_id or self._open_run()
                 self._send_metrics()
-                if last:
-                    self._end()
-                wait = _PERIOD_SECONDS
-            except Exception as error:  # Each store and plug-in has its own.
-                if not self._complained:
-                    reason = re.sub(r"://[^/\s@]*@", "://", " ".join(str(error).split()))[:300]
-                    notice(f"Cannot log to MLflow, and training goes on: {reason}")
-                wait, self._complained = _RETRY_SECONDS, True
+                if is_last_pass:
+                    self._end_run()
+                wait_seconds = _SEND_PERIOD_SECONDS
+            except Exception as error:  # Each of MLflow's stores and plug-ins raises its own errors.
+                if not has_reported_error:
+                    notice(f"Cannot log to MLflow, and training goes on: {_summarize_error(error)}")
+                has_reported_error = True
+                wait_seconds = _RETRY_PERIOD_SECONDS
 
-    def _open(self) -> str:
+    def _open_run(self) -> str:
+        """Find or create the MLflow run, log the parameters to it, and return its id."""
         import mlflow
         from mlflow.entities import Param
 
-        self._client = client = mlflow.MlflowClient()
-        own = ((name, str(value)[:_MOST_CHARACTERS]) for name, value in self._arguments.items() if name.isidentifier())
-        params = dict(islice(own, _MOST_PARAMS))
-        outer = client.get_run(self._outer) if self._outer else None
-        place = {"experiment_ids": [outer.info.experiment_id]} if outer else {}
-        if found := mlflow.search_runs(filter_string=f"tags.`{_TAG}` = '{self._name}'", output_format="list", **place):
-            run, known = found[0].info.run_id, found[0].data.params
-        elif outer is None:
-            # Only this call knows the current experiment.
-            with mlflow.start_run(tags={_TAG: self._name}) as started:
-                run, known = started.info.run_id, {}
-        elif _TAG in outer.data.tags or params | outer.data.params != outer.data.params | params:
-            # It is another training's, as in a search.
-            tags = {_TAG: self._name, "mlflow.parentRunId": outer.info.run_id}
-            run, known = client.create_run(outer.info.experiment_id, tags=tags).info.run_id, {}
-        else:
-            run, known = outer.info.run_id, outer.data.params
-            client.set_tag(run, _TAG, self._name)
-        # A parameter cannot be logged again with another value.
-        client.log_batch(run, params=[Param(*pair) for pair in params.items() if pair[0] not in known])
-        if run != self._outer:
-            client.update_run(run, status="RUNNING")
-        return str(run)
+        self._client = mlflow.MlflowClient()
+        params = _select_params(self._arguments)
+        run = self._find_or_create_run(params)
+        mlflow_run_id = str(run.info.run_id)
+
+        # MLflow refuses a parameter that is logged again with another value.
+        new_params = [Param(name, value) for name, value in params.items() if name not in run.data.params]
+        self._client.log_batch(mlflow_run_id, params=new_params)
+        if mlflow_run_id != self._outer_run_id:
+            self._client.update_run(mlflow_run_id, status="RUNNING")
+        return mlflow_run_id
+
+    def _find_or_create_run(self, params: dict[str, str]) -> Any:
+        """Return this run's earlier MLflow run if there is one, or else a new run, the outer run, or its child."""
+        import mlflow
+
+        outer_run = self._client.get_run(self._outer_run_id) if self._outer_run_id else None
+        scope = {"experiment_ids": [outer_run.info.experiment_id]} if outer_run else {}
+        has_run_id = f"tags.`{_RUN_ID_TAG}` = '{self._run_id}'"
+        if earlier_runs := mlflow.search_runs(filter_string=has_run_id, output_format="list", **scope):
+            return earlier_runs[0]
+
+        tags = {_RUN_ID_TAG: self._run_id}
+        if outer_run is None:
+            # Unlike the client's create_run, start_run knows the current experiment.
+            with mlflow.start_run(tags=tags) as new_run:
+                return new_run
+
+        if _belongs_to_other_training(outer_run, params):
+            tags["mlflow.parentRunId"] = outer_run.info.run_id
+            return self._client.create_run(outer_run.info.experiment_id, tags=tags)
+
+        self._client.set_tag(outer_run.info.run_id, _RUN_ID_TAG, self._run_id)
+        return outer_run
 
     def _send_metrics(self) -> None:
+        """Send the pending metrics. A point stays in the queue until the server has it, so a failure loses nothing."""
         from mlflow.entities import Metric
 
         while self._pending:
-            taken = [self._pending[place] for place in range(min(_BATCH, len(self._pending)))]
-            for key in {entry[0] for entry in taken} - self._logged.keys():
-                self._logged[key] = {metric.step for metric in self._client.get_metric_history(self._run, key)}
-            new = {
-                (key, step): Metric(key, value, int(1000 * moment), step)
-                for key, value, step, moment in taken
-                if step not in self._logged[key] and math.isfinite(value)
+            # An iterator over the queue would fail if the driver's thread appended a point meanwhile.
+            batch_size = min(_MAX_METRICS_PER_BATCH, len(self._pending))
+            batch = [self._pending[index] for index in range(batch_size)]
+
+            for key in {point.key for point in batch} - self._logged_steps.keys():
+                logged_metrics = self._client.get_metric_history(self._mlflow_run_id, key)
+                self._logged_steps[key] = {metric.step for metric in logged_metrics}
+
+            # A retry can put the same round in the queue twice. The dict keeps the later value.
+            new_metrics = {
+                (point.key, point.step): Metric(point.key, point.value, int(1000 * point.unix_time), point.step)
+                for point in batch
+                if point.step not in self._logged_steps[point.key] and math.isfinite(point.value)
             }
-            self._client.log_batch(self._run, metrics=list(new.values()))
-            for key, _, step, _ in taken:
-                self._logged[key].add(step)
+            self._client.log_batch(self._mlflow_run_id, metrics=list(new_metrics.values()))
+
+            for point in batch:
+                self._logged_steps[point.key].add(point.step)
                 self._pending.popleft()
 
-    def _end(self) -> None:
+    def _end_run(self) -> None:
         try:
             for name, value in self._tags.items():
-                self._client.set_tag(self._run, name, value)
+                self._client.set_tag(self._mlflow_run_id, name, value)
             with tempfile.TemporaryDirectory() as folder:
-                for name, content in self._files.items():
-                    (path := Path(folder, name)).write_bytes(content)
-                    self._client.log_artifact(self._run, str(path))
+                for name, content in self._artifacts.items():
+                    path = Path(folder, name)
+                    path.write_bytes(content)
+                    self._client.log_artifact(self._mlflow_run_id, str(path))
         finally:
-            if self._run != self._outer:
-                self._client.set_terminated(self._run, self._status)
+            if self._mlflow_run_id != self._outer_run_id:
+                self._client.set_terminated(self._mlflow_run_id, self._final_status)
 
 
-def _key(title: str, metric: str) -> str:
-    """As MLflow's own XGBoost logging names them."""
-    return re.sub(r"[^\w.\- ]", "_", f"{title}-{metric}".replace("@", "_at_"))[:250]
+def _select_params(arguments: Mapping[str, Any]) -> dict[str, str]:
+    """Return the arguments whose names are identifiers and not phrases, as text and within MLflow's limits."""
+    params = ((name, str(value)[:_MAX_PARAM_LENGTH]) for name, value in arguments.items() if name.isidentifier())
+    return dict(islice(params, _MAX_PARAMS))
+
+
+def _belongs_to_other_training(mlflow_run: Any, params: Mapping[str, str]) -> bool:
+    """Return whether another training has logged to the MLflow run, as happens in a hyperparameter search."""
+    logged_params = mlflow_run.data.params
+    has_other_values = any(logged_params.get(name, value) != value for name, value in params.items())
+    return _RUN_ID_TAG in mlflow_run.data.tags or has_other_values
+
+
+def _format_metric_key(eval_set: str, metric: str) -> str:
+    """Return the key that MLflow's own XGBoost logging gives to the metric."""
+    key = f"{eval_set}-{metric}".replace("@", "_at_")
+    return re.sub(r"[^\w.\- ]", "_", key)[:_MAX_KEY_LENGTH]
+
+
+def _summarize_error(error: Exception) -> str:
+    """Return the error's message as one short line, without the user name and password of any URL."""
+    line = " ".join(str(error).split())
+    return re.sub(r"://[^/\s@]*@", "://", line)[:_MAX_ERROR_LENGTH]

@@ -1,33 +1,40 @@
-"""A progress bar where someone is watching, and the lines that the user asked for anywhere."""
+"""Showing a job's progress: a bar if someone is watching, and printed lines if the user has asked for them."""
 
 import time
-from collections.abc import Mapping, Sequence
-from types import TracebackType
 
-from daskgbm.events import Listener, Scores
+from daskgbm.events import Listener, ScoreHistory, Scores
 from daskgbm.planning.plan import Plan, render_plan
-from daskgbm.reporting.bars import suitable_bar
+from daskgbm.reporting.bars import create_bar
 from daskgbm.text import format_count
 
-#: The pace of a shorter time says little.
-_PACE_SECONDS = 1.0
-
-
-def describe(scores: Scores) -> str:
-    return "\t".join(f"{name}-{metric}:{value:.5f}" for name, own in scores.items() for metric, value in own.items())
+#: A stage must run this long before its pace is good enough for an estimate of the time left.
+_MIN_SECONDS_FOR_ESTIMATE = 1.0
 
 
 class ProgressDisplay(Listener):
+    """A listener that draws the progress bar. It lives on the driver, and erases the bar when its ``with`` block ends.
+
+    Args:
+        every: Print the metrics after every so many rounds, and after the last round. With 0, print no metrics.
+        show_plan: Print the plan before training starts.
+    """
+
     def __init__(self, *, every: int = 0, show_plan: bool = False) -> None:
-        self._every, self._show_plan, self._bar = every, show_plan, suitable_bar()
-        self._stage, self._total, self._done = "", 0, 0
-        #: When the stage began, and how far it was by then.
-        self._began, self._at_first = 0.0, 0
+        self._print_period = every
+        self._show_plan = show_plan
+        self._bar = create_bar()
+
+        self._stage = ""
+        self._total_steps = 0
+        self._done_steps = 0
+        self._stage_start_time = 0.0
+        #: The rounds that a resumed run or a retry had done before this stage. They do not count towards the pace.
+        self._resumed_steps = 0
 
     def __enter__(self) -> "ProgressDisplay":
         return self
 
-    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         self._bar.hide()
 
     def planned(self, plan: Plan) -> None:
@@ -36,28 +43,58 @@ class ProgressDisplay(Listener):
             print(render_plan(plan, columns=False), end="\n\n", flush=True)
 
     def begin(self, stage: str, total: int) -> None:
-        self._stage, self._total, self._done, self._at_first, self._began = stage, total, 0, 0, time.monotonic()
-        self._show("")
+        self._stage = stage
+        self._total_steps = total
+        self._done_steps = 0
+        self._resumed_steps = 0
+        self._stage_start_time = time.monotonic()
+        self._show_bar()
 
     def advance(self, steps: int) -> None:
-        self._done += steps
-        self._show("")
+        self._done_steps += steps
+        self._show_bar()
 
     def boosted(self, iteration: int, rounds: int, scores: Scores) -> None:
-        if not self._done:  # A resumed run starts further on.
-            self._at_first = iteration
-        self._done = iteration + 1
-        self._show(f"{self._done}/{rounds}  {describe(scores).rpartition(chr(9))[2]}")
-        if self._every and scores and (iteration % self._every == 0 or iteration + 1 == rounds):
-            print(f"[{iteration}]\t{describe(scores)}", flush=True)
+        if not self._done_steps:
+            self._resumed_steps = iteration
+        self._done_steps = iteration + 1
 
-    def _show(self, detail: str) -> None:
-        seconds, steps = time.monotonic() - self._began, self._done - self._at_first
-        left = seconds * max(self._total - self._done, 0) / steps if steps and seconds >= _PACE_SECONDS else None
-        self._bar.show(self._stage, self._done, self._total, detail, left)
+        score_texts = _format_scores(scores)
+        last_score = score_texts[-1] if score_texts else ""
+        self._show_bar(f"{self._done_steps}/{rounds}  {last_score}")
+
+        if self._print_period and scores and (iteration % self._print_period == 0 or iteration + 1 == rounds):
+            print(f"[{iteration}]\t" + "\t".join(score_texts), flush=True)
+
+    def _show_bar(self, detail: str = "") -> None:
+        self._bar.show(
+            self._stage,
+            done=self._done_steps,
+            total=self._total_steps,
+            detail=detail,
+            seconds_left=self._estimate_seconds_left(),
+        )
+
+    def _estimate_seconds_left(self) -> float | None:
+        elapsed_seconds = time.monotonic() - self._stage_start_time
+        timed_steps = self._done_steps - self._resumed_steps
+        if not timed_steps or elapsed_seconds < _MIN_SECONDS_FOR_ESTIMATE:
+            return None
+        return elapsed_seconds * max(self._total_steps - self._done_steps, 0) / timed_steps
 
 
-def summarize_result(rounds: int, rows: int, history: Mapping[str, Mapping[str, Sequence[float]]]) -> str:
-    """One line on a finished model of ``rounds`` rounds."""
-    scores = {name: {metric: values[rounds - 1] for metric, values in own.items()} for name, own in history.items()}
-    return f"Trained {format_count(rounds, 'round')} on {format_count(rows, 'row')}. {describe(scores).expandtabs(1)}".strip()
+def summarize_result(rounds: int, rows: int, history: ScoreHistory) -> str:
+    """Return one line about a finished model of ``rounds`` rounds, with the scores of the model's last round."""
+    scores = {
+        eval_set: {metric: values[rounds - 1] for metric, values in metrics.items()}
+        for eval_set, metrics in history.items()
+    }
+    headline = f"Trained {format_count(rounds, 'round')} on {format_count(rows, 'row')}."
+    return " ".join([headline, *_format_scores(scores)])
+
+
+def _format_scores(scores: Scores) -> list[str]:
+    """Return each score as XGBoost prints it, such as ``valid-rmse:0.12345``."""
+    return [
+        f"{eval_set}-{metric}:{value:.5f}" for eval_set, metrics in scores.items() for metric, value in metrics.items()
+    ]

@@ -1,4 +1,4 @@
-"""A run's report: one page that needs no network and runs no script."""
+"""Rendering a run's report, which is one HTML page that needs no network and runs no script."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,18 @@ from daskgbm.views.pages import render_html
 
 
 def render_report(record: Mapping[str, Any], arguments: Mapping[str, Any], booster: xgboost.Booster | None) -> str:
-    """``record`` is as run.json. A run that has not finished has no booster, and may have no plan."""
+    """Return the content of report.html.
+
+    Args:
+        record: The content of run.json. It has no plan if the run failed before planning.
+        arguments: The run's arguments, under the keys of its fingerprint.
+        booster: The model, or ``None`` if the run has not finished.
+    """
     gains = {} if booster is None else feature_importance(booster, "total_gain")
-    given = {name: value for name, value in arguments.items() if name != "evals" and not name.startswith("the eval")}
-    return render_html("report.html", run=record, plan=record.get("plan"), arguments=given, gains=gains)
+    shown_arguments = {name: value for name, value in arguments.items() if not _describes_eval_set(name)}
+    return render_html("report.html", run=record, plan=record.get("plan"), arguments=shown_arguments, gains=gains)
+
+
+def _describes_eval_set(fingerprint_key: str) -> bool:
+    # The fingerprint's keys are stored phrases, such as "the eval set 'valid''s label".
+    return fingerprint_key == "evals" or fingerprint_key.startswith("the eval")

@@ -1,4 +1,4 @@
-"""Where a run's time goes."""
+"""Measuring the time that a run spends in each stage."""
 
 import time
 
@@ -6,14 +6,22 @@ from daskgbm.events import Listener
 
 
 class Stopwatch(Listener):
+    """A listener that adds up the seconds of each stage. It lives on the driver, across all attempts of a run."""
+
     def __init__(self) -> None:
-        #: By stage, in the order in which they first came.
+        #: The seconds of the stages that have ended, in the order in which the stages first began. The keys are the
+        #: stages' labels in lower case, and are stored in run.json.
         self.seconds: dict[str, float] = {}
-        self._stage, self._began = "Starting", time.monotonic()
+        self._stage = "Starting"
+        self._stage_start_time = time.monotonic()
 
     def begin(self, stage: str, total: int) -> None:
-        self.seconds, self._stage, self._began = self.so_far(), stage, time.monotonic()
+        self.seconds = self.so_far()
+        self._stage = stage
+        self._stage_start_time = time.monotonic()
 
     def so_far(self) -> dict[str, float]:
+        """Return the seconds of each stage, including the stage that is under way."""
         stage = self._stage.lower()
-        return self.seconds | {stage: round(self.seconds.get(stage, 0) + time.monotonic() - self._began, 3)}
+        stage_seconds = self.seconds.get(stage, 0) + time.monotonic() - self._stage_start_time
+        return self.seconds | {stage: round(stage_seconds, 3)}

@@ -1,1 +1,1 @@
-"""HTML for notebooks and for the report. Templates escape every value."""
+"""The HTML of the notebook views and of the report, rendered on the driver. The templates escape every value."""

@@ -1,4 +1,4 @@
-"""Filling in the templates."""
+"""Rendering the Jinja templates in the ``templates`` folder."""
 
 import functools
 from typing import Any
@@ -6,34 +6,42 @@ from typing import Any
 import jinja2
 
 from daskgbm.text import format_count, format_size
-from daskgbm.views.charts import learning_curves
+from daskgbm.views.charts import build_learning_curves
 
 
 def render_html(template: str, /, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
+    """Return the template of this file name, filled with ``values``."""
+    return _get_environment().get_template(template).render(values)
 
 
 def format_duration(seconds: float) -> str:
+    """Return a duration such as ``2.5 s``, ``3 min 20 s`` or ``1 h 5 min``."""
+    if seconds < 10:
+        return f"{seconds:.1f} s"
     if seconds < 60:
-        return f"{seconds:.{1 if seconds < 10 else 0}f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+        return f"{seconds:.0f} s"
+    minutes, whole_seconds = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {whole_seconds} s"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes} min"
 
 
 @functools.cache
-def _environment() -> jinja2.Environment:
+def _get_environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("daskgbm.views"),
         autoescape=True,
+        # No type checker reads the templates, so a renamed attribute must fail loudly.
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "size": format_size,
-        "counted": format_count,
-        "duration": format_duration,
-        "count": "{:,}".format,
+        "format_count": format_count,
+        "format_duration": format_duration,
+        "format_number": "{:,}".format,
+        "format_size": format_size,
     }
-    environment.globals["curves"] = learning_curves
+    environment.globals["build_learning_curves"] = build_learning_curves
     return environment

@@ -9,17 +9,21 @@ import daskgbm
 from daskgbm import Dataset
 from daskgbm.reporting.report import render_report
 from daskgbm.text import format_size
-from daskgbm.views.charts import learning_curves
+from daskgbm.views.charts import build_learning_curves
 from tests.faults import record
 from tests.helpers import CPU, mixed, write
 
+#: A name that would run as HTML or as a template if a view did not escape it.
 MARKUP = '<img src="x" onerror=alert(1)> & {{ 7 * 7 }}'
 
 
 class Page(HTMLParser):
+    """The tags and the texts of an HTML page."""
+
     def __init__(self, text):
         super().__init__()
-        self.tags, self.texts = [], []
+        self.tags = []
+        self.texts = []
         self.feed(text)
 
     def handle_starttag(self, tag, attributes):
@@ -30,7 +34,10 @@ class Page(HTMLParser):
 
     @property
     def is_inert(self):
-        return not any(tag in ("script", "img", "link") or own.keys() & {"src", "href"} for tag, own in self.tags)
+        """Whether the page runs no script and loads no other file."""
+        return not any(
+            tag in ("script", "img", "link") or attributes.keys() & {"src", "href"} for tag, attributes in self.tags
+        )
 
 
 def test_the_report_and_the_views_show_the_run_and_keep_text_as_text(client, tmp_path):
@@ -38,8 +45,10 @@ def test_the_report_and_the_views_show_the_run_and_keep_text_as_text(client, tmp
     data = Dataset(write(table, tmp_path / "<b>data"), label="y", categorical=MARKUP)
     options = {"evals": [(data, MARKUP)], "valid_fraction": 0.2, "early_stopping_rounds": 2, "out": tmp_path / "run"}
     result = daskgbm.train(client, CPU | {"eta": 1}, data, 50, **options)
-    run, report = record(tmp_path / "run"), Page((tmp_path / "run/report.html").read_text())
-    for view in (report, *(Page(shown._repr_html_()) for shown in (result, result.plan, data))):
+    run = record(tmp_path / "run")
+    report = Page((tmp_path / "run/report.html").read_text())
+    notebook_views = [Page(value._repr_html_()) for value in (result, result.plan, data)]
+    for view in (report, *notebook_views):
         assert view.is_inert
         assert any(MARKUP in text for text in view.texts)
 
@@ -47,8 +56,8 @@ def test_the_report_and_the_views_show_the_run_and_keep_text_as_text(client, tmp
     expected = [f"{100 * gains['a'] / sum(gains.values()):.1f}%", f"valid {run['best_score']:.5g}", *run["seconds"]]
     assert {*expected, *map(format_size, run["peak_ram_bytes"].values())} <= set(report.texts)
     assert {"surveying", "reading", "boosting"} < set(run["seconds"])
-    lines = [own["points"].split() for tag, own in report.tags if tag == "polyline"]
-    assert [len(set(points)) for points in lines] == [run["rounds"]] * 2
+    curves = [attributes["points"].split() for tag, attributes in report.tags if tag == "polyline"]
+    assert [len(set(points)) for points in curves] == [run["rounds"]] * 2
 
 
 def test_a_failed_run_has_a_report(client, tmp_path):
@@ -61,11 +70,12 @@ def test_a_failed_run_has_a_report(client, tmp_path):
     "values", [[0.5], [0.0] * 3, [np.nan] * 2, [1, np.inf, -2e30], list(np.geomspace(1, 1e-9, 5000))]
 )
 def test_any_history_stays_inside_its_chart(values):
-    (chart,) = learning_curves({"valid": {"loss": values}})
-    points = [float(number) for point in chart.lines[0].points.split() for number in point.split(",")]
-    assert all(0 <= place <= 100 for place in [*points, *(place for place, _ in chart.up + chart.across)])
-    assert len(points) < 1000
-    assert len(chart.up) >= 2
+    (chart,) = build_learning_curves({"valid": {"loss": values}})
+    coordinates = [float(number) for point in chart.curves[0].points.split() for number in point.split(",")]
+    tick_positions = [tick.position for tick in chart.x_ticks + chart.y_ticks]
+    assert all(0 <= percent <= 100 for percent in coordinates + tick_positions)
+    assert len(coordinates) < 1000
+    assert len(chart.y_ticks) >= 2
 
 
 def test_the_report_shows_measured_vram_beside_the_plan(client, tmp_path):
