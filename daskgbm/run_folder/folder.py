@@ -1,4 +1,4 @@
-"""The folder that a run leaves. docs/reference/run-folder.md gives its format."""
+"""Reading and writing the files of a run folder. docs/reference/run-folder.md describes their format."""
 
 import io
 import json
@@ -9,7 +9,6 @@ import warnings
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
-from types import TracebackType
 from typing import Any
 
 import xgboost
@@ -24,57 +23,73 @@ from daskgbm.run_folder.record import parse_record
 from daskgbm.storage.locations import Location, absolute_location
 from daskgbm.storage.store import PARTIAL, Store
 
+#: The version of the stored format.
 FORMAT = 1
-_KEPT_CHECKPOINTS = 3
-_CHECKPOINT = re.compile(r"round-\d{8}\.zip")
-_LEFTOVER = re.compile(
+_CHECKPOINTS_TO_KEEP = 3
+_CHECKPOINT_NAME = re.compile(r"round-\d{8}\.zip")
+#: The temporary file that a process leaves if it is killed in the middle of a write.
+_PARTIAL_FILE_NAME = re.compile(
     rf"(model\.ubj|run\.json|run\.yaml|report\.html|writer\.json|round-\d+\.zip)\.\w+{re.escape(PARTIAL)}"
 )
 
 
 class RunFolder:
-    """Has one writer at a time: whoever is inside its ``with`` block."""
+    """A run folder that is open for writing. It lives on the driver, for the length of one training call.
+
+    The ``with`` block holds the folder's lock, so a folder has one writer at a time. Every write raises
+    `WriterLockLost` if another run has taken the lock over.
+    """
 
     def __init__(self, location: Location, storage_options: Mapping[str, Any] | None = None) -> None:
         self._store = Store(location, storage_options)
         self._store.require_writable()
-        self.url = self._store.url
         self._claim = WriterLock(self._store)
-        self._damaged: list[str] = []
+        self.url = self._store.url
         self.storage_options = storage_options or {}
-        #: What run.json held when this writer came. Nothing, if it is absent or damaged.
+
+        #: What run.json held when the folder was opened. The dict is empty if the file was absent or damaged.
         self.record: dict[str, Any] = {}
         self.has_damaged_record = False
-        #: The files that have the name of a report or a configuration, but are the user's. They are left alone.
+        #: The bytes of run.json as this writer last read or wrote them. Any other content is another run's work.
+        self._expected_record: bytes | None = None
+        self._is_new_local_folder = False
+        #: The checkpoints that could not be read. They are removed once a new checkpoint has been written.
+        self._damaged_checkpoints: set[str] = set()
+        #: The files that have the name of the report or the configuration, but are the user's. They are left alone.
         self._user_files: set[str] = set()
-        self._mentioned: set[str] = set()
+        self._announced_user_files: set[str] = set()
 
     def __enter__(self) -> "RunFolder":
-        self._existed = not self._store.local or self._store.system.exists(self._store.root)
+        self._is_new_local_folder = self._store.local and not self._store.system.exists(self._store.root)
         self._claim.take()
-        self._last_record = self._store.read(RECORD)
-        self.record = parse_record(self._last_record)
-        self.has_damaged_record = self._last_record is not None and not self.record
+
+        self._expected_record = self._store.read(RECORD)
+        self.record = parse_record(self._expected_record)
+        self.has_damaged_record = self._expected_record is not None and not self.record
+
         # A copy of another run's run.yaml looks generated, but is the user's if no run in this folder wrote it.
-        if RUN_YAML in self._store.names() and not self._wrote_configuration():
+        if RUN_YAML in self._store.names() and not self._has_written_configuration():
             self._user_files.add(RUN_YAML)
-        for folder in ("", f"{CHECKPOINTS}/"):
-            for name in filter(_LEFTOVER.fullmatch, self._store.names(folder)):
-                self._store.remove(folder + name)
+
+        self._remove_partial_files()
         return self
 
-    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         self._claim.release()
-        if not self._existed and not self._store.names():
+        if self._is_new_local_folder and not self._store.names():
             with suppress(OSError):
                 self._store.system.rmdir(self._store.root)
 
     @property
     def holds_run(self) -> bool:
-        """A run that failed before it had a plan leaves only its error, which the next run may replace."""
+        """Whether the folder has a model, a record or a checkpoint.
+
+        A run that failed before it had a plan does not count. It leaves only its error, which the next run may replace.
+        """
         names = set(self._store.names())
-        only_an_error = "error" in self.record and "plan" not in self.record
-        return MODEL in names or (RECORD in names and not only_an_error) or bool(self._checkpoints())
+        is_only_an_error = "error" in self.record and "plan" not in self.record
+        has_record = RECORD in names and not is_only_an_error
+        return MODEL in names or has_record or bool(_list_checkpoints(self._store))
 
     @property
     def run_files(self) -> list[str]:
@@ -83,73 +98,79 @@ class RunFolder:
 
     @property
     def has_sound_model(self) -> bool:
+        """Whether the folder has a model that XGBoost can load."""
         try:
-            return self.model() is not None
+            self.model()
         except InputError:
             return False
+        return True
 
     def model(self) -> xgboost.Booster:
+        """Return the folder's model. Raise `InputError` if the model is absent or damaged."""
         return read_model(self._store)
 
     def clear(self) -> None:
-        """Remove the run's state. Its model and configuration stay until the next run writes its own.
+        """Remove the run's record, checkpoints and report.
 
-        The next run may have been started from either of them, and needs them if it is interrupted.
+        The model and the configuration stay until the next run writes its own. The next run may have been started
+        from either file, and needs that file again if it is interrupted.
         """
-        self._claim.check(lambda: self._store.read(RECORD) == self._last_record)
-        for name in (RECORD, *self._checkpoints()):
+        self._require_lock()
+        for name in (RECORD, *_list_checkpoints(self._store)):
             self._store.remove(name)
         if not self._belongs_to_user(REPORT):
             self._store.remove(REPORT)
-        self._last_record = None
+        self._expected_record = None
 
     def newest_checkpoint(self) -> dict[str, bytes] | None:
-        """The members of the newest checkpoint that passes its checksums."""
-        for name in reversed(self._checkpoints()):
+        """Return the members of the newest checkpoint that passes its checksums, or ``None`` if no checkpoint does."""
+        for name in reversed(_list_checkpoints(self._store)):
             try:
-                with zipfile.ZipFile(io.BytesIO(self._store.read(name) or b"")) as archive:
+                with _open_checkpoint(self._store, name) as archive:
                     return {member: archive.read(member) for member in json.loads(archive.comment)}
             except Exception as error:  # Damage can show as nearly any error.
-                warnings.warn(f"Passing over the damaged checkpoint {self.url}/{name} ({error}).", stacklevel=1)
-                self._damaged.append(name)
+                warnings.warn(f"Skipping the damaged checkpoint {self.url}/{name} ({error}).", stacklevel=1)
+                self._damaged_checkpoints.add(name)
         return None
 
     def write_checkpoint(self, rounds: int, members: Mapping[str, bytes]) -> None:
-        content, name = io.BytesIO(), f"{CHECKPOINTS}/round-{rounds:08d}.zip"
-        with zipfile.ZipFile(content, "w") as archive:
-            # The checksums cover what is in a member, and this list that none is missing.
-            archive.comment = json.dumps(list(members)).encode()
-            for member, value in members.items():
-                archive.writestr(member, value)
-        self._write(name, content.getvalue())
-        damaged, self._damaged = set(self._damaged) - {name}, []
-        sound = [name for name in self._checkpoints() if name not in damaged]
-        for old in (*damaged, *sound[:-_KEPT_CHECKPOINTS]):
-            self._store.remove(old)
+        """Write the checkpoint after ``rounds`` rounds, and then remove the damaged and the oldest checkpoints."""
+        new_name = f"{CHECKPOINTS}/round-{rounds:08d}.zip"
+        self._write(new_name, _build_checkpoint(members))
+
+        damaged = self._damaged_checkpoints - {new_name}
+        self._damaged_checkpoints = set()
+        intact = [name for name in _list_checkpoints(self._store) if name not in damaged]
+        for name in (*damaged, *intact[:-_CHECKPOINTS_TO_KEEP]):
+            self._store.remove(name)
 
     def write_model(self, booster: xgboost.Booster) -> None:
         self._write(MODEL, booster.save_raw("ubj"))
 
     def write_configuration(self, content: bytes) -> None:
-        self._write_unless_users(RUN_YAML, content)
+        """Write run.yaml, unless the user has a file of that name."""
+        self._write_unless_user_file(RUN_YAML, content)
 
     def write_report(self, page: str) -> None:
-        self._write_unless_users(REPORT, page.encode(errors="replace"))
+        """Write report.html, unless the user has a file of that name."""
+        self._write_unless_user_file(REPORT, page.encode(errors="replace"))
 
     def write_record(self, record: Mapping[str, Any]) -> None:
+        """Write run.json, with the format's version and the list of the user's files added."""
         record = {"format": FORMAT, **record, "user_files": sorted(self._user_files)}
         content = json.dumps(replace_non_finite(record), indent=1).encode()
         self._write(RECORD, content)
-        self._last_record = content
+        self._expected_record = content
 
-    def _write_unless_users(self, name: str, content: bytes) -> None:
+    def _write_unless_user_file(self, name: str, content: bytes) -> None:
         if not self._belongs_to_user(name):
             self._write(name, content)
-        elif name not in self._mentioned:
-            self._mentioned.add(name)
+        elif name not in self._announced_user_files:
+            self._announced_user_files.add(name)
             notice(f"Leaving your own {self.url}/{name} as it is. Move it away to get this run's {name}.")
 
     def _belongs_to_user(self, name: str) -> bool:
+        """Return whether the report or the configuration is the user's, and remember the answer for run.json."""
         content = self._store.read(name)
         is_generated = is_generated_report if name == REPORT else is_generated_configuration
         if content is None:
@@ -158,42 +179,67 @@ class RunFolder:
             self._user_files.add(name)
         return name in self._user_files
 
-    def _wrote_configuration(self) -> bool:
+    def _has_written_configuration(self) -> bool:
         """Return whether the folder holds a run that has written a run.yaml of its own."""
         return self.holds_run and RUN_YAML not in self.record.get("user_files", ())
 
+    def _remove_partial_files(self) -> None:
+        for folder in ("", f"{CHECKPOINTS}/"):
+            for name in filter(_PARTIAL_FILE_NAME.fullmatch, self._store.names(folder)):
+                self._store.remove(folder + name)
+
     def _write(self, name: str, content: bytes | bytearray) -> None:
-        self._claim.check(lambda: self._store.read(RECORD) == self._last_record)
+        self._require_lock()
         self._store.write(name, content)
 
-    def _checkpoints(self) -> list[str]:
-        return _list_checkpoints(self._store)
-
-
-def _list_checkpoints(store: Store) -> list[str]:
-    return [f"{CHECKPOINTS}/{name}" for name in store.names(CHECKPOINTS) if _CHECKPOINT.fullmatch(name)]
+    def _require_lock(self) -> None:
+        self._claim.check(lambda: self._store.read(RECORD) == self._expected_record)
 
 
 def read_run_arguments(location: Location, storage_options: Mapping[str, Any] | None) -> dict[str, Any] | None:
     """Return the arguments of the run that wrote the model at ``location``, which is its folder or its model.ubj.
 
-    Return ``None`` if the model has no finished run around it, or the run has no readable checkpoint.
+    Return ``None`` if the model is not part of a finished run, or if the run has no readable checkpoint.
     """
     folder, name = posixpath.split(absolute_location(location))
-    with suppress(Exception):  # Damage can show as nearly any error, and the model is usable without the rest.
+    with suppress(Exception):  # Damage can show as nearly any error, and the model is usable without its run.
         store = Store(folder if name == MODEL else location, storage_options)
         if store.is_file(store.root) or parse_record(store.read(RECORD)).get("status") != "finished":
             return None
         if checkpoints := _list_checkpoints(store):
-            with zipfile.ZipFile(io.BytesIO(store.read(checkpoints[-1]) or b"")) as archive:
+            with _open_checkpoint(store, checkpoints[-1]) as archive:
                 return dict(json.loads(archive.read(STATE))["arguments"])
     return None
 
 
 def replace_non_finite(value: Any) -> Any:
-    """JSON has no NaN, which is the AUC of a set with one class."""
+    """Return the value with ``None`` in place of every NaN and infinity, which JSON cannot hold.
+
+    A metric can be NaN: the AUC of an eval set with one class is an example.
+    """
     if isinstance(value, dict):
         return {key: replace_non_finite(item) for key, item in value.items()}
     if isinstance(value, list):
         return [replace_non_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value
+
+
+def _list_checkpoints(store: Store) -> list[str]:
+    """Return the checkpoints' paths within the run folder, with the oldest first."""
+    return [f"{CHECKPOINTS}/{name}" for name in store.names(CHECKPOINTS) if _CHECKPOINT_NAME.fullmatch(name)]
+
+
+def _open_checkpoint(store: Store, name: str) -> zipfile.ZipFile:
+    return zipfile.ZipFile(io.BytesIO(store.read(name) or b""))
+
+
+def _build_checkpoint(members: Mapping[str, bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        # The zip checksums detect a damaged member. This list of names lets a reader detect a missing member too.
+        archive.comment = json.dumps(list(members)).encode()
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()

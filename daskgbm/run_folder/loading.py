@@ -1,4 +1,4 @@
-"""Loading a booster from a run folder, a model file, a result or an estimator."""
+"""Loading a booster from a run folder, a model file, a training result or an estimator."""
 
 import math
 import os
@@ -15,52 +15,76 @@ from daskgbm.model.schema import ATTRIBUTE, Schema, read_schema
 from daskgbm.run_folder.names import MODEL, RECORD
 from daskgbm.run_folder.record import parse_record
 from daskgbm.storage.store import Store
-from daskgbm.xgb.model_json import first_rounds
+from daskgbm.xgb.model_json import booster_from_json, booster_to_json, get_forest
 
 
 def load_booster(model: Any, storage_options: Mapping[str, Any] | None = None) -> xgboost.Booster:
-    """Of what training returned, of a scikit-learn estimator of XGBoost's, of a run folder or of a model file."""
-    model = model.get("booster") if isinstance(model, dict) else model
+    """Return the booster of a training result, a scikit-learn estimator, a run folder or a model file.
+
+    A booster is returned as it is, and not as a copy.
+    """
+    if isinstance(model, dict):
+        model = model.get("booster")
+
     if hasattr(model, "get_booster"):
-        return _of_estimator(model)
+        return _copy_estimator_booster(model)
     if isinstance(model, str | os.PathLike):
         store = Store(model, storage_options)
         booster = read_model(store)
-        _mention_unfinished_run(store)
+        _announce_unfinished_run(store)
         return booster
     if not isinstance(model, xgboost.Booster):
         raise InputError(f"A model is a Booster, a run folder or a model file, not this {type(model).__name__}.")
     return model
 
 
-def _of_estimator(estimator: Any) -> xgboost.Booster:
-    """Its own predictions end at the best round, and know its missing value."""
+def read_model(store: Store) -> xgboost.Booster:
+    """Return the model of a run folder or a model file. Raise `InputError` if the model is absent or damaged."""
+    name = None if store.is_file(store.root) else MODEL
+    content = store.read(name)
+    if content is None:
+        if RECORD in store.names():
+            raise InputError(f"{store.url} holds a run that has not finished.")
+        raise InputError(f"{store.url} is no run folder or model file.")
+    return parse_booster(content, store.url if name is None else f"{store.url}/{name}")
+
+
+def parse_booster(content: bytes | bytearray, display_name: str) -> xgboost.Booster:
+    """Return the booster that the bytes of a model file hold. An `InputError` calls the bytes ``display_name``."""
+    try:
+        # XGBoost aborts the process if it is given no bytes at all, but only raises an error for one wrong byte.
+        return xgboost.Booster(model_file=bytearray(content or b"?"))
+    except ValueError:
+        raise InputError(f"{display_name} is not an XGBoost model, or is damaged.") from None
+
+
+def slice_rounds(booster: xgboost.Booster, start: int, stop: int) -> xgboost.Booster:
+    """Return ``booster[start:stop]`` with the booster's categories, which XGBoost 3.2 drops from a slice."""
+    model_json = booster_to_json(booster[start:stop])
+    get_forest(model_json)["cats"] = get_forest(booster_to_json(booster))["cats"]
+    return booster_from_json(model_json)
+
+
+def _copy_estimator_booster(estimator: Any) -> xgboost.Booster:
+    """Return a booster that predicts as the estimator does: up to its best round, and with its missing value."""
     booster: xgboost.Booster = estimator.get_booster()
-    booster = (
-        booster.copy() if booster.attr("best_iteration") is None else first_rounds(booster, booster.best_iteration + 1)
-    )
+    if booster.attr("best_iteration") is None:
+        booster = booster.copy()
+    else:
+        booster = slice_rounds(booster, 0, booster.best_iteration + 1)
+
     if estimator.missing is not None and not math.isnan(estimator.missing):
         schema = Schema(read_schema(booster).layout, TextOptions(missing=float(estimator.missing)))
         booster.set_attr(**{ATTRIBUTE: schema.to_attribute()})
     return booster
 
 
-def read_model(store: Store) -> xgboost.Booster:
-    name = None if store.is_file(store.root) else MODEL
-    if (content := store.read(name)) is None:
-        why = "holds a run that has not finished" if RECORD in store.names() else "is no run folder or model file"
-        raise InputError(f"{store.url} {why}.")
-    try:
-        # XGBoost aborts the process on no bytes at all.
-        return xgboost.Booster(model_file=bytearray(content or b"?"))
-    except ValueError:
-        where = store.url if name is None else f"{store.url}/{name}"
-        raise InputError(f"{where} is not an XGBoost model, or is damaged.") from None
+def _announce_unfinished_run(store: Store) -> None:
+    """Tell the user if the folder's model is older than the folder's run.
 
-
-def _mention_unfinished_run(store: Store) -> None:
-    """A run that continues or replaces another keeps the earlier model in its folder until it finishes."""
-    with suppress(DaskGBMError):  # The model may be all that the user is allowed to read.
+    A run that continues or replaces another run leaves the earlier model in place until it finishes.
+    """
+    with suppress(DaskGBMError):  # The model may be the only file that the user is allowed to read.
         if store.is_file(store.root):
             return
         if parse_record(store.read(RECORD)).get("status", "finished") != "finished":

@@ -1,4 +1,9 @@
-"""One writer for a run folder, on any file system: a file whose owner keeps rewriting it."""
+"""A lock that gives a folder one writer at a time, on any file system or object store.
+
+The lock is a file that names its owner, who rewrites the file every few seconds as a heartbeat. A process that finds
+the file takes the lock over if the owner is dead. An owner on the same machine is looked up by its process id. An
+owner elsewhere counts as dead if the file stops changing, so the clocks of two machines are never compared.
+"""
 
 import json
 import os
@@ -19,116 +24,160 @@ from daskgbm.storage.store import Store
 
 NAME = "writer.json"
 BEAT_SECONDS = 3.0
-#: A claim from another machine that stays the same for this many beats is dead. Clocks are not compared.
-_SILENT_BEATS = 5
+#: An owner on another machine counts as dead once it has missed this many heartbeats.
+_MAX_MISSED_HEARTBEATS = 5
+_POLLS_PER_HEARTBEAT = 4
+#: Every lock file starts with these bytes.
+_LOCK_FILE_PREFIX = b'{"id": "'
+#: The index of ``starttime`` among the fields of /proc/PID/stat that follow the command's name.
+_START_TIME_FIELD = 19
 
 
 class WriterLockLost(DaskGBMError):
-    pass
+    """Another process took this writer for dead, and has taken over its folder."""
 
 
 class WriterLock:
+    """The lock on one folder. It lives on the driver, and can be acquired and released once."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._owner = {
             "id": uuid.uuid4().hex,
             "host": socket.gethostname(),
             "pid": os.getpid(),
-            "started": _start_of(psutil.Process()),
+            "started": _read_start_time(psutil.Process()),
             "pid_space": _pid_space(),
         }
         self._released = threading.Event()
-        self._heart = threading.Thread(target=self._beat, name="daskgbm-claim", daemon=True)
+        self._heartbeat_thread = threading.Thread(target=self._send_heartbeats, name="daskgbm-claim", daemon=True)
 
     def take(self) -> None:
-        while not self._store.create(NAME, self._content(0)):
-            seen = self._store.read(NAME)
-            if seen is not None and not _could_be_a_claim(seen):
-                raise InputError(
-                    f"{self._store.url}/{NAME} was not written by daskgbm, which needs that name for its lock. "
-                    "Move the file, or choose another folder."
-                )
-            if seen is not None and self._is_alive(seen):
-                owner = _parsed(seen)
-                raise InputError(
-                    f"{self._store.url} is being written by process {owner.get('pid')} on {owner.get('host')}. "
-                    "Wait for that run to end, or choose another folder."
-                )
-            if seen is not None and self._store.read(NAME) == seen:
-                self._store.remove(NAME)
-        self._heart.start()
+        """Create the lock file, in place of a dead owner's if need be, and start the heartbeat.
 
-    def check(self, untouched: Callable[[], bool]) -> None:
-        """Call before each write: a writer that was taken for dead must not write over its successor.
-
-        A claim that has merely been deleted is made again, if the folder is ``untouched`` otherwise.
+        Raises:
+            InputError: A live process holds the lock, or the user has a file with the lock's name.
         """
-        if self._is_anothers() and not (untouched() and self._store.create(NAME, self._content(0))):
+        while not self._create_lock_file():
+            content = self._store.read(NAME)
+            if content is None:
+                continue
+            self._require_abandoned(content)
+            # Another process may have replaced the dead owner's file in the meantime.
+            if self._store.read(NAME) == content:
+                self._store.remove(NAME)
+        self._heartbeat_thread.start()
+
+    def check(self, is_folder_unchanged: Callable[[], bool]) -> None:
+        """Raise `WriterLockLost` unless this writer still holds the lock.
+
+        Call this before each write: a writer that was taken for dead must not overwrite its successor's files.
+
+        A missing lock file may have been deleted by hand, or by a successor that has already finished. The file is
+        created again only if ``is_folder_unchanged`` finds no trace of a successor.
+        """
+        if self._is_held():
+            return
+        if not (is_folder_unchanged() and self._create_lock_file()):
             raise WriterLockLost(f"Another run has taken over {self._store.url}.")
 
     def release(self) -> None:
+        """Stop the heartbeat, and remove the lock file unless another process has taken it over."""
         self._released.set()
-        self._heart.join()
-        with suppress(DaskGBMError):  # It is then a dead writer's claim, which blocks nobody.
-            if not self._is_anothers():
+        self._heartbeat_thread.join()
+        with suppress(DaskGBMError):  # A file that cannot be removed becomes a dead owner's, which blocks nobody.
+            if self._is_held():
                 self._store.remove(NAME)
 
-    def _beat(self) -> None:
-        beats = 0
+    def _create_lock_file(self) -> bool:
+        """Return whether the file was created, which fails if the file exists."""
+        return self._store.create(NAME, self._render_lock_file(heartbeats=0))
+
+    def _render_lock_file(self, heartbeats: int) -> bytes:
+        return json.dumps({**self._owner, "beats": heartbeats}).encode()
+
+    def _send_heartbeats(self) -> None:
+        heartbeats = 0
         while not self._released.wait(BEAT_SECONDS):
-            beats += 1
+            heartbeats += 1
             with suppress(DaskGBMError):
-                if not self._is_anothers():
-                    self._store.write(NAME, self._content(beats))
+                if self._is_held():
+                    self._store.write(NAME, self._render_lock_file(heartbeats))
 
-    def _is_anothers(self) -> bool:
-        """A successor that has come and gone leaves no claim at all."""
+    def _is_held(self) -> bool:
+        """Return whether the lock file exists and names this writer."""
         content = self._store.read(NAME)
-        return content is None or _parsed(content).get("id") != self._owner["id"]
+        return content is not None and _parse_owner(content).get("id") == self._owner["id"]
 
-    def _is_alive(self, content: bytes) -> bool:
-        owner = _parsed(content)
-        if self._owner["pid_space"] is not None and owner.get("pid_space") == self._owner["pid_space"]:
-            try:
-                process = psutil.Process(owner["pid"])
-                return bool(_start_of(process) == owner["started"] and process.status() != psutil.STATUS_ZOMBIE)
-            except psutil.NoSuchProcess:
-                return False
+    def _require_abandoned(self, content: bytes) -> None:
+        """Raise `InputError` unless ``content`` is the lock file of a dead owner."""
+        if not _could_be_lock_file(content):
+            raise InputError(
+                f"{self._store.url}/{NAME} was not written by daskgbm, which needs that name for its lock. "
+                "Move the file, or choose another folder."
+            )
+
+        owner = _parse_owner(content)
+        pid_space = self._owner["pid_space"]
+        is_local = pid_space is not None and owner.get("pid_space") == pid_space
+        is_alive = _is_running(owner) if is_local else self._wait_for_heartbeat(content)
+        if is_alive:
+            raise InputError(
+                f"{self._store.url} is being written by process {owner.get('pid')} on {owner.get('host')}. "
+                "Wait for that run to end, or choose another folder."
+            )
+
+    def _wait_for_heartbeat(self, content: bytes) -> bool:
+        """Return whether the lock file is rewritten before its owner has missed too many heartbeats."""
         notice(f"Checking whether another machine is still writing to {self._store.url}.")
-        deadline = time.monotonic() + _SILENT_BEATS * BEAT_SECONDS
-        while (now := self._store.read(NAME)) == content and time.monotonic() < deadline:
-            time.sleep(BEAT_SECONDS / 4)
-        return now not in (content, None)
-
-    def _content(self, beats: int) -> bytes:
-        return json.dumps({**self._owner, "beats": beats}).encode()
+        deadline = time.monotonic() + _MAX_MISSED_HEARTBEATS * BEAT_SECONDS
+        while (latest := self._store.read(NAME)) == content and time.monotonic() < deadline:
+            time.sleep(BEAT_SECONDS / _POLLS_PER_HEARTBEAT)
+        return latest not in (content, None)
 
 
-def _could_be_a_claim(content: bytes) -> bool:
-    """A claim may be empty or cut short, if its writer died while creating it."""
-    parsed = _parsed(content)
-    if parsed:
-        return {"id", "host", "pid"} <= parsed.keys()
-    start = b'{"id": "'
-    return start.startswith(content.rstrip(b"\0")[: len(start)])
+def _could_be_lock_file(content: bytes) -> bool:
+    """Return whether daskgbm may have written the file, which is empty or cut short if its owner died creating it."""
+    if owner := _parse_owner(content):
+        return {"id", "host", "pid"} <= owner.keys()
+    first_bytes = content.rstrip(b"\0")[: len(_LOCK_FILE_PREFIX)]
+    return _LOCK_FILE_PREFIX.startswith(first_bytes)
 
 
-def _parsed(content: bytes) -> dict[str, Any]:
+def _parse_owner(content: bytes) -> dict[str, Any]:
     try:
         return dict(json.loads(content))
-    except (ValueError, TypeError):  # Its writer died while creating it, or is doing so now.
+    except (ValueError, TypeError):  # The owner died while creating the file, or is creating it at this moment.
         return {}
 
 
-def _start_of(process: psutil.Process) -> str | None:
-    """In ticks since boot, which tell a process from a later one with its id even if the clock is set."""
+def _is_running(owner: dict[str, Any]) -> bool:
+    """Return whether the owner, which is a process on this machine, is still alive."""
+    try:
+        process = psutil.Process(owner["pid"])
+        return bool(_read_start_time(process) == owner["started"] and process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _read_start_time(process: psutil.Process) -> str | None:
+    """Return the process's start time in ticks since boot, or ``None`` on a system without /proc.
+
+    The start time distinguishes the process from a later one with the same id, even if the system clock is changed.
+    """
     with suppress(OSError):
-        return Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[19]
+        fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+        return fields[_START_TIME_FIELD]
     return None
 
 
 def _pid_space() -> str | None:
-    """Equal for two processes only if their process ids mean the same. Containers share host names."""
+    """Return a name for this boot and PID namespace, or ``None`` on a system without /proc.
+
+    Two processes can look each other up by process id only if they get the same name. The host name cannot tell
+    that, because containers share host names.
+    """
     with suppress(OSError):
-        return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {os.readlink('/proc/self/ns/pid')}"
+        boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot_id} {os.readlink('/proc/self/ns/pid')}"
     return None

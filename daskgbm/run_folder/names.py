@@ -1,10 +1,11 @@
-"""The names of the files in a run folder. They are part of its stored format."""
+"""The names of the files in a run folder. The names are part of the stored format."""
 
 MODEL = "model.ubj"
+#: The record, which holds the run's status, metrics and plan.
 RECORD = "run.json"
 REPORT = "report.html"
 CHECKPOINTS = "checkpoints"
-#: This is not called config.yaml, because users often keep a file of that name in the same folder.
+#: The configuration is not called config.yaml, because users often keep a file of that name in the same folder.
 RUN_YAML = "run.yaml"
 #: The member of a checkpoint archive that holds the history, the arguments and the plan.
 STATE = "state.json"

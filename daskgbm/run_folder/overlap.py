@@ -1,4 +1,9 @@
-"""Refusing an output that would replace one of a command's inputs, or be read as a part of one next time."""
+"""Refusing an output that would replace one of a command's inputs, or be read as a part of an input next time.
+
+The check has two steps. It first indexes every output file under each folder above that file. It then visits the
+paths that a reader of each input would visit, and looks each path up in the index. Local paths are compared by inode,
+so that links and other names of the same file match.
+"""
 
 import glob
 import os
@@ -21,54 +26,60 @@ from daskgbm.storage.locations import Location, absolute_location, is_url
 from daskgbm.storage.remote import redact
 
 #: In a chain such as simplecache::s3://bucket/key, the last link holds the bytes. Any other "::" is part of a name.
-_WRAPPERS = re.compile(r"^.*::(?=[\w+.-]+://|/)")
+_URL_CHAIN_PREFIX = re.compile(r"^.*::(?=[\w+.-]+://|/)")
+#: The parts of a URL that tell two servers of the same protocol apart.
+_SERVER_KEYS = {"host", "port", "account_name"}
 
 
 def refuse_overlap(folder: Location, names: Iterable[str], inputs: Mapping[str, Iterable[Location]]) -> None:
     """Raise `InputError` if a file that a command writes or removes is an input, or would become part of one.
 
-    Nothing is written, and no request goes to a remote store. Local links of both kinds are followed.
+    Nothing is written, and no request goes to a remote store. Local symbolic links and hard links are followed.
 
     Args:
         folder: The folder that the command writes to. It need not exist.
-        names: The files that the command writes or removes, relative to ``folder``. Of a numbered series, give
-            those that exist and one example.
+        names: The files that the command writes or removes, relative to ``folder``. For a numbered series, give
+            the files that exist and one example.
         inputs: Files, folders or globs, by what a message should call them, such as ``"the data"``. A folder or a
             glob covers what a `Dataset` would read there, which leaves out names that start with ``.`` or ``_``.
     """
-    destination = _locate(folder)
+    destination = _parse_location(folder)
     if destination is None:
         return
-    names = list(names)
-    enclosing = _index_outputs(destination, names)
+    outputs = _index_outputs(destination, names)
+
     for role, locations in inputs.items():
         for location in locations:
-            source = _locate(location)
+            source = _parse_location(location)
             if source is None or not source.shares_store_with(destination):
                 continue
-            if (name := _find_overlap(source, enclosing)) is not None:
+            if (name := _find_overlap(source, outputs)) is not None:
+                output_url = posixpath.join(redact(absolute_location(folder)), name)
                 raise InputError(
-                    f"Cannot write {posixpath.join(redact(absolute_location(folder)), name)}: it would replace or become part "
-                    f"of {role}, {redact(os.fspath(location))}. Choose an output path outside the inputs."
+                    f"Cannot write {output_url}: it would replace or become part of {role}, "
+                    f"{redact(os.fspath(location))}. Choose an output path outside the inputs."
                 )
 
 
 @dataclass(frozen=True)
 class _Path:
-    """A path in a file system, in the same form whichever URL named it."""
+    """A path in a file system, which has the same form whichever URL named it."""
 
-    system: type
+    filesystem_class: type
     path: str
     #: What the URL says about the server, such as its host or its Azure account.
     server: Mapping[str, Any]
 
     @property
     def is_local(self) -> bool:
-        return issubclass(self.system, LocalFileSystem)
+        return issubclass(self.filesystem_class, LocalFileSystem)
 
     def shares_store_with(self, other: "_Path") -> bool:
-        stated = self.server.keys() & other.server.keys() & {"host", "port", "account_name"}
-        return self.system is other.system and all(self.server[key] == other.server[key] for key in stated)
+        """Return whether both paths may be in one store. A URL that leaves out its server matches any server."""
+        if self.filesystem_class is not other.filesystem_class:
+            return False
+        keys_in_both = self.server.keys() & other.server.keys() & _SERVER_KEYS
+        return all(self.server[key] == other.server[key] for key in keys_in_both)
 
     def identify(self) -> Hashable:
         """Return a value that is equal for all names of one file or folder, even if it does not exist yet."""
@@ -81,62 +92,93 @@ class _Path:
         return os.path.realpath(self.path)
 
 
-def _locate(location: Location) -> _Path | None:
-    """Return ``None`` for a store that this machine has no library for, and so cannot write to either."""
+@dataclass(frozen=True)
+class _Output:
+    """An output file, as seen from one of the folders above it or from the file itself."""
+
+    #: The name by which the caller knows the file.
+    name: str
+    #: The path from that folder down to the file. The path is empty if it starts at the file itself.
+    relative_path: PurePosixPath
+
+
+#: The outputs that lie at or below a file or a folder, by the identity of that file or folder.
+_OutputIndex = dict[Hashable, list[_Output]]
+
+
+def _parse_location(location: Location) -> _Path | None:
+    """Return the location's path, or ``None`` if this machine has no library for its store and cannot write there."""
     url = absolute_location(location)
     if is_url(url):
-        url = _WRAPPERS.sub("", url)
+        url = _URL_CHAIN_PREFIX.sub("", url)
+
+    # The last link of a chain may be a local path.
+    protocol = url.partition("://")[0] if is_url(url) else "file"
     try:
-        system = fsspec.get_filesystem_class(url.partition("://")[0] if is_url(url) else "file")
+        filesystem_class = fsspec.get_filesystem_class(protocol)
     except (ImportError, ValueError):
         return None
-    return _Path(system, system._strip_protocol(url).rstrip("/") or "/", system._get_kwargs_from_urls(url))
+
+    path = filesystem_class._strip_protocol(url).rstrip("/") or "/"
+    return _Path(filesystem_class, path, filesystem_class._get_kwargs_from_urls(url))
 
 
-#: For the identity of each output file and of each folder above one: the path from there down, and the file's name.
-_Enclosing = dict[Hashable, list[tuple[PurePosixPath, str]]]
-
-
-def _index_outputs(destination: _Path, names: Iterable[str]) -> _Enclosing:
-    enclosing: _Enclosing = {}
+def _index_outputs(destination: _Path, names: Iterable[str]) -> _OutputIndex:
+    index: _OutputIndex = {}
     for name in names:
-        path = posixpath.join(destination.path, name)
-        spellings = {path}
-        if path.endswith(QUERY_SUFFIXES):  # Such a file is read along with the LIBSVM file that it is named after.
-            spellings.add(posixpath.splitext(path)[0])
-        if destination.is_local:
-            # If the output is a link, both the folder that holds the link and the link's target count.
-            parent, base = posixpath.split(path)
-            spellings |= {posixpath.join(os.path.realpath(parent), base), os.path.realpath(path)}
-        for spelling in map(PurePosixPath, spellings):
-            for above in (spelling, *spelling.parents):
-                identity = replace(destination, path=str(above)).identify()
-                enclosing.setdefault(identity, []).append((spelling.relative_to(above), name))
-    return enclosing
+        for alias in map(PurePosixPath, _list_aliases(destination, name)):
+            for ancestor in (alias, *alias.parents):
+                identity = replace(destination, path=str(ancestor)).identify()
+                index.setdefault(identity, []).append(_Output(name, alias.relative_to(ancestor)))
+    return index
 
 
-def _find_overlap(source: _Path, enclosing: _Enclosing) -> str | None:
-    """Return the name of an output that reading ``source`` would reach."""
-    for root, pattern in _interpret(source):
+def _list_aliases(destination: _Path, name: str) -> set[str]:
+    """Return the paths through which a reader could reach an output file."""
+    path = posixpath.join(destination.path, name)
+    aliases = {path}
+    if path.endswith(QUERY_SUFFIXES):  # A query file is read along with the LIBSVM file that it is named after.
+        aliases.add(posixpath.splitext(path)[0])
+    if destination.is_local:
+        # If the output is a link, both the folder that holds the link and the link's target count.
+        parent, base_name = posixpath.split(path)
+        aliases.add(posixpath.join(os.path.realpath(parent), base_name))
+        aliases.add(os.path.realpath(path))
+    return aliases
+
+
+def _find_overlap(source: _Path, outputs: _OutputIndex) -> str | None:
+    """Return the name of an output that reading ``source`` would reach, or ``None`` if there is no such output."""
+    for root, pattern in _list_interpretations(source):
         matcher = re.compile(glob_translate(pattern or "**"))
-        for visited in _walk(root, pattern) if source.is_local else [""]:
+        # A remote store has no links, so its root alone decides.
+        visited_paths = _walk_local_input(root, pattern) if source.is_local else [""]
+        for visited in visited_paths:
             identity = replace(source, path=str(PurePosixPath(root, visited))).identify()
-            for below, name in enclosing.get(identity, ()):
-                relative = PurePosixPath(visited, below)
-                if not relative.parts:
-                    if not pattern:
-                        return name
-                # A glob that matches a folder takes all that the folder holds.
-                elif not is_hidden(str(relative)) and any(
-                    matcher.match(str(part)) for part in (relative, *relative.parents) if part.parts
-                ):
-                    return name
+            for output in outputs.get(identity, ()):
+                if _would_be_read(PurePosixPath(visited, output.relative_path), pattern, matcher):
+                    return output.name
     return None
 
 
-def _interpret(source: _Path) -> Iterator[tuple[str, str]]:
-    """Yield the path as it is, and then as a folder and a glob below that folder if it may be one."""
+def _would_be_read(relative_path: PurePosixPath, pattern: str, matcher: re.Pattern[str]) -> bool:
+    """Return whether a reader takes the file at this path, which is relative to the root of an input."""
+    if not relative_path.parts:
+        # The file is the root itself. A glob reads only what lies below its root.
+        return not pattern
+    if is_hidden(str(relative_path)):
+        return False
+    # A glob that matches a folder takes all that the folder holds.
+    return any(matcher.match(str(path)) for path in (relative_path, *relative_path.parents) if path.parts)
+
+
+def _list_interpretations(source: _Path) -> Iterator[tuple[str, str]]:
+    """Yield the ways to read an input, each as a root and a glob below that root.
+
+    The first way is the literal path, with an empty glob. A path with wildcards may also be meant as a glob.
+    """
     yield source.path, ""
+
     root = source.path
     while glob.has_magic(root) and not (source.is_local and os.path.exists(root)):
         root = posixpath.dirname(root)
@@ -145,17 +187,19 @@ def _interpret(source: _Path) -> Iterator[tuple[str, str]]:
         yield root, pattern
 
 
-def _walk(root: str, pattern: str) -> Iterator[str]:
-    """Yield the relative paths that a listing of a local input passes, any of which may be a link."""
+def _walk_local_input(root: str, pattern: str) -> Iterator[str]:
+    """Yield every path that a listing of the input visits, relative to ``root``. Any of the paths may be a link."""
     yield ""
     yield from (posixpath.relpath(folder, root) for folder in list_searched(root, pattern))
+
     pending = [posixpath.relpath(match, root) for match in match_local(root, pattern)]
-    entered: set[str] = set()
+    entered_folders: set[str] = set()  # Links may form a loop.
     while pending:
-        relative = pending.pop()
-        yield relative
-        path = posixpath.join(root, relative)
-        if os.path.isdir(path) and (target := os.path.realpath(path)) not in entered:
-            entered.add(target)
+        relative_path = pending.pop()
+        yield relative_path
+
+        path = posixpath.join(root, relative_path)
+        if os.path.isdir(path) and (target := os.path.realpath(path)) not in entered_folders:
+            entered_folders.add(target)
             with suppress(OSError):  # The reader reports a folder that it cannot list.
-                pending += [posixpath.join(relative, name) for name in os.listdir(path) if not is_hidden(name)]
+                pending += [posixpath.join(relative_path, name) for name in os.listdir(path) if not is_hidden(name)]

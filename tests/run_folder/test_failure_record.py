@@ -18,29 +18,31 @@ FRAME = mixed(300)
 
 @pytest.fixture
 def train(client, tmp_path):
+    """Return a function that trains on two files, with ``tmp_path / "run"`` as the run folder."""
     data = Dataset(write(FRAME, tmp_path / "data", 2), label="y")
     return lambda rounds, **options: daskgbm.train(client, CPU, data, rounds, out=tmp_path / "run", **options)
 
 
 def test_the_error_its_worker_and_its_traceback_are_recorded_until_the_run_succeeds(client, train, tmp_path):
-    broken = tmp_path / "broken"
+    failure_switch = tmp_path / "fail"
 
     def fragile_loss(margins, matrix):
-        if broken.exists() and xgboost.collective.get_rank() == 1:
+        if failure_switch.exists() and xgboost.collective.get_rank() == 1:
             raise RuntimeError("no <script> gradient")
         return margins - matrix.get_label(), 0 * margins + 1
 
-    broken.touch()
+    failure_switch.touch()
     with pytest.raises(DaskGBMError) as caught:
         train(2, obj=fragile_loss)
-    run, report = record(tmp_path / "run"), (tmp_path / "run/report.html").read_text()
+    run = record(tmp_path / "run")
+    report = (tmp_path / "run/report.html").read_text()
     assert (run["status"], run["error"]["message"]) == ("failed", str(caught.value))
     assert run["error"]["worker"] == run["plan"]["workers"][1]["name"]
     assert "in fragile_loss" in run["error"]["traceback"]
     assert all(text in report for text in ("no &lt;script&gt; gradient", "in fragile_loss", "on worker 1"))
     assert "<script>" not in report
 
-    broken.unlink()
+    failure_switch.unlink()
     train(2, obj=fragile_loss)
     assert record(tmp_path / "run")["error"] is None
 
@@ -64,7 +66,7 @@ def test_a_failure_before_the_plan_is_recorded_and_blocks_no_later_run(train, tm
     assert record(tmp_path / "run") == finished
 
 
-def test_giving_up_names_the_last_lost_worker_and_no_secret():
+def test_the_error_after_the_last_retry_names_the_lost_worker_and_no_secret():
     retryable_error = RetryableError("Cannot reach https://host/a?sig=abcdef with hunter2.")
     retryable_error.worker = "w-3"
 
@@ -76,28 +78,28 @@ def test_giving_up_names_the_last_lost_worker_and_no_secret():
 
     with pytest.raises(DaskGBMError, match="Giving up") as caught:
         give_up()
-    described = describe_error(caught.value, [{}, {"secret": "hunter2"}])
-    assert described["worker"] == "w-3"
-    assert "Cannot reach https://host/a with ***" in described["message"]
-    assert not any(secret in json.dumps(described) for secret in ("hunter2", "abcdef"))
+    error_entry = describe_error(caught.value, [{}, {"secret": "hunter2"}])
+    assert error_entry["worker"] == "w-3"
+    assert "Cannot reach https://host/a with ***" in error_entry["message"]
+    assert not any(secret in json.dumps(error_entry) for secret in ("hunter2", "abcdef"))
 
 
 def test_a_damaged_record_is_written_again_from_the_checkpoint(train, tmp_path):
     train(2)
-    sound = record(tmp_path / "run")
-    damages = [
+    intact = record(tmp_path / "run")
+    damaged_records = [
         {"status": "finished"},
-        {key: value for key, value in sound.items() if key != "recoveries"} | {"attempts": 9},
-        sound | {"rounds": "2"},
-        sound | {"seconds": {"starting": None}},
-        sound | {"attempts": 9, "recoveries": [{}]},
+        {key: value for key, value in intact.items() if key != "recoveries"} | {"attempts": 9},
+        intact | {"rounds": "2"},
+        intact | {"seconds": {"starting": None}},
+        intact | {"attempts": 9, "recoveries": [{}]},
         [],
     ]
-    for content in [*map(json.dumps, damages), '{"status": "fini']:
+    for content in [*map(json.dumps, damaged_records), '{"status": "fini']:
         (tmp_path / "run/run.json").write_text(content)
         with pytest.warns(UserWarning, match="run.json is damaged"):
             result = train(2)
-        assert record(tmp_path / "run") | {"seconds": None} == sound | {"seconds": None}
+        assert record(tmp_path / "run") | {"seconds": None} == intact | {"seconds": None}
     assert_same_predictions(result.booster, plain({}, FRAME, 2), features(FRAME))
 
 

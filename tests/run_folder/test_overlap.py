@@ -31,6 +31,7 @@ def is_refused(data, out):
 
 @pytest.fixture
 def tree(tmp_path, monkeypatch):
+    """Change to a folder with input files, and with links that lead into and out of ``data``."""
     monkeypatch.chdir(tmp_path)
     for name in ("data/a.csv", "data/day=1/b.csv", "far/c.csv", "lone/d.csv", "odd[1]/e.csv", "data2/f.csv"):
         Path(name).parent.mkdir(exist_ok=True)
@@ -43,6 +44,7 @@ def tree(tmp_path, monkeypatch):
 
 
 def read_all(data):
+    """Return the content of every file that a Dataset reads at ``data``, including the query files."""
     files = list_files(get_spec(Dataset(data), "data"))
     return {part.url: Path(part.url).read_text() for file in files for part in (file, file.queries) if part}
 
@@ -54,13 +56,27 @@ def read_all(data):
 @pytest.mark.parametrize(
     "out",
     [
-        *("data/a.csv", "data/new.json", "data/new/part.csv", "data/day=2/part.csv", "data/_new/part.csv"),
-        *("data/.new.csv", "data/a.csv.query", "data2/f.csv", "data2/../data/a.csv", "alias/a.csv", "inner/new.csv"),
-        *("far/new.csv", "lone/d.csv", "lone/new.csv", "odd[1]/new.csv", "new.csv"),
+        "data/a.csv",
+        "data/new.json",
+        "data/new/part.csv",
+        "data/day=2/part.csv",
+        "data/_new/part.csv",
+        "data/.new.csv",
+        "data/a.csv.query",
+        "data2/f.csv",
+        "data2/../data/a.csv",
+        "alias/a.csv",
+        "inner/new.csv",
+        "far/new.csv",
+        "lone/d.csv",
+        "lone/new.csv",
+        "odd[1]/new.csv",
+        "new.csv",
     ],
 )
 def test_an_output_is_refused_exactly_if_it_changes_what_the_reader_reads(tree, data, out):
-    refused, before = is_refused(data, out), read_all(data)
+    refused = is_refused(data, out)
+    before = read_all(data)
     Path(out).parent.mkdir(exist_ok=True)
     Path(out).write_text("output")
     assert refused == (read_all(data) != before)
@@ -105,7 +121,7 @@ def test_urls_are_compared_as_text(data, out, refused):
 
 @pytest.fixture
 def invoke(client, tmp_path, monkeypatch):
-    """Run a command in a folder that holds data, a run and a configuration file."""
+    """Return a function that runs a command in a folder that holds data, a run and a configuration file."""
     monkeypatch.chdir(tmp_path)
     daskgbm.train(client, CPU, Dataset(write(mixed(200), tmp_path / "data"), label="y"), 2, out="run")
     Path("job.yaml").write_text("device: cpu\n")
@@ -113,13 +129,13 @@ def invoke(client, tmp_path, monkeypatch):
     return lambda command: CliRunner().invoke(app, [*shlex.split(command), *options], catch_exceptions=False)
 
 
-def snapshot():
+def read_working_folder():
     return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
 
 def test_the_commands_leave_their_inputs_alone(invoke):
     invoke("predict run data --out scores --keep a --keep b --keep count --keep flag --keep city")
-    before = snapshot()
+    before = read_working_folder()
     for command, role in [
         ("evaluate run data/part-0.parquet --out data/part-0.parquet", "the data"),
         ("evaluate run data --out data/metrics.json", "the data"),
@@ -134,7 +150,7 @@ def test_the_commands_leave_their_inputs_alone(invoke):
     ]:
         with pytest.raises(InputError, match=f"would replace or become part of {role}"):
             invoke(command)
-        assert snapshot() == before, command
+        assert read_working_folder() == before, command
 
 
 def test_results_can_be_written_beside_the_inputs_and_written_again(invoke):
@@ -154,9 +170,10 @@ def test_a_pipe_is_not_replaced_by_a_file(invoke):
 @pytest.mark.parametrize("folder", ["a::b", "odd[1]", "é 100%"])
 def test_any_valid_path_takes_a_run_and_its_results(client, invoke, folder):
     daskgbm.train(client, CPU, Dataset("data", label="y"), 1, out=f"{folder}/run")
-    for command, out in [("evaluate", "metrics.json"), *[("predict", "scores")] * 2]:
-        flags = "--overwrite" * (command == "predict")
-        invoke(f"{command} '{folder}/run' data --out '{folder}/{out}' {flags}")
+    invoke(f"evaluate '{folder}/run' data --out '{folder}/metrics.json'")
+    for _ in range(2):  # The second command replaces the first one's files.
+        invoke(f"predict '{folder}/run' data --out '{folder}/scores' --overwrite")
+
     assert sorted(os.listdir()) == sorted([folder, "data", "job.yaml", "run"])
     assert sorted(os.listdir(folder)) == ["metrics.json", "run", "scores"]
     parts = list(Path(folder, "scores").iterdir())

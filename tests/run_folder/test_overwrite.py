@@ -26,24 +26,26 @@ def out(tmp_path):
 
 @pytest.fixture
 def train(client, tmp_path, out):
+    """Return a function that trains into ``out``, with a checkpoint after every second round."""
     write(FRAME, tmp_path / "data", 2)
 
     def train(rounds, params=CPU, data=tmp_path / "data", **options):
         dataset = Dataset(data, label="y")
-        return daskgbm.train(client, params, dataset, rounds, **{"out": out, "checkpoint_every": 2} | options)
+        options = {"out": out, "checkpoint_every": 2} | options
+        return daskgbm.train(client, params, dataset, rounds, **options)
 
     return train
 
 
 @pytest.fixture
 def interrupt(train, monkeypatch):
-    """Train, and press Ctrl-C when the driver has received two rounds."""
+    """Return a function that trains, and is interrupted as by Ctrl-C once the driver has received two rounds."""
     advance = RunState.advance
 
     def advance_to_round_2(run_state, segments):
-        if run_state.progress.history.rounds < 2:
+        if run_state.snapshot.history.rounds < 2:
             advance(run_state, segments[:1])
-        if run_state.progress.history.rounds >= 2:
+        if run_state.snapshot.history.rounds >= 2:
             raise KeyboardInterrupt
 
     def interrupt(*arguments, **options):
@@ -125,6 +127,8 @@ def test_a_kill_just_after_the_model_is_replaced_does_not_add_the_rounds_twice(t
     expected = train(2, xgb_model=out, overwrite=True).booster
     with pytest.raises(InputError, match="xgb_model was"):
         train(2, xgb_model=out)
+
+    # A kill between writing the model and writing run.json leaves this status.
     (out / "run.json").write_text(json.dumps(record(out) | {"status": "running"}))
     result = train(2, xgb_model=out, overwrite=overwrite_again)
     assert (result.booster.save_raw(), record(out)["status"]) == (expected.save_raw(), "finished")
@@ -146,7 +150,8 @@ def test_an_interrupt_after_the_model_is_written_leaves_a_finished_run(train, ou
 
 def test_overwrite_starts_again_after_an_edit_that_keeps_a_large_files_size(train, interrupt, tmp_path, out, notices):
     """A large file is hashed only in a few blocks, and this edit lies between two of them."""
-    path, rows = tmp_path / "large.csv", np.arange(300_000)
+    path = tmp_path / "large.csv"
+    rows = np.arange(300_000)
     frame = pd.DataFrame({"x": rows % 10, "y": rows % 2})
     frame.to_csv(path, index=False)
     interrupt(4, data=path, overwrite=True)

@@ -17,6 +17,7 @@ from tests.helpers import mixed, plain, write
 
 @pytest.fixture
 def train(client, tmp_path, monkeypatch):
+    """Return a function that runs ``daskgbm train`` in a folder that holds ``data`` and an empty ``run``."""
     monkeypatch.chdir(tmp_path)
     write(mixed(200), tmp_path / "data")
     Path("run").mkdir()
@@ -29,7 +30,7 @@ def train(client, tmp_path, monkeypatch):
     return train
 
 
-def snapshot():
+def read_working_folder():
     return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
 
@@ -80,10 +81,10 @@ def test_a_run_folder_that_overlaps_an_input_is_refused(train, arguments, role):
     Path("run/run.json").write_text(json.dumps({"rounds": 1}))
     Path("stock").mkdir()
     plain({}, mixed(50), 1).save_model("stock/run.json")
-    before = snapshot()
+    before = read_working_folder()
     with pytest.raises(InputError, match=f"would replace or become part of {role}"):
         train(f"{arguments} --overwrite")
-    assert snapshot() == before
+    assert read_working_folder() == before
 
 
 def test_a_run_folder_may_lie_beside_the_data_and_inside_an_earlier_run(train):
