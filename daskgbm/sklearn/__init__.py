@@ -1,4 +1,4 @@
-"""Estimators for scikit-learn. They need the ``sklearn`` extra."""
+"""Estimators for scikit-learn, which need the ``sklearn`` extra. They run on the driver, and train on the cluster."""
 
 from daskgbm.sklearn.estimators import DaskGBMClassifier, DaskGBMRanker, DaskGBMRegressor
 

@@ -15,14 +15,22 @@ from daskgbm.events import notice
 
 T = TypeVar("T")
 
-#: These say how to read the data or run the training. All other arguments go to the booster.
-_NOT_BOOSTER_PARAMS = (
-    *("n_estimators", "early_stopping_rounds", "maximize", "callbacks", "valid_fraction", "class_weight", "params"),
-    *("missing", "feature_types", "feature_weights", "importance_type"),
-    *("tier", "resample_fraction", "memory_limit", "device_memory_limit", "scratch"),
-    # Text is always categorical, parameters are always validated, and a query is never split.
-    *("enable_categorical", "validate_parameters", "allow_group_split", "coll_cfg"),
-)
+_DATA_ARGUMENTS = {"missing", "feature_types", "feature_weights", "class_weight", "valid_fraction"}
+_TRAINING_ARGUMENTS = {"n_estimators", "early_stopping_rounds", "maximize", "callbacks"}
+_PLANNING_ARGUMENTS = {"tier", "resample_fraction", "memory_limit", "device_memory_limit", "scratch"}
+#: These arguments of XGBoost's estimators have no effect. In daskgbm, text is always categorical, parameters are always
+#: validated, a query is never split, and the driver connects the workers.
+_IGNORED_ARGUMENTS = {"enable_categorical", "validate_parameters", "allow_group_split", "coll_cfg"}
+#: Every argument that is not in this set goes to the booster.
+_NOT_BOOSTER_PARAMS = {
+    *_DATA_ARGUMENTS,
+    *_TRAINING_ARGUMENTS,
+    *_PLANNING_ARGUMENTS,
+    *_IGNORED_ARGUMENTS,
+    "importance_type",
+    "params",
+}
+_SEED_LIMIT = 2**31
 
 
 def accept_booster_params(cls: type[T]) -> type[T]:
@@ -32,9 +40,11 @@ def accept_booster_params(cls: type[T]) -> type[T]:
 
     @functools.wraps(initialize)
     def initialize_with_others(self: Any, **arguments: Any) -> None:
-        initialize(self, **{name: value for name, value in arguments.items() if name in signature.parameters})
-        if others := {name: value for name, value in arguments.items() if name not in signature.parameters}:
-            self.set_params(**others)
+        field_values = {name: value for name, value in arguments.items() if name in signature.parameters}
+        other_params = {name: value for name, value in arguments.items() if name not in signature.parameters}
+        initialize(self, **field_values)
+        if other_params:
+            self.set_params(**other_params)
 
     kwargs = inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)
     initialize_with_others.__signature__ = signature.replace(  # type: ignore[attr-defined]
@@ -47,6 +57,11 @@ def accept_booster_params(cls: type[T]) -> type[T]:
 @accept_booster_params
 @dataclass(kw_only=True, repr=False, eq=False)
 class Parameters(BaseEstimator):  # type: ignore[misc]
+    """The base class that holds an estimator's constructor arguments, for ``get_params``, ``set_params`` and ``clone``.
+
+    The fields' names are stored in users' pickles.
+    """
+
     # Each field needs a plain default: an older pickle lacks the field, and then reads the default from the class.
     n_estimators: int | None = 100
     objective: str | Callable[..., Any] | None = None
@@ -101,8 +116,8 @@ class Parameters(BaseEstimator):  # type: ignore[misc]
     device_memory_limit: str | int | None = None
     scratch: str | None = None
 
-    #: The arguments that are not fields. An instance gets its own mapping once it is given one.
-    #: An annotation would make this a field.
+    #: The booster parameters that are not fields. An instance gets a mapping of its own with its first such parameter.
+    #: The type is given by a cast, because an annotation would make this attribute a field.
     _other_params = cast(Mapping[str, Any], MappingProxyType({}))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -112,12 +127,16 @@ class Parameters(BaseEstimator):  # type: ignore[misc]
         """Set any argument of the constructor. The name of a booster parameter is checked by ``fit``."""
         for name in params.keys() & self._get_inherited_fields().keys():
             setattr(self, name, params.pop(name))
-        declared = self._get_param_names()
-        others = {name: params.pop(name) for name in list(params) if name.partition("__")[0] not in declared}
-        if "client" in others:
-            self.client = others.pop("client")
-        if others:
-            self._other_params = {**self._other_params, **others}
+
+        # scikit-learn's own set_params refuses any name that the constructor does not declare.
+        declared_names = self._get_param_names()
+        undeclared_names = [name for name in params if name.partition("__")[0] not in declared_names]
+        other_params = {name: params.pop(name) for name in undeclared_names}
+        if "client" in other_params:
+            self.client = other_params.pop("client")
+        if other_params:
+            self._other_params = {**self._other_params, **other_params}
+
         super().set_params(**params)
         return self
 
@@ -127,21 +146,28 @@ class Parameters(BaseEstimator):  # type: ignore[misc]
 
     def _get_inherited_fields(self) -> dict[str, Any]:
         """Return the fields that a subclass's constructor does not name, which ``get_params`` therefore omits."""
-        declared = self._get_param_names()
-        names = [field.name for field in fields(self) if field.init and field.name not in declared]
+        declared_names = self._get_param_names()
+        names = [field.name for field in fields(self) if field.init and field.name not in declared_names]
         return {name: getattr(self, name) for name in names}
 
     def _get_arguments(self) -> dict[str, Any]:
+        """Return every field and every other booster parameter, by name."""
         return self._get_inherited_fields() | self.get_params(deep=False)
 
     def _list_booster_params(self) -> list[tuple[str, Any]]:
-        """Return pairs and not a dict, so that a parameter with two different values is noticed and refused."""
+        """Return the booster parameters that are set.
+
+        The result is a list of pairs and not a dict, so that training can refuse a parameter with two different values.
+        """
         if self.coll_cfg is not None:
-            notice("Ignoring coll_cfg: daskgbm connects its workers itself.")
-        given = self._get_arguments()
+            notice("Ignoring `coll_cfg=`: daskgbm connects its workers itself.")
+
+        arguments = self._get_arguments()
         if isinstance(self.random_state, np.random.RandomState):
-            given["random_state"] = int(self.random_state.randint(2**31))
+            arguments["random_state"] = int(self.random_state.randint(_SEED_LIMIT))
         elif isinstance(self.random_state, np.random.Generator):
-            given["random_state"] = int(self.random_state.integers(2**31))
-        pairs = [(name, value) for name, value in given.items() if name not in _NOT_BOOSTER_PARAMS]
-        return [(name, value) for name, value in (*pairs, *(self.params or {}).items()) if value is not None]
+            arguments["random_state"] = int(self.random_state.integers(_SEED_LIMIT))
+
+        pairs = [(name, value) for name, value in arguments.items() if name not in _NOT_BOOSTER_PARAMS]
+        pairs += (self.params or {}).items()
+        return [(name, value) for name, value in pairs if value is not None]

@@ -1,4 +1,4 @@
-"""scikit-learn's own estimator checks. docs/how-to/scikit-learn.md explains the exceptions."""
+"""scikit-learn's outcome estimator checks. docs/how-to/scikit-learn.md explains the exceptions."""
 
 from pathlib import Path
 
@@ -8,37 +8,37 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from daskgbm.sklearn import DaskGBMClassifier, DaskGBMRanker, DaskGBMRegressor
 
-WEIGHTS = {"check_all_zero_sample_weights_error"}
-QUERY_WEIGHTS = {f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")}
+ZERO_WEIGHT_CHECKS = {"check_all_zero_sample_weights_error"}
+QUERY_WEIGHT_CHECKS = {f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")}
 
 
 class RankerOfOneQuery(DaskGBMRanker):
-    """The checks know no queries, and their labels are not grades."""
+    """A ranker that makes up its queries, because the checks give none, and whose labels need not be grades."""
 
     _default_objective = "rank:pairwise"
 
     def _dataset(self, X, y, *, reset, **columns):
         rows = len(self._labels(y))
-        # The rows of a query share one weight, so weighted rows each get a query of their own.
+        # The rows of a query share one weight, so weighted rows each get a query of their outcome.
         queries = np.zeros(rows) if columns.get("weight") is None else np.arange(rows)
         return super()._dataset(X, y, reset=reset, **columns | {"qid": queries})
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    ("kind", "excepted"),
+    ("estimator_class", "expected_failures"),
     [
-        (DaskGBMClassifier, WEIGHTS | {"check_classifiers_one_label", "check_fit2d_1sample"}),
-        (DaskGBMRegressor, WEIGHTS | {"check_regressor_multioutput"}),
-        (RankerOfOneQuery, WEIGHTS | QUERY_WEIGHTS),
+        (DaskGBMClassifier, ZERO_WEIGHT_CHECKS | {"check_classifiers_one_label", "check_fit2d_1sample"}),
+        (DaskGBMRegressor, ZERO_WEIGHT_CHECKS | {"check_regressor_multioutput"}),
+        (RankerOfOneQuery, ZERO_WEIGHT_CHECKS | QUERY_WEIGHT_CHECKS),
     ],
 )
-def test_all_pass_but_those_explained(cluster_of, kind, excepted):
-    estimator = kind(n_estimators=5, learning_rate=0.6, device="cpu")
+def test_every_check_passes_except_those_that_the_manual_explains(cluster_of, estimator_class, expected_failures):
+    estimator = estimator_class(n_estimators=5, learning_rate=0.6, device="cpu")
     estimator.client = cluster_of(1)
     outcomes = check_estimator(estimator, on_fail=None)
-    failed = {own["check_name"]: own["exception"] for own in outcomes if own["status"] == "failed"}
-    assert {name: error for name, error in failed.items() if name not in excepted} == {}
+    failed = {outcome["check_name"]: outcome["exception"] for outcome in outcomes if outcome["status"] == "failed"}
+    assert {name: error for name, error in failed.items() if name not in expected_failures} == {}
     assert len(outcomes) > 35
     manual = (Path(__file__).parents[2] / "docs/how-to/scikit-learn.md").read_text()
-    assert all(name in manual for name in excepted if "sparse" not in name)
+    assert all(name in manual for name in expected_failures if "sparse" not in name)

@@ -1,7 +1,8 @@
-"""Code written for XGBoost's Dask estimators runs on ours, and gives what XGBoost gives."""
+"""Code written for XGBoost's Dask estimators runs on daskgbm's, and gives what XGBoost gives."""
 
 import inspect
 import pickle
+from typing import NamedTuple
 
 import dask
 import dask.array as da
@@ -22,32 +23,45 @@ from daskgbm.sklearn import DaskGBMClassifier, DaskGBMRanker, DaskGBMRegressor
 from tests.helpers import features, mixed, write
 
 TABLE = mixed(240)
-X, Y = features(TABLE), TABLE.y
+X = features(TABLE)
+Y = TABLE.y
 NUMBERS = TABLE[["a", "b", "count"]].to_numpy()
 GRADES = pd.qcut(Y, 3, labels=False)
 QUERIES = np.arange(240) // 20
 OPTIONS = {"n_estimators": 3, "max_depth": 3, "device": "cpu", "enable_categorical": True, "n_jobs": 1}
-#: Our estimator, XGBoost's for one process, and the arguments of fit.
+
+
+class Kind(NamedTuple):
+    """A kind of estimator: daskgbm's class, XGBoost's class for one process, and the arguments of fit besides X."""
+
+    ours: type
+    theirs: type
+    labels: dict
+
+
 KINDS = {
-    "Classifier": (DaskGBMClassifier, xgboost.XGBClassifier, {"y": (Y > 2).astype(int)}),
-    "Regressor": (DaskGBMRegressor, xgboost.XGBRegressor, {"y": Y}),
-    "Ranker": (DaskGBMRanker, xgboost.XGBRanker, {"y": GRADES, "qid": QUERIES}),
+    "Classifier": Kind(DaskGBMClassifier, xgboost.XGBClassifier, {"y": (Y > 2).astype(int)}),
+    "Regressor": Kind(DaskGBMRegressor, xgboost.XGBRegressor, {"y": Y}),
+    "Ranker": Kind(DaskGBMRanker, xgboost.XGBRanker, {"y": GRADES, "qid": QUERIES}),
 }
 
 
 @pytest.fixture
 def fit_both(cluster_of):
+    """Return a function that fits daskgbm's estimator and XGBoost's with the same arguments."""
+
     def fit(kind, options=None, rows=X, **arguments):
         ours, theirs, labels = KINDS[kind]
-        options, arguments = OPTIONS | (options or {}), labels | arguments | {"verbose": False}
+        options = OPTIONS | (options or {})
+        arguments = labels | arguments | {"verbose": False}
         model = ours(**options).set_params(client=cluster_of(1))
         return model.fit(rows, **arguments), theirs(**options).fit(rows, **arguments)
 
     return fit
 
 
-def assert_close(found, expected):
-    np.testing.assert_allclose(found, expected, atol=1e-5)
+def assert_close(actual, expected):
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 def assert_same_margins(ours, theirs, rows=X, **options):
@@ -55,20 +69,23 @@ def assert_same_margins(ours, theirs, rows=X, **options):
 
 
 def assert_same_history(ours, theirs):
-    expected = theirs.evals_result()["validation_0"]
-    assert ours.evals_result() == {"validation_0": {k: pytest.approx(v, abs=1e-5) for k, v in expected.items()}}
+    history = theirs.evals_result()["validation_0"]
+    expected = {metric: pytest.approx(values, abs=1e-5) for metric, values in history.items()}
+    assert ours.evals_result() == {"validation_0": expected}
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_argument_of_xgboosts_dask_estimator_is_taken(kind):
-    ours, theirs = KINDS[kind][0], getattr(xgboost.dask, f"DaskXGB{kind}")
+    ours = KINDS[kind].ours
+    theirs = getattr(xgboost.dask, f"DaskXGB{kind}")
     assert theirs().get_params().keys() <= inspect.signature(ours).parameters.keys()
     for method in ("fit", "predict", "predict_proba", "apply", "save_model", "load_model", "evals_result"):
         if hasattr(theirs, method):
-            wanted, taken = (inspect.signature(getattr(cls, method)).parameters for cls in (theirs, ours))
-            assert wanted.keys() <= taken.keys(), method
-            positional = [name for name, value in wanted.items() if value.kind is value.POSITIONAL_OR_KEYWORD]
-            assert list(taken)[: len(positional)] == positional, method
+            their_parameters = inspect.signature(getattr(theirs, method)).parameters
+            our_parameters = inspect.signature(getattr(ours, method)).parameters
+            assert their_parameters.keys() <= our_parameters.keys(), method
+            positional = [name for name, value in their_parameters.items() if value.kind is value.POSITIONAL_OR_KEYWORD]
+            assert list(our_parameters)[: len(positional)] == positional, method
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -99,7 +116,8 @@ def test_other_booster_parameters_behave_like_named_ones(client):
     model = DaskGBMRegressor(eta=0.1, device="cpu")
     copy = pickle.loads(pickle.dumps(clone(model).set_params(huber_slope=2, eta=0.2, max_depth=1)))
     assert repr(copy) == "DaskGBMRegressor(device='cpu', eta=0.2, huber_slope=2, max_depth=1)"
-    assert (model.get_params()["eta"], "eta" in DaskGBMRegressor().get_params()) == (0.1, False)
+    assert model.get_params()["eta"] == 0.1
+    assert "eta" not in DaskGBMRegressor().get_params()
     with pytest.raises(InputError, match="Did you mean 'max_depth'"):
         DaskGBMRegressor(max_dept=2).set_params(client=client).fit(X, Y)
     with pytest.raises(InputError, match="eta is given twice"):
@@ -124,40 +142,42 @@ def test_feature_types_make_codes_categorical(fit_both):
 
 
 def test_feature_weights_steer_column_sampling(client):
-    model, weights = DaskGBMRegressor(**OPTIONS, colsample_bynode=0.2).set_params(client=client), [0, 0, 1, 0, 0]
+    model = DaskGBMRegressor(**OPTIONS, colsample_bynode=0.2).set_params(client=client)
+    weights = [0, 0, 1, 0, 0]
     assert model.fit(X, Y, feature_weights=weights).feature_importances_.tolist() == weights
     assert model.set_params(feature_weights=[0, 1, 0, 0, 0]).fit(X, Y).feature_importances_[1] == 1
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_base_margins(fit_both, client, kind):
-    margins, labels = TABLE.a.to_numpy() / 2, KINDS[kind][2]
+def test_base_margins_apply_to_training_eval_sets_and_predictions(fit_both, client, kind):
+    margins = TABLE.a.to_numpy() / 2
+    labels = KINDS[kind].labels
     queries = {"eval_qid": [QUERIES]} if kind == "Ranker" else {}
     evals = {"eval_set": [(X, labels["y"])], "base_margin_eval_set": [-margins], **queries}
     ours, theirs = fit_both(kind, base_margin=margins, **evals)
     assert_same_history(ours, theirs)
     assert_same_margins(ours, theirs, base_margin=margins)
     lazy = dd.from_pandas(X.assign(start=margins), 2)
-    found = ours.predict(lazy[list(X)], base_margin=lazy.start).compute(scheduler=client)
-    assert_close(found, theirs.predict(X, base_margin=margins))
+    actual = ours.predict(lazy[list(X)], base_margin=lazy.start).compute(scheduler=client)
+    assert_close(actual, theirs.predict(X, base_margin=margins))
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_training_goes_on_from_a_model(fit_both, kind):
+def test_a_warm_start_adds_rounds_as_xgboost_does(fit_both, kind):
     first, theirs = fit_both(kind)
-    longer = clone(first).fit(X, **KINDS[kind][2], xgb_model=first)
+    longer = clone(first).fit(X, **KINDS[kind].labels, xgb_model=first)
     assert longer.get_booster().num_boosted_rounds() == 6
-    assert_same_margins(longer, theirs.fit(X, **KINDS[kind][2], xgb_model=theirs.get_booster()))
+    assert_same_margins(longer, theirs.fit(X, **KINDS[kind].labels, xgb_model=theirs.get_booster()))
 
 
-def test_classes_of_an_earlier_model_stay_whole(client):
+def test_a_warm_start_does_not_truncate_the_names_of_earlier_classes(client):
     labels = np.array(["a", "b", "longest"])[GRADES]
     first = DaskGBMClassifier(**OPTIONS).set_params(client=client).fit(X, labels)
     later = clone(first).fit(X[GRADES < 2], labels[GRADES < 2].astype("U1"), xgb_model=first)
     assert (later.classes_.tolist(), later.n_classes_) == (["a", "b", "longest"], 3)
 
 
-def test_functions_as_objective_and_metric(fit_both):
+def test_functions_work_as_objective_and_as_metric(fit_both):
     def halved_error(labels, predictions, sample_weight):
         return sample_weight * (predictions - labels) / 2, sample_weight
 
@@ -167,12 +187,14 @@ def test_functions_as_objective_and_metric(fit_both):
     ours, theirs = fit_both("Regressor", options, sample_weight=weights, **evals)
     assert_same_margins(ours, theirs)
     assert_same_history(ours, theirs)
+
     assert_same_history(*fit_both("Classifier", {"eval_metric": log_loss}, y=GRADES, eval_set=[(X, GRADES)]))
+
     evals = {"eval_set": [(X, GRADES)], "eval_qid": [QUERIES]}
     assert_same_history(*fit_both("Ranker", {"eval_metric": mean_absolute_error}, **evals))
 
 
-def test_callbacks_and_the_best_round(cluster_of):
+def test_an_early_stopping_callback_finds_xgboosts_best_round(cluster_of):
     models = [DaskGBMRegressor().set_params(client=cluster_of(1)), xgboost.XGBRegressor()]
     for model in models:
         model.set_params(**OPTIONS | {"n_estimators": 30, "learning_rate": 1})
@@ -206,13 +228,14 @@ def test_a_subclass_trains_with_the_arguments_that_it_passes_on(client):
         assert_same_margins(ours.fit(TABLE[["count"]], Y), theirs, TABLE[["count"]])
 
 
-def test_a_classifier_answers_lightgbms_objective():
+def test_a_classifier_suggests_xgboosts_name_for_lightgbms_objective():
     with pytest.raises(InputError, match="Did you mean 'binary:logistic'"):
         DaskGBMClassifier(objective="binary").fit(X, Y > 2)
 
 
-def test_queries_by_their_sizes_with_a_weight_for_each(fit_both):
-    sizes, weights = [20] * 12, np.arange(12) + 1.0
+def test_a_ranker_takes_query_sizes_and_a_weight_for_each_query(fit_both):
+    sizes = [20] * 12
+    weights = np.arange(12) + 1.0
     evals = {"eval_set": [(X[:60], GRADES[:60])], "eval_group": [sizes[:3]], "sample_weight_eval_set": [weights[:3]]}
     ours, theirs = fit_both("Ranker", qid=None, group=sizes, sample_weight=weights, **evals)
     assert_same_margins(ours, theirs)
@@ -221,7 +244,7 @@ def test_queries_by_their_sizes_with_a_weight_for_each(fit_both):
 
 
 @pytest.mark.parametrize("rounds", [None, (0, 0), (0, 2), (1, 3)])
-def test_some_rounds_and_their_leaves(fit_both, client, rounds):
+def test_iteration_range_selects_the_rounds_of_probabilities_and_leaves(fit_both, client, rounds):
     ours, theirs = fit_both("Classifier", y=GRADES)
     assert_close(*(model.predict_proba(X, iteration_range=rounds) for model in (ours, theirs)))
     if rounds != (1, 3):  # XGBoost gives leaves only from the first round on.
@@ -237,7 +260,7 @@ def test_models_are_exchanged_with_xgboost_through_files(fit_both, tmp_path, kin
     for saved in fit_both(kind):
         saved.save_model(tmp_path / name)
         assert ((tmp_path / name).read_bytes()[:2] == b'{"') == name.endswith("json")
-        for cls in KINDS[kind][:2]:
+        for cls in (KINDS[kind].ours, KINDS[kind].theirs):
             loaded = cls(enable_categorical=True)
             loaded.load_model(tmp_path / name)
             assert_close(loaded.predict(X), saved.predict(X))
@@ -246,12 +269,14 @@ def test_models_are_exchanged_with_xgboost_through_files(fit_both, tmp_path, kin
 
 def test_a_loaded_classifier_has_its_classes_and_a_failed_load_changes_nothing(fit_both, client, tmp_path):
     labels = np.array(["low", "mid", "top"])[GRADES]
-    params, data = {"objective": "multi:softprob", "device": "cpu"}, Dataset(X, label=labels)
+    params = {"objective": "multi:softprob", "device": "cpu"}
+    data = Dataset(X, label=labels)
     result = daskgbm.train(client, params, data, 2, out=tmp_path / "run")
     model = DaskGBMClassifier()
     for method in (model.evals_result, lambda: model.apply(X), lambda: model.save_model(tmp_path / "none.ubj")):
         with pytest.raises(NotFittedError):
             method()
+
     model.load_model(tmp_path / "run")
     regressor, _ = fit_both("Regressor")
     regressor.save_model(tmp_path / "regressor.ubj")
@@ -286,7 +311,8 @@ def test_lazy_probabilities_take_an_arrays_index_and_remain_a_frame(fit_both, cl
         "frame": dd.from_pandas(frame, 3),
         "files": Dataset(write(frame, tmp_path, 2)),
     }[form]
-    lazy, expected = ours.predict_proba(rows), theirs.predict_proba(frame)
+    lazy = ours.predict_proba(rows)
+    expected = theirs.predict_proba(frame)
     with dask.config.set(scheduler=client):
         for column in (lazy[:, 1], lazy.persist()[:, 1], lazy[:, 1:][:, 0], lazy[1]):
             assert_close(column.compute(), expected[:, 1])
@@ -300,14 +326,15 @@ def test_lazy_probabilities_take_an_arrays_index_and_remain_a_frame(fit_both, cl
 
 
 @pytest.mark.parametrize("convert", [np.asarray, np.ndarray.tolist, scipy.sparse.csr_matrix])
-def test_leaves_and_base_margins_of_rows_without_names(fit_both, convert):
-    rows, margins = convert(np.nan_to_num(NUMBERS)), np.linspace(-1, 1, 720).reshape(240, 3)
+def test_leaves_and_base_margins_work_for_rows_without_column_names(fit_both, convert):
+    rows = convert(np.nan_to_num(NUMBERS))
+    margins = np.linspace(-1, 1, 720).reshape(240, 3)
     ours, theirs = fit_both("Classifier", rows=rows, y=GRADES)
     assert_close(*(model.predict_proba(rows, base_margin=margins) for model in (ours, theirs)))
     np.testing.assert_array_equal(ours.apply(rows), theirs.apply(rows))
 
 
-def test_a_model_that_went_on_and_stopped_early_is_whole_everywhere(client, tmp_path):
+def test_a_warm_start_that_stopped_early_predicts_the_same_after_loading(client, tmp_path):
     labels = np.array(["low", "mid", "top"])[GRADES]
     first = DaskGBMClassifier(**OPTIONS).set_params(client=client).fit(X[:150], labels[:150])
     model = clone(first).set_params(n_estimators=30, early_stopping_rounds=1)
