@@ -1,7 +1,7 @@
-"""The manual's examples run, and its links lead somewhere.
+"""The manual's examples run, and its links point to pages and headings that exist.
 
-A block that needs other machines says so in a comment above it. It is only compiled, and commands that start a
-cluster are only parsed.
+A block that needs other machines says so in a comment above it. Such a block is only compiled, and commands that
+start a cluster are only parsed.
 """
 
 import os
@@ -26,14 +26,16 @@ from tests.helpers import CPU, write
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+#: The groups are the comment that excuses a block from running, the block's language, and its code.
 BLOCK = re.compile(r"(<!-- not run: .*? -->\n)?```(python|sh|yaml)\n(.*?)```", re.S)
+PAGES_WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text())]
+RUNNABLE_COMMANDS = ("train", "plan", "predict", "evaluate")
 PARAMS = {"objective": "binary:logistic"}
 
 
-@pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    """A folder with the tables and the finished runs that the examples speak of."""
-    folder, random, rows = tmp_path_factory.mktemp("home"), np.random.default_rng(0), 300
+def make_example_table(rows=300):
+    """Return a table with every column that an example names."""
+    random = np.random.default_rng(0)
     table = pandas.DataFrame(
         {
             "id": np.arange(rows),
@@ -43,11 +45,28 @@ def home(tmp_path_factory):
             "label": random.integers(0, 2, rows),
         }
     )
-    others = {"w": 1.0, "zip": table.id % 7, "customer": table.id % 40, "comment": "", "month": table.time.dt.month}
-    others |= {"day": table.time.dt.date, "origin": table.city, "late": table.label, "fraud": table.label}
+    return table.assign(
+        w=1.0,
+        zip=table.id % 7,
+        customer=table.id % 40,
+        comment="",
+        month=table.time.dt.month,
+        day=table.time.dt.date,
+        origin=table.city,
+        late=table.label,
+        fraud=table.label,
+    )
+
+
+@pytest.fixture(scope="module")
+def example_folder(tmp_path_factory):
+    """Return a folder with the tables and the finished runs that the examples refer to."""
+    folder = tmp_path_factory.mktemp("examples")
+    table = make_example_table()
     for name in ("train", "valid", "test", "new", "flights", "payments", "today", "holdout"):
-        write(table.assign(**others), folder / name)
+        write(table, folder / name)
     (folder / "train.libsvm").write_text("1 0:1 3:2\n0 1:2\n" * 20)
+
     with local_cluster("cpu", 1) as client:
         for name, label in (("a", "label"), ("yesterday", "fraud")):
             data = daskgbm.Dataset(folder / "train", label=label, features=["amount", "city", "time"])
@@ -55,56 +74,80 @@ def home(tmp_path_factory):
     return folder
 
 
-def commands(block):
+def make_namespace(client):
+    """Return the names that a Python example may use without defining them."""
+    return {
+        "daskgbm": daskgbm,
+        "dask": dask,
+        "pandas": pandas,
+        "xgboost": xgboost,
+        "client": client,
+        "params": PARAMS,
+        "dtrain": daskgbm.Dataset("train", label="label"),
+        "dvalid": daskgbm.Dataset("valid", label="label"),
+        "add_features": lambda rows: rows.assign(large=rows.amount > 20),
+    }
+
+
+def check_shell_block(block):
+    """Run or parse each of the block's daskgbm commands."""
     for line in block.replace("\\\n", " ").splitlines():
-        if line.startswith("daskgbm "):
-            yield shlex.split(line, comments=True)[1:]
+        if not line.startswith("daskgbm "):
+            continue
+        words = shlex.split(line, comments=True)[1:]
+        if words[0] in RUNNABLE_COMMANDS:
+            result = CliRunner().invoke(app, words, catch_exceptions=False)
+            assert result.exit_code == 0, (words, result.output)
+        else:
+            parse_command(words)
 
 
-def parse(words):
+def parse_command(words):
+    """Parse a command's arguments, and those of a daskgbm command that it launches after ``--``."""
     group = typer.main.get_command(app)
     group.commands[words[0]].make_context(words[0], words[1:])
-    if "--" in words and words[words.index("--") + 1] == "daskgbm":
-        parse(words[words.index("--") + 2 :])
+    if "--" in words:
+        program, *arguments = words[words.index("--") + 1 :]
+        if program == "daskgbm":
+            parse_command(arguments)
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("page", [own for own in PAGES if BLOCK.search(own.read_text())], ids=lambda own: own.name)
-def test_the_examples_run(cluster_of, home, tmp_path, monkeypatch, page):
-    client, text = cluster_of(1), page.read_text()
-    shutil.copytree(home, tmp_path, dirs_exist_ok=True)
+@pytest.mark.parametrize("page", PAGES_WITH_EXAMPLES, ids=lambda page: page.name)
+def test_the_examples_run(cluster_of, example_folder, tmp_path, monkeypatch, page):
+    client = cluster_of(1)
+    text = page.read_text()
+    shutil.copytree(example_folder, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(os.environ, "MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     if re.search(r'out[=:]? ?"?runs/a(?![\w/])', text):  # The page makes this run itself.
         shutil.rmtree("runs/a")
-    names = {"daskgbm": daskgbm, "dask": dask, "pandas": pandas, "xgboost": xgboost, "client": client, "params": PARAMS}
-    names |= {f"d{name}": daskgbm.Dataset(name, label="label") for name in ("train", "valid")}
-    names["add_features"] = lambda rows: rows.assign(large=rows.amount > 20)
-    blocks = sorted(BLOCK.findall(text), key=lambda block: block[1] != "yaml")
+
+    # A command may come before the configuration file that it reads.
+    blocks = BLOCK.findall(text)
+    for _, language, block in blocks:
+        if language == "yaml":
+            Path("job.yaml").write_text(block)
+
+    namespace = make_namespace(client)
     with dask.config.set({"scheduler-address": client.scheduler.address}):
-        for excuse, language, block in blocks:
-            if language == "yaml":
-                Path("job.yaml").write_text(block)
+        for not_run_comment, language, block in blocks:
+            if language == "sh":
+                check_shell_block(block)
             elif language == "python":
                 code = compile(block, page.name, "exec")
-                if not excuse:
-                    exec(code, names)
-            for words in commands(block) if language == "sh" else ():
-                if words[0] in ("train", "plan", "predict", "evaluate"):
-                    done = CliRunner().invoke(app, words, catch_exceptions=False)
-                    assert done.exit_code == 0, (words, done.output)
-                else:
-                    parse(words)
+                if not not_run_comment:
+                    exec(code, namespace)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda own: own.name)
-def test_the_links_lead_somewhere(page):
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_points_to_a_page_and_a_heading_that_exist(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / (target or page.name)
         assert path.exists(), target
         if anchor:
-            titles = re.findall(r"^#+ (.*)", path.read_text(), re.M)
-            assert anchor in [re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles]
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 def test_the_reference_has_every_public_name():
