@@ -1,4 +1,4 @@
-"""Hosts as network namespaces on one bridge, each with a real sshd. The test's own machine is one more."""
+"""Simulated hosts: network namespaces on one bridge, each with a real sshd. The launcher has a namespace too."""
 
 import os
 import shutil
@@ -10,27 +10,37 @@ import psutil
 from tests.faults import SLOW, wait_for
 
 SSHD = shutil.which("sshd", path="/usr/sbin")
+HOSTS = ("a", "b", "c")
+ALL_MACHINES = ("home", *HOSTS)
 
 
-def why_not():
+def find_skip_reason():
+    """Return why this machine cannot simulate hosts, or ``None`` if it can."""
     if os.geteuid() != 0:
         return "network namespaces need root"
     if not SSHD or not shutil.which("ip") or not shutil.which("ssh"):
         return "needs openssh-server and iproute2"
-    return "cannot make a network namespace here" if subprocess.call(["unshare", "--net", "true"]) else None
+    if subprocess.call(["unshare", "--net", "true"]) != 0:
+        return "cannot make a network namespace here"
+    return None
 
 
-def ip(*arguments):
+def run_ip(*arguments):
     return subprocess.run(["ip", *map(str, arguments)], check=True, capture_output=True, text=True).stdout
 
 
 class Network:
-    """``home`` holds the bridge and runs the launcher. ``a``, ``b`` and ``c`` are reached as ssh aliases."""
+    """A private network that exists for the length of a ``with`` block, after which all its processes are killed.
 
-    HOSTS = ("a", "b", "c")
+    The machine ``home`` holds the bridge, and runs the launcher. It reaches the hosts ``a``, ``b`` and ``c`` by these
+    SSH aliases. The alias ``gone`` has an address in the network at which there is no host. Each machine's temporary
+    folder is the subfolder of ``folder`` with the machine's name.
+    """
 
     def __init__(self, folder):
-        self.folder, self._prefix, self._daemons, self._made = folder, f"daskgbm-{os.getpid()}-", {}, []
+        self.folder = folder
+        self._created_machines = []
+        self._sshd_by_host = {}
 
     def __enter__(self):
         try:
@@ -40,89 +50,130 @@ class Network:
             raise
         return self
 
-    def __exit__(self, *error):
-        for name in self._made:
-            self.kill(name, spare_sshd=False)
-            ip("netns", "delete", self._prefix + name)
-        for daemon in self._daemons.values():
-            daemon.wait()
+    def __exit__(self, *exception):
+        for name in self._created_machines:
+            self.kill_processes(name)
+            if name in self._sshd_by_host:
+                with suppress(psutil.NoSuchProcess):
+                    self._sshd_by_host[name].kill()
+            run_ip("netns", "delete", self._get_namespace(name))
+        for sshd in self._sshd_by_host.values():
+            sshd.wait()
 
-    def address(self, name):
-        return f"10.213.0.{1 if name == 'home' else 11 + self.HOSTS.index(name)}"
+    def get_address(self, name):
+        return "10.213.0.1" if name == "home" else f"10.213.0.{11 + HOSTS.index(name)}"
 
-    def on(self, name, *command):
-        return ["nsenter", f"--net=/run/netns/{self._prefix}{name}", *map(str, command)]
+    def command_on(self, name, *command):
+        """Return a command line that runs the command on the named machine."""
+        return ["nsenter", f"--net=/run/netns/{self._get_namespace(name)}", *map(str, command)]
 
-    def environment(self):
-        """For the launcher: its ssh reads this network's config, as it would the user's."""
+    def build_environment(self):
+        """Return the launcher's variables. With them, ``ssh`` reads this network's configuration."""
         return os.environ | {"PATH": f"{self.folder}/bin:{os.environ['PATH']}", "TMPDIR": str(self.folder / "home")}
 
-    def processes(self, name):
-        """All on a host but its listening sshd. The namespace is this test's own, and so are they."""
-        found = []
-        for pid in map(int, ip("netns", "pids", self._prefix + name).split()):
-            with suppress(psutil.NoSuchProcess):
-                found += [] if name in self._daemons and pid == self._daemons[name].pid else [psutil.Process(pid)]
-        return found
+    def list_processes(self, name):
+        """Return the processes of a machine, except for its listening sshd. The test has started all of them."""
+        sshd = self._sshd_by_host.get(name)
+        processes = []
+        for pid in map(int, run_ip("netns", "pids", self._get_namespace(name)).split()):
+            if sshd is None or pid != sshd.pid:
+                with suppress(psutil.NoSuchProcess):
+                    processes.append(psutil.Process(pid))
+        return processes
 
-    def kill(self, name, spare_sshd=True):
-        for process in self.processes(name) + (
-            [] if spare_sshd or name not in self._daemons else [self._daemons[name]]
-        ):
+    def kill_processes(self, name):
+        """Kill the processes of a machine, except for its listening sshd."""
+        for process in self.list_processes(name):
             with suppress(psutil.NoSuchProcess):
                 process.kill()
 
-    def link(self, name, state):
-        ip("-n", self._prefix + "home", "link", "set", f"to-{name}", state)
+    def set_link(self, name, state):
+        """Connect a host to the bridge with the state ``up``, or cut it off with ``down``."""
+        run_ip("-n", self._get_namespace("home"), "link", "set", f"to-{name}", state)
 
-    def leftovers(self, *names):
-        """But for sshd's own: it keeps a session whose link is cut until TCP gives up."""
-        found = [path for name in names for path in (self.folder / name).iterdir()]
-        for process in (process for name in names for process in self.processes(name)):
-            with suppress(psutil.NoSuchProcess):
-                found += [] if process.name().startswith("sshd") else [process]
-        return found
+    def list_leftovers(self, names):
+        """Return the temporary files and the processes of the named machines.
+
+        sshd's processes do not count, because sshd keeps a session whose link is cut until TCP gives up.
+        """
+        leftovers = []
+        for name in names:
+            leftovers += (self.folder / name).iterdir()
+            for process in self.list_processes(name):
+                with suppress(psutil.NoSuchProcess):
+                    if not process.name().startswith("sshd"):
+                        leftovers.append(process)
+        return leftovers
+
+    def _get_namespace(self, name):
+        return f"daskgbm-{os.getpid()}-{name}"
 
     def _build(self):
-        home = self._prefix + "home"
-        for name in ("home", *self.HOSTS):
-            ip("netns", "add", self._prefix + name)
-            self._made.append(name)
-            ip("-n", self._prefix + name, "link", "set", "lo", "up")
+        for name in ALL_MACHINES:
+            run_ip("netns", "add", self._get_namespace(name))
+            self._created_machines.append(name)
+            run_ip("-n", self._get_namespace(name), "link", "set", "lo", "up")
             (self.folder / name).mkdir()
-        ip("-n", home, "link", "add", "lan", "up", "type", "bridge")
-        ip("-n", home, "address", "add", f"{self.address('home')}/24", "dev", "lan")
+
+        home = self._get_namespace("home")
+        run_ip("-n", home, "link", "add", "lan", "up", "type", "bridge")
+        run_ip("-n", home, "address", "add", f"{self.get_address('home')}/24", "dev", "lan")
+
         for key in ("host-key", "user-key"):
             subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.folder / key], check=True)
         (self.folder / "slow.py").write_text(SLOW)
         os.makedirs("/run/sshd", exist_ok=True)
-        for name in self.HOSTS:
-            self._add_host(name)
-        aliases = "".join(f"Host {name}\n HostName {self.address(name)}\n" for name in self.HOSTS)
-        (self.folder / "ssh_config").write_text(
-            f"{aliases}Host gone\n HostName 10.213.0.99\nHost *\n IdentityFile {self.folder}/user-key\n"
-            " IdentityAgent none\n StrictHostKeyChecking no\n UserKnownHostsFile /dev/null\n LogLevel error\n"
-        )
-        (self.folder / "bin").mkdir()
-        (self.folder / "bin/ssh").write_text(
-            f'#!/bin/sh\nexec {shutil.which("ssh")} -F {self.folder}/ssh_config "$@"\n'
-        )
-        (self.folder / "bin/ssh").chmod(0o755)
-        for name in self.HOSTS:
-            wait_for(lambda name=name: not subprocess.call(self.on("home", self.folder / "bin/ssh", name, "true")))
+        for name in HOSTS:
+            self._connect_to_bridge(name)
+            self._start_sshd(name)
 
-    def _add_host(self, name):
-        home, own = self._prefix + "home", self._prefix + name
-        ip("-n", home, "link", "add", f"to-{name}", "type", "veth", "peer", "name", "eth0", "netns", own)
-        ip("-n", home, "link", "set", f"to-{name}", "master", "lan", "up")
-        ip("-n", own, "address", "add", f"{self.address(name)}/24", "dev", "eth0")
-        ip("-n", own, "link", "set", "eth0", "up")
-        # Three hosts' threads share this machine's cores, so OpenMP's must not spin.
-        variables = f"OMP_WAIT_POLICY=passive TMPDIR={self.folder / name} "
-        variables += f"DASK_DISTRIBUTED__WORKER__PRELOAD=['{self.folder}/slow.py']"
-        (self.folder / f"{name}.config").write_text(
-            f"HostKey {self.folder}/host-key\nAuthorizedKeysFile {self.folder}/user-key.pub\nStrictModes no\n"
-            f"PidFile none\nUsePAM yes\nPermitUserRC no\nSetEnv {variables.replace(chr(39), chr(92) + chr(39))}\n"
+        ssh = self._write_ssh_wrapper()
+        for name in HOSTS:
+            wait_for(lambda name=name: subprocess.call(self.command_on("home", ssh, name, "true")) == 0)
+
+    def _connect_to_bridge(self, name):
+        home = self._get_namespace("home")
+        host = self._get_namespace(name)
+        run_ip("-n", home, "link", "add", f"to-{name}", "type", "veth", "peer", "name", "eth0", "netns", host)
+        run_ip("-n", home, "link", "set", f"to-{name}", "master", "lan", "up")
+        run_ip("-n", host, "address", "add", f"{self.get_address(name)}/24", "dev", "eth0")
+        run_ip("-n", host, "link", "set", "eth0", "up")
+
+    def _start_sshd(self, name):
+        variables = [
+            "OMP_WAIT_POLICY=passive",  # Three hosts share this machine's cores, so OpenMP's threads must not spin.
+            f"TMPDIR={self.folder / name}",
+            rf"DASK_DISTRIBUTED__WORKER__PRELOAD=[\'{self.folder}/slow.py\']",
+        ]
+        config = self.folder / f"{name}.config"
+        config.write_text(
+            f"HostKey {self.folder}/host-key\n"
+            f"AuthorizedKeysFile {self.folder}/user-key.pub\n"
+            "StrictModes no\n"
+            "PidFile none\n"
+            "UsePAM yes\n"
+            "PermitUserRC no\n"
+            f"SetEnv {' '.join(variables)}\n"
         )
-        command = self.on(name, SSHD, "-D", "-e", "-f", self.folder / f"{name}.config")
-        self._daemons[name] = psutil.Popen(command, stderr=subprocess.DEVNULL, stdin=subprocess.DEVNULL)
+        command = self.command_on(name, SSHD, "-D", "-e", "-f", config)
+        self._sshd_by_host[name] = psutil.Popen(command, stderr=subprocess.DEVNULL, stdin=subprocess.DEVNULL)
+
+    def _write_ssh_wrapper(self):
+        """Write an ``ssh`` that reads this network's configuration in place of the user's, and return its path."""
+        aliases = "".join(f"Host {name}\n HostName {self.get_address(name)}\n" for name in HOSTS)
+        (self.folder / "ssh_config").write_text(
+            f"{aliases}"
+            "Host gone\n"
+            " HostName 10.213.0.99\n"
+            "Host *\n"
+            f" IdentityFile {self.folder}/user-key\n"
+            " IdentityAgent none\n"
+            " StrictHostKeyChecking no\n"
+            " UserKnownHostsFile /dev/null\n"
+            " LogLevel error\n"
+        )
+        wrapper = self.folder / "bin/ssh"
+        wrapper.parent.mkdir()
+        wrapper.write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {self.folder}/ssh_config "$@"\n')
+        wrapper.chmod(0o755)
+        return wrapper

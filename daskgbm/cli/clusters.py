@@ -1,4 +1,7 @@
-"""The commands that start and check clusters."""
+"""The commands that start and check clusters: ``launch``, ``node`` and ``doctor``.
+
+They import the library only when they run, so that ``--help`` does not import Dask.
+"""
 
 import json
 import os
@@ -15,6 +18,10 @@ from daskgbm.cli.options import Cluster, Nodes, Reading, with_groups
 from daskgbm.errors import DaskGBMError
 
 _SELF_TEST_STEP_SECONDS = 120
+_POLL_SECONDS = 0.5
+
+#: The keys of `daskgbm.launching.launch.LAUNCHERS`, which cannot be imported here without Dask.
+LauncherName = Literal["local", "ssh", "slurm", "azure", "aws", "gcp"]
 Command = Annotated[
     list[str] | None, typer.Argument(help="What to run against the cluster.", metavar="[-- COMMAND...]")
 ]
@@ -22,13 +29,10 @@ Command = Annotated[
 
 @with_groups
 def launch(
-    each: Nodes,
+    per_node: Nodes,
     command: Command = None,
     nodes: Annotated[int | None, typer.Option(help="How many machines.", min=1, metavar="N")] = None,
-    on: Annotated[
-        Literal["local", "ssh", "slurm", "azure", "aws", "gcp"] | None,
-        typer.Option(help="By default ssh if there are hosts, or else local."),
-    ] = None,
+    on: Annotated[LauncherName | None, typer.Option(help="By default ssh if there are hosts, or else local.")] = None,
     hosts: Annotated[str | None, typer.Option(help="SSH hosts, the head first.", metavar="A,B,C")] = None,
     python: Annotated[str | None, typer.Option(help="The interpreter on the nodes.", metavar="PATH")] = None,
     srun_option: Annotated[list[str] | None, typer.Option(help="One more argument for srun.", metavar="ARG")] = None,
@@ -40,25 +44,41 @@ def launch(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print what would be started.")] = False,
 ) -> None:
     """Start a cluster. Run COMMAND against it and tear it down, or else stay up until Ctrl-C."""
-    from daskgbm.launching.launch import Launch
+    from daskgbm.launching.launch import make_launcher
+    from daskgbm.launching.request import LaunchRequest
 
-    planned = Launch.of(nodes, hosts, on, each.options(), python, tuple(srun_option or ()), config, tls, timeout)
+    request = LaunchRequest.from_arguments(
+        on=on,
+        nodes=nodes,
+        hosts=hosts,
+        per_node=per_node.options(),
+        python=python,
+        srun_options=srun_option or (),
+        config=config,
+        tls=tls,
+        timeout=timeout,
+    )
+    launcher = make_launcher(request)
     if dry_run:
-        print(planned, *[f"Then, on this machine: {shlex.join(command)}"] if command else (), sep="\n")
-        return
-    with planned.running() as (endpoint, node_group):
+        print(launcher.describe())
         if command:
-            raise typer.Exit(endpoint.run(command))
-        print(endpoint.instructions(), flush=True)
-        while (status := node_group.head_status) is None:
-            time.sleep(0.5)
-        if status:
+            print(f"Then, on this machine: {shlex.join(command)}")
+        return
+
+    with launcher.run_cluster() as cluster:
+        if command:
+            raise typer.Exit(cluster.endpoint.run_command(command))
+
+        print(cluster.endpoint.format_instructions(), flush=True)
+        while (head_status := cluster.poll_head()) is None:
+            time.sleep(_POLL_SECONDS)
+        if head_status != 0:
             raise DaskGBMError("The head has ended, and the cluster with it.")
 
 
 @with_groups
 def node(
-    each: Nodes,
+    per_node: Nodes,
     command: Command = None,
     rank: Annotated[int | None, typer.Option(help="This node's number. The head is 0.", metavar="N")] = None,
     nodes: Annotated[int | None, typer.Option(help="How many nodes there are.", min=1, metavar="N")] = None,
@@ -75,8 +95,10 @@ def node(
 
     if launched:
         raise typer.Exit(run_launched_node(rank))
-    place = find_topology(rank, nodes, head, os.environ)
-    raise typer.Exit(run_node(place, each.options(), tls_key and tls_key.absolute(), timeout, command or ()))
+
+    topology = find_topology(rank, nodes, head, os.environ)
+    key = None if tls_key is None else tls_key.absolute()
+    raise typer.Exit(run_node(topology, per_node.options(), key=key, timeout=timeout, command=command or ()))
 
 
 @with_groups

@@ -1,4 +1,4 @@
-"""The Dask workers of one node."""
+"""Sizing and running the Dask workers of one node."""
 
 import os
 import shutil
@@ -6,134 +6,145 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 from dask.system import cpu_count
-from distributed import Client, Worker
 
 from daskgbm.cluster import machine
 from daskgbm.cluster.local import ALLOCATOR, WORKER_CONFIG
-from daskgbm.errors import DaskGBMError, InputError
-from daskgbm.events import notice
+from daskgbm.errors import InputError
 from daskgbm.launching import processes
-from daskgbm.launching.tls import make_security
 from daskgbm.text import format_count, format_size
 
-#: For the node itself, the nannies, and on the head the scheduler and the command.
+#: The memory that is left for the node's own process and the nannies, and on the head for the scheduler and command.
 _RESERVE_BYTES = 512 * 2**20
+#: A worker ends if it has found no scheduler for this long.
+_DEATH_TIMEOUT_SECONDS = 60
+_SHUTDOWN_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class NodeOptions:
-    """What each node is to run. ``None`` is all that its machine has."""
+    """The user's options for each node. Where an option is ``None``, the node decides by what its machine has."""
 
     device: str = "auto"
     workers: int | None = None
-    #: For each worker.
+    #: The bytes of host memory for each worker.
     memory_limit: int | None = None
     scratch: str | None = None
-    #: How many nodes share the machine.
-    neighbours: int = 1
+    #: This is more than 1 only if all nodes are launched on one machine.
+    nodes_per_machine: int = 1
 
-    def scratch_parent(self) -> Path:
+    def choose_scratch_parent(self) -> Path:
+        """Return the folder in which the node creates its scratch folder."""
         if self.scratch is not None:
             return Path(self.scratch)
-        folders = [tempfile.gettempdir()]
-        if "AZUREML_RUN_ID" in os.environ:  # Which folder is on the large local disk differs between machines.
-            folders += [os.getcwd(), os.environ.get("AZ_BATCH_TASK_WORKING_DIR", "")]
-        writable = (folder for folder in folders if os.access(folder, os.W_OK))
+        candidates = [tempfile.gettempdir()]
+        if "AZUREML_RUN_ID" in os.environ:  # Azure ML's machines differ in which folder is on the large local disk.
+            candidates += [os.getcwd(), os.environ.get("AZ_BATCH_TASK_WORKING_DIR", "")]
+        writable = [folder for folder in candidates if os.access(folder, os.W_OK)]
         return Path(max(writable, key=lambda folder: shutil.disk_usage(folder).free))
 
 
 @dataclass(frozen=True)
-class Workers:
+class NodeWorkers:
+    """The number of workers that a node runs, and the resources of each worker."""
+
     count: int
     on_gpus: bool
     threads: int
     memory_limit: int
 
     @classmethod
-    def here(cls, options: NodeOptions) -> "Workers":
-        """A worker for each GPU, or else one with every core."""
+    def for_this_machine(cls, options: NodeOptions) -> "NodeWorkers":
+        """Divide this machine among the workers. By default there is a worker for each GPU, or else one CPU worker."""
         gpus = 0 if options.device == "cpu" else machine.gpu_count()
         if options.device == "cuda" and not gpus:
             raise InputError("The device is cuda, but this machine has no GPU, or no dask-cuda. Try daskgbm doctor.")
         if gpus and (options.workers or 0) > gpus:
             raise InputError(f"{options.workers} workers need a GPU each, and this node has {gpus}.")
+
         count = options.workers or gpus or 1
-        total, sharers = machine.memory_limit(), count * options.neighbours
-        share = max(total - _RESERVE_BYTES * options.neighbours, total // 2) // sharers
-        return cls(count, gpus > 0, max(1, cpu_count() // sharers), options.memory_limit or share)
+        workers_on_machine = count * options.nodes_per_machine
+        total_bytes = machine.memory_limit()
+        usable_bytes = max(total_bytes - _RESERVE_BYTES * options.nodes_per_machine, total_bytes // 2)
+        return cls(
+            count=count,
+            on_gpus=gpus > 0,
+            threads=max(1, cpu_count() // workers_on_machine),
+            memory_limit=options.memory_limit or usable_bytes // workers_on_machine,
+        )
 
     def __str__(self) -> str:
         kind = "GPU worker" if self.on_gpus else "CPU worker"
         return f"{format_count(self.count, kind)} with {format_size(self.memory_limit)} of RAM each"
 
-    def command(self, scheduler: str, name: str, host: str, folder: Path, key: Path | None) -> list[str]:
-        start = (
-            ["cuda", "worker"] if self.on_gpus else ["worker", f"--nworkers={self.count}", f"--nthreads={self.threads}"]
-        )
-        options = {"name": name, "host": host, "memory-limit": self.memory_limit, "local-directory": folder}
-        # Without a dashboard a worker still serves plain HTTP.
-        options |= {"dashboard-address": "127.0.0.1:0", "death-timeout": 60}
-        if key is not None:  # Given only some of the three, Dask silently uses no TLS.
-            options |= dict.fromkeys(("tls-ca-file", "tls-cert", "tls-key"), key)
-        flags = (f"--{flag}={value}" for flag, value in options.items())
-        return [sys.executable, "-m", "dask", *start, "--no-dashboard", *flags, scheduler]
-
     @contextmanager
-    def running(
-        self, scheduler: str, name: str, host: str, folder: Path, key: Path | None
+    def run(
+        self, scheduler_address: str, *, name: str, host: str, scratch: Path, key: Path | None
     ) -> Iterator[processes.Process]:
-        """``host`` is this machine's address on the route between it and the other nodes."""
-        defaults = {**worker_environment(), "DASK_LOGGING__DISTRIBUTED": "error", **nccl_environment(host)}
-        chosen = {"CUDA_VISIBLE_DEVICES": ",".join(machine.gpu_ids()[: self.count])} if self.on_gpus else {}
-        command = self.command(scheduler, name, host, folder, key)
-        environment = defaults | dict(os.environ) | chosen | {"DASK_TEMPORARY_DIRECTORY": str(folder)}
-        process = processes.start(
-            command, signal.SIGKILL, env=environment, stdin=subprocess.DEVNULL, start_new_session=True
+        """Run the workers for the length of the block, and yield the process of their ``dask worker`` command.
+
+        ``host`` is this machine's address on the route to the other nodes.
+        """
+        process = processes.start_child(
+            self._build_command(scheduler_address, name=name, host=host, scratch=scratch, key=key),
+            orphan_signal=signal.SIGKILL,
+            env=self._build_environment(host, scratch),
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
         )
         try:
             yield process
         finally:
             process.terminate()
-            processes.end(process, 10)
+            processes.wait_then_kill_group(process, _SHUTDOWN_SECONDS)
+
+    def _build_command(
+        self, scheduler_address: str, *, name: str, host: str, scratch: Path, key: Path | None
+    ) -> list[str]:
+        command = [sys.executable, "-m", "dask"]
+        if self.on_gpus:
+            command += ["cuda", "worker"]
+        else:
+            command += ["worker", f"--nworkers={self.count}", f"--nthreads={self.threads}"]
+
+        command += [
+            "--no-dashboard",
+            f"--name={name}",
+            f"--host={host}",
+            f"--memory-limit={self.memory_limit}",
+            f"--local-directory={scratch}",
+            "--dashboard-address=127.0.0.1:0",  # A worker without a dashboard still serves plain HTTP there.
+            f"--death-timeout={_DEATH_TIMEOUT_SECONDS}",
+        ]
+        if key is not None:  # Unless it gets all three flags, Dask silently uses no TLS.
+            command += [f"--tls-ca-file={key}", f"--tls-cert={key}", f"--tls-key={key}"]
+        return [*command, scheduler_address]
+
+    def _build_environment(self, host: str, scratch: Path) -> dict[str, str]:
+        """Return the workers' variables. The user's own variables override all but the GPUs and the folder."""
+        defaults = build_worker_environment() | {"DASK_LOGGING__DISTRIBUTED": "error"} | build_nccl_environment(host)
+        environment = defaults | dict(os.environ)
+        if self.on_gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(machine.gpu_ids()[: self.count])
+        environment["DASK_TEMPORARY_DIRECTORY"] = str(scratch)
+        return environment
 
 
-def nccl_environment(host: str) -> dict[str, str]:
-    """Names the interface that has this address. NCCL may else pick a bridge that leads nowhere."""
-    interfaces = psutil.net_if_addrs().items()
-    names = [name for name, addresses in interfaces if host in (entry.address for entry in addresses)]
-    return {"NCCL_SOCKET_IFNAME": names[0]} if names else {}
-
-
-def try_gpus(scheduler: str, key: Path | None, device: str, nodes: Collection[str] | None) -> None:
-    """Boost a round on the workers of these nodes, or of all: one with no CUDA context joins all the same."""
-    if nodes is not None and not nodes:
-        return
-    with Client(scheduler, security=make_security(key), set_as_default=False) as client:
-        run_on_all = client.scheduler_info(n_workers=-1)["workers"]
-        names = {at: str(info["name"]) for at, info in run_on_all.items()}
-        chosen = [at for at, name in names.items() if nodes is None or name.partition("-")[0] in nodes]
-        for address, problem in client.run(_ready_gpu, workers=chosen).items():
-            message = f"Worker {names[address]} has no usable GPU: {problem}."
-            if problem and device == "cuda":
-                raise DaskGBMError(message)
-            if problem:
-                notice(f"Warning: {message}")
-
-
-def _ready_gpu(dask_worker: Worker) -> str | None:
-    from daskgbm.devices.probe import gpu_problem
-
-    os.environ.update(nccl_environment(dask_worker.ip) | dict(os.environ))  # No node has set it on a cloud machine.
-    return gpu_problem()
-
-
-def worker_environment() -> dict[str, str]:
+def build_worker_environment() -> dict[str, str]:
+    """Return, as variables, the Dask and allocator settings that the workers of a local cluster get too."""
     config = {f"DASK_{name.upper().replace('.', '__')}": str(value) for name, value in WORKER_CONFIG.items()}
     return config | ALLOCATOR
+
+
+def build_nccl_environment(host: str) -> dict[str, str]:
+    """Point NCCL at the interface that has this address. By itself, NCCL may choose a bridge that leads nowhere."""
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(entry.address == host for entry in addresses):
+            return {"NCCL_SOCKET_IFNAME": interface}
+    return {}

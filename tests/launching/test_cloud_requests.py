@@ -1,4 +1,4 @@
-"""The requests that dask-cloudprovider would send for our orders, built offline by each cloud's real SDK.
+"""The requests that dask-cloudprovider would send for daskgbm's arguments, built offline by each cloud's real SDK.
 
 No cluster and no credential is constructed, and nothing is sent. Only single machines are constructed, with the
 options that their cluster would pass them.
@@ -17,34 +17,36 @@ import pytest
 import yaml
 from distributed.cli import dask_scheduler, dask_spec
 
-from daskgbm.launching import cloud
+from daskgbm.launching.launchers.cloud_request import add_tls_key
 from daskgbm.launching.tls import generate_key, store_key
-from tests.launching.test_cloud import order_of
+from tests.launching.test_cloud import make_request
 
 vmcluster = pytest.importorskip("dask_cloudprovider.generic.vmcluster", reason="needs the cloud extras")
 
 
-class Captured(Exception):
+class CapturedRequest(Exception):
     """Carries a request out of the code that was about to send it."""
 
 
 def capture(request=None, **fields):
-    raise Captured(request or fields)
+    """Take the place of a function that sends a request."""
+    raise CapturedRequest(request or fields)
 
 
-def captured_from(function, *arguments):
-    with pytest.raises(Captured) as caught:
+def intercept_request(function, *arguments):
+    """Call the function, and return the request that it hands to `capture`."""
+    with pytest.raises(CapturedRequest) as caught:
         function(*arguments)
     return caught.value.args[0]
 
 
-def cluster_stand_in(**members):
-    """What a machine asks of its cluster. The cloud-init text is rendered by dask-cloudprovider's own code."""
+def make_cluster_stand_in(**attributes):
+    """Return what a machine needs of its cluster. dask-cloudprovider's real code renders the cloud-init text."""
 
     async def call_async(function, *arguments):
         return function(*arguments)
 
-    cluster = SimpleNamespace(uuid="test", debug=False, protocol="tls", _log=str, call_async=call_async, **members)
+    cluster = SimpleNamespace(uuid="test", debug=False, protocol="tls", _log=str, call_async=call_async, **attributes)
     for name in ("render_process_cloud_init", "render_cloud_init", "get_tags"):
         setattr(cluster, name, partial(getattr(vmcluster.VMCluster, name), cluster))
     return cluster
@@ -52,21 +54,24 @@ def cluster_stand_in(**members):
 
 @pytest.fixture
 def arguments_for(tmp_path):
-    return lambda order: cloud.with_key(order.arguments, store_key(generate_key(), tmp_path))
+    """A function that returns all arguments of a request's cluster, including those for a TLS key."""
+    return lambda request: add_tls_key(request.arguments, store_key(generate_key(), tmp_path))
 
 
-def worker_options(arguments, *names):
+def select_machine_options(arguments, *names):
+    """Return the arguments that every cluster passes to a worker's machine, together with the named arguments."""
     common = ("docker_image", "docker_args", "extra_bootstrap", "env_vars", "worker_class", "worker_options")
     return {name: arguments[name] for name in (*common, "bootstrap", *names)} | {"gpu_instance": True}
 
 
-def docker_command(cloud_init):
-    return shlex.split(next(line for line in yaml.safe_load(cloud_init)["runcmd"] if line.startswith("docker run")))
+def find_docker_command(cloud_init):
+    commands = yaml.safe_load(cloud_init)["runcmd"]
+    return shlex.split(next(command for command in commands if command.startswith("docker run")))
 
 
 def assert_starts_gpu_workers(cloud_init):
     assert "ubuntu-drivers" not in cloud_init
-    words = docker_command(cloud_init)
+    words = find_docker_command(cloud_init)
     assert {"--gpus=all", "--shm-size=4g", "registry.example.com/daskgbm:0.1.0"} <= set(words)
     parsed = dask_spec.main.make_context("spec", words[words.index("distributed.cli.dask_spec") + 1 :])
     assert json.loads(parsed.params["spec"])["cls"] == "dask_cuda.CUDAWorker"
@@ -76,41 +81,44 @@ def test_azure_gets_its_settings_under_properties(arguments_for):
     azurevm = pytest.importorskip("dask_cloudprovider.azure.azurevm")
     from azure.core.pipeline.policies import SansIOHTTPPolicy
 
-    def serialised(client_class, operations, parameters):
+    def serialize(client_class, operations, parameters):
         offline = {"base_url": "https://127.0.0.1:1", "authentication_policy": SansIOHTTPPolicy()}
         client = client_class("no credential", "subscription", raw_request_hook=capture, **offline)
-        request = captured_from(getattr(client, operations).begin_create_or_update, "g", "name", parameters)
+        request = intercept_request(getattr(client, operations).begin_create_or_update, "g", "name", parameters)
         return json.loads(request.http_request.body)["properties"]
 
     def create_interface(group, name, parameters):
         interfaces.append(parameters)
         return SimpleNamespace(result=lambda: SimpleNamespace(id="nic"))
 
-    interfaces, arguments = [], arguments_for(order_of("azure"))
+    interfaces = []
+    arguments = arguments_for(make_request("azure"))
     network = SimpleNamespace(
         network_security_groups=SimpleNamespace(get=lambda group, name: SimpleNamespace(id=name)),
         network_interfaces=SimpleNamespace(begin_create_or_update=create_interface),
     )
     machines = SimpleNamespace(begin_create_or_update=lambda group, name, parameters: capture(parameters))
-    cluster = cluster_stand_in(
+    cluster = make_cluster_stand_in(
         resource_group="g", network_client=network, compute_client=SimpleNamespace(virtual_machines=machines)
     )
-    options = worker_options(arguments, "location", "vnet", "security_group", "vm_size", "vm_image", "auto_shutdown")
+    options = select_machine_options(
+        arguments, "location", "vnet", "security_group", "vm_size", "vm_image", "auto_shutdown"
+    )
     worker = azurevm.AzureVMWorker("tls://10.0.0.1:8786", cluster, {}, subnet="subnet", disk_size=50, **options)
-    parameters = captured_from(asyncio.run, worker.create_vm())
+    parameters = intercept_request(asyncio.run, worker.create_vm())
 
-    machine = serialised(azurevm.ComputeManagementClient, "virtual_machines", parameters)
+    machine = serialize(azurevm.ComputeManagementClient, "virtual_machines", parameters)
     assert machine["hardwareProfile"] == {"vmSize": "Standard_NC80adis_H100_v5"}
     assert machine["storageProfile"]["imageReference"] == arguments["vm_image"]
     assert_starts_gpu_workers(base64.b64decode(machine["osProfile"]["customData"]).decode())
-    interface = serialised(azurevm.NetworkManagementClient, "network_interfaces", interfaces[0])
+    interface = serialize(azurevm.NetworkManagementClient, "network_interfaces", interfaces[0])
     assert interface["networkSecurityGroup"]["id"] == "s"
     assert [entry["properties"] for entry in interface["ipConfigurations"]] == [{"subnet": {"id": "subnet"}}]
 
 
 def test_an_azure_image_by_id_is_not_mixed_with_the_default_image():
     pytest.importorskip("dask_cloudprovider.azure")
-    with dask.config.set(order_of("azure", vm_image={"id": "/images/mine"}).dask_config):
+    with dask.config.set(make_request("azure", vm_image={"id": "/images/mine"}).dask_config):
         assert dask.config.get("cloudprovider.azure.azurevm.vm_image") == {}
 
 
@@ -118,13 +126,13 @@ def test_aws_validates_the_request_for_an_instance(arguments_for):
     ec2 = pytest.importorskip("dask_cloudprovider.aws.ec2")
     from botocore import loaders, model, validate
 
-    arguments = arguments_for(order_of("aws"))
+    arguments = arguments_for(make_request("aws"))
     session = SimpleNamespace(create_client=lambda *_, **__: nullcontext(SimpleNamespace(run_instances=capture)))
-    options = worker_options(arguments, "region", "instance_type", "security_groups", "ami", "use_private_ip")
+    options = select_machine_options(arguments, "region", "instance_type", "security_groups", "ami", "use_private_ip")
     options |= {"vpc": "vpc-1", "subnet_id": "subnet-1", "filesystem_size": 100, "enable_detailed_monitoring": False}
-    cluster = cluster_stand_in(boto_session=session)
+    cluster = make_cluster_stand_in(boto_session=session)
     worker = ec2.EC2Worker("tls://10.0.0.1:8786", cluster, {}, instance_tags={}, volume_tags={}, **options)
-    request = captured_from(asyncio.run, worker.create_vm())
+    request = intercept_request(asyncio.run, worker.create_vm())
 
     service = model.ServiceModel(loaders.Loader().load_service_model("ec2", "service-2"))
     validate.validate_parameters(request, service.operation_model("RunInstances").input_shape)
@@ -137,12 +145,12 @@ def test_google_gets_an_instance_with_its_accelerators(arguments_for):
     instances = pytest.importorskip("dask_cloudprovider.gcp.instances")
     from googleapiclient import discovery, discovery_cache, http
 
-    order = order_of("gcp")
-    arguments = arguments_for(order)
-    cluster = cluster_stand_in(scheduler_internal_ip="10.0.0.1", scheduler_port=8786)
-    options = worker_options(arguments, "projectid", "zone", "machine_type", "source_image", "auto_shutdown")
+    request = make_request("gcp")
+    arguments = arguments_for(request)
+    cluster = make_cluster_stand_in(scheduler_internal_ip="10.0.0.1", scheduler_port=8786)
+    options = select_machine_options(arguments, "projectid", "zone", "machine_type", "source_image", "auto_shutdown")
     options |= {"ngpus": arguments["worker_ngpus"], "gpu_type": arguments["worker_gpu_type"], "instance_labels": {}}
-    with dask.config.set(order.dask_config):
+    with dask.config.set(request.dask_config):
         worker = instances.GCPWorker("", cluster=cluster, config=dask.config.get("cloudprovider.gcp"), **options)
         worker.cloud_init = cluster.render_process_cloud_init(worker)
         settings = worker.create_gcp_config()
@@ -158,9 +166,11 @@ def test_google_gets_an_instance_with_its_accelerators(arguments_for):
     assert_starts_gpu_workers(body["metadata"]["items"][-1]["value"])
 
 
-def test_the_scheduler_takes_the_command_line_that_it_would_get():
+def test_dask_accepts_the_command_line_of_the_schedulers_machine():
     machine_class = type("Machine", (vmcluster.SchedulerMixin, vmcluster.VMInterface), {})
     machine_class.cluster = property(lambda self: SimpleNamespace(uuid="test"), lambda self, value: None)
-    words = shlex.split(machine_class(scheduler_options=order_of("aws").arguments["scheduler_options"]).command)
+    machine = machine_class(scheduler_options=make_request("aws").arguments["scheduler_options"])
+
+    words = shlex.split(machine.command)
     parsed = dask_scheduler.main.make_context("scheduler", words[words.index("distributed.cli.dask_scheduler") + 1 :])
     assert (parsed.params["idle_timeout"], parsed.params["preload_argv"]) == ("1h", ())

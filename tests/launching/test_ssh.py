@@ -1,10 +1,12 @@
-"""Three hosts with real sshds, real TLS, and real failures."""
+"""Launching over SSH, on three hosts with real sshds, real TLS and real failures."""
 
 import re
 import signal
 import subprocess
 import sys
+import textwrap
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import xgboost
@@ -13,7 +15,8 @@ from tests import hosts
 from tests.faults import record, wait_for, wait_for_rounds
 from tests.helpers import COMMAND, assert_same_predictions, features, mixed, plain, write
 
-pytestmark = pytest.mark.skipif(hosts.why_not() is not None, reason=hosts.why_not() or "")
+SKIP_REASON = hosts.find_skip_reason()
+pytestmark = pytest.mark.skipif(SKIP_REASON is not None, reason=SKIP_REASON or "")
 ROUNDS = 50
 
 
@@ -25,121 +28,143 @@ def network(tmp_path):
 
 
 @contextmanager
-def launched(network, *arguments, names="a,b,c"):
-    command = network.on("home", *COMMAND, "launch", "--hosts", names, "--device", "cpu", *arguments)
+def run_launcher(network, *arguments, names="a,b,c"):
+    """Run ``daskgbm launch`` in the background, and yield its process, which is killed at the end."""
+    command = network.command_on("home", *COMMAND, "launch", "--hosts", names, "--device", "cpu", *arguments)
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=network.environment(), start_new_session=True, **streams) as launcher:
+    with subprocess.Popen(command, env=network.build_environment(), start_new_session=True, **streams) as launcher:
         try:
             yield launcher
         finally:
             launcher.kill()
 
 
-def training(tmp_path, *more, rounds=ROUNDS):
-    # Paths that would do harm if they were pasted into a shell.
+def make_train_command(tmp_path, *more_options, rounds=ROUNDS):
+    """Write a table, and return the end of a ``launch`` command line that trains on it."""
+    # This path would break a command that pasted it into a shell.
     data = write(mixed(), tmp_path / "it's $(data); here", 3)
     options = ["--label", "y", "--out", tmp_path / "run", "--rounds", rounds, "--checkpoint-every", 5]
-    return ["--", *COMMAND, "train", data, *options, *more]
+    return ["--", *COMMAND, "train", data, *options, *more_options]
 
 
-def assert_one_machine_model(tmp_path, **counts):
-    found = record(tmp_path / "run")
-    assert found | {"status": "finished", "rows": 3000, "rounds": ROUNDS} | counts == found
+def assert_one_machine_model(tmp_path, workers, attempts):
+    expected = {"status": "finished", "rows": 3000, "rounds": ROUNDS, "workers": workers, "attempts": attempts}
+    run_record = record(tmp_path / "run")
+    assert {key: run_record[key] for key in expected} == expected
+
     booster = xgboost.Booster(model_file=tmp_path / "run/model.ubj")
     assert_same_predictions(booster, plain({}, mixed(), ROUNDS), features(mixed()))
 
 
-def assert_all_gone(network, *names):
-    wait_for(lambda: not network.leftovers(*names or ("home", *network.HOSTS)), seconds=60)
+def assert_nothing_is_left(network, names=hosts.ALL_MACHINES):
+    wait_for(lambda: not network.list_leftovers(names), seconds=60)
+
+
+def run_python(network, code, variables=None):
+    """Run code that uses Dask on the launcher's machine."""
+    command = network.command_on("home", sys.executable, "-c", f"from distributed import *\n{code}")
+    environment = network.build_environment() | (variables or {})
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+def read_instructions(launcher):
+    """Wait until the cluster is up, and return what the launcher has printed about how to connect."""
+    instructions = ""
+    while "Dashboard" not in instructions:
+        line = launcher.stdout.readline()
+        if not line:
+            pytest.fail(launcher.stderr.read())
+        instructions += line
+    return instructions
+
+
+def assert_clients_without_the_key_are_refused(network, address, key):
+    without_tls = f"Client({address.replace('tls', 'tcp')!r}, timeout=3)"
+    with_another_key = (
+        "other = Security.temporary()\n"
+        f"security = Security(tls_ca_file={key!r}, tls_client_cert=other.tls_client_cert, "
+        "tls_client_key=other.tls_client_key)\n"
+        f"Client({address!r}, security=security, timeout=3)"
+    )
+    for code in (without_tls, with_another_key):
+        assert re.search("CommClosedError|OSError|TimeoutError", run_python(network, code).stderr)
+
+
+def assert_no_process_exposes_the_key_or_a_port(network, key, instructions):
+    # The first line of a private key is mostly a header that all keys share.
+    secret_line = Path(key).read_text().partition("PRIVATE KEY-----\n")[2].splitlines()[1]
+    for name in hosts.ALL_MACHINES:
+        for process in network.list_processes(name):
+            assert secret_line not in f"{process.cmdline()} {process.environ()} {instructions}"
+            listening_on = {socket.laddr.ip for socket in process.net_connections() if socket.status == "LISTEN"}
+            assert not listening_on & {"0.0.0.0", "::"}
 
 
 def test_training_over_ssh_gives_the_one_machine_model(network, tmp_path):
     scratch = tmp_path / "a b'; touch pwned"
-    with launched(network, "--scratch", scratch, *training(tmp_path)) as launcher:
-        said = launcher.communicate()[1]
-    assert launcher.returncode == 0, said
+    with run_launcher(network, "--scratch", scratch, *make_train_command(tmp_path)) as launcher:
+        stderr = launcher.communicate()[1]
+    assert launcher.returncode == 0, stderr
     assert_one_machine_model(tmp_path, workers=3, attempts=1)
     assert {worker["scratch"] for worker in record(tmp_path / "run")["plan"]["workers"]} == {str(scratch)}
-    assert_all_gone(network)
+    assert_nothing_is_left(network)
     assert not list(scratch.iterdir())
 
 
 def test_only_a_client_with_the_key_gets_in(network):
-    def connects(code, environment=None):
-        command = network.on("home", sys.executable, "-c", f"from distributed import *\n{code}")
-        return subprocess.run(command, env=network.environment() | (environment or {}), capture_output=True, text=True)
+    with run_launcher(network) as launcher:
+        instructions = read_instructions(launcher)
+        variables = dict(re.findall(r"export (\w+)=(\S+)", instructions))
+        address = variables["DASK_SCHEDULER_ADDRESS"]
+        key = variables["DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY"]
+        assert address.startswith(f"tls://{network.get_address('a')}:")
 
-    with launched(network) as launcher:
-        told = ""
-        while "Dashboard" not in told:
-            told += launcher.stdout.readline() or pytest.fail(launcher.stderr.read())
-        variables = dict(re.findall(r"export (\w+)=(\S+)", told))
-        address, key = variables["DASK_SCHEDULER_ADDRESS"], variables["DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY"]
-        assert address.startswith(f"tls://{network.address('a')}:")
-        where = "print(*Client().run(lambda: __import__('os').environ['NCCL_SOCKET_IFNAME']).values())"
-        assert connects(where, variables).stdout == "eth0 eth0 eth0\n"
-        jupyter = "\n".join(line.strip() for line in told.partition("Jupyter:")[2].partition("\n\n")[0].splitlines())
-        assert connects(f"{jupyter}\nprint(len(client.nthreads()))").stdout == "3\n"
+        print_interfaces = "print(*Client().run(lambda: __import__('os').environ['NCCL_SOCKET_IFNAME']).values())"
+        assert run_python(network, print_interfaces, variables).stdout == "eth0 eth0 eth0\n"
+        jupyter_code = textwrap.dedent(instructions.partition("Jupyter:")[2].partition("\n\n")[0])
+        assert run_python(network, f"{jupyter_code}\nprint(len(client.nthreads()))").stdout == "3\n"
 
-        no_certificate = (
-            f"s = Security(tls_ca_file={key!r}, tls_client_cert=(t := Security.temporary()).tls_client_cert, "
-        )
-        for stranger in (
-            f"Client({address.replace('tls', 'tcp')!r}, timeout=3)",
-            f"{no_certificate}tls_client_key=t.tls_client_key)\nClient({address!r}, security=s, timeout=3)",
-        ):
-            assert re.search("CommClosedError|OSError|TimeoutError", connects(stranger).stderr)
+        assert_clients_without_the_key_are_refused(network, address, key)
+        assert_no_process_exposes_the_key_or_a_port(network, key, instructions)
 
-        with open(key) as stream:
-            secret = stream.read().partition("PRIVATE KEY-----\n")[2][64:130].splitlines()[1]
-        for name in ("home", *network.HOSTS):
-            for process in network.processes(name):
-                assert secret not in f"{process.cmdline()} {process.environ()} {told}"
-                exposed = [
-                    c for c in process.net_connections() if c.status == "LISTEN" and c.laddr.ip in ("0.0.0.0", "::")
-                ]
-                assert not exposed
         launcher.send_signal(signal.SIGINT)
         assert launcher.wait() == 130
-    assert_all_gone(network)
+    assert_nothing_is_left(network)
 
 
 @pytest.mark.parametrize("fault", ["kill", "cut"])
 def test_training_outlives_a_whole_node(network, tmp_path, fault):
-    with launched(network, *training(tmp_path, "--stall-timeout", 10)) as launcher:
+    with run_launcher(network, *make_train_command(tmp_path, "--stall-timeout", 10)) as launcher:
         wait_for_rounds(tmp_path / "run", 10)
         if fault == "kill":
-            network.kill("b")
+            network.kill_processes("b")
         else:
-            network.link("c", "down")
-        said = launcher.communicate()[1]
-    assert launcher.returncode == 0, said
+            network.set_link("c", "down")
+        stderr = launcher.communicate()[1]
+    assert launcher.returncode == 0, stderr
     assert_one_machine_model(tmp_path, workers=2, attempts=2)
-    assert_all_gone(network, "home", "a", "c")
+    assert_nothing_is_left(network, ("home", "a", "c"))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_nothing_outlives_the_launcher(network, tmp_path, number):
-    with launched(network, *training(tmp_path, "--tier", "disk", rounds=100_000)) as launcher:
+@pytest.mark.parametrize(("signal_number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+def test_nothing_outlives_the_launcher(network, tmp_path, signal_number, status):
+    with run_launcher(network, *make_train_command(tmp_path, "--tier", "disk", rounds=100_000)) as launcher:
         wait_for_rounds(tmp_path / "run", 5)
-        launcher.send_signal(number)
-        assert launcher.wait() == (130 if number == signal.SIGINT else -number)
-        assert_all_gone(network)
+        launcher.send_signal(signal_number)
+        assert launcher.wait() == status
+        assert_nothing_is_left(network)
     assert record(tmp_path / "run")["status"] == "interrupted"
 
 
 def test_a_scheduler_that_only_ssh_reaches_is_tunnelled_to(network):
     """A routing rule stands in for a firewall that lets nothing but SSH through from the launcher."""
-    subprocess.run(
-        network.on(
-            "home", "ip", "rule", "add", "ipproto", "tcp", "dport", "1024-65534", "to", "10.213.0.0/24", "prohibit"
-        ),
-        check=True,
-    )
+    rule = ["ipproto", "tcp", "dport", "1024-65534", "to", "10.213.0.0/24", "prohibit"]
+    subprocess.run(network.command_on("home", "ip", "rule", "add", *rule), check=True)
+
     code = "from distributed import Client; c = Client(); print(c.scheduler.address[:15], len(c.nthreads()))"
-    with launched(network, "--", sys.executable, "-c", code, names="a,b") as launcher:
+    with run_launcher(network, "--", sys.executable, "-c", code, names="a,b") as launcher:
         assert launcher.communicate()[0] == "tls://127.0.0.1 2\n"
-    assert_all_gone(network)
+    assert_nothing_is_left(network)
 
 
 @pytest.mark.parametrize(
@@ -152,15 +177,16 @@ def test_a_scheduler_that_only_ssh_reaches_is_tunnelled_to(network):
     ids=["unreachable", "wrong program", "no daskgbm"],
 )
 def test_a_host_that_cannot_start_is_named_with_its_output(network, names, options, message):
-    with launched(network, *options, "--", "true", names=names) as launcher:
+    with run_launcher(network, *options, "--", "true", names=names) as launcher:
         assert re.search(message, launcher.communicate()[1])
     assert launcher.returncode == 1
-    assert_all_gone(network)
+    assert_nothing_is_left(network)
 
 
 def test_a_host_that_hangs_is_named_at_the_deadline(network, tmp_path):
-    (python := tmp_path / "python").write_text("#!/bin/sh\necho still mounting\nexec cat >/dev/null\n")
+    python = tmp_path / "python"
+    python.write_text("#!/bin/sh\necho still mounting\nexec cat >/dev/null\n")
     python.chmod(0o755)
-    with launched(network, "--python", python, "--timeout", 8, "--", "true", names="c") as launcher:
+    with run_launcher(network, "--python", python, "--timeout", 8, "--", "true", names="c") as launcher:
         assert re.search(r"within 8 s.*\n +host c:\n +still mounting", launcher.communicate()[1])
-    assert_all_gone(network)
+    assert_nothing_is_left(network)
