@@ -1,4 +1,4 @@
-"""Starting quickly and small, in the processes that run nothing but daskgbm."""
+"""Importing the heavy dependencies in less time and memory, in processes that run nothing but daskgbm."""
 
 import gc
 import sys
@@ -6,17 +6,22 @@ from importlib import import_module
 
 
 def import_lean() -> None:
-    """Import XGBoost without scikit-learn, which it would load for its estimators: a second and 60 MiB."""
-    # Imports make many objects and no garbage.
+    """Import XGBoost, Dask and Arrow, without scikit-learn and without garbage collection.
+
+    XGBoost would import scikit-learn for its estimators, which takes a second and 60 MiB. scikit-learn itself can
+    still be imported afterwards.
+    """
+    # Imports create many objects and no garbage. Freezing them at the end spares later collections too.
     gc.disable()
-    hidden = "sklearn" not in sys.modules
+    hide_sklearn = "sklearn" not in sys.modules
     try:
-        if hidden:
+        if hide_sklearn:
+            # With this entry, importing the module raises ImportError.
             sys.modules["sklearn"] = None  # type: ignore[assignment]
         for name in ("xgboost", "distributed", "pyarrow.parquet"):
             import_module(name)
     finally:
-        if hidden:
+        if hide_sklearn:
             del sys.modules["sklearn"]
         gc.freeze()
         gc.enable()

@@ -9,11 +9,13 @@ import shlex
 import sys
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
+from daskgbm.cli.flag_names import spell_as_flags
 from daskgbm.cli.options import Cluster, Nodes, Reading, with_groups
 from daskgbm.errors import DaskGBMError
 
@@ -103,6 +105,7 @@ def node(
 
 @with_groups
 def doctor(
+    context: typer.Context,
     reading: Reading,
     cluster: Cluster,
     data: Annotated[
@@ -117,31 +120,49 @@ def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print versions, devices and results as JSON.")] = False,
 ) -> None:
     """Check this machine, or a cluster: versions, GPUs, network, scratch space and access to data."""
-    from daskgbm.cluster.machine import parse_size
     from daskgbm.data.dataset import get_spec
     from daskgbm.diagnosis.doctor import run_checks
-    from daskgbm.diagnosis.report import report_json, within_time_limit
-    from daskgbm.storage.locations import absolute_location
+    from daskgbm.diagnosis.report import build_json_report, limit_step_time
 
-    spec = get_spec(reading.dataset(data), "DATA") if data else None
+    dataset = get_spec(reading.dataset(data), "DATA") if data else None
     device = cluster.device or "auto"
-    run_options = None
+    self_test_options = None
     if self_test:
         timeout = timeout or _SELF_TEST_STEP_SECONDS
-        run_options = {
-            "scratch": cluster.scratch and absolute_location(cluster.scratch),
-            "memory_limit": parse_size(cluster.memory_limit, "--memory-limit"),
-            "device_memory_limit": parse_size(cluster.device_memory_limit, "--device-memory-limit"),
-        }
+        self_test_options = _build_self_test_options(cluster)
+
+    flags = _list_all_flags(context)
     findings = []
-    with (
-        cluster.connect(device) as client,
-        closing(run_checks(client, device, cluster.scratch, spec, run_options)) as steps,
-    ):
-        for finding in within_time_limit(steps, timeout):
-            findings.append(finding)
-            print(finding, file=sys.stderr if as_json else sys.stdout, flush=True)
-    report = report_json(findings)
+    with cluster.connect(device) as client:
+        checks = run_checks(
+            client, device=device, scratch=cluster.scratch, dataset=dataset, self_test_options=self_test_options
+        )
+        with closing(checks):
+            for finding in limit_step_time(checks, timeout):
+                detail = spell_as_flags(finding.detail, flags)
+                remedy = spell_as_flags(finding.remedy, flags)
+                findings.append(replace(finding, detail=detail, remedy=remedy))
+                print(findings[-1], file=sys.stderr if as_json else sys.stdout, flush=True)
+
+    report = build_json_report(findings)
     if as_json:
         print(json.dumps(report, indent=1))
     raise typer.Exit(0 if report["ok"] else 1)
+
+
+def _build_self_test_options(cluster: Cluster) -> dict[str, Any]:
+    """Return the keyword arguments for the self-test's trainings."""
+    from daskgbm.cluster.machine import parse_size
+    from daskgbm.storage.locations import absolute_location
+
+    return {
+        "scratch": cluster.scratch and absolute_location(cluster.scratch),
+        "memory_limit": parse_size(cluster.memory_limit, "--memory-limit"),
+        "device_memory_limit": parse_size(cluster.device_memory_limit, "--device-memory-limit"),
+    }
+
+
+def _list_all_flags(context: typer.Context) -> set[str]:
+    """Return the flags of all commands. A finding may quote an error that advises an option of ``train``."""
+    root: Any = context.find_root().command
+    return {flag for command in root.commands.values() for parameter in command.params for flag in parameter.opts}

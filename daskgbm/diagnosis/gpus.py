@@ -1,4 +1,7 @@
-"""Whether a worker's card, driver, CuPy and XGBoost suit each other, and which cards reach which."""
+"""Checking that a worker's GPU, NVIDIA driver, CuPy and XGBoost suit each other, and that peer access works.
+
+Run as a program, this module prints the peer links of its machine as JSON.
+"""
 
 import json
 import os
@@ -7,24 +10,35 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from itertools import permutations
 from typing import Any
 
 import xgboost
 
 from daskgbm.cluster import machine
+from daskgbm.cluster.channel import WorkerInfo
+from daskgbm.cluster.pool import WorkerPool
+from daskgbm.cluster.worker_context import WorkerContext
 from daskgbm.devices.probe import gpu_problem
 from daskgbm.diagnosis.finding import Finding
 
-_OLDEST_SINCE_3_3 = (7, 5)
+#: The lowest compute capability that XGBoost has code for, from version 3.3 on.
+_MIN_CAPABILITY_SINCE_3_3 = (7, 5)
+#: CUDA reports the version 12.4 as 12040.
+_CUDA_MAJOR_DIVISOR = 1000
+_PEER_PROBE_SECONDS = 300
+_PEER_PROBE_VALUES = 2**20
 
 
 @dataclass(frozen=True)
 class GpuFacts:
+    """What a worker has found out about its GPU. The names of the fields are keys of the JSON report."""
+
     #: Why a trial round on the GPU failed, if it did.
     problem: str | None
     xgboost_version: tuple[int, ...]
-    #: The major CUDA version that XGBoost and CuPy were built for, and the highest that the driver runs.
+    #: The major CUDA versions that XGBoost and CuPy were built for, and the highest that the NVIDIA driver supports.
     xgboost_cuda: int | None
     cupy_cuda: int | None = None
     driver_cuda: int | None = None
@@ -33,100 +47,175 @@ class GpuFacts:
 
 
 @dataclass(frozen=True)
-class Link:
-    #: As nvidia-smi names them.
-    cards: tuple[str, str]
+class PeerLink:
+    """The direct access from one GPU of a machine to another."""
+
+    #: The two GPUs, as nvidia-smi names them.
+    source: str
+    target: str
+    #: Whether CUDA says that the access is possible, and whether a copy really arrives intact.
     reported: bool
     works: bool
 
 
-def gpu_facts() -> GpuFacts:
-    built = xgboost.build_info().get("CUDA_VERSION")
-    found: dict[str, Any] = {}
-    # Whatever fails here also fails the trial, which says why.
+def check_devices(pool: WorkerPool, device: str) -> list[Finding]:
+    """Return the findings about each worker's GPU, and a last finding that names the device for all workers."""
+    findings: list[Finding] = []
+    devices: list[dict[str, Any]] = [{"worker": worker.name, "host": worker.host} for worker in pool.workers]
+    usable_device = "cpu"
+    if device != "cpu":
+        all_facts = pool.run_on_all(_probe_gpu, None)
+        for worker, facts, entry in zip(pool.workers, all_facts, devices, strict=True):
+            findings += judge_gpu(worker.name, facts, required=device == "cuda")
+            entry.update(asdict(facts))
+        if not any(facts.problem for facts in all_facts):
+            usable_device = "cuda"
+
+    devices = [entry | {"device": usable_device} for entry in devices]
+    if device == "cuda" and usable_device == "cpu":
+        findings.append(Finding("warn", "device", "the workers can train only on cpu", devices=devices))
+    else:
+        findings.append(Finding("ok", "device", f"the workers can train on {usable_device}", devices=devices))
+    return findings
+
+
+def judge_gpu(worker_name: str, facts: GpuFacts, *, required: bool) -> Iterator[Finding]:
+    """Yield the findings about one worker's GPU. Having no GPU at all is a failure only if a GPU is ``required``."""
+    if facts.problem and facts.card is None and not required:
+        yield Finding("ok", "GPU", f"worker {worker_name} has none, and trains on the CPU ({facts.problem})")
+        return
+
+    mismatches = list(_find_mismatches(facts))
+    for detail, remedy in mismatches:
+        yield Finding("FAIL" if facts.problem else "warn", "GPU", f"worker {worker_name} {detail}", remedy)
+
+    if not facts.problem:
+        detail = f"worker {worker_name} boosted a round on its {facts.card} (CUDA {facts.xgboost_cuda})"
+        yield Finding("ok", "GPU", detail)
+    elif not mismatches:
+        remedy = (
+            "Check that nvidia-smi works there (in Docker, pass --gpus=all), and install the cuda12 or cuda13 extra."
+        )
+        yield Finding("FAIL", "GPU", f"worker {worker_name} cannot train on a GPU: {facts.problem}", remedy)
+
+
+def _find_mismatches(facts: GpuFacts) -> Iterator[tuple[str, str]]:
+    """Yield a description and a remedy for each known conflict among the GPU, its driver, CuPy and XGBoost."""
+    if facts.xgboost_cuda is None:
+        yield "has an XGBoost without CUDA", "Uninstall xgboost-cpu, and install the cuda12 or cuda13 extra."
+    elif facts.driver_cuda and facts.driver_cuda < facts.xgboost_cuda:
+        detail = f"has XGBoost for CUDA {facts.xgboost_cuda}, but a driver for CUDA {facts.driver_cuda}"
+        yield detail, "Upgrade the NVIDIA driver, or install the cuda12 extra."
+
+    if facts.cupy_cuda and facts.xgboost_cuda and facts.cupy_cuda != facts.xgboost_cuda:
+        detail = f"has CuPy for CUDA {facts.cupy_cuda}, but XGBoost for CUDA {facts.xgboost_cuda}"
+        yield detail, "Install either the cuda12 or the cuda13 extra, in a new environment."
+
+    if facts.capability and facts.capability < _MIN_CAPABILITY_SINCE_3_3 and facts.xgboost_version >= (3, 3):
+        detail = f"has a {facts.card}, for which this XGBoost has no code"
+        yield detail, "Install the cuda12 extra together with 'xgboost==3.2.*'."
+
+
+def _probe_gpu(context: WorkerContext, _: None) -> GpuFacts:
+    built_for = xgboost.build_info().get("CUDA_VERSION")
+    cupy_cuda = driver_cuda = card = capability = None
+    # Whatever fails here also fails the trial round, which reports the reason.
     with suppress(Exception):
         import cupy
 
         runtime = cupy.cuda.runtime
-        found |= {"cupy_cuda": runtime.runtimeGetVersion() // 1000, "driver_cuda": runtime.driverGetVersion() // 1000}
-        card = runtime.getDeviceProperties(0)
-        found |= {"card": card["name"].decode(), "capability": (card["major"], card["minor"])}
-    if "card" not in found and shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
-        found["card"] = "an NVIDIA driver"
-    version = tuple(int(part) for part in xgboost.__version__.split(".")[:2])
-    return GpuFacts(gpu_problem(), version, built[0] if built else None, **found)
+        cupy_cuda = runtime.runtimeGetVersion() // _CUDA_MAJOR_DIVISOR
+        driver_cuda = runtime.driverGetVersion() // _CUDA_MAJOR_DIVISOR
+        properties = runtime.getDeviceProperties(0)
+        card = properties["name"].decode()
+        capability = (properties["major"], properties["minor"])
+
+    # A machine with a driver is probably meant to use a GPU, even if CuPy finds none.
+    if card is None and shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+        card = "an NVIDIA driver"
+
+    return GpuFacts(
+        problem=gpu_problem(),
+        xgboost_version=tuple(int(part) for part in xgboost.__version__.split(".")[:2]),
+        xgboost_cuda=built_for[0] if built_for else None,
+        cupy_cuda=cupy_cuda,
+        driver_cuda=driver_cuda,
+        card=card,
+        capability=capability,
+    )
 
 
-def judge_gpu(worker: str, facts: GpuFacts, *, wanted: bool) -> Iterator[Finding]:
-    if facts.problem and facts.card is None and not wanted:
-        yield Finding("ok", "GPU", f"worker {worker} has none, and trains on the CPU ({facts.problem})")
-        return
-    faults = []
-    if facts.xgboost_cuda is None:
-        faults.append(("has an XGBoost without CUDA", "Uninstall xgboost-cpu, and install the cuda12 or cuda13 extra."))
-    elif facts.driver_cuda and facts.driver_cuda < facts.xgboost_cuda:
-        detail = f"has XGBoost for CUDA {facts.xgboost_cuda}, but a driver for CUDA {facts.driver_cuda}"
-        faults.append((detail, "Upgrade the NVIDIA driver, or install the cuda12 extra."))
-    if facts.cupy_cuda and facts.xgboost_cuda and facts.cupy_cuda != facts.xgboost_cuda:
-        detail = f"has CuPy for CUDA {facts.cupy_cuda}, but XGBoost for CUDA {facts.xgboost_cuda}"
-        faults.append((detail, "Install either the cuda12 or the cuda13 extra, in a new environment."))
-    if facts.capability and facts.capability < _OLDEST_SINCE_3_3 and facts.xgboost_version > (3, 2):
-        detail = f"has a {facts.card}, for which this XGBoost has no code"
-        faults.append((detail, "Install the cuda12 extra together with 'xgboost==3.2.*'."))
-    if facts.problem and not faults:
-        remedy = (
-            "Check that nvidia-smi works there (in Docker, pass --gpus=all), and install the cuda12 or cuda13 extra."
-        )
-        faults.append((f"cannot train on a GPU: {facts.problem}", remedy))
-    for detail, remedy in faults:
-        yield Finding("FAIL" if facts.problem else "warn", "GPU", f"worker {worker} {detail}", remedy)
-    if not facts.problem:
-        yield Finding("ok", "GPU", f"worker {worker} boosted a round on its {facts.card} (CUDA {facts.xgboost_cuda})")
+def check_peer_links(pool: WorkerPool, worker: WorkerInfo) -> Iterator[Finding]:
+    """Return the findings about the peer access among the GPUs of this worker's machine."""
+    return judge_peer_links(worker.host, pool.run(_probe_links, {worker.address: None})[worker.address])
 
 
-def peer_links() -> list[Link] | str:
-    """The links between this machine's cards, or why they are unknown. A new process takes its contexts with it."""
-    done = subprocess.run([sys.executable, "-m", __name__], capture_output=True, text=True, timeout=300)
-    if done.returncode:
-        return done.stderr.strip().rpartition("\n")[2]
-    ids = machine.gpu_ids()  # dask-cuda rotates them, to put each worker's own card first.
-    return [Link((ids[a], ids[b]) if ids else (str(a), str(b)), *found) for a, b, *found in json.loads(done.stdout)]
-
-
-def judge_links(host: str, links: Sequence[Link] | str) -> Iterator[Finding]:
+def judge_peer_links(host: str, links: Sequence[PeerLink] | str) -> Iterator[Finding]:
+    """Yield a summary, and a warning for each link that CUDA reports wrongly. A string is the probe's error."""
     remedy = "If the all-reduce hangs or is slow, set NCCL_P2P_DISABLE=1 on the workers."
     if isinstance(links, str):
         yield Finding("warn", "GPU peers", f"cannot be probed on {host}: {links}", remedy)
         return
+
     if links:
-        reported, working = sum(link.reported for link in links), sum(link.works for link in links)
+        reported = sum(link.reported for link in links)
+        working = sum(link.works for link in links)
         yield Finding("ok", "GPU peers", f"{host}: of {len(links)} pairs, {reported} are reported and {working} work")
     for link in links:
         if link.reported != link.works:
             state = "reported but does not work" if link.reported else "works but is not reported"
-            yield Finding(
-                "warn", "GPU peers", f"{host}: access from GPU {link.cards[0]} to {link.cards[1]} {state}", remedy
-            )
+            detail = f"{host}: access from GPU {link.source} to {link.target} {state}"
+            yield Finding("warn", "GPU peers", detail, remedy)
 
 
-def _probe_links() -> Iterator[tuple[int, int, bool, bool]]:
+def _probe_links(context: WorkerContext, _: None) -> list[PeerLink] | str:
+    return peer_links()
+
+
+def peer_links() -> list[PeerLink] | str:
+    """Return the links between this machine's GPUs, or else the reason why they are unknown.
+
+    The measurement runs in a new process, because it creates a CUDA context on every GPU, which only an exit frees.
+    """
+    command = [sys.executable, "-m", __name__]
+    process = subprocess.run(command, capture_output=True, text=True, timeout=_PEER_PROBE_SECONDS)
+    if process.returncode != 0:
+        return process.stderr.strip().rpartition("\n")[2]  # The last line of a traceback names the error.
+
+    # CUDA's indices differ from nvidia-smi's names, because dask-cuda rotates the GPUs to put a worker's own first.
+    names = machine.gpu_ids()
+    return [
+        PeerLink(
+            source=names[source] if names else str(source),
+            target=names[target] if names else str(target),
+            reported=reported,
+            works=works,
+        )
+        for source, target, reported, works in json.loads(process.stdout)
+    ]
+
+
+def _measure_peer_links() -> Iterator[tuple[int, int, bool, bool]]:
+    """Copy an array between every two GPUs. Yield the fields of each `PeerLink`, with CUDA's indices for the GPUs."""
     import cupy
 
-    runtime, count = cupy.cuda.runtime, cupy.cuda.runtime.getDeviceCount()
-    for first, second in ((a, b) for a in range(count) for b in range(count) if a != b):
-        with cupy.cuda.Device(second) as card:
-            theirs = cupy.arange(2**20, dtype=cupy.int32)
-            card.synchronize()
-        with cupy.cuda.Device(first):
-            reported, ours = bool(runtime.deviceCanAccessPeer(first, second)), cupy.zeros(2**20, cupy.int32)
+    runtime = cupy.cuda.runtime
+    for source, target in permutations(range(runtime.getDeviceCount()), 2):
+        with cupy.cuda.Device(target) as target_device:
+            original = cupy.arange(_PEER_PROBE_VALUES, dtype=cupy.int32)
+            target_device.synchronize()
+
+        with cupy.cuda.Device(source):
+            reported = bool(runtime.deviceCanAccessPeer(source, target))
+            copy = cupy.zeros(_PEER_PROBE_VALUES, cupy.int32)
             try:
-                runtime.deviceEnablePeerAccess(second)
-                runtime.memcpyPeer(ours.data.ptr, first, theirs.data.ptr, second, ours.nbytes)
-                works = bool((ours == cupy.arange(2**20, dtype=cupy.int32)).all())
+                runtime.deviceEnablePeerAccess(target)
+                runtime.memcpyPeer(copy.data.ptr, source, original.data.ptr, target, copy.nbytes)
+                works = bool((copy == cupy.arange(_PEER_PROBE_VALUES, dtype=cupy.int32)).all())
             except runtime.CUDARuntimeError:
                 works = False
-        yield first, second, reported, works
+        yield source, target, reported, works
 
 
 if __name__ == "__main__":
-    print(json.dumps(list(_probe_links())))
+    print(json.dumps(list(_measure_peer_links())))

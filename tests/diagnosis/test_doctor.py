@@ -1,52 +1,65 @@
+"""The checks of ``daskgbm doctor``. GPUs are judged on made-up facts."""
+
 import pytest
 
 import daskgbm
 from daskgbm.cluster.local import local_cluster
-from daskgbm.diagnosis.gpus import GpuFacts, Link, judge_gpu, judge_links
+from daskgbm.diagnosis.gpus import GpuFacts, PeerLink, judge_gpu, judge_peer_links
 from tests.helpers import CPU, mixed, run, write
 
 
-def doctor(client, *arguments):
+def run_doctor(client, *arguments):
     return run("doctor", *arguments, "--scheduler", client.scheduler.address)
 
 
-def test_a_healthy_cluster(client, tmp_path):
-    done = doctor(client, write(mixed(), tmp_path, 2), "--device", "cpu")
-    assert done.returncode == 0, done.stdout
+def test_a_healthy_cluster_passes_every_check(client, tmp_path):
+    process = run_doctor(client, write(mixed(), tmp_path, 2), "--device", "cpu")
+    assert process.returncode == 0, process.stdout + process.stderr
     for line in (
         "2 workers on 1 host",
         "free, and writes",
         "every worker reads the 2 files",
         "16 MiB over 2 workers in",
     ):
-        assert line in done.stdout
+        assert line in process.stdout
 
 
 def test_each_failure_has_its_remedy(tmp_path):
-    done = run("doctor", tmp_path / "nothing", "--device", "cuda", env={"CUDA_VISIBLE_DEVICES": ""})
-    lines = done.stdout.splitlines()
-    failures = {line.split()[1]: lines[i + 1].strip() for i, line in enumerate(lines) if line.startswith("FAIL")}
-    assert done.returncode == 1
-    assert list(failures) == ["GPU", "data"]
-    assert failures["data"] == "Mend the path or the file."
+    process = run("doctor", tmp_path / "nothing", "--device", "cuda", env={"CUDA_VISIBLE_DEVICES": ""})
+    lines = process.stdout.splitlines()
+    # A remedy is on the line after its failure.
+    remedies = {line.split()[1]: lines[index + 1] for index, line in enumerate(lines) if line.startswith("FAIL")}
+    assert process.returncode == 1
+    assert list(remedies) == ["GPU", "data"]
+    assert remedies["data"].strip() == "Fix the path or the file."
+
+
+def test_a_finding_names_flags_and_not_keywords(client, tmp_path):
+    (tmp_path / "file").touch()
+    process = run_doctor(client, "--device", "cpu", "--scratch", tmp_path / "file/scratch")
+    assert "Point --scratch at a folder that every worker can write to." in process.stdout
+    assert "`scratch=" not in process.stdout
 
 
 def test_mixed_versions_are_reported_and_training_refuses_them(tmp_path):
-    def pose_as(package, version):
+    def replace_version(package, version):
         module = __import__(package)
-        before, module.__version__ = module.__version__, version
-        return before
+        previous_version = module.__version__
+        module.__version__ = version
+        return previous_version
 
     data = daskgbm.Dataset(write(mixed(), tmp_path), label="y")
     with local_cluster("cpu", 2) as client:
-        odd = list(client.nthreads())[:1]
+        first_worker = list(client.nthreads())[:1]
         for package in ("xgboost", "daskgbm"):
-            (before,) = client.run(pose_as, package, "0.0.1", workers=odd).values()
-            with pytest.raises(daskgbm.InputError, match=f"(?i)has {package} 0.0.1, and this process has {before}"):
+            (version,) = client.run(replace_version, package, "0.0.1", workers=first_worker).values()
+            with pytest.raises(daskgbm.InputError, match=f"(?i)has {package} 0.0.1, and this process has {version}"):
                 daskgbm.train(client, CPU, data)
-            done = doctor(client)
-            assert (done.returncode, f"{package} is {before} here, but 0.0.1 on worker" in done.stdout) == (1, True)
-            client.run(pose_as, package, before, workers=odd)
+
+            process = run_doctor(client)
+            assert process.returncode == 1
+            assert f"{package} is {version} here, but 0.0.1 on worker" in process.stdout
+            client.run(replace_version, package, version, workers=first_worker)
 
 
 @pytest.mark.parametrize(
@@ -59,12 +72,14 @@ def test_mixed_versions_are_reported_and_training_refuses_them(tmp_path):
         (GpuFacts("built without CUDA", (3, 4), None, 13, 13, "H100", (9, 0)), "FAIL", "xgboost-cpu"),
     ],
 )
-def test_the_verdict_on_made_up_gpus(facts, verdict, words):
-    finding = next(judge_gpu("0", facts, wanted=False))
-    assert (finding.verdict, words in str(finding)) == (verdict, True)
+def test_each_gpu_mismatch_gets_its_verdict_and_explanation(facts, verdict, words):
+    finding = next(judge_gpu("0", facts, required=False))
+    assert finding.verdict == verdict
+    assert words in str(finding)
 
 
-def test_the_verdict_on_made_up_links():
-    summary, odd = judge_links("host", [Link((0, 1), True, True), Link((1, 0), False, True)])
+def test_a_peer_link_that_is_reported_wrongly_gets_a_warning():
+    links = [PeerLink("0", "1", reported=True, works=True), PeerLink("1", "0", reported=False, works=True)]
+    summary, warning = judge_peer_links("host", links)
     assert "1 are reported and 2 work" in summary.detail
-    assert "GPU 1 to 0 works but is not reported" in odd.detail
+    assert "GPU 1 to 0 works but is not reported" in warning.detail

@@ -11,39 +11,40 @@ from daskgbm.diagnosis import trial_table
 from tests.helpers import COMMAND, run
 
 TIERS = ["memory", "host", "disk", "sampled"]
-#: Worker preloads.
-LOSES_WEIGHTS_ON_DISK = """from daskgbm.training import rank
-def build_without_weights(feed, ref, max_bin, tuning, *more, build=rank.build_matrix):
-    matrix = build(feed, ref, max_bin, tuning, *more)
-    if tuning.tier == "disk" and feed.rows:
-        matrix.set_weight([1.0] * feed.rows)
+#: These scripts plant a fault in each worker, which runs them as a preload.
+LOSES_WEIGHTS_ON_DISK = """from daskgbm.training.worker import rank
+def build_without_weights(loader, ref, max_bin, tier_config, *arguments, build_matrix=rank.build_matrix, **options):
+    matrix = build_matrix(loader, ref, max_bin, tier_config, *arguments, **options)
+    if tier_config.tier == "disk" and loader.rows:
+        matrix.set_weight([1.0] * loader.rows)
     return matrix
 rank.build_matrix = build_without_weights
 """
 HANGS_WHEN_BOOSTING = """import ctypes
-from daskgbm.training.worker.exact import Boosting
-Boosting.boost = lambda self, iteration: ctypes.CDLL(None).pause()
+from daskgbm.training.worker.exact import ExactTrainer
+ExactTrainer.boost = lambda self, iteration: ctypes.CDLL(None).pause()
 """
 
 
-def self_test(preload, *arguments):
+def run_self_test(preload, *arguments):
     environment = os.environ | {"DASK_DISTRIBUTED__WORKER__PRELOAD": repr([preload])}
     return run("doctor", "--self-test", "--device", "cpu", *arguments, env=environment)
 
 
 def test_three_local_nodes_pass(tmp_path):
     doctor = [*COMMAND, "doctor", "--self-test", "--scratch", tmp_path]
-    done = run("launch", "--nodes", 3, "--device", "cpu", "--", *doctor, "--device", "cpu")
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "3 workers" in done.stdout
-    assert [line.split()[:2] for line in done.stdout.splitlines()[-4:]] == [["ok", tier] for tier in TIERS]
+    process = run("launch", "--nodes", 3, "--device", "cpu", "--", *doctor, "--device", "cpu")
+    assert process.returncode == 0, process.stdout + process.stderr
+    assert "3 workers" in process.stdout
+    assert [line.split()[:2] for line in process.stdout.splitlines()[-4:]] == [["ok", tier] for tier in TIERS]
     assert not list(tmp_path.iterdir())
 
 
 def test_a_wrong_result_in_one_tier_fails_that_tier_alone():
-    done = self_test(LOSES_WEIGHTS_ON_DISK, "--workers", 2, "--json")
-    report = json.loads(done.stdout)
-    assert (done.returncode, report["ok"]) == (1, False)
+    process = run_self_test(LOSES_WEIGHTS_ON_DISK, "--workers", 2, "--json")
+    report = json.loads(process.stdout)
+    assert process.returncode == 1
+    assert report["ok"] is False
     verdicts = {result["name"]: result["verdict"] for result in report["results"]}
     assert verdicts == {"memory": "ok", "host": "ok", "disk": "FAIL", "sampled": "ok"}
     assert "a prediction differs from plain XGBoost's" in report["results"][2]["detail"]
@@ -52,20 +53,21 @@ def test_a_wrong_result_in_one_tier_fails_that_tier_alone():
 
 
 def test_a_step_that_hangs_runs_into_its_timeout():
-    done = self_test(HANGS_WHEN_BOOSTING, "--timeout", 20)
-    assert done.returncode == 1
-    assert "FAIL  timeout" in done.stdout
-    assert "did not finish within 20 s" in done.stdout
+    process = run_self_test(HANGS_WHEN_BOOSTING, "--timeout", 20)
+    assert process.returncode == 1
+    assert "FAIL  timeout" in process.stdout
+    assert "did not finish within 20 s" in process.stdout
 
 
 def test_a_failed_check_stops_the_self_test(tmp_path):
-    done = run("doctor", tmp_path / "nothing", "--self-test", "--device", "cpu")
-    assert (done.returncode, "was not run, because a check has failed" in done.stdout) == (1, True)
+    process = run("doctor", tmp_path / "nothing", "--self-test", "--device", "cpu")
+    assert process.returncode == 1
+    assert "was not run, because a check has failed" in process.stdout
 
 
 @pytest.mark.parametrize("dropped", [(), trial_table.ONE_HOT, trial_table.WITH_MISSING_VALUES])
 def test_rounding_cannot_change_a_split_on_the_trial_table(dropped):
-    """A GPU rounds its sums differently. Disturbing the weights by far more than that must leave every split."""
+    """A GPU rounds its sums differently. Disturbing the weights by far more than that must change no split."""
     table = trial_table.make_table().drop(columns=list(dropped))
     expected = trial_table.train_reference(table, 2).predictions
     for seed in range(10):
