@@ -14,7 +14,7 @@ inputs:
   label: label
   rounds: 500
 outputs:
-  # A path that stays the same from job to job is what lets a resubmitted job resume.
+  # A resubmitted job can resume only if this path stays the same.
   run: {type: uri_folder, mode: rw_mount, path: "azureml://datastores/workspaceblobstore/paths/runs/first/"}
   metrics: {type: uri_folder, mode: rw_mount}
   predictions: {type: uri_folder, mode: rw_mount}
@@ -33,7 +33,7 @@ jobs:
       tls_key: ${{parent.inputs.tls_key}}
     outputs:
       run: ${{parent.outputs.run}}
-    # These belong on the step: in a component, Azure ML drops them without a word.
+    # The resources and variables must be set on the step. In a component, Azure ML silently ignores them.
     resources:
       instance_count: 3
       shm_size: 4g

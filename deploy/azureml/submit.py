@@ -10,11 +10,11 @@ from azure.ai.ml import MLClient, load_environment, load_job
 from azure.ai.ml.entities import Environment, PipelineJob
 
 HERE = Path(__file__).resolve().parent
-#: What the Dockerfile needs. Azure ML would else upload the whole checkout, virtual environments included.
+#: What the Dockerfile needs. Azure ML would otherwise upload the whole checkout, with its virtual environments.
 BUILD_FILES = ("pyproject.toml", "README.md", "LICENSE", "deploy/docker/Dockerfile")
 
 
-def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
+def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("subscription", "resource-group", "workspace", "compute", "label"):
         parser.add_argument(f"--{name}", required=True)
@@ -26,9 +26,12 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     return parser.parse_args(arguments)
 
 
-def pipeline(options: argparse.Namespace) -> PipelineJob:
-    paths = {"train": options.train, "valid": options.valid, "tls_key": options.tls_key}
-    overrides = {f"inputs.{name}.path": path for name, path in paths.items()} | {
+def build_pipeline(options: argparse.Namespace) -> PipelineJob:
+    """Load pipeline.yml, with the options in place of its example values."""
+    overrides = {
+        "inputs.train.path": options.train,
+        "inputs.valid.path": options.valid,
+        "inputs.tls_key.path": options.tls_key,
         "inputs.params.path": str(options.params.resolve()),
         "inputs.label": options.label,
         "inputs.rounds": options.rounds,
@@ -39,7 +42,8 @@ def pipeline(options: argparse.Namespace) -> PipelineJob:
     return load_job(HERE / "pipeline.yml", params_override=[{key: value} for key, value in overrides.items()])
 
 
-def environment(context: Path) -> Environment:
+def build_environment(context: Path) -> Environment:
+    """Copy what the Dockerfile needs into the empty folder ``context``, and load environment.yml to build there."""
     root = HERE.parents[1]
     shutil.copytree(root / "daskgbm", context / "daskgbm", ignore=shutil.ignore_patterns("__pycache__"))
     for name in BUILD_FILES:
@@ -51,11 +55,11 @@ def environment(context: Path) -> Environment:
 def main() -> None:
     from azure.identity import AzureCliCredential
 
-    options = parse()
+    options = parse_options()
     client = MLClient(AzureCliCredential(), options.subscription, options.resource_group, options.workspace)
     with tempfile.TemporaryDirectory() as context:
-        client.environments.create_or_update(environment(Path(context)))
-    print(client.jobs.create_or_update(pipeline(options)).studio_url)
+        client.environments.create_or_update(build_environment(Path(context)))
+    print(client.jobs.create_or_update(build_pipeline(options)).studio_url)
 
 
 if __name__ == "__main__":

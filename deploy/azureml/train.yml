@@ -2,8 +2,8 @@ $schema: https://azuremlschemas.azureedge.net/latest/commandComponent.schema.jso
 type: command
 name: daskgbm_train
 display_name: Train XGBoost with daskgbm
-description: Trains on all nodes of the step. Run again with the same output path, it resumes.
-# The run folder is state, so an earlier result must not stand in for this step.
+description: Trains on all nodes of the step. A step that is run again with the same output path resumes.
+# The result depends on what the run folder holds, so Azure ML must not reuse an earlier result of this step.
 is_deterministic: false
 
 inputs:
@@ -19,7 +19,7 @@ outputs:
   run: {type: uri_folder}
 
 environment: azureml:daskgbm@latest
-# There is no Dask type. This one starts a process on each node and names the head; it needs no PyTorch.
+# Azure ML has no Dask type. The pytorch type starts a process on each node and names the head, and needs no PyTorch.
 distribution:
   type: pytorch
   process_count_per_instance: 1

@@ -1,16 +1,17 @@
-# Three pods with two GPUs each. Set the image, the volume claim and the training arguments, and create the secret:
+# This job trains on three pods with two GPUs each.
+# Set the image, the volume claim and the training arguments, and create the secret:
 #   kubectl create secret generic daskgbm-tls --from-file=key.pem
 apiVersion: v1
 kind: Service
 metadata:
   name: daskgbm
 spec:
-  # Headless: it only gives the pods their names.
+  # The service is headless, and only gives the pods their host names.
   clusterIP: None
   publishNotReadyAddresses: true
   selector: {app: daskgbm}
 ---
-# XGBoost's own traffic has no TLS and uses random ports: all of it between the pods, and none from outside.
+# XGBoost's traffic has no TLS and uses random ports. So allow all traffic between the pods, and none from outside.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -32,15 +33,15 @@ spec:
   completionMode: Indexed
   completions: 3
   parallelism: 3
-  # A pod that is replaced joins again. If it is the head, training resumes from the run folder.
+  # A pod that is replaced joins again. If the head is replaced, training resumes from the run folder.
   backoffLimit: 9
-  # The head's status is the job's: the others need not all have been there at the end.
+  # The head's status decides the job's status, because training can finish without some of the other pods.
   successPolicy:
     rules:
       - succeededIndexes: "0"
   podFailurePolicy:
     rules:
-      # Wrong input would only fail again.
+      # The status 2 means wrong input, which would only fail again.
       - action: FailJob
         onExitCodes: {operator: In, values: [2]}
   template:

@@ -1,4 +1,4 @@
-"""The manifest's own command line, on loopback. No Kubernetes is involved."""
+"""The command line of the Kubernetes manifest, run on loopback. No Kubernetes is involved."""
 
 import os
 import subprocess
@@ -11,9 +11,11 @@ from daskgbm.launching.tls import generate_key
 from tests.faults import record
 from tests.helpers import free_port, mixed, write
 
+MANIFEST = Path(__file__).parents[2] / "deploy/kubernetes/job.yaml"
+
 
 def test_the_pods_command_trains(tmp_path):
-    service, _, job = yaml.safe_load_all((Path(__file__).parents[2] / "deploy/kubernetes/job.yaml").read_text())
+    service, _, job = yaml.safe_load_all(MANIFEST.read_text())
     pod = job["spec"]["template"]["spec"]
     (container,) = pod["containers"]
     assert pod["subdomain"] == service["metadata"]["name"]
@@ -21,18 +23,22 @@ def test_the_pods_command_trains(tmp_path):
     write(mixed().rename(columns={"y": "label"}), tmp_path / "data/train")
     (tmp_path / "secrets").mkdir()
     (tmp_path / "secrets/key.pem").write_text(generate_key())
-    line = "\n".join(container["command"])
-    line = line.replace(f"{job['metadata']['name']}-0.{pod['subdomain']}:8786", f"127.0.0.1:{free_port()}")
+
+    # Move the head to loopback, and the mounts into the temporary folder. Each argument is on a line of its own.
+    command = "\n".join(container["command"])
+    command = command.replace(f"{job['metadata']['name']}-0.{pod['subdomain']}:8786", f"127.0.0.1:{free_port()}")
     for mount in container["volumeMounts"]:
-        for before in "=\n":
-            line = line.replace(before + mount["mountPath"], f"{before}{tmp_path}{mount['mountPath']}")
-    assert "--head=127.0.0.1:" in line
+        for separator in ("=", "\n"):
+            command = command.replace(separator + mount["mountPath"], f"{separator}{tmp_path}{mount['mountPath']}")
+    assert "--head=127.0.0.1:" in command
 
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "CUDA_VISIBLE_DEVICES": "",
     }
-    commands = (line.replace("$(NODE_RANK)", str(rank)).split("\n") for rank in range(job["spec"]["completions"]))
-    pods = [subprocess.Popen(command, env=environment) for command in commands]
-    assert [pod.wait() for pod in pods] == [0, 0, 0]
+    processes = [
+        subprocess.Popen(command.replace("$(NODE_RANK)", str(rank)).split("\n"), env=environment)
+        for rank in range(job["spec"]["completions"])
+    ]
+    assert [process.wait() for process in processes] == [0, 0, 0]
     assert record(tmp_path / "data/runs/first")["workers"] == 3
