@@ -12,10 +12,10 @@ from distributed import Client
 
 from daskgbm.cluster import worker_context
 from daskgbm.cluster.failure import WorkerSnapshot, was_killed_for_memory
+from daskgbm.cluster.timeouts import Timeouts
 
 T = TypeVar("T")
 _TICK_SECONDS = 1.0
-_RESTART_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,8 @@ class WorkerUnreachable(Exception):
 
 
 class WorkerChannel:
-    def __init__(self, client: Client, member: WorkerInfo, run: str, stall_seconds: float) -> None:
+    def __init__(self, client: Client, member: WorkerInfo, run: str, stall_seconds: float, timeouts: Timeouts) -> None:
+        self._timeouts = timeouts
         self._client, self.member, self._run, self._stall_seconds = client, member, run, stall_seconds
         self._scheduler: Any = client.scheduler
         self._polling: Future[None] | None = None
@@ -47,7 +48,9 @@ class WorkerChannel:
         address = self.member.address
 
         async def claim() -> Any:
-            return await self._watched(self._client.run(worker_context.claim, self._run, scratch, workers=[address]))
+            return await self._watched(
+                self._client.run(worker_context.claim, self._run, scratch, self._timeouts, workers=[address])
+            )
 
         snapshot: WorkerSnapshot | None = self._spawn(claim()).result()[address]
         return snapshot
@@ -94,7 +97,7 @@ class WorkerChannel:
 
         async def restart() -> None:
             with suppress(Exception):  # Its nanny may be as unreachable as it is.
-                await self._client.restart_workers([self.member.address], _RESTART_SECONDS, raise_for_error=False)
+                await self._client.restart_workers([self.member.address], self._timeouts.restart, raise_for_error=False)
 
         if self.member.nanny is not None:
             self._spawn(restart())

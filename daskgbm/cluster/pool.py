@@ -16,6 +16,7 @@ import daskgbm
 from daskgbm.cluster import worker_context
 from daskgbm.cluster.channel import WorkerChannel, WorkerInfo, WorkerUnreachable
 from daskgbm.cluster.failure import JobFailure, WorkerSnapshot
+from daskgbm.cluster.timeouts import POLL_SECONDS, Timeouts, load_timeouts
 from daskgbm.cluster.worker_context import JobResult, WorkerContext, WorkerPaused
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
@@ -26,13 +27,6 @@ R = TypeVar("R")
 MessageHandler = Callable[[list[Any]], None]
 
 STALL_SECONDS = 60.0
-#: How long to wait while a cluster has no worker at all.
-EMPTY_SECONDS = 120.0
-#: After an error that may only echo another worker's, how long to wait for the first cause.
-_ECHO_SECONDS = 5.0
-_LEAVE_SECONDS = 10.0
-#: How long to wait for a worker that is known to be restarting. One with a GPU takes a while to import its libraries.
-_RESTART_SECONDS = 60.0
 #: A job that is still computing after so many stall timeouts is given up.
 _STUCK_FACTOR = 10
 
@@ -47,19 +41,25 @@ class RetryableError(DaskGBMError):
 
 
 def wait_for_workers(
-    client: Client, suspect: Collection[str] = (), wanted: int = 1, seconds: float = 0
+    client: Client,
+    suspect: Collection[str] = (),
+    wanted: int = 1,
+    seconds: float = 0,
+    *,
+    timeouts: Timeouts | None = None,
 ) -> list[WorkerInfo]:
     """The cluster's workers, once ``wanted`` are there or ``seconds`` have passed.
 
     One at a ``doubted`` address counts only after a new heartbeat: it may be the lost worker, or its replacement.
     """
     scheduler: Any = client.scheduler
+    timeouts = timeouts or load_timeouts()
     beats: dict[str, float] = {}
     began = time.monotonic()
     while True:
         try:
             # Without n_workers, Dask lists only the first few.
-            workers = client.sync(scheduler.identity, n_workers=-1, callback_timeout=EMPTY_SECONDS)["workers"]
+            workers = client.sync(scheduler.identity, n_workers=-1, callback_timeout=timeouts.empty_cluster)["workers"]
         except (OSError, RuntimeError, AttributeError) as error:
             raise DaskGBMError(f"The Dask scheduler cannot be reached: {error}") from error
         members = [
@@ -70,8 +70,8 @@ def wait_for_workers(
         waited = time.monotonic() - began
         if len(members) >= wanted or (members and waited >= seconds):
             return sorted(members, key=lambda member: (member.host, len(member.name), member.name, member.address))
-        if waited > EMPTY_SECONDS:
-            raise DaskGBMError(f"The cluster has had no workers for {EMPTY_SECONDS:.0f} s.")
+        if waited > timeouts.empty_cluster:
+            raise DaskGBMError(f"The cluster has had no workers for {timeouts.empty_cluster:.0f} s.")
         time.sleep(0.1)
 
 
@@ -84,12 +84,17 @@ class WorkerPool:
         members: list[WorkerInfo],
         scratch: str | None = None,
         stall_seconds: float = STALL_SECONDS,
+        *,
+        timeouts: Timeouts | None = None,
     ) -> None:
+        self.timeouts = timeouts or load_timeouts()
         self._client, self.workers, self._scratch, self._stall_seconds = client, members, scratch, stall_seconds
         #: The addresses of the workers that died or stalled. The scheduler may still list them.
         self.lost: set[str] = set()
         self._run = uuid.uuid4().hex
-        self._lines = {member: WorkerChannel(client, member, self._run, stall_seconds) for member in members}
+        self._lines = {
+            member: WorkerChannel(client, member, self._run, stall_seconds, self.timeouts) for member in members
+        }
         self._claimed: dict[WorkerInfo, WorkerSnapshot] = {}
         self._inbox: queue.SimpleQueue[tuple[WorkerInfo, object]] = queue.SimpleQueue()
         self._pending: set[str] = set()
@@ -112,7 +117,7 @@ class WorkerPool:
         farewells = {self._lines[member].release(will_retry=retrying): member for member in self._claimed}
         # The next attempt needs these workers, and a slow round cannot be cut short. Otherwise there is no need to
         # wait long: a desk clears itself once its job has stopped.
-        _, late = wait(farewells, _STUCK_FACTOR * self._stall_seconds if retrying else _LEAVE_SECONDS)
+        _, late = wait(farewells, _STUCK_FACTOR * self._stall_seconds if retrying else self.timeouts.release)
         restarting = []
         for farewell, member in farewells.items():
             if farewell in late:
@@ -139,7 +144,7 @@ class WorkerPool:
         expected = len(self.workers) - len(self.lost)
         self.lost.update(addresses)
         with suppress(DaskGBMError):  # The failure that stopped the jobs is the one to report.
-            wait_for_workers(self._client, self.lost, expected, _RESTART_SECONDS)
+            wait_for_workers(self._client, self.lost, expected, self.timeouts.restart, timeouts=self.timeouts)
 
     def run_on_all(self, job: Callable[[WorkerContext, A], R], argument: A) -> list[R]:
         return list(self.run(job, {member.address: argument for member in self.workers}).values())
@@ -169,7 +174,7 @@ class WorkerPool:
         """Dask tasks that are no jobs, some at a time as they end. Meanwhile the workers are watched as in `run`."""
         while tasks:
             with suppress(Exception):  # A timeout, or what the caller is about to see in the task.
-                tasks[-1].exception(timeout=worker_context.POLL_SECONDS)
+                tasks[-1].exception(timeout=POLL_SECONDS)
             for member, item in self._receive(0):
                 if isinstance(item, WorkerUnreachable):
                     raise self._explain(member, item)
@@ -208,7 +213,7 @@ class WorkerPool:
                 break
             if failures:
                 # When one rank fails its peers fail too, and their errors may arrive first.
-                deadline = deadline or time.monotonic() + _ECHO_SECONDS
+                deadline = deadline or time.monotonic() + self.timeouts.first_cause
             elif errors := [task.exception() for task in self._tasks if task.status == "error"]:
                 raise DaskGBMError(f"A worker could not run its task: {errors[0]}")
         if failures:
@@ -224,7 +229,7 @@ class WorkerPool:
                 "Release what the cluster holds, or restart it."
             )
 
-    def _receive(self, seconds: float = worker_context.POLL_SECONDS) -> list[tuple[WorkerInfo, object]]:
+    def _receive(self, seconds: float = POLL_SECONDS) -> list[tuple[WorkerInfo, object]]:
         try:
             items = [self._inbox.get(timeout=seconds)]
         except queue.Empty:

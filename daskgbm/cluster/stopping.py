@@ -1,41 +1,40 @@
-"""Worker side: what to do about a rank that has been told to stop and is still running."""
+"""On a worker, the watchdogs that decide when a job must stop, and what to do about a job that does not."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-#: How long a rank may stay blocked before its worker is restarted.
-STOP_SECONDS = 5.0
-#: Before a retry a CPU rank gets longer, because the retry can use the partitions that its worker holds.
-STOP_SECONDS_BEFORE_RETRY = 30.0
-#: How long XGBoost's event loop must have been gone before the rank counts as waiting for it for ever.
-_DEADLOCK_SECONDS = 2.0
+from daskgbm.cluster.timeouts import Timeouts
 
 
 class Action(Enum):
+    """What to do about a job that was told to stop and is still running."""
+
     WAIT = auto()
-    #: Leave the rank's thread where it is, and go on using the worker.
+    #: Leave the job's thread where it is, and go on using the worker.
     ABANDON = auto()
+    #: End the worker's process, so that its nanny starts another.
     RESTART = auto()
 
 
 @dataclass(frozen=True)
 class Blocking:
-    """How a job can block in native code, where no exception reaches it."""
+    """Describes how a job can block in native code, where no exception reaches it."""
 
-    #: Shuts the job's sockets down, and returns whether it is deadlocked all the same. It is called repeatedly.
+    #: Shuts the job's sockets down, and returns whether the job is deadlocked all the same. It is called repeatedly.
     interrupt: Callable[[], bool]
-    #: Whether it waits for peers inside NCCL. Closing sockets does not end that wait, and the wait keeps a core busy.
+    #: Whether the job waits for peers inside NCCL. Closing sockets does not end that wait, which keeps a core busy.
     uses_nccl: bool
-    #: Whether it holds too much memory for the worker to go on without getting that back.
+    #: Whether the job holds so much memory that the worker cannot go on without getting the memory back.
     holds_much_memory: bool
 
 
 class StopWatchdog:
-    """Judges one job from the moment that it is told to stop. Times are in seconds since that moment."""
+    """Judges one job on a worker, from when the job is told to stop. Times are in seconds since that moment."""
 
-    def __init__(self, *, retrying: bool) -> None:
-        self._idle_limit = STOP_SECONDS_BEFORE_RETRY if retrying else STOP_SECONDS
+    def __init__(self, timeouts: Timeouts, *, will_retry: bool) -> None:
+        self._timeouts = timeouts
+        self._idle_limit = timeouts.stop_before_retry if will_retry else timeouts.stop
         self._cpu_seconds = 0.0
         self._idle_since = 0.0
         self._deadlocked_since = 0.0
@@ -49,9 +48,9 @@ class StopWatchdog:
             self._idle_since = now
 
         if blocking.uses_nccl:
-            # Its peers are stopping too, so the allreduce that it is in, or is about to enter, cannot complete.
-            return Action.RESTART if now >= STOP_SECONDS else Action.WAIT
-        if now - self._deadlocked_since >= _DEADLOCK_SECONDS:
+            # The rank's peers are stopping too, so the allreduce that it is in, or is about to enter, cannot complete.
+            return Action.RESTART if now >= self._timeouts.stop else Action.WAIT
+        if now - self._deadlocked_since >= self._timeouts.deadlock:
             return Action.RESTART if blocking.holds_much_memory else Action.ABANDON
-        # A rank that still computes is only in a slow round, and will stop at its end.
+        # A rank that still computes is only in a slow round, and will stop at the end of the round.
         return Action.RESTART if now - self._idle_since >= self._idle_limit else Action.WAIT

@@ -19,19 +19,14 @@ from daskgbm.cluster import peers
 from daskgbm.cluster.failure import JobCancelled, JobFailure, WorkerSnapshot
 from daskgbm.cluster.scratch import Scratch, scratch_root
 from daskgbm.cluster.stopping import Action, Blocking, StopWatchdog
+from daskgbm.cluster.timeouts import POLL_SECONDS, Timeouts
 from daskgbm.errors import InputError
 
-#: A desk that hears nothing from its driver for this long stops its job and clears itself.
-LEASE_SECONDS = 15.0
-#: News waits this long at most, so that it travels in few messages. The end of a job does not wait.
-POLL_SECONDS = 0.25
 HANDLER = "daskgbm"
 #: The answers to a request to leave. A worker whose job does not stop is `RESTARTING`, or `STUCK` if it has no nanny.
 CLEARED, RESTARTING, STUCK = "cleared", "restarting", "stuck"
 LEAVE, LEAVE_FOR_NOW = "leave", "leave for now"
 _WATCH_SECONDS = 0.05
-#: How long a failed job waits for the driver to take its report.
-_DELIVERY_SECONDS = 5.0
 
 
 class Closeable(Protocol):
@@ -56,7 +51,8 @@ class WorkerPaused:
 class WorkerContext:
     """One attempt's claim on a worker. A worker has one desk at a time, so two runs never share its memory."""
 
-    def __init__(self, run: str, worker: Worker, scratch: str | None) -> None:
+    def __init__(self, run: str, worker: Worker, scratch: str | None, timeouts: Timeouts) -> None:
+        self.timeouts = timeouts
         self.run, self.worker = run, worker
         parent = Path(scratch or worker.local_directory)
         try:
@@ -112,7 +108,7 @@ class WorkerContext:
         """
         self._send_outcome(JobFailure.from_exception(error))
         # The poll under way or the next one takes the report, and the poll after that shows that it has arrived.
-        acknowledged, deadline = self._polls + 2, time.monotonic() + _DELIVERY_SECONDS
+        acknowledged, deadline = self._polls + 2, time.monotonic() + self.timeouts.failure_delivery
         while self._polls < acknowledged and time.monotonic() < deadline:
             if self._stopping.wait(0.01):
                 return
@@ -174,14 +170,14 @@ class WorkerContext:
             # Time in which this process was itself suspended is not the driver's silence.
             self._heard += now - last if now - last > 1 else 0
             last = now
-            if now - self._heard > LEASE_SECONDS:
+            if now - self._heard > self.timeouts.driver_silence:
                 break
         self._stopping.set()
         self._clear(self._wait_for_job())
 
     def _wait_for_job(self) -> Action | None:
         """Wait until the job has stopped and return ``None``, or return what to do about a job that does not stop."""
-        watchdog, began = StopWatchdog(retrying=self.will_retry), time.monotonic()
+        watchdog, began = StopWatchdog(self.timeouts, will_retry=self.will_retry), time.monotonic()
         while not self._busy.acquire(timeout=0.2):
             if (blocking := self.blocking) is not None:
                 action = watchdog.judge(blocking, time.monotonic() - began, self._job_cpu_seconds())
@@ -232,7 +228,7 @@ def _desk_of(run: str, worker: Worker) -> WorkerContext | None:
     return context if context is not None and context.run == run and not context.cleared.is_set() else None
 
 
-def claim(run: str, scratch: str | None, dask_worker: Worker) -> WorkerSnapshot | None:
+def claim(run: str, scratch: str | None, timeouts: Timeouts, dask_worker: Worker) -> WorkerSnapshot | None:
     """Give ``run`` this worker, unless another run has it."""
     context = _desks.get(dask_worker.address)
     if context is not None and not context.cleared.is_set():
@@ -249,7 +245,7 @@ def claim(run: str, scratch: str | None, dask_worker: Worker) -> WorkerSnapshot 
 
     dask_worker.handlers[HANDLER] = handle
     peers.install_handler(dask_worker)
-    _desks[dask_worker.address] = WorkerContext(run, dask_worker, scratch)
+    _desks[dask_worker.address] = WorkerContext(run, dask_worker, scratch, timeouts)
     return WorkerSnapshot.now()
 
 

@@ -14,6 +14,7 @@ import daskgbm
 from daskgbm import DaskGBMError, Dataset
 from daskgbm.cluster.local import local_cluster
 from daskgbm.cluster.stopping import Action, Blocking, StopWatchdog
+from daskgbm.cluster.timeouts import Timeouts
 from tests.faults import record, wait_for, worker_processes
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
@@ -120,14 +121,14 @@ def test_on_the_cpu_only_the_blocked_worker_is_restarted(pair, data):
 
 
 def test_blocked_ranks_are_restarted_after_their_driver_is_killed(pair, data, tmp_path):
-    program = """import ctypes, pathlib, sys, daskgbm, distributed
+    program = """import ctypes, pathlib, sys, dask, daskgbm, distributed
+dask.config.set({"daskgbm.timeouts.driver_silence": 5})
 def objective(margins, matrix):
     pathlib.Path(marker).touch()
     ctypes.CDLL(None).pause()
 address, folder, marker = sys.argv[1:]
 daskgbm.train(distributed.Client(address), {"device": "cpu"}, daskgbm.Dataset(folder, label="y"), obj=objective)"""
     before, marker = worker_processes(pair), tmp_path / "blocked"
-    pair.run(lambda: setattr(__import__("daskgbm.cluster.worker_context").cluster.worker_context, "LEASE_SECONDS", 5))
     with subprocess.Popen([sys.executable, "-c", program, pair.scheduler.address, tmp_path / "data", marker]) as driver:
         try:
             wait_for(marker.exists)
@@ -178,6 +179,6 @@ def test_a_worker_without_a_nanny_is_named_and_not_ended(data, notices):
     ],
 )
 def test_when_a_rank_that_does_not_stop_is_given_up(uses_nccl, deadlocked, large, computing, retrying, expected):
-    watchdog, blocking = StopWatchdog(retrying=retrying), Blocking(lambda: deadlocked, uses_nccl, large)
+    watchdog, blocking = StopWatchdog(Timeouts(), will_retry=retrying), Blocking(lambda: deadlocked, uses_nccl, large)
     verdicts = ((now, watchdog.judge(blocking, now, now if computing else 7.0)) for now in range(1000))
     assert next((verdict for verdict in verdicts if verdict[1] is not Action.WAIT), None) == expected

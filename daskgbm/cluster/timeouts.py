@@ -1,0 +1,41 @@
+"""How long the driver and the workers wait for each other. The driver chooses, and sends its choice to the workers."""
+
+from dataclasses import dataclass
+
+import dask
+
+#: A worker holds its messages back for at most this long, so that they travel in few replies.
+POLL_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    """The time limits that are not options of the user's, all in seconds."""
+
+    #: How long the driver waits while the cluster has no worker at all.
+    empty_cluster: float = 120.0
+    #: How long the driver waits for the first cause, after a failure that may only follow from another worker's.
+    first_cause: float = 5.0
+    #: How long the driver waits for the workers to stop their jobs, when no further attempt needs the workers.
+    release: float = 10.0
+    #: How long the driver waits for a worker to restart. A worker with a GPU takes a while to import its libraries.
+    restart: float = 60.0
+
+    #: A reserved worker that hears nothing from its driver for this long stops its job and frees what the job held.
+    driver_silence: float = 15.0
+    #: How long a failed job waits for the driver to receive its report.
+    failure_delivery: float = 5.0
+    #: How long a rank that was told to stop may stay blocked before its worker is restarted.
+    stop: float = 5.0
+    #: Before a retry a CPU rank gets longer, because the retry can use the partitions that its worker holds.
+    stop_before_retry: float = 30.0
+    #: How long XGBoost's event loop must have been gone before a rank counts as deadlocked.
+    deadlock: float = 2.0
+
+
+def load_timeouts() -> Timeouts:
+    """Return the defaults, with any overrides from ``daskgbm.timeouts`` in this process's Dask configuration.
+
+    The overrides let a test shorten the waits of a whole training. They are not part of the public interface.
+    """
+    return Timeouts(**dask.config.get("daskgbm.timeouts", {}))
