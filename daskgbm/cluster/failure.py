@@ -68,7 +68,7 @@ class WorkerSnapshot:
     version: str
 
     @classmethod
-    def now(cls) -> "WorkerSnapshot":
+    def take(cls) -> "WorkerSnapshot":
         return cls(os.getpid(), machine.memory_kills(), daskgbm.__version__)
 
 

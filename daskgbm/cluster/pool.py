@@ -13,11 +13,13 @@ import cloudpickle
 from distributed import Client, Future
 
 import daskgbm
-from daskgbm.cluster import worker_context
+from daskgbm.cluster import handlers
 from daskgbm.cluster.channel import WorkerChannel, WorkerInfo, WorkerUnreachable
 from daskgbm.cluster.failure import JobFailure, WorkerSnapshot
+from daskgbm.cluster.lifecycle import State
+from daskgbm.cluster.reservation import JobResult, WorkerPaused
 from daskgbm.cluster.timeouts import POLL_SECONDS, Timeouts, load_timeouts
-from daskgbm.cluster.worker_context import JobResult, WorkerContext, WorkerPaused
+from daskgbm.cluster.worker_context import WorkerContext
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
 
@@ -93,7 +95,10 @@ class WorkerPool:
         self.lost: set[str] = set()
         self._run = uuid.uuid4().hex
         self._lines = {
-            member: WorkerChannel(client, member, self._run, stall_seconds, self.timeouts) for member in members
+            member: WorkerChannel(
+                client, member, pool_id=self._run, stall_seconds=stall_seconds, timeouts=self.timeouts
+            )
+            for member in members
         }
         self._claimed: dict[WorkerInfo, WorkerSnapshot] = {}
         self._inbox: queue.SimpleQueue[tuple[WorkerInfo, object]] = queue.SimpleQueue()
@@ -128,10 +133,10 @@ class WorkerPool:
             elif (problem := farewell.exception()) is not None:
                 if isinstance(problem, WorkerUnreachable):
                     self._lose(member, problem)
-            elif farewell.result() == worker_context.RESTARTING:
+            elif farewell.result() is State.RESTARTING:
                 notice(f"Restarting worker {member.name}, whose task does not stop.")
                 restarting.append(member.address)
-            elif farewell.result() == worker_context.STUCK:
+            elif farewell.result() is State.STUCK:
                 notice(
                     f"Worker {member.name} has a task that does not stop, and no nanny. Restart it to free its memory."
                 )
@@ -158,7 +163,7 @@ class WorkerPool:
         self._pending = set(arguments)
         self._tasks = [
             self._client.submit(
-                worker_context.work,
+                handlers.run_job,
                 self._run,
                 cloudpickle.dumps((job, argument)),
                 key=f"daskgbm-{job.__name__.strip('_')}-{uuid.uuid4().hex}",
@@ -187,7 +192,7 @@ class WorkerPool:
     def finish(self, ear: MessageHandler, seconds: float) -> None:
         """Ask the jobs of an interrupted `run` to end at their next good moment, and hear them out."""
         for member in self._claimed:
-            self._lines[member].send("finish")
+            self._lines[member].ask_to_finish()
         self._collect(ear, time.monotonic() + seconds)
 
     def _collect(self, ear: MessageHandler | None, deadline: float | None) -> dict[str, Any]:
@@ -256,7 +261,7 @@ class WorkerPool:
         self._claimed[member] = snapshot
         if snapshot.version != daskgbm.__version__:
             raise version_mismatch_error("daskgbm", member, snapshot.version, daskgbm.__version__)
-        line.listen(lambda member, news: self._inbox.put((member, news)))
+        line.start_polling(lambda news: self._inbox.put((member, news)))
 
     def _lose(self, member: WorkerInfo, silence: WorkerUnreachable) -> None:
         snapshot = self._claimed.pop(member, None)
@@ -264,7 +269,7 @@ class WorkerPool:
         if silence.stalled:
             self._lines[member].restart()
         elif snapshot is not None:
-            silence.memory = self._lines[member].killed_for_memory(snapshot, seconds=2)
+            silence.out_of_memory = self._lines[member].was_killed_for_memory(snapshot, seconds=2)
 
     def _explain(self, member: WorkerInfo, failure: JobFailure | WorkerUnreachable) -> DaskGBMError:
         error = _error_for(member, failure)
@@ -276,8 +281,8 @@ class WorkerPool:
 
 def _error_for(member: WorkerInfo, failure: JobFailure | WorkerUnreachable) -> DaskGBMError:
     if isinstance(failure, WorkerUnreachable):
-        reason = "it was killed for want of memory" if failure.memory else failure
-        return RetryableError(f"Worker {member.name} was lost: {reason}.", memory=failure.memory)
+        reason = "it was killed for want of memory" if failure.out_of_memory else failure
+        return RetryableError(f"Worker {member.name} was lost: {reason}.", memory=failure.out_of_memory)
     if failure.error is not None:
         return failure.error
     if failure.out_of_memory:

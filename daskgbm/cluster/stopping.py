@@ -6,6 +6,30 @@ from enum import Enum, auto
 
 from daskgbm.cluster.timeouts import Timeouts
 
+#: A longer gap between two checks of a `SilenceWatchdog` means that the worker's own process was suspended.
+_SUSPENSION_SECONDS = 1.0
+
+
+class SilenceWatchdog:
+    """Tells a reserved worker when its driver has been silent for too long. Check it several times a second."""
+
+    def __init__(self, limit_seconds: float, clock: Callable[[], float]) -> None:
+        self._limit_seconds = limit_seconds
+        self._clock = clock
+        self._last_heard = self._last_checked = clock()
+
+    def reset(self) -> None:
+        """Note that a request from the driver has arrived."""
+        self._last_heard = self._clock()
+
+    def has_expired(self) -> bool:
+        now = self._clock()
+        gap = now - self._last_checked
+        self._last_checked = now
+        if gap > _SUSPENSION_SECONDS:
+            self._last_heard += gap  # Time in which this process was suspended is not the driver's silence.
+        return now - self._last_heard > self._limit_seconds
+
 
 class Action(Enum):
     """What to do about a job that was told to stop and is still running."""

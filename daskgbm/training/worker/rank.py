@@ -179,7 +179,7 @@ def _boost(context: WorkerContext, job: RankJob, trainer: Trainer) -> None:
             calls.after_round()
             report(RoundFinished(history.rounds - 1, scores))
         last, due = collective.allreduce_any(
-            history.ends(attempt_spec.rounds) or context.finishing.is_set(),
+            history.ends(attempt_spec.rounds) or context.should_finish,
             time.monotonic() >= segment_end or any(history.rounds % period == 0 for period in periods if period),
         )
         if history.ends(attempt_spec.rounds):
