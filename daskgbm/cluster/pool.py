@@ -16,6 +16,7 @@ import daskgbm
 from daskgbm.cluster import handlers
 from daskgbm.cluster.channel import WorkerChannel, WorkerInfo, WorkerUnreachable
 from daskgbm.cluster.failure import JobFailure, WorkerSnapshot
+from daskgbm.cluster.leases import Lease
 from daskgbm.cluster.lifecycle import State
 from daskgbm.cluster.reservation import JobResult, WorkerPaused
 from daskgbm.cluster.timeouts import POLL_SECONDS, Timeouts, load_timeouts
@@ -104,6 +105,7 @@ class WorkerPool:
         self._inbox: queue.SimpleQueue[tuple[WorkerInfo, object]] = queue.SimpleQueue()
         self._pending: set[str] = set()
         self._tasks: list[Any] = []
+        self._leases: list[Lease] = []
 
     def __enter__(self) -> "WorkerPool":
         try:
@@ -141,6 +143,11 @@ class WorkerPool:
                     f"Worker {member.name} has a task that does not stop, and no nanny. Restart it to free its memory."
                 )
         self._tasks.clear()
+        for lease in self._leases:
+            if retrying:
+                lease.stop_renewing()
+            else:
+                lease.end(1)
         if restarting:
             self._await_restarts(restarting)
 
@@ -150,6 +157,13 @@ class WorkerPool:
         self.lost.update(addresses)
         with suppress(DaskGBMError):  # The failure that stopped the jobs is the one to report.
             wait_for_workers(self._client, self.lost, expected, self.timeouts.restart, timeouts=self.timeouts)
+
+    def lease(self, name: str) -> Lease:
+        """Keep the workers' caches of this name alive until the pool is left, or until a retry takes them over."""
+        lease = Lease(self._client, name, self.timeouts)
+        lease.addresses = frozenset(member.address for member in self.workers)
+        self._leases.append(lease)
+        return lease
 
     def run_on_all(self, job: Callable[[WorkerContext, A], R], argument: A) -> list[R]:
         return list(self.run(job, {member.address: argument for member in self.workers}).values())

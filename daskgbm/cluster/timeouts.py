@@ -32,6 +32,13 @@ class Timeouts:
     #: How long XGBoost's event loop must have been gone before a rank counts as deadlocked.
     deadlock: float = 2.0
 
+    #: How often the driver renews a `Lease`.
+    lease_renewal: float = 5.0
+    #: How long a worker keeps prepared matrices without a renewal.
+    matrix_lease: float = 60.0
+    #: How long a worker keeps a run's partitions without a renewal. None comes between two attempts.
+    partition_lease: float = 600.0
+
 
 def load_timeouts() -> Timeouts:
     """Return the defaults, with any overrides from ``daskgbm.timeouts`` in this process's Dask configuration.

@@ -1,179 +1,253 @@
-"""Computing a run's collections, once, onto the workers' shelves."""
+"""Computing a run's collections (Dask and in-memory frames and arrays) once, into the workers' partition caches."""
 
 import uuid
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import dask
 from distributed import Client, get_worker
 
+from daskgbm.cluster.leases import Lease
 from daskgbm.cluster.pool import WorkerPool
+from daskgbm.cluster.timeouts import load_timeouts
 from daskgbm.cluster.worker_context import WorkerContext
 from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.data.frames.graphs import AlignedInputs, align_inputs, build_graph
 from daskgbm.data.frames.partition import Partition, PartitionRef, build_partitions
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import Listener
-from daskgbm.streaming.partition_cache import PartitionCache, StorePartitionTask
+from daskgbm.streaming.partition_cache import PartitionCacheRef, StorePartitionTask
 from daskgbm.text import did_you_mean
 
-#: A dataset's key, and a strand's place in it.
-PartitionKey = tuple[int, int]
+#: A dataset's key, and the index of one of its `AlignedInputs`. Index 0 is the table, and any others are columns that
+#: are partitioned otherwise.
+InputKey = tuple[int, int]
+#: An input, and the number of one of its partitions.
+PartitionKey = tuple[InputKey, int]
 
 
 class Materializer:
+    """Has the workers compute and store a run's collections. It lives on the driver, across the run's attempts."""
+
     def __init__(self, client: Client, datasets: Sequence[DatasetSpec], scratch: str | None) -> None:
-        self._client, self._scratch, self._name = client, scratch, f"shelf-{uuid.uuid4().hex}"
-        #: The datasets that are collections, without the columns that training does not need.
-        self.specs = {key: _narrowed(spec, datasets) for key, spec in enumerate(datasets) if spec.collection}
-        #: Other selections of the training set's rows. They are read from its shelves.
-        self._twins = [key for key in self.specs if key and datasets[key].collection is datasets[0].collection]
-        self._aligned_inputs: dict[PartitionKey, AlignedInputs] = {
-            (key, place): strand
-            for key, spec in self.specs.items()
-            if key not in self._twins
-            for place, strand in enumerate(align_inputs(spec.collection))  # type: ignore[arg-type]
-        }
-        self._ordered = datasets[0].qid is not None
+        self._client = client
+        self._cache_ref = PartitionCacheRef(f"partitions-{uuid.uuid4().hex}", scratch, load_timeouts().partition_lease)
+        self._has_queries = datasets[0].qid is not None
+        #: The datasets that are collections, by key, without the columns that training does not need.
+        self.specs = {key: _drop_unused_columns(spec, datasets) for key, spec in enumerate(datasets) if spec.collection}
+        #: The eval sets that select other rows of the training set's collection, and so read its partitions.
+        self._keys_sharing_training_rows = [
+            key for key in self.specs if key != 0 and datasets[key].collection is datasets[0].collection
+        ]
+
+        self._inputs: dict[InputKey, AlignedInputs] = {}
+        for key, spec in self.specs.items():
+            if key not in self._keys_sharing_training_rows:
+                assert spec.collection is not None
+                for index, inputs in enumerate(align_inputs(spec.collection)):
+                    self._inputs[key, index] = inputs
+        #: The latest copy of each partition that any attempt has stored.
         self._partition_refs: dict[Hashable, PartitionRef] = {}
 
     def materialize(self, pool: WorkerPool, listener: Listener) -> dict[int, list[Partition]]:
-        """Those of each collection. What is still on a shelf of this crew is not computed again."""
+        """Return the partitions of each collection, by dataset key.
+
+        A partition that a worker of the pool still has from an earlier attempt is not computed again.
+        """
         if not self.specs:
             return {}
-        at_hand = [
-            partition_ref for own in pool.run_on_all(_hold, (self._name, self._scratch)) for partition_ref in own
-        ]
-        for partition_ref in at_hand:
-            self._accept(partition_ref)
-        lacking = {(place, number) for place, count in self._counts.items() for number in range(count)}
-        lacking -= {partition_ref.key for partition_ref in at_hand}
-        listener.begin("Computing", len(lacking))
-        self._send(pool, sorted(key for key in lacking if not self._aligned_inputs[key[0]].is_lazy), listener)
-        self._compute(pool, sorted(key for key in lacking if self._aligned_inputs[key[0]].is_lazy), listener)
-        aligned_inputs: dict[int, list[list[PartitionRef]]] = {key: [] for key, _ in self._aligned_inputs}
-        for place, count in self._counts.items():
-            aligned_inputs[place[0]].append([self._partition_refs[place, number] for number in range(count)])
-        found = {key: build_partitions(own, self.specs[key].display_name) for key, own in aligned_inputs.items()}
-        return found | dict.fromkeys(self._twins, found[0])
+
+        missing_keys = self._find_missing(pool)
+        lease = pool.lease(self._cache_ref.name)
+        listener.begin("Computing", len(missing_keys))
+        self._send(pool, [key for key in missing_keys if not self._inputs[key[0]].is_lazy], listener)
+        self._compute(pool, [key for key in missing_keys if self._inputs[key[0]].is_lazy], lease, listener)
+        return self._assemble_partitions()
 
     @cached_property
-    def _graph(self) -> tuple[dict[Any, Any], dict[PartitionKey, list[Hashable]]]:
-        lazy = {place: strand for place, strand in self._aligned_inputs.items() if strand.is_lazy}
-        graph, keys = build_graph(list(lazy.values()))
-        return graph, dict(zip(lazy, keys, strict=True))
+    def _graph(self) -> tuple[dict[Any, Any], dict[InputKey, list[Hashable]]]:
+        """The Dask graph of all lazy inputs, and the key in that graph of each input's partitions."""
+        lazy_inputs = {input_key: inputs for input_key, inputs in self._inputs.items() if inputs.is_lazy}
+        graph, graph_keys = build_graph(list(lazy_inputs.values()))
+        return graph, dict(zip(lazy_inputs, graph_keys, strict=True))
 
     @cached_property
-    def _counts(self) -> dict[PartitionKey, int]:
-        aligned_inputs = self._aligned_inputs.items()
-        return {place: len(self._graph[1][place] if own.is_lazy else own.bounds()) for place, own in aligned_inputs}
+    def _partition_counts(self) -> dict[InputKey, int]:
+        counts = {}
+        for input_key, inputs in self._inputs.items():
+            if inputs.is_lazy:
+                _, graph_keys = self._graph
+                counts[input_key] = len(graph_keys[input_key])
+            else:
+                counts[input_key] = len(inputs.bounds())
+        return counts
 
-    def _shelver(self, place: PartitionKey) -> StorePartitionTask:
-        indexed = (place[0], 1) in self._aligned_inputs
-        ordered, title = self._ordered or indexed, self.specs[place[0]].display_name
-        return StorePartitionTask(self._name, self._scratch, self._aligned_inputs[place].names, title, ordered, indexed)
+    def _find_missing(self, pool: WorkerPool) -> list[PartitionKey]:
+        """Pin each worker's cache for this attempt, and return the partitions that none of the caches has."""
+        cached_keys = set()
+        for partition_refs in pool.run_on_all(_pin_cache, self._cache_ref):
+            for partition_ref in partition_refs:
+                self._record(partition_ref)
+                cached_keys.add(partition_ref.key)
 
-    def _send(self, pool: WorkerPool, keys: Sequence[tuple[PartitionKey, int]], listener: Listener) -> None:
-        """In-memory rows, a partition to each worker at a time."""
+        counts = self._partition_counts
+        all_keys = {(input_key, number) for input_key in counts for number in range(counts[input_key])}
+        return sorted(all_keys - cached_keys)
+
+    def _make_task(self, input_key: InputKey) -> StorePartitionTask:
+        dataset_key, _ = input_key
+        # Inputs that are partitioned differently are matched up by row number.
+        has_several_inputs = (dataset_key, 1) in self._inputs
+        return StorePartitionTask(
+            cache_ref=self._cache_ref,
+            column_names=self._inputs[input_key].names,
+            display_name=self.specs[dataset_key].display_name,
+            is_ordered=self._has_queries or has_several_inputs,
+            compares_index=has_several_inputs,
+        )
+
+    def _send(self, pool: WorkerPool, keys: Sequence[PartitionKey], listener: Listener) -> None:
+        """Send partitions of in-memory inputs to the workers, one to each worker at a time."""
         for start in range(0, len(keys), len(pool.workers)):
             jobs = {}
-            for member, key in zip(pool.workers, keys[start:], strict=False):
-                strand = self._aligned_inputs[key[0]]
-                jobs[member.address] = (self._shelver(key[0]), key, strand.parts(*strand.bounds()[key[1]]))
+            for worker, key in zip(pool.workers, keys[start:], strict=False):
+                input_key, number = key
+                inputs = self._inputs[input_key]
+                jobs[worker.address] = (self._make_task(input_key), key, inputs.parts(*inputs.bounds()[number]))
+
             with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-                for outcome in pool.run(_shelve_given, jobs).values():
-                    self._accept(outcome)
+                for outcome in pool.run(_store_sent_partition, jobs).values():
+                    self._record(outcome)
             listener.advance(len(jobs))
 
-    def _compute(self, pool: WorkerPool, keys: Sequence[tuple[PartitionKey, int]], listener: Listener) -> None:
-        """Dask places these tasks itself: tying them to workers would make it start all reads at once."""
+    def _compute(self, pool: WorkerPool, keys: Sequence[PartitionKey], lease: Lease, listener: Listener) -> None:
+        """Have Dask compute partitions of lazy inputs, each of which stays on the worker that computed it.
+
+        Dask places these tasks itself: tying them to workers would make Dask start all reads at once.
+        """
         if not keys:
             return
-        (graph, sources), name = self._graph, f"daskgbm-shelve-{uuid.uuid4().hex}"
-        shelvers = {place: self._shelver(place) for place in sources}
-        ends = {
-            (name, i): (partial(_shelve_computed, shelvers[place], (place, number)), sources[place][number])
-            for i, (place, number) in enumerate(keys)
-        }
-        tasks = self._client.get(graph | ends, list(ends), sync=False)
+        graph, graph_keys = self._graph
+        tasks = {input_key: self._make_task(input_key) for input_key in graph_keys}
+        layer_name = f"daskgbm-store-{uuid.uuid4().hex}"
+        store_layer = {}
+        for index, key in enumerate(keys):
+            input_key, number = key
+            store = partial(_store_computed_partition, tasks[input_key], key)
+            store_layer[layer_name, index] = (store, graph_keys[input_key][number])
+
+        futures = self._client.get(graph | store_layer, list(store_layer), sync=False)
         try:
-            for done in pool.completed(tasks):
-                for outcome in self._outcomes(done):
-                    self._accept(outcome)
+            for done in pool.completed(futures):
+                for outcome in self._gather(done):
+                    partition_ref = self._record(outcome)
+                    # Dask may have chosen a worker that joined the cluster after the pool was formed.
+                    lease.addresses |= {partition_ref.address}
                 listener.advance(len(done))
         finally:
-            for task in tasks:
-                task.release()
+            for future in futures:
+                future.release()
 
-    def _outcomes(self, tasks: list[Any]) -> list[PartitionRef | DaskGBMError]:
+    def _gather(self, futures: list[Any]) -> list[PartitionRef | DaskGBMError]:
         try:
-            return list(self._client.gather(tasks))
+            return list(self._client.gather(futures))
         except DaskGBMError:
             raise
         except Exception as error:
             raise DaskGBMError(f"Dask could not compute the data: {type(error).__name__}: {error}") from error
 
-    def _accept(self, outcome: PartitionRef | DaskGBMError) -> None:
+    def _record(self, outcome: PartitionRef | DaskGBMError) -> PartitionRef:
+        """Record where a partition is. Raise if it could not be stored, or if it differs from an earlier copy."""
         if isinstance(outcome, DaskGBMError):
             raise outcome
-        before, self._partition_refs[outcome.key] = self._partition_refs.get(outcome.key, outcome), outcome
-        if (before.rows, before.digest) != (outcome.rows, outcome.digest):
-            (key, _), number = outcome.key
+
+        earlier = self._partition_refs.get(outcome.key, outcome)
+        self._partition_refs[outcome.key] = outcome
+        if (earlier.rows, earlier.digest) != (outcome.rows, outcome.digest):
+            (dataset_key, _), number = outcome.key
             raise InputError(
-                f"Partition {number} of {self.specs[key].display_name} had to be computed again, and now has other rows. "
-                "Leave it unchanged and seed whatever is random in it, or write it to Parquet first."
+                f"Partition {number} of {self.specs[dataset_key].display_name} had to be computed again, and now has "
+                "other rows. Leave it unchanged and seed whatever is random in it, or write it to Parquet first."
             )
+        return outcome
+
+    def _assemble_partitions(self) -> dict[int, list[Partition]]:
+        refs_by_dataset: dict[int, list[list[PartitionRef]]] = {}
+        for input_key, count in self._partition_counts.items():
+            dataset_key, _ = input_key
+            partition_refs = [self._partition_refs[input_key, number] for number in range(count)]
+            refs_by_dataset.setdefault(dataset_key, []).append(partition_refs)
+
+        partitions = {
+            key: build_partitions(refs, self.specs[key].display_name) for key, refs in refs_by_dataset.items()
+        }
+        for key in self._keys_sharing_training_rows:
+            partitions[key] = partitions[0]
+        return partitions
 
 
-def _narrowed(spec: DatasetSpec, datasets: Sequence[DatasetSpec]) -> DatasetSpec:
+def _drop_unused_columns(spec: DatasetSpec, datasets: Sequence[DatasetSpec]) -> DatasetSpec:
+    """Check that a collection has the columns that the run needs, and return its spec with only those columns."""
     assert spec.collection is not None
-    training = datasets[0]
-    if spec.width:
+    if spec.width:  # A sparse matrix has no separate columns.
         return spec
-    columns, non_feature_columns = spec.collection.columns, {*spec.non_feature_columns, *training.non_feature_columns}
-    deciding = [name for own in datasets if own.collection is spec.collection for name in own.selection.columns]
-    named = (*spec.non_feature_columns, *(spec.features or ()), *spec.exclude, *spec.categorical) * (spec is training)
-    for name in (*named, *deciding):
-        if name not in columns:
-            raise InputError(f"The column {name!r} is not in {spec.display_name}.{did_you_mean(name, columns)}")
+    training = datasets[0]
+    columns = spec.collection.columns
+
+    # The columns that choose the rows of any dataset that reads this collection.
+    selection_columns: list[str] = []
+    for dataset in datasets:
+        if dataset.collection is spec.collection:
+            selection_columns += dataset.selection.columns
+    if spec is training:
+        named_columns = [*spec.non_feature_columns, *(spec.features or ()), *spec.exclude, *spec.categorical]
+        _require_columns(spec, named_columns, "column")
+    _require_columns(spec, selection_columns, "column")
+
     if spec.named != training.named and training.collection:
         raise InputError("Of the training set and an eval set only one has column names. Give the array feature_names.")
-    features = training.features or (training.collection.columns if training.collection else columns)
-    if lacking := [name for name in features if name not in {*columns, *non_feature_columns, *training.exclude}]:
-        raise InputError(
-            f"The feature {lacking[0]!r} is not in {spec.display_name}.{did_you_mean(lacking[0], columns)}"
-        )
-    collection = spec.collection.only({*non_feature_columns, *deciding} | set(features) - set(training.exclude))
-    left = set(collection.columns)
-    exclude, categorical = (tuple(name for name in names if name in left) for names in (spec.exclude, spec.categorical))
-    return replace(spec, collection=collection, exclude=exclude, categorical=categorical)
+    non_feature_columns = {*spec.non_feature_columns, *training.non_feature_columns}
+    candidates = training.features or (training.collection.columns if training.collection else columns)
+    features = [name for name in candidates if name not in non_feature_columns and name not in training.exclude]
+    _require_columns(spec, features, "feature")
+
+    collection = spec.collection.only({*non_feature_columns, *selection_columns, *features})
+    kept_columns = set(collection.columns)
+    return replace(
+        spec,
+        collection=collection,
+        exclude=tuple(name for name in spec.exclude if name in kept_columns),
+        categorical=tuple(name for name in spec.categorical if name in kept_columns),
+    )
 
 
-@dataclass(frozen=True)
-class _Hold:
-    context: WorkerContext
-    shelf: PartitionCache
-
-    def close(self) -> None:
-        self.shelf.held = False
-        if not self.context.will_retry:
-            self.shelf.remove()
+def _require_columns(spec: DatasetSpec, names: Sequence[str], noun: str) -> None:
+    assert spec.collection is not None
+    columns = spec.collection.columns
+    present = set(columns)
+    for name in names:
+        if name not in present:
+            raise InputError(f"The {noun} {name!r} is not in {spec.display_name}.{did_you_mean(name, columns)}")
 
 
-def _hold(context: WorkerContext, which: tuple[str, str | None]) -> list[PartitionRef]:
-    shelf = context.get_or_create("shelf", lambda: _Hold(context, PartitionCache.of(context.worker, *which))).shelf
-    shelf.held = True
-    return list(shelf.partition_refs.values())
+# The functions below run on the workers.
 
 
-def _shelve_given(
-    context: WorkerContext, job: tuple[StorePartitionTask, Hashable, Sequence[Any]]
+def _pin_cache(context: WorkerContext, cache_ref: PartitionCacheRef) -> list[PartitionRef]:
+    """Pin the worker's cache for the attempt, and return the partitions that the cache has already."""
+    return list(cache_ref.acquire(context).partition_refs.values())
+
+
+def _store_sent_partition(
+    context: WorkerContext, job: tuple[StorePartitionTask, PartitionKey, Sequence[Any]]
 ) -> PartitionRef | DaskGBMError:
-    shelver, key, parts = job
-    return shelver(context.worker, key, parts)
+    task, key, parts = job
+    return task(context.worker, key, parts)
 
 
-def _shelve_computed(shelver: StorePartitionTask, key: Hashable, parts: Sequence[Any]) -> PartitionRef | DaskGBMError:
-    return shelver(get_worker(), key, parts)
+def _store_computed_partition(
+    task: StorePartitionTask, key: PartitionKey, parts: Sequence[Any]
+) -> PartitionRef | DaskGBMError:
+    return task(get_worker(), key, parts)

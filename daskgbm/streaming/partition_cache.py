@@ -1,8 +1,5 @@
-"""Where a worker keeps the partitions of a run's collections. It outlasts an attempt, so that after a lost worker
-only that worker's partitions are computed again."""
+"""The cache in which a worker keeps the computed partitions of a run's collections, and the task that fills it."""
 
-import threading
-import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from distributed import Worker
 
 from daskgbm.cluster import peers
+from daskgbm.cluster.leases import Pin, get_registry
+from daskgbm.cluster.worker_context import WorkerContext
 from daskgbm.data.core.checksum import checksum_batch
 from daskgbm.data.core.kinds import Kind, kind_of_type
 from daskgbm.data.core.splits import PIECE_BYTES
@@ -21,106 +21,137 @@ from daskgbm.data.frames.to_arrow import get_index, partition_to_arrow
 from daskgbm.errors import DaskGBMError, InputError, is_full_disk, scratch_full_error
 from daskgbm.streaming.spill_file import BatchLocation, BatchSpillFile
 
-#: A shelf that no attempt holds and nobody reads is removed after this long.
-_IDLE_SECONDS = 600.0
-_shelves: dict[tuple[str, str], "PartitionCache"] = {}
-_lock = threading.Lock()
+_MIN_BATCH_ROWS = 256
 
 
 class PartitionCache:
-    def __init__(self, worker: Any, name: str, scratch: str | None) -> None:
-        self.address, self.name, self.held = worker.address, name, False
-        self.partition_refs: dict[Hashable, PartitionRef] = {}
-        self.folder = Path(scratch or worker.local_directory)
-        self._stash, self._used = BatchSpillFile(self.folder, 0), time.monotonic()
-        self._places: dict[Hashable, list[BatchLocation]] = {}
-        self._removed = threading.Event()
-        peers.install_handler(worker)
-        peers.register(self.address, name, self._lent)
-        threading.Thread(target=self._expire, name="daskgbm-shelf", daemon=True).start()
+    """One run's partitions on one worker's scratch disk. Any worker can read them, through `peers`.
 
-    @classmethod
-    def of(cls, worker: Any, name: str, scratch: str | None) -> "PartitionCache":
-        with _lock:
-            if (worker.address, name) not in _shelves:
-                _shelves[worker.address, name] = cls(worker, name, scratch)
-            return _shelves[worker.address, name]
+    The cache outlives a failed attempt, so that after a lost worker only that worker's partitions are computed again.
+    """
+
+    def __init__(self, worker: Worker, name: str, scratch: str | None) -> None:
+        self.address = worker.address
+        self.name = name
+        self.folder = Path(scratch or worker.local_directory)
+        self.partition_refs: dict[Hashable, PartitionRef] = {}
+        self._file = BatchSpillFile(self.folder, 0)
+        self._locations: dict[Hashable, list[BatchLocation]] = {}
+
+        peers.install_handler(worker)
+        peers.register(self.address, name, self._serve_batch)
 
     def put(self, key: Hashable, batches: Sequence[pa.RecordBatch]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._places[key], self._used = [self._stash.put(batch) for batch in batches], time.monotonic()
+        self._locations[key] = [self._file.put(batch) for batch in batches]
 
-    def remove(self) -> None:
-        with _lock:
-            _shelves.pop((self.address, self.name), None)
-            peers.unregister(self.address, self.name)
-        self._stash.close()
-        self._removed.set()
+    def close(self) -> None:
+        peers.unregister(self.address, self.name)
+        self._file.close()
 
-    def _lent(self, request: tuple[Hashable, int]) -> pa.Buffer | None:
-        key, number = request
-        self._used = time.monotonic()
-        return self._stash.get(self._places[key][number]) if key in self._places else None
+    def _serve_batch(self, request: tuple[Hashable, int]) -> pa.Buffer | None:
+        key, batch_number = request
+        if key not in self._locations:
+            return None
+        return self._file.get(self._locations[key][batch_number])
 
-    def _expire(self) -> None:
-        while not self._removed.wait(_IDLE_SECONDS / 10):
-            if self.held:
-                self._used = time.monotonic()
-            elif time.monotonic() - self._used > _IDLE_SECONDS:
-                self.remove()
+
+@dataclass(frozen=True)
+class PartitionCacheRef:
+    """Names a run's `PartitionCache`, and says how to create it on a worker that has none yet."""
+
+    name: str
+    scratch: str | None
+    lease_seconds: float
+
+    def get_or_create(self, worker: Worker) -> PartitionCache:
+        return get_registry(worker).get_or_create(self.name, lambda: self._create(worker), self.lease_seconds)
+
+    def acquire(self, context: WorkerContext) -> PartitionCache:
+        """Return the worker's cache, pinned until the attempt ends. It is then freed, unless a retry follows."""
+
+        def pin() -> Pin[PartitionCache]:
+            return get_registry(context.worker).pin(
+                self.name,
+                lambda: self._create(context.worker),
+                self.lease_seconds,
+                keep_if=lambda cache: context.will_retry,
+            )
+
+        return context.get_or_create(self.name, pin).cache
+
+    def _create(self, worker: Worker) -> PartitionCache:
+        return PartitionCache(worker, self.name, self.scratch)
 
 
 @dataclass(frozen=True)
 class StorePartitionTask:
-    """The task in which a collection's graph ends. It returns a receipt, so Dask holds no rows."""
+    """The task in which a collection's graph ends. It returns only a `PartitionRef`, so Dask holds no rows."""
 
-    shelf: str
-    scratch: str | None
-    names: Sequence[Sequence[str]]
-    title: str
-    #: Whether the order of the rows matters to the model, and whether their index is to be compared with another's.
-    ordered: bool
-    indexed: bool
+    cache_ref: PartitionCacheRef
+    #: The column names of each part of a partition.
+    column_names: Sequence[Sequence[str]]
+    #: The dataset, for messages.
+    display_name: str
+    #: Whether the order of the rows matters to the model, and so to the checksum.
+    is_ordered: bool
+    #: Whether the rows' pandas index is to be compared with that of another input.
+    compares_index: bool
 
-    def __call__(self, worker: Any, key: Hashable, parts: Sequence[Any]) -> PartitionRef | DaskGBMError:
-        """Returns an error, because a worker would log a raised one with its traceback."""
-        shelf = PartitionCache.of(worker, self.shelf, self.scratch)
+    def __call__(self, worker: Worker, key: Hashable, parts: Sequence[Any]) -> PartitionRef | DaskGBMError:
+        """Store a partition. An error is returned, because the worker would log a raised one with its traceback."""
+        cache = self.cache_ref.get_or_create(worker)
         try:
-            shelf.partition_refs[key] = partition_ref = self._shelve(shelf, key, parts)
+            partition_ref = self._store(cache, key, parts)
         except InputError as error:
             return InputError(str(error))
         except OSError as error:
             if not is_full_disk(error):
                 raise
-            return scratch_full_error(worker.name, str(shelf.folder))
+            return scratch_full_error(worker.name, str(cache.folder))
+
+        cache.partition_refs[key] = partition_ref
         return partition_ref
 
-    def _shelve(self, shelf: PartitionCache, key: Hashable, parts: Sequence[Any]) -> PartitionRef:
-        found = partition_to_arrow(parts, self.names, self.title)
-        table = found.table
-        step = max(256, PIECE_BYTES * len(table) // max(1, table.nbytes))
-        # An Arrow table may come in many small chunks.
-        batches = [
-            batch for at in range(0, len(table), step) for batch in table[at : at + step].combine_chunks().to_batches()
-        ]
-        shelf.put(key, batches)
-        edges = tuple(np.cumsum([0, *map(len, batches)]).tolist())
-        firsts = edges if self.ordered else [None] * len(edges)
-        whole = sum(map(checksum_batch, batches, firsts)) % 2**64
-        kinds = {name: _kind(values) for name, values in zip(table.column_names, table.columns, strict=True)}
-        index = _index_sums(get_index(parts[0])) if self.indexed else None
-        return PartitionRef(shelf.address, shelf.name, key, edges, kinds, found.declared, whole, index)
+    def _store(self, cache: PartitionCache, key: Hashable, parts: Sequence[Any]) -> PartitionRef:
+        converted = partition_to_arrow(parts, self.column_names, self.display_name)
+        table = converted.table
+        batches = _cut_into_batches(table)
+        cache.put(key, batches)
+
+        row_edges = tuple(np.cumsum([0, *map(len, batches)]).tolist())
+        first_rows = row_edges if self.is_ordered else [None] * len(row_edges)
+        checksum = sum(map(checksum_batch, batches, first_rows)) % 2**64
+        kinds = {name: _infer_kind(values) for name, values in zip(table.column_names, table.columns, strict=True)}
+        index_sums = _hash_index(get_index(parts[0])) if self.compares_index else None
+        return PartitionRef(cache.address, cache.name, key, row_edges, kinds, converted.declared, checksum, index_sums)
 
 
-def _kind(values: pa.ChunkedArray) -> Kind:
-    """pandas makes floats of a text column that has no value."""
-    floats = pa.types.is_floating(values.type) and len(values) and not np.isfinite(values[0].as_py() or 0)
-    empty = values.null_count == len(values) or (floats and np.isnan(values.to_numpy()).all())
-    return Kind.EMPTY if empty else kind_of_type(values.type)
+def _cut_into_batches(table: pa.Table) -> list[pa.RecordBatch]:
+    """Return the table in batches of about `PIECE_BYTES`, even if it comes in many small chunks."""
+    batch_rows = max(_MIN_BATCH_ROWS, PIECE_BYTES * len(table) // max(1, table.nbytes))
+    batches = []
+    for start in range(0, len(table), batch_rows):
+        batches += table[start : start + batch_rows].combine_chunks().to_batches()
+    return batches
 
 
-def _index_sums(index: pd.Index | None) -> tuple[int, int] | None:
+def _infer_kind(values: pa.ChunkedArray) -> Kind:
+    """Return a column's kind. A column of only NaN is empty: pandas makes floats of a text column without values."""
+    if values.null_count == len(values):
+        return Kind.EMPTY
+
+    # The first value rules most columns out without a pass over them.
+    may_be_all_nan = pa.types.is_floating(values.type) and not np.isfinite(values[0].as_py() or 0)
+    if may_be_all_nan and np.isnan(values.to_numpy()).all():
+        return Kind.EMPTY
+    return kind_of_type(values.type)
+
+
+def _hash_index(index: pd.Index | None) -> tuple[int, int] | None:
+    """Return the sum of the hashes of a pandas index, and that sum with each hash weighted by its row number."""
     if index is None:
         return None
     hashes = pd.util.hash_pandas_object(index).to_numpy()
-    return int(hashes.sum()), int((hashes * np.arange(len(hashes), dtype=np.uint64)).sum())
+    row_numbers = np.arange(len(hashes), dtype=np.uint64)
+    return int(hashes.sum()), int((hashes * row_numbers).sum())

@@ -1,87 +1,64 @@
-"""Where a worker keeps a rank's matrices from one run to the next. Other runs can have the worker in between."""
+"""The cache in which a worker keeps a rank's matrices from one trial on prepared data to the next."""
 
-import asyncio
-import threading
-import time
 import zlib
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import xgboost
 
-from daskgbm.cluster.leases import HANDLER, LEASE_SECONDS
+from daskgbm.cluster.leases import Pin, get_registry
 from daskgbm.cluster.scratch import Scratch
 from daskgbm.cluster.worker_context import WorkerContext
 from daskgbm.devices.probe import get_device
 
-_keeps: dict[tuple[str, str], "MatrixCache"] = {}
+#: The fields of a matrix that a custom objective or metric could change.
+_MUTABLE_FIELDS = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound")
 
 
 class MatrixCache:
-    def __init__(self, context: WorkerContext, name: str, device: str) -> None:
-        self._key, self._device = (context.worker.address, name), device
-        self._scratch, self.matrices = Scratch(context.scratch_dir.parent), list[xgboost.DMatrix]()
-        self.cache_folder: Path = self._scratch.path_for_xgboost
-        #: Set only between two runs, so that matrices whose run has failed are never trusted.
+    """One rank's matrices on its worker, with a scratch folder for their pages.
+
+    The cache lives for as long as the process that called `prepare` renews its lease. Other runs can have the worker
+    between two trials.
+    """
+
+    def __init__(self, scratch_parent: Path, device: str) -> None:
+        self._device = device
+        self._scratch = Scratch(scratch_parent)
+        self.cache_folder = self._scratch.path_for_xgboost
+        #: The matrices, by dataset key.
+        self.matrices: list[xgboost.DMatrix] = []
+        #: The cache key of the matrices. It is set only between two trials, so a failed trial's are never trusted.
         self.content: str | None = None
-        self.heard, self._held = time.monotonic(), True
-        self._lock, self._freed = threading.RLock(), threading.Event()
-        _keeps[self._key] = self
-        context.worker.handlers[HANDLER] = _handler(context.worker.address)
-        threading.Thread(target=self._expire, name="daskgbm-keep", daemon=True).start()
 
     @classmethod
     def acquire(cls, context: WorkerContext, name: str, device: str) -> "MatrixCache":
-        """Held by the desk from now on."""
+        """Return the worker's cache of this name, or an empty one, pinned until the context drops ``name``.
 
-        def found_or_new() -> MatrixCache:
-            keep = _keeps.get((context.worker.address, name))
-            return keep if keep is not None and keep._hold() else cls(context, name, device)
+        A cache that has no cache key by then is freed.
+        """
 
-        return context.get_or_create(name, found_or_new)
+        def pin() -> Pin[MatrixCache]:
+            return get_registry(context.worker).pin(
+                name,
+                lambda: cls(context.scratch_dir.parent, device),
+                context.timeouts.matrix_lease,
+                keep_if=lambda cache: cache.content is not None,
+            )
 
-    def close(self) -> None:
-        """The desk lets go of it."""
-        self.heard, self._held = time.monotonic(), False
-        if self.content is None:
-            self.free()
+        return context.get_or_create(name, pin).cache
 
-    def checksum(self) -> list[int]:
-        """Of what the user's own code could change in the matrices."""
-        fields = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound")
-        return [zlib.crc32(matrix.get_float_info(name).tobytes()) for matrix in self.matrices for name in fields]
+    def compute_checksums(self) -> list[int]:
+        """Checksum the labels, weights, margins and bounds, to detect a custom objective or metric that changed them."""
+        return [
+            zlib.crc32(matrix.get_float_info(field).tobytes()) for matrix in self.matrices for field in _MUTABLE_FIELDS
+        ]
 
     def clear(self) -> None:
+        """Free the matrices, and give their memory back."""
         self.content = None
         self.matrices.clear()
         get_device(self._device).trim()
 
-    def free(self) -> None:
-        """At once, or else when its desk lets go."""
-        with self._lock:
-            self.content = None
-            if not self._held and _keeps.get(self._key) is self:
-                del _keeps[self._key]
-                self._freed.set()
-                self.clear()
-                self._scratch.remove()
-
-    def _hold(self) -> bool:
-        with self._lock:
-            self._held = not self._freed.is_set()
-            return self._held
-
-    def _expire(self) -> None:
-        while not self._freed.wait(LEASE_SECONDS / 10):
-            if not self._held and time.monotonic() - self.heard > LEASE_SECONDS:
-                self.free()
-
-
-def _handler(address: str) -> Callable[[str, bool], Awaitable[None]]:
-    async def hear(name: str, free: bool) -> None:
-        if (keep := _keeps.get((address, name))) is not None:
-            keep.heard = time.monotonic()
-            if free:
-                await asyncio.to_thread(keep.free)
-
-    return hear
+    def close(self) -> None:
+        self.clear()
+        self._scratch.remove()

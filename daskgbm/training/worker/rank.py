@@ -91,10 +91,14 @@ def run_rank(context: WorkerContext, job: RankJob) -> MemoryPeaks:
             collective.allreduce_any(True)  # Until all are here, one may still borrow from this spill.
             context.drop(SPILL)
             device.trim()
-            before = keep.checksum() if keep and (attempt_spec.hooks.objective or attempt_spec.hooks.metric) else None
+            before = (
+                keep.compute_checksums()
+                if keep and (attempt_spec.hooks.objective or attempt_spec.hooks.metric)
+                else None
+            )
             if attempt_spec.rounds:
                 _boost(context, job, trainer)
-    if keep and attempt_spec.cache_ref and (before is None or before == keep.checksum()):
+    if keep and attempt_spec.cache_ref and (before is None or before == keep.compute_checksums()):
         keep.content = attempt_spec.cache_ref.cache_key
     return MemoryPeaks(context.peak_rss, vram.peak_bytes)
 
