@@ -1,1 +1,6 @@
-"""Starting workers and running jobs on them. Knows nothing of training."""
+"""Starting Dask workers, running jobs on them, and noticing their failures. The package knows nothing of training.
+
+The driver reserves workers with a `pool.WorkerPool`, which has a `channel.WorkerChannel` to each. On a worker,
+`handlers` answers the channel, a `reservation.Reservation` runs and stops the jobs, and a job works with a
+`worker_context.WorkerContext`. Each module says on which side it runs.
+"""

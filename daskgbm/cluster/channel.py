@@ -146,7 +146,7 @@ class WorkerChannel:
         return asyncio.run_coroutine_threadsafe(coroutine, loop.asyncio_loop)
 
     async def _ask(self, request: Request) -> list[object]:
-        """Send a request and return the reply. It goes through the scheduler, as a client often cannot reach workers."""
+        """Send a request through the scheduler, since a client often cannot reach the workers. Return the reply."""
         address = self._worker.address
         message = {"op": handlers.OPERATION, "pool_id": self._pool_id, "request": request.value}
         replies = await self._await_worker(self._scheduler.broadcast(msg=message, workers=[address], on_error="ignore"))

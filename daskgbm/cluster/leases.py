@@ -1,7 +1,7 @@
 """On the workers, caches that outlive an attempt; and on the driver, the lease that keeps them alive.
 
 A cache has one name on all workers. A worker frees its cache when the driver ends the lease, or when the driver has not
-renewed the lease for a while, as after a crash. A cache that an attempt is using is pinned, and is never freed under it.
+renewed the lease for a while, as after a crash. An attempt pins a cache that it uses, which puts the freeing off.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""Finding the cluster to use, or starting one on this machine for the length of a call."""
+"""On the driver, finding the cluster to use, or starting one on this machine for the length of a call."""
 
 import logging
 import signal
@@ -18,47 +18,51 @@ from dask.system import cpu_count
 from distributed import Client, LocalCluster, default_client
 
 from daskgbm.cluster import machine
-from daskgbm.cluster.scratch import Scratch, reclaim, scratch_root
+from daskgbm.cluster.scratch import create_scratch, find_scratch_root, remove_abandoned
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.text import format_size
 
+#: Dask's configuration for every worker that daskgbm starts.
 WORKER_CONFIG: dict[str, Any] = {
-    # Mapped cache pages count as resident, so Dask would pause or kill a healthy worker. The plan is the guard.
+    # Mapped cache pages count as resident, so Dask would pause or kill a healthy worker. The plan limits the memory.
     **{f"distributed.worker.memory.{name}": False for name in ("target", "spill", "pause", "terminate")},
     "distributed.worker.profile.enabled": False,
 }
-#: With the 64 KiB that a nanny sets, every batch and every round faults its buffers in anew.
+#: The environment for glibc's malloc. With a nanny's trim threshold of 64 KiB, every batch and every round would
+#: page-fault its buffers in anew.
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
-#: It reaches the whole process group, and the driver needs its workers to save the last rounds.
+#: Ctrl-C reaches the whole process group, and the driver needs its workers to save the last rounds.
 _IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 _IMPORT_LEAN = "import daskgbm.startup; daskgbm.startup.import_lean()"
-#: What the calling process grows by, mostly for the sample and the model.
-_DRIVER_GROWTH = 96 * 2**20
-_STARTS = 3
+#: How much the calling process grows during a run, mostly for the sample and the model.
+_DRIVER_GROWTH_BYTES = 96 * 2**20
+_START_ATTEMPTS = 3
 
 
 def configured_scheduler() -> str | None:
-    """The cluster that ``daskgbm launch`` or ``daskgbm node`` runs this process against."""
+    """Return the address of the cluster that ``daskgbm launch`` or ``daskgbm node`` runs this process against."""
     address: str | None = dask.config.get("scheduler-address", None)
     return address
 
 
-def current_client() -> Client | None:
+def resolve_client(client: Client | None) -> Client | None:
+    """Return the caller's client, or else the default client, or else a new one for the configured scheduler.
+
+    The result is ``None`` if there is no cluster.
+    """
+    if client is not None:
+        if not isinstance(client, Client) or client.asynchronous:
+            raise InputError("The first argument must be a Dask client that is not asynchronous, or None.")
+        return client
     try:
-        client: Client = default_client()
+        return cast(Client, default_client())
     except ValueError:
         return None if configured_scheduler() is None else Client()
-    return client
-
-
-def resolve_client(client: Client | None) -> Client | None:
-    if client is not None and (not isinstance(client, Client) or client.asynchronous):
-        raise InputError("The first argument must be a Dask client that is not asynchronous, or None.")
-    return client or current_client()
 
 
 @contextmanager
 def connect(address: str) -> Iterator[Client]:
+    """Yield a client of the scheduler at ``address``. It does not become Dask's default client."""
     try:
         client = Client(address, set_as_default=False)
     except (OSError, ValueError, RuntimeError, TypeError) as error:
@@ -76,64 +80,84 @@ def local_cluster(
     *,
     lean: bool = False,
 ) -> Iterator[Client]:
-    """A dask-cuda worker for each GPU, or else one CPU worker with every core. Dask listens on loopback only.
+    """Start a cluster on this machine and yield its client. Dask listens on the loopback interface only.
 
-    ``lean`` is for workers that run no code of the user's.
+    By default there is a dask-cuda worker for each GPU, or else one CPU worker with every core. ``memory_limit`` is for
+    each worker. ``lean`` is for workers that run no code of the user's, and so can import less.
     """
     gpus = 0 if device == "cpu" else machine.gpu_count()
     if gpus and workers and workers > gpus:
         raise InputError(
-            f"{workers} workers need a GPU each, and there are {gpus}. Lower --workers, or use --device cpu."
+            f'{workers} workers need a GPU each, and there are {gpus}. Lower `workers=`, or use `device="cpu"`.'
         )
-    count = workers or gpus or 1
-    total = machine.memory_limit()
-    share = max(total - psutil.Process().memory_info().rss - _DRIVER_GROWTH, total // 2) // count
-    if memory_limit is not None and memory_limit * count > total:
-        raise InputError(
-            f"--memory-limit {format_size(memory_limit)} for each worker is {format_size(memory_limit * count)} in all, "
-            f"and this machine has {format_size(total)}."
-        )
-    parent = scratch_root(Path(scratch or dask.config.get("temporary-directory", None) or tempfile.gettempdir()))
+    worker_count = workers or gpus or 1
+    worker_memory = _choose_memory_limit(memory_limit, worker_count)
+    parent = find_scratch_root(Path(scratch or dask.config.get("temporary-directory", None) or tempfile.gettempdir()))
+
     with ExitStack() as stack:
-        try:
-            folder = Scratch(parent)
-        except OSError as error:
-            raise InputError(f"Cannot use {parent} for scratch files: {error}") from error
-        stack.callback(reclaim, parent)
+        folder = create_scratch(parent)
+        stack.callback(remove_abandoned, parent)
         stack.callback(folder.remove)
-        # By default a cluster closes the nanny of a worker that is missing 15 s after any of its deaths.
-        own = {"temporary-directory": str(folder.path), "distributed.deploy.lost-worker-timeout": "1d"}
-        own |= {f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in ALLOCATOR.items()}
-        stack.enter_context(dask.config.set(WORKER_CONFIG | own))
-        stack.enter_context(_main_not_imported())
-        options: dict[str, Any] = {
-            "n_workers": count,
-            "memory_limit": memory_limit or share,
-            "local_directory": str(folder.path),
-            "host": "127.0.0.1",
-            # Without a dashboard Dask still serves HTTP, by default on all interfaces.
-            "dashboard_address": None,
-            "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            "worker_dashboard_address": None,
-            "preload": [_IGNORE_CTRL_C, *[_IMPORT_LEAN] * lean, *dask.config.get("distributed.worker.preload")],
-            "silence_logs": logging.CRITICAL,
-        }
+        stack.enter_context(dask.config.set(_make_config(folder.path)))
+        stack.enter_context(_hide_main_module())
+
+        options = _make_cluster_options(worker_count, worker_memory, folder.path, lean=lean)
         with defer_interrupts():
-            cluster = stack.enter_context(_start(options, on_gpus=gpus > 0))
+            cluster = stack.enter_context(_start_cluster(options, on_gpus=gpus > 0))
             client = stack.enter_context(Client(cluster, set_as_default=False))
         yield client
 
 
-def _start(options: dict[str, Any], *, on_gpus: bool) -> LocalCluster:
-    """Dask gives a whole cluster up if one worker dies while it starts, so this tries again."""
-    for _ in range(_STARTS):
-        try:
-            if not on_gpus:
-                threads = max(1, cpu_count() // options["n_workers"])
-                return LocalCluster(threads_per_worker=threads, processes=True, **options)
-            from dask_cuda import LocalCUDACluster
+def _choose_memory_limit(memory_limit: int | None, worker_count: int) -> int:
+    """Return each worker's memory limit: the user's, if it fits, or else an even share of what the driver leaves."""
+    total = machine.memory_limit()
+    if memory_limit is not None and memory_limit * worker_count > total:
+        raise InputError(
+            f"A `memory_limit=` of {format_size(memory_limit)} for each worker is "
+            f"{format_size(memory_limit * worker_count)} in all, and this machine has {format_size(total)}."
+        )
+    left_by_driver = total - psutil.Process().memory_info().rss - _DRIVER_GROWTH_BYTES
+    return memory_limit or max(left_by_driver, total // 2) // worker_count
 
-            return cast(LocalCluster, LocalCUDACluster(**options))
+
+def _make_config(folder: Path) -> dict[str, Any]:
+    return {
+        **WORKER_CONFIG,
+        "temporary-directory": str(folder),
+        # By default a cluster closes the nanny of a worker that is missing 15 s after any of its deaths.
+        "distributed.deploy.lost-worker-timeout": "1d",
+        **{f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in ALLOCATOR.items()},
+    }
+
+
+def _make_cluster_options(worker_count: int, worker_memory: int, folder: Path, *, lean: bool) -> dict[str, Any]:
+    preloads = [_IGNORE_CTRL_C]
+    if lean:
+        preloads.append(_IMPORT_LEAN)
+    return {
+        "n_workers": worker_count,
+        "memory_limit": worker_memory,
+        "local_directory": str(folder),
+        "host": "127.0.0.1",
+        # Without a dashboard Dask still serves HTTP, by default on all interfaces.
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        "worker_dashboard_address": None,
+        "preload": [*preloads, *dask.config.get("distributed.worker.preload")],
+        "silence_logs": logging.CRITICAL,
+    }
+
+
+def _start_cluster(options: dict[str, Any], *, on_gpus: bool) -> LocalCluster:
+    """Start the cluster. Dask gives a whole cluster up if one worker dies while it starts, so this tries again."""
+    for _ in range(_START_ATTEMPTS):
+        try:
+            if on_gpus:
+                from dask_cuda import LocalCUDACluster
+
+                return cast(LocalCluster, LocalCUDACluster(**options))
+            threads = max(1, cpu_count() // options["n_workers"])
+            return LocalCluster(threads_per_worker=threads, processes=True, **options)
         except RuntimeError as error:
             failure = error
     raise DaskGBMError(f"Cannot start the workers: {failure.__cause__ or failure}") from failure
@@ -141,31 +165,38 @@ def _start(options: dict[str, Any], *, on_gpus: bool) -> LocalCluster:
 
 @contextmanager
 def defer_interrupts() -> Iterator[None]:
-    """For what must not be left half done, as starting a cluster. Processes started meanwhile never see Ctrl-C."""
+    """Hold SIGINT, SIGTERM and SIGHUP back during a step that must not be left half done, such as starting a cluster.
+
+    The first signal that arrived is raised after the block. Processes started in the block never see Ctrl-C.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
+
     received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    before = {number: signal.signal(number, lambda number, frame: received.append(number)) for number in numbers}
-    resource_tracker.ensure_running()  # Starting it would lift the mask, which the workers are to inherit.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    previous_handlers = {
+        number: signal.signal(number, lambda number, frame: received.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    }
+    resource_tracker.ensure_running()  # Starting the tracker later would lift the mask, which the workers must inherit.
+    previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        for number, handler in before.items():
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)
         if received:
             signal.raise_signal(received[0])
 
 
 @contextmanager
-def _main_not_imported() -> Iterator[None]:
-    """Keep new workers from running the user's script again, so that it needs no ``__main__`` guard."""
+def _hide_main_module() -> Iterator[None]:
+    """Keep new workers from running the user's script again, so that the script needs no ``__main__`` guard."""
     main = sys.modules["__main__"]
-    spec, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
+    previous_spec = getattr(main, "__spec__", None)
+    main.__spec__ = ModuleSpec("__main__", None)
     try:
         yield
     finally:
-        main.__spec__ = spec
+        main.__spec__ = previous_spec

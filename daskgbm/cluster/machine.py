@@ -1,4 +1,4 @@
-"""What this machine, or the container that this process runs in, has to offer."""
+"""On a worker or on the driver, the memory and the GPUs of this machine, or of the container around this process."""
 
 import os
 import re
@@ -13,35 +13,42 @@ from dask.utils import parse_bytes
 from daskgbm.arguments import plain_value
 from daskgbm.errors import InputError
 
+#: A smaller size is a mistake, such as a number without its unit.
+_MIN_SIZE_BYTES = 2**20
+
 
 def memory_limit() -> int:
-    """The least of the machine's RAM and the limits of the control groups around this process."""
-    limits = (text.strip() for text in _control_files("memory.limit_in_bytes", "memory.max"))
+    """Return the least of the machine's RAM and the limits of the control groups around this process, in bytes."""
+    limits = (text.strip() for text in _read_cgroup_files(v1_name="memory.limit_in_bytes", v2_name="memory.max"))
     return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
 
 
-def memory_kills() -> int:
-    """How many processes the kernel has killed for memory in this process's control group."""
-    count = re.search(r"^oom_kill (\d+)", next(_control_files("memory.oom_control", "memory.events"), ""), re.M)
-    return int(count[1]) if count else 0
+def count_memory_kills() -> int:
+    """Return how many processes in this process's control group the kernel has killed for running out of memory."""
+    events = next(_read_cgroup_files(v1_name="memory.oom_control", v2_name="memory.events"), "")
+    match = re.search(r"^oom_kill (\d+)", events, re.M)
+    return int(match[1]) if match else 0
 
 
-def _control_files(version_1: str, version_2: str) -> Iterator[str]:
-    """A memory controller's file in this process's control group, and in each one above it."""
-    groups = Path("/proc/self/cgroup")
-    for line in groups.read_text().splitlines() if groups.exists() else ():
+def _read_cgroup_files(*, v1_name: str, v2_name: str) -> Iterator[str]:
+    """Yield the text of a memory controller's file in this process's control group, and then in each group above."""
+    memberships = Path("/proc/self/cgroup")
+    if not memberships.exists():
+        return
+    for line in memberships.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
-        if controllers in ("", "memory"):
-            group = Path(path.lstrip("/"))
-            for folder in (group, *group.parents):
-                with suppress(OSError):  # A container sees only part of the tree.
-                    yield Path(
-                        "/sys/fs/cgroup", controllers, folder, version_1 if controllers else version_2
-                    ).read_text()
+        if controllers not in ("", "memory"):
+            continue
+
+        name = v1_name if controllers else v2_name  # Version 2 lists no controllers.
+        group = Path(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            with suppress(OSError):  # A container sees only part of the tree.
+                yield Path("/sys/fs/cgroup", controllers, folder, name).read_text()
 
 
 def gpu_count() -> int:
-    """The GPUs that dask-cuda would start workers on. This creates no CUDA context."""
+    """Return the number of GPUs that dask-cuda would start workers on. This creates no CUDA context."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not find_spec("dask_cuda"):
         return 0
     try:
@@ -53,18 +60,21 @@ def gpu_count() -> int:
 
 
 def gpu_ids() -> list[str]:
-    """Each GPU as CUDA_VISIBLE_DEVICES would name it."""
-    count, visible = gpu_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
-    return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+    """Return the id of each GPU, as CUDA_VISIBLE_DEVICES would name it."""
+    count = gpu_count()
+    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        return visible.split(",")[:count]
+    return [str(index) for index in range(count)]
 
 
 def parse_size(size: str | int | None, option: str) -> int | None:
+    """Return a size such as "16GiB" in bytes. ``option`` is how an error message names the option."""
     if size is None:
         return None
     try:
-        count = parse_bytes(plain_value(size))
+        size_bytes = parse_bytes(plain_value(size))
     except (ValueError, TypeError, AttributeError, OverflowError):
-        count = 0
-    if count < 2**20:
+        size_bytes = 0
+    if size_bytes < _MIN_SIZE_BYTES:
         raise InputError(f"{option} must be a size such as '16GiB', not {size!r}.")
-    return count
+    return size_bytes

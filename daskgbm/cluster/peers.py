@@ -1,57 +1,71 @@
-"""Rows that one worker keeps and another needs. They travel over Dask's own connections, never through the driver."""
+"""On the workers, fetching rows that another worker has stored.
+
+The rows travel over Dask's own connections between workers, and never through the driver.
+"""
 
 import asyncio
 import pickle
 from collections.abc import Callable
 from typing import Any
 
-_HANDLER = "daskgbm_lend"
-_PATIENCE_SECONDS = 120
-#: The workers of this process, and what each lends under which name.
-_workers: dict[str, Any] = {}
-_spill_owners: dict[tuple[str, str], Callable[[Any], Any]] = {}
+#: Takes a request, and returns the rows that it asks for, or ``None`` if they are not there.
+RowServer = Callable[[Any], Any]
+
+#: The name of the Dask operation that carries a request for rows.
+_OPERATION = "daskgbm_fetch"
+_FETCH_SECONDS = 120.0
+
+#: The Dask workers of this process, by address.
+_local_workers: dict[str, Any] = {}
+#: What those workers serve, by address and name.
+_servers: dict[tuple[str, str], RowServer] = {}
 
 
 class PeerLost(Exception):
-    """The worker that has the rows does not give them. Another attempt will get them from their source."""
+    """The worker that has the rows does not send them. Another attempt will get the rows from their source."""
 
 
 def install_handler(worker: Any) -> None:
-    """Let a Dask worker lend and borrow."""
+    """Let a Dask worker serve and fetch rows."""
+
+    def serve_pickled(name: str, request: bytes) -> bytes:
+        return pickle.dumps(_serve(worker.address, name, pickle.loads(request)))
 
     async def handle(name: str, request: bytes) -> bytes:
-        return await asyncio.to_thread(lambda: pickle.dumps(_answer(worker.address, name, pickle.loads(request))))
+        return await asyncio.to_thread(serve_pickled, name, request)
 
-    worker.handlers[_HANDLER] = handle
-    _workers[worker.address] = worker
+    worker.handlers[_OPERATION] = handle
+    _local_workers[worker.address] = worker
 
 
-def register(address: str, name: str, answer: Callable[[Any], Any]) -> None:
-    _spill_owners[address, name] = answer
+def register(address: str, name: str, server: RowServer) -> None:
+    """Have ``server`` answer the requests that the worker at ``address`` gets under ``name``."""
+    _servers[address, name] = server
 
 
 def unregister(address: str, name: str) -> None:
-    _spill_owners.pop((address, name), None)
+    _servers.pop((address, name), None)
 
 
-def fetch(address: str, name: str, request: Any) -> Any:
-    """The lender's answer, or ``None`` if that worker lends nothing under this name."""
-    if address in _workers:
-        return _answer(address, name, request)
-    worker = next(reversed(_workers.values()))
+def fetch(address: str, name: str, request: Any, *, timeout: float = _FETCH_SECONDS) -> Any:
+    """Return the answer of the worker at ``address``, or ``None`` if that worker serves nothing under ``name``."""
+    if address in _local_workers:
+        return _serve(address, name, request)
+    worker = next(reversed(_local_workers.values()))
 
     async def ask() -> Any:
-        return await getattr(worker.rpc(address), _HANDLER)(name=name, request=pickle.dumps(request))
+        return await getattr(worker.rpc(address), _OPERATION)(name=name, request=pickle.dumps(request))
 
-    question = asyncio.run_coroutine_threadsafe(ask(), worker.loop.asyncio_loop)
+    future = asyncio.run_coroutine_threadsafe(ask(), worker.loop.asyncio_loop)
     try:
-        return pickle.loads(question.result(_PATIENCE_SECONDS))
-    except (OSError, ValueError) as error:  # A restarted worker lacks the handler.
-        question.cancel()
+        return pickle.loads(future.result(timeout))
+    except (OSError, ValueError) as error:  # The ValueError comes from a restarted worker, which lacks the handler.
+        future.cancel()
         reason = f"{address} did not send its rows ({error!r})"
+    # This is outside the except block, because a failure is classified by the first exception of its chain.
     raise PeerLost(reason)
 
 
-def _answer(address: str, name: str, request: Any) -> Any:
-    answer = _spill_owners.get((address, name))
-    return None if answer is None else answer(request)
+def _serve(address: str, name: str, request: Any) -> Any:
+    server = _servers.get((address, name))
+    return None if server is None else server(request)

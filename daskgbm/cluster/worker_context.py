@@ -15,7 +15,7 @@ from distributed import Worker
 
 from daskgbm.cluster.failure import JobCancelled, JobFailure
 from daskgbm.cluster.lifecycle import Lifecycle, State
-from daskgbm.cluster.scratch import Scratch, scratch_root
+from daskgbm.cluster.scratch import Scratch, find_scratch_root
 from daskgbm.cluster.stopping import Blocking
 from daskgbm.cluster.timeouts import Timeouts
 
@@ -78,7 +78,7 @@ class WorkerContext:
         #: The same folder, by a path that XGBoost can open.
         self.cache_folder = scratch.path_for_xgboost
         #: The folder above it that the user knows, for messages.
-        self.scratch_root = str(scratch_root(scratch.path))
+        self.scratch_root = str(find_scratch_root(scratch.path))
         self._lifecycle = lifecycle
         self._outbox = outbox
         self._resources: dict[str, Closeable] = {}

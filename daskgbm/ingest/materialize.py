@@ -60,7 +60,7 @@ class Materializer:
             return {}
 
         missing_keys = self._find_missing(pool)
-        lease = pool.lease(self._cache_ref.name)
+        lease = pool.start_lease(self._cache_ref.name)
         listener.begin("Computing", len(missing_keys))
         self._send(pool, [key for key in missing_keys if not self._inputs[key[0]].is_lazy], listener)
         self._compute(pool, [key for key in missing_keys if self._inputs[key[0]].is_lazy], lease, listener)
@@ -140,7 +140,7 @@ class Materializer:
 
         futures = self._client.get(graph | store_layer, list(store_layer), sync=False)
         try:
-            for done in pool.completed(futures):
+            for done in pool.iter_completed(futures):
                 for outcome in self._gather(done):
                     partition_ref = self._record(outcome)
                     # Dask may have chosen a worker that joined the cluster after the pool was formed.
