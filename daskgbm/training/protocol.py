@@ -20,22 +20,24 @@ from daskgbm.xgb.params import BoosterParams
 
 @dataclass(frozen=True)
 class MatrixCacheRef:
-    """An order to boost on a keep's matrices, after building them if it has none."""
+    """Tells a rank to boost on the matrices of a `MatrixCache`, and to build them first if the cache has none."""
 
     name: str
-    #: Stands for all that decides what the matrices hold.
+    #: A hash of everything that decides what the matrices hold.
     cache_key: str
 
 
 @dataclass(frozen=True)
 class AttemptSpec:
-    """What is the same for all ranks."""
+    """The part of a rank's job that is the same for all ranks of an attempt."""
 
+    #: Where the ranks meet, or ``None`` for a lone rank.
     rendezvous: collective.Rendezvous | None
     params: BoosterParams
     hooks: Hooks
+    #: The model of a warm start.
     init_model: InitModel | None
-    #: For each of the packing's columns.
+    #: One weight for each of the packing's columns.
     feature_weights: list[float] | None
     device: str
     tier_config: TierConfig
@@ -47,32 +49,40 @@ class AttemptSpec:
     bins: Bins
     #: Each eval set's name, and the key of its dataset.
     evals: Mapping[str, int]
+    #: The rounds of the whole run, including those of the snapshot. With 0, a rank only builds its matrices.
     rounds: int
-    #: Where to go on from.
+    #: The model and the history that the attempt starts from.
     snapshot: Snapshot
-    #: End a segment at each multiple of this many rounds.
+    #: A segment ends at each multiple of this many rounds.
     checkpoint_every: int | None
+    #: This is set for prepared data only.
     cache_ref: MatrixCacheRef | None = None
-    #: For the self-test: whether falling back from cuDF to Arrow is an error.
+    #: Whether falling back from cuDF to Arrow is an error, as it is in the self-test.
     requires_cudf: bool = False
 
 
 @dataclass(frozen=True)
 class RankJob:
+    """Everything that the driver tells one rank."""
+
     rank: int
+    #: The rank's worker and splits, as planned.
     shard: Shard
+    #: How to read the rank's rows of each dataset.
     dataset_shards: tuple[DatasetShard, ...]
     attempt: AttemptSpec
-    #: The rows of each of its splits of the training set.
+    #: The number of rows in each of the rank's splits of the training set, by the split's index.
     split_rows: Mapping[int, int]
-    #: The planned size of its matrices.
+    #: The planned size of the rank's matrices.
     matrix_bytes: int
 
     @property
     def booster_params(self) -> dict[str, Any]:
-        attempt_spec, nodes = self.attempt, self.attempt.tier_config.cached_nodes
-        params = attempt_spec.params.booster_params(attempt_spec.device) | {"nthread": self.shard.worker.threads}
-        return params | ({} if nodes is None else {"max_cached_hist_node": nodes})
+        """The parameters for this rank's `xgboost.Booster`."""
+        params = self.attempt.params.booster_params(self.attempt.device) | {"nthread": self.shard.worker.threads}
+        if (cached_nodes := self.attempt.tier_config.cached_nodes) is not None:
+            params["max_cached_hist_node"] = cached_nodes
+        return params
 
 
 @dataclass(frozen=True)
@@ -96,13 +106,15 @@ class MatricesBuilt:
 
 @dataclass(frozen=True)
 class RoundFinished:
+    """A round has been grown. ``scores`` are its metrics over all ranks."""
+
     iteration: int
     scores: Scores
 
 
 @dataclass(frozen=True)
 class MemoryPeaks:
-    """The most memory that a rank was seen to use, in bytes."""
+    """The result of a rank's job: the most memory that the rank was seen to use, in bytes."""
 
     ram: int
     vram: int

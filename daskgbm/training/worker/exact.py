@@ -1,4 +1,4 @@
-"""One rank's booster: a round at a time, with metrics over all ranks."""
+"""One rank's booster in the exact tiers: it grows a round at a time, and computes the metrics over all ranks."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,25 +15,28 @@ from daskgbm.xgb.metrics import parse_eval_report
 from daskgbm.xgb.params import BoosterParams
 
 
-def can_seed_itself(settings: BoosterParams, device: str) -> bool:
-    """Return whether XGBoost's own ``seed_per_iteration`` is to make a resumed run draw as an unbroken one does.
+def can_seed_itself(params: BoosterParams, device: str) -> bool:
+    """Return whether XGBoost's own ``seed_per_iteration`` is to make a resumed run draw as an unbroken run does.
 
     The other way, reloading the configuration, makes the GPU updater walk the whole cache once more in every round.
-    The CPU keeps that way, since it costs nothing there and the draws of existing runs depend on it. In 3.2 the
+    The CPU keeps that way, since it costs nothing there and the draws of existing runs depend on it. In XGBoost 3.2 the
     parameter misses column sampling, and with a custom objective it comes too late for dropout.
     """
     version = tuple(map(int, xgboost.__version__.split(".")[:2]))
-    return device == "cuda" and version >= (3, 4) and settings.is_random and not settings.drops_trees
+    return device == "cuda" and version >= (3, 4) and params.is_random and not params.drops_trees
 
 
 class ExactTrainer:
-    """Exact boosting on all rows. It keeps one booster, because a new one would predict with every tree again."""
+    """Boosts on all rows of a matrix. It lives on a worker, for at most one attempt.
+
+    The trainer keeps one booster throughout, because a new booster would predict with every tree again.
+    """
 
     def __init__(
         self,
-        settings: BoosterParams,
+        params: BoosterParams,
         hooks: Hooks,
-        params: Mapping[str, Any],
+        xgboost_params: Mapping[str, Any],
         train: xgboost.DMatrix,
         evals: Mapping[str, xgboost.DMatrix],
         model: bytes | None,
@@ -41,70 +44,97 @@ class ExactTrainer:
         *,
         seeds_itself: bool = False,
     ) -> None:
-        """With ``seeds_itself``, XGBoost derives each round's random draws from the rounds in its model."""
-        self._device, self._seeds_itself = device, seeds_itself
-        #: The labels and weights of the eval sets by name, where AUC keeps them on a GPU.
-        self._targets: dict[str, tuple[Array, Array | None]] = {}
+        """Create the booster with ``xgboost_params``, and continue from ``model`` if there is one.
+
+        With ``seeds_itself``, XGBoost derives each round's random draws from the number of rounds in its model.
+        """
+        self._params = params
+        self._hooks = hooks
+        self._train = train
+        self._evals = evals
+        self._device = device
+        self._seeds_itself = seeds_itself
+        #: The labels and weights of the eval sets by name, where they stay on a GPU for AUC.
+        self._cached_targets: dict[str, tuple[Array, Array | None]] = {}
+
         if seeds_itself:
-            params = {**params, "seed_per_iteration": True}
-        self._settings, self._hooks, self._train, self._evals = settings, hooks, train, evals
-        self.booster = xgboost.Booster(
-            dict(params), [train, *evals.values()], None if model is None else bytearray(model)
-        )
-        self.booster.feature_names = None  # The matrices have none: the names are added on export.
+            xgboost_params = {**xgboost_params, "seed_per_iteration": True}
+        model_file = None if model is None else bytearray(model)
+        self.booster = xgboost.Booster(dict(xgboost_params), [train, *evals.values()], model_file)
+        self.booster.feature_names = None  # The matrices have no names. The export adds them.
 
     def model(self) -> bytes:
+        """Return the model so far, as UBJSON."""
         return bytes(self.booster.save_raw("ubj"))
 
     def boost(self, iteration: int) -> Scores:
-        if self._settings.is_random and iteration and not self._seeds_itself:
-            # A round's draws must depend on the seed and the round alone, or a resumed run would repeat the
-            # first ones. Only reloading the configuration makes the updater start a new generator.
-            self.booster.load_config(self.booster.save_config())
-            seed = np.random.SeedSequence([self._settings.seed % 2**64, iteration]).generate_state(1)[0]
-            self.booster.set_param("seed", str(seed >> 1))
+        """Grow one round, and return each eval set's metrics. This is a collective call."""
+        if self._params.is_random and iteration and not self._seeds_itself:
+            self._reseed(iteration)
         self.booster.update(self._train, iteration, self._hooks.objective)
-        return {name: self._evaluate(name, iteration) | self._custom(matrix) for name, matrix in self._evals.items()}
+        return {
+            name: self._compute_builtin_metrics(name, iteration) | self._compute_custom_metrics(matrix)
+            for name, matrix in self._evals.items()
+        }
 
-    def _custom(self, matrix: xgboost.DMatrix) -> dict[str, float]:
+    def _reseed(self, iteration: int) -> None:
+        """Make a round's draws depend on the seed and the round alone, or a resumed run would repeat its draws."""
+        # Only reloading the configuration makes the updater start a new generator.
+        self.booster.load_config(self.booster.save_config())
+        seed = np.random.SeedSequence([self._params.seed % 2**64, iteration]).generate_state(1)[0]
+        self.booster.set_param("seed", str(seed >> 1))
+
+    def _compute_builtin_metrics(self, name: str, iteration: int) -> dict[str, float]:
+        matrix = self._evals[name]
+        xgboost_metrics = parse_eval_report(self.booster.eval(matrix, "set", iteration))
+        if not self._params.trees.computes_auc:
+            return dict(xgboost_metrics)
+
+        # XGBoost would average the ranks' areas, which is not the area of all rows.
+        scores = self._predict_scores(matrix)
+        labels, weights = self._get_labels_and_weights(name)
+        areas = auc.compute_aucs(scores, labels, weights, collective.allreduce_sum)
+        return order_metrics(self._params, xgboost_metrics, areas)
+
+    def _compute_custom_metrics(self, matrix: xgboost.DMatrix) -> dict[str, float]:
+        """Return the mean over the ranks of the user's metric, weighted by rows."""
         if self._hooks.metric is None:
             return {}
         pairs = []
         if matrix.num_row():
             scores = self.booster.predict(matrix, output_margin=bool(self._hooks.objective), validate_features=False)
-            found = self._hooks.metric(scores, matrix)
-            pairs = found if isinstance(found, list) else [found]
+            returned = self._hooks.metric(scores, matrix)
+            pairs = returned if isinstance(returned, list) else [returned]
         return collective.mean_by_rows({str(name): float(value) for name, value in pairs}, matrix.num_row())
 
-    def _evaluate(self, name: str, iteration: int) -> dict[str, float]:
-        matrix = self._evals[name]
-        local = parse_eval_report(self.booster.eval(matrix, "set", iteration))
-        if not self._settings.trees.computes_auc:
-            return dict(local)
-        areas = auc.compute_aucs(self._scores(matrix), *self._labels_and_weights(name), collective.allreduce_sum)
-        return order_metrics(self._settings, local, areas)
+    def _get_labels_and_weights(self, name: str) -> tuple[Array, Array | None]:
+        """Return an eval set's labels and weights, on the device."""
+        if name in self._cached_targets:
+            return self._cached_targets[name]
 
-    def _labels_and_weights(self, name: str) -> tuple[Array, Array | None]:
-        if name in self._targets:
-            return self._targets[name]
-        matrix, upload = self._evals[name], self._device.upload
+        matrix = self._evals[name]
         labels, weights = matrix.get_label(), matrix.get_weight()
-        if self._settings.targets > 1:
-            labels = labels.reshape(-1, self._settings.targets)
-        found = upload(labels), upload(weights) if len(weights) else None
+        if self._params.targets > 1:
+            labels = labels.reshape(-1, self._params.targets)
+        targets = (self._device.upload(labels), self._device.upload(weights) if len(weights) else None)
+
         # The user's own code can change them in the matrix, and on the CPU fetching them again costs next to nothing.
         if self._device.name != "cpu" and not (self._hooks.objective or self._hooks.metric):
-            self._targets[name] = found
-        return found
+            self._cached_targets[name] = targets
+        return targets
 
-    def _scores(self, matrix: xgboost.DMatrix) -> Array:
-        outputs, labels_only = self._settings.trees.outputs, self._settings.objective == "multi:softmax"
+    def _predict_scores(self, matrix: xgboost.DMatrix) -> Array:
+        """Return the scores by which AUC ranks the rows, on the device."""
         arrays = self._device.arrays
+        outputs = self._params.trees.outputs
         if not matrix.num_row():
             return arrays.empty((0, outputs) if outputs > 1 else 0, np.float32)
+
+        # This objective predicts only the class, so its probabilities are computed here from the margins.
+        needs_softmax = self._params.objective == "multi:softmax"
         # XGBoost gives its cached predictions only as a host array, so they make one round trip.
-        scores = self._device.upload(self.booster.predict(matrix, output_margin=labels_only, validate_features=False))
-        if labels_only:
+        scores = self._device.upload(self.booster.predict(matrix, output_margin=needs_softmax, validate_features=False))
+        if needs_softmax:
             scores -= scores.max(axis=1, keepdims=True)
             arrays.exp(scores, out=scores)
             scores /= scores.sum(axis=1, keepdims=True)
@@ -112,9 +142,15 @@ class ExactTrainer:
 
 
 def order_metrics(
-    settings: BoosterParams, local: list[tuple[str, float]], areas: Mapping[str, float]
+    params: BoosterParams, xgboost_metrics: list[tuple[str, float]], areas: Mapping[str, float]
 ) -> dict[str, float]:
-    """XGBoost's metrics and ours, as the user listed them."""
+    """Merge XGBoost's metrics and the areas under curves that daskgbm computes, in the order that the user listed."""
     if not areas:
-        return dict(local)
-    return dict((metric, areas[metric]) if metric in areas else local.pop(0) for metric in settings.metrics)
+        return dict(xgboost_metrics)
+
+    ordered = {}
+    remaining = iter(xgboost_metrics)
+    for metric in params.metrics:
+        name, value = (metric, areas[metric]) if metric in areas else next(remaining)
+        ordered[name] = value
+    return ordered

@@ -11,26 +11,25 @@ from daskgbm.training.protocol import RankJob
 
 
 def make_loaders(context: WorkerContext, job: RankJob, device: Device) -> Iterator[BatchLoader]:
-    """One for each dataset."""
-    attempt_spec, spill = job.attempt, get_spill(context, job.shard.worker)
-    init_model = (
-        InitModelMargins(attempt_spec.init_model, attempt_spec.packing.layout, job.shard.worker.threads)
-        if attempt_spec.init_model
-        else None
-    )
-    paged = attempt_spec.tier_config.resampling is not None
-    # On the CPU the cores are busy binning, and a paged feed's consumer has its own threads. A GPU leaves them free.
-    threads = job.shard.worker.threads if device.name == "cuda" else 1
-    batch_rows = attempt_spec.tier_config.batch_rows
-    for share, rows in zip(job.dataset_shards, job.shard.rows, strict=True):
+    """Yield a loader for the rank's shard of each dataset, in the order of the dataset keys."""
+    attempt = job.attempt
+    worker = job.shard.worker
+    spill = get_spill(context, worker)
+    init_margins = None
+    if attempt.init_model:
+        init_margins = InitModelMargins(attempt.init_model, attempt.packing.layout, worker.threads)
+
+    # On the CPU the cores are busy binning, and the sampled tier has threads of its own. A GPU leaves the cores free.
+    encoding_threads = worker.threads if device.name == "cuda" else 1
+    for dataset_shard, rows in zip(job.dataset_shards, job.shard.rows, strict=True):
         yield BatchLoader(
-            share,
+            dataset_shard,
             rows,
-            attempt_spec.packing,
-            batch_rows,
+            attempt.packing,
+            attempt.tier_config.batch_rows,
             device,
             spill,
-            init_model,
-            paged=paged,
-            encoding_threads=threads,
+            init_margins,
+            paged=attempt.tier_config.resampling is not None,
+            encoding_threads=encoding_threads,
         )

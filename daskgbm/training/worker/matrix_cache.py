@@ -48,7 +48,7 @@ class MatrixCache:
         return context.get_or_create(name, pin).cache
 
     def compute_checksums(self) -> list[int]:
-        """Checksum the labels, weights, margins and bounds, to detect a custom objective or metric that changed them."""
+        """Checksum the labels, weights, margins and bounds, to detect a custom objective or metric changing them."""
         return [
             zlib.crc32(matrix.get_float_info(field).tobytes()) for matrix in self.matrices for field in _MUTABLE_FIELDS
         ]

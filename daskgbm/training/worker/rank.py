@@ -1,9 +1,10 @@
-"""The long task of one rank: take in the rows, then boost in segments and report."""
+"""The long job of one rank: it reads its rows into matrices, and then boosts in segments and reports to the driver."""
 
 import time
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
+from pathlib import Path
 from typing import Protocol
 
 import xgboost
@@ -17,14 +18,16 @@ from daskgbm.errors import DaskGBMError
 from daskgbm.events import Scores
 from daskgbm.streaming.cache_space import CacheSpace
 from daskgbm.streaming.matrix import build_matrix, placeholder_is_safe
-from daskgbm.streaming.placeholders import PLACEHOLDERS_REFUSED
+from daskgbm.streaming.placeholders import PLACEHOLDERS_REFUSED, Placeholder
 from daskgbm.streaming.worker_spill import SPILL, explain_full_scratch
 from daskgbm.training.config.history import Snapshot
 from daskgbm.training.protocol import (
+    AttemptSpec,
     MatricesBuilt,
     MemoryPeaks,
     Notice,
     RankJob,
+    RankMessage,
     RoundFinished,
     RowsRead,
     SegmentFinished,
@@ -36,20 +39,31 @@ from daskgbm.training.worker.matrix_cache import MatrixCache
 from daskgbm.training.worker.sampled.build import build_sampled_trainer
 from daskgbm.xgb import collective
 
+#: The names of a rank's resources in its `WorkerContext`.
 _CACHE_SPACE = "cache space"
+_MATRICES = "matrices"
+
 _SHORTEST_SEGMENT_SECONDS = 1.0
-#: A segment lasts this many times as long as saving the model took, so that saving stays a small share.
+#: A segment lasts this many times as long as saving the model took, so that saving stays a small share of the time.
 _SEGMENT_FACTOR = 100
+#: A rough size of what XGBoost keeps for each row, beside a byte for each column.
+_ROW_STATE_BYTES = 20
+#: If a rank that holds more than this is deadlocked, its worker is restarted to get the memory back.
+_MUCH_MEMORY_BYTES = 2**26
 
 
 class Trainer(Protocol):
-    def boost(self, iteration: int) -> Scores: ...
+    """What the boosting loop needs of a tier."""
 
-    def model(self) -> bytes: ...
+    def boost(self, iteration: int) -> Scores:
+        """Grow one round, and return each eval set's metrics. This is a collective call."""
+
+    def model(self) -> bytes:
+        """Return the model so far."""
 
 
 class Matrices(list[xgboost.DMatrix]):
-    """A rank's matrices by dataset key. The desk holds them, so they can outlive a task."""
+    """A rank's matrices by dataset key, when no `MatrixCache` has them. The worker frees them as the attempt ends."""
 
     def __init__(self, device: Device) -> None:
         super().__init__()
@@ -61,137 +75,179 @@ class Matrices(list[xgboost.DMatrix]):
 
 
 def run_rank(context: WorkerContext, job: RankJob) -> MemoryPeaks:
-    attempt_spec, device = job.attempt, get_device(job.attempt.device)
-    keep = (
-        MatrixCache.acquire(context, attempt_spec.cache_ref.name, attempt_spec.device)
-        if attempt_spec.cache_ref
-        else None
-    )
-    if keep:
-        keep.content = None
-    take_in: Callable[[], Trainer]
-    with device.active(job.shard.worker.threads), VramMonitor(device.free_vram, job.shard.worker.vram_free) as vram:
-        with explain_full_scratch(context):  # What XGBoost must do alone comes before the communicator.
-            if attempt_spec.tier_config.resampling:
-                take_in = partial(
-                    build_sampled_trainer, context, job, device, BinEncoder(attempt_spec.bins, attempt_spec.packing)
-                )
-            elif keep and keep.matrices:
-                take_in = partial(_on, keep.matrices, job, device)
-            else:
-                take_in = _prepare_exact(context, job, keep, device)
-        large = sum(job.shard.rows) * (len(attempt_spec.packing.columns) + 20) > 2**26
+    """Train as one rank of an attempt. The model reaches the driver in `SegmentFinished` messages."""
+    attempt = job.attempt
+    worker = job.shard.worker
+    device = get_device(attempt.device)
+    cache = None
+    if attempt.cache_ref is not None:
+        cache = MatrixCache.acquire(context, attempt.cache_ref.name, attempt.device)
+        cache.content = None  # The matrices are not to be trusted unless this job succeeds.
+
+    with device.active(worker.threads), VramMonitor(device.free_vram, worker.vram_free) as vram:
+        with explain_full_scratch(context):
+            build_trainer = _prepare_trainer(context, job, cache, device)
+
+        approximate_bytes = sum(job.shard.rows) * (len(attempt.packing.columns) + _ROW_STATE_BYTES)
+        holds_much_memory = approximate_bytes > _MUCH_MEMORY_BYTES
         with (
             collective.communicator(
-                context, attempt_spec.rendezvous, job.rank, attempt_spec.device, holds_much_memory=large
+                context, attempt.rendezvous, job.rank, attempt.device, holds_much_memory=holds_much_memory
             ),
             explain_full_scratch(context),
         ):
-            trainer = take_in()
-            collective.allreduce_any(True)  # Until all are here, one may still borrow from this spill.
+            trainer = build_trainer()
+            collective.allreduce_any(True)  # Until all ranks are here, one may still fetch rows from this spill.
             context.drop(SPILL)
             device.trim()
-            before = (
-                keep.compute_checksums()
-                if keep and (attempt_spec.hooks.objective or attempt_spec.hooks.metric)
-                else None
-            )
-            if attempt_spec.rounds:
+
+            checksums = _checksum_exposed_matrices(attempt, cache)
+            if attempt.rounds:
                 _boost(context, job, trainer)
-    if keep and attempt_spec.cache_ref and (before is None or before == keep.compute_checksums()):
-        keep.content = attempt_spec.cache_ref.cache_key
-    return MemoryPeaks(context.peak_rss, vram.peak_bytes)
+
+    if cache is not None and attempt.cache_ref is not None and checksums == _checksum_exposed_matrices(attempt, cache):
+        cache.content = attempt.cache_ref.cache_key
+    return MemoryPeaks(ram=context.peak_rss, vram=vram.peak_bytes)
 
 
-def _prepare_exact(
-    context: WorkerContext, job: RankJob, keep: MatrixCache | None, device: Device
+def _checksum_exposed_matrices(attempt: AttemptSpec, cache: MatrixCache | None) -> list[int]:
+    """Checksum the cached matrices, if the user's objective or metric sees them and so could change them."""
+    if cache is not None and (attempt.hooks.objective or attempt.hooks.metric):
+        return cache.compute_checksums()
+    return []
+
+
+def _prepare_trainer(
+    context: WorkerContext, job: RankJob, cache: MatrixCache | None, device: Device
+) -> Callable[[], Trainer]:
+    """Do what XGBoost must do alone, outside the communicator. Return the collective rest, which builds the trainer."""
+    attempt = job.attempt
+    if attempt.tier_config.resampling:
+        return partial(build_sampled_trainer, context, job, device, BinEncoder(attempt.bins, attempt.packing))
+    if cache is not None and cache.matrices:
+        return partial(_make_exact_trainer, cache.matrices, job, device)
+    return _prepare_exact_trainer(context, job, cache, device)
+
+
+def _prepare_exact_trainer(
+    context: WorkerContext, job: RankJob, cache: MatrixCache | None, device: Device
 ) -> Callable[[], ExactTrainer]:
-    """Do what a rank must do alone, and return the collective part: building the matrices."""
-    attempt_spec, folder = job.attempt, keep.cache_folder if keep else context.cache_folder
-    reference, space = attempt_spec.bins.reference(attempt_spec.packing), None
-    if attempt_spec.tier_config.tier == "disk":
-        bins = sum(attempt_spec.bins.counts(attempt_spec.packing))
-        space = context.get_or_create(_CACHE_SPACE, partial(CacheSpace, folder, job.matrix_bytes, bins))
-        space.make_room(folder / "trial", 0)
-    kinds = set(filter(None, attempt_spec.placeholders))
-    safe = {kind for kind in kinds if placeholder_is_safe(kind, device, attempt_spec.tier_config, folder)}
-    if safe != kinds and job.rank == 0:
-        context.send(Notice(PLACEHOLDERS_REFUSED))
+    """Do `_prepare_trainer`'s work for an exact tier whose matrices are yet to be built."""
+    attempt = job.attempt
+    folder = context.cache_folder if cache is None else cache.cache_folder
+    bins_reference = attempt.bins.reference(attempt.packing)
+    cache_space = _claim_cache_space(context, job, folder) if attempt.tier_config.tier == "disk" else None
+    placeholders = _select_safe_placeholders(context, job, device, folder)
 
-    def build_matrices() -> ExactTrainer:
-        matrices = keep.matrices if keep else context.get_or_create("matrices", partial(Matrices, device))
+    def build_trainer() -> ExactTrainer:
+        matrices = context.get_or_create(_MATRICES, partial(Matrices, device)) if cache is None else cache.matrices
         for key, loader in enumerate(make_loaders(context, job, device)):
             loader.prefer_cudf(lambda text: context.send(Notice(text)))
-            if attempt_spec.requires_cudf and loader.rows and not loader.uses_cudf:
+            if attempt.requires_cudf and loader.rows and not loader.uses_cudf:
                 raise DaskGBMError(f"Worker {context.worker.name} decoded with Arrow, and not with cuDF.")
+
             # XGBoost wants an eval matrix to refer to the training matrix itself.
-            ref = matrices[0] if matrices else reference
-            placeholder = attempt_spec.placeholders[key] if attempt_spec.placeholders[key] in safe else None
-            cache, max_bin = folder / f"cache-{key}", attempt_spec.bins.max_bin
-            matrices.append(
-                build_matrix(
-                    loader,
-                    ref,
-                    max_bin,
-                    attempt_spec.tier_config,
-                    cache,
-                    lambda rows: context.send(RowsRead(rows)),
-                    placeholder,
-                    space,
-                )
+            reference = matrices[0] if matrices else bins_reference
+            matrix = build_matrix(
+                loader,
+                reference,
+                attempt.bins.max_bin,
+                attempt.tier_config,
+                folder / f"cache-{key}",
+                lambda rows: context.send(RowsRead(rows)),
+                placeholders[key],
+                cache_space,
             )
+            matrices.append(matrix)
+
         context.drop(_CACHE_SPACE)
-        matrices[0].set_info(feature_weights=attempt_spec.feature_weights)
-        return _on(matrices, job, device)
+        matrices[0].set_info(feature_weights=attempt.feature_weights)
+        return _make_exact_trainer(matrices, job, device)
 
-    return build_matrices
+    return build_trainer
 
 
-def _on(matrices: list[xgboost.DMatrix], job: RankJob, device: Device) -> ExactTrainer:
-    attempt_spec = job.attempt
-    evals = {name: matrices[key] for name, key in attempt_spec.evals.items()}
-    model, seeds_itself = attempt_spec.snapshot.model, can_seed_itself(attempt_spec.params, device.name)
+def _claim_cache_space(context: WorkerContext, job: RankJob, folder: Path) -> CacheSpace:
+    """Claim room on the scratch disk for XGBoost's pages, and first for those of the placeholders' trial matrix."""
+    total_bins = sum(job.attempt.bins.counts(job.attempt.packing))
+    cache_space = context.get_or_create(_CACHE_SPACE, partial(CacheSpace, folder, job.matrix_bytes, total_bins))
+    cache_space.make_room(folder / "trial", 0)
+    return cache_space
+
+
+def _select_safe_placeholders(
+    context: WorkerContext, job: RankJob, device: Device, folder: Path
+) -> list[Placeholder | None]:
+    """Return each dataset's kind of placeholder, or ``None`` where this XGBoost fails the trial of that kind."""
+    attempt = job.attempt
+    kinds = set(filter(None, attempt.placeholders))
+    safe_kinds = {kind for kind in kinds if placeholder_is_safe(kind, device, attempt.tier_config, folder)}
+    if safe_kinds != kinds and job.rank == 0:
+        context.send(Notice(PLACEHOLDERS_REFUSED))
+    return [kind if kind in safe_kinds else None for kind in attempt.placeholders]
+
+
+def _make_exact_trainer(matrices: list[xgboost.DMatrix], job: RankJob, device: Device) -> ExactTrainer:
+    attempt = job.attempt
     return ExactTrainer(
-        attempt_spec.params,
-        attempt_spec.hooks,
-        job.booster_params,
-        matrices[0],
-        evals,
-        model,
-        device,
-        seeds_itself=seeds_itself,
+        params=attempt.params,
+        hooks=attempt.hooks,
+        xgboost_params=job.booster_params,
+        train=matrices[0],
+        evals={name: matrices[key] for name, key in attempt.evals.items()},
+        model=attempt.snapshot.model,
+        device=device,
+        seeds_itself=can_seed_itself(attempt.params, device.name),
     )
 
 
 def _boost(context: WorkerContext, job: RankJob, trainer: Trainer) -> None:
-    attempt_spec, history = job.attempt, deepcopy(job.attempt.snapshot.history)
-    calls = CallbackRunner(attempt_spec.hooks, trainer, history)
-    # The sampled tier is about to work for long at the end of each period.
-    periods = [
-        attempt_spec.checkpoint_every,
-        attempt_spec.tier_config.resampling and attempt_spec.tier_config.resampling.rounds,
-    ]
-    report = context.send if job.rank == 0 else lambda news: context.check()
+    """Boost until the rounds are done or training stops early, and send the driver the model after each segment."""
+    attempt = job.attempt
+    history = deepcopy(attempt.snapshot.history)
+    callbacks = CallbackRunner(attempt.hooks, trainer, history)
+    segment_periods = _list_segment_periods(attempt)
+
+    def report(message: RankMessage) -> None:
+        """Send the message from rank 0 only, since all ranks have the same. Any rank raises here if it must stop."""
+        if job.rank == 0:
+            context.send(message)
+        else:
+            context.check()
+
     report(MatricesBuilt())
-    segment_end, last = time.monotonic() + _SHORTEST_SEGMENT_SECONDS, False
-    while not last:
-        calls.before_round()
+    segment_deadline = time.monotonic() + _SHORTEST_SEGMENT_SECONDS
+    is_last_round = False
+    while not is_last_round:
+        callbacks.before_round()
         if not history.stopped:
             scores = trainer.boost(history.rounds)
             # Every rank has the same scores, so all stop at the same round without waiting for the driver.
             history.add(scores)
-            calls.after_round()
+            callbacks.after_round()
             report(RoundFinished(history.rounds - 1, scores))
-        last, due = collective.allreduce_any(
-            history.ends(attempt_spec.rounds) or context.should_finish,
-            time.monotonic() >= segment_end or any(history.rounds % period == 0 for period in periods if period),
+
+        # The ranks' clocks differ, as does the moment at which each hears from the driver, so the ranks must agree.
+        is_last_round, segment_is_due = collective.allreduce_any(
+            history.ends(attempt.rounds) or context.should_finish,
+            time.monotonic() >= segment_deadline or any(history.rounds % period == 0 for period in segment_periods),
         )
-        if history.ends(attempt_spec.rounds):
-            calls.after_training()
-        if last or due:
+        if history.ends(attempt.rounds):
+            callbacks.after_training()
+
+        if is_last_round or segment_is_due:
             began = time.monotonic()
             model = trainer.model()
             collective.require_same_model(model)
             report(SegmentFinished(Snapshot(deepcopy(history), model)))
             now = time.monotonic()
-            segment_end = now + max(_SHORTEST_SEGMENT_SECONDS, _SEGMENT_FACTOR * (now - began))
+            segment_deadline = now + max(_SHORTEST_SEGMENT_SECONDS, _SEGMENT_FACTOR * (now - began))
+
+
+def _list_segment_periods(attempt: AttemptSpec) -> list[int]:
+    """Return the numbers of rounds at whose multiples a segment must end."""
+    periods = [attempt.checkpoint_every]
+    if attempt.tier_config.resampling:
+        # The sampled tier is about to work for a long time whenever it draws a new sample.
+        periods.append(attempt.tier_config.resampling.rounds)
+    return [period for period in periods if period]
