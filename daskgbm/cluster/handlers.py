@@ -49,7 +49,7 @@ def claim(pool_id: str, scratch: str | None, timeouts: Timeouts, dask_worker: Wo
 
     # Requests get a handler of their own, because Client.run would log a line for every poll.
     async def handle(pool_id: str, request: str) -> bytes | None:
-        reply = await _answer(_reservations[dask_worker.address], pool_id, Request(request))
+        reply = await answer_request(_reservations[dask_worker.address], pool_id, Request(request))
         return None if reply is None else pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
 
     dask_worker.handlers[OPERATION] = handle
@@ -68,7 +68,7 @@ def run_job(pool_id: str, pickled_job_and_argument: bytes) -> None:
         reservation.run_job(*pickle.loads(pickled_job_and_argument))
 
 
-async def _answer(reservation: Reservation, pool_id: str, request: Request) -> list[object] | None:
+async def answer_request(reservation: Reservation, pool_id: str, request: Request) -> list[object] | None:
     """Return the reply to a pool's request, or ``None`` if the pool has lost the worker without releasing it."""
     lifecycle = reservation.lifecycle
     if reservation.pool_id != pool_id:

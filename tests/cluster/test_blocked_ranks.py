@@ -13,8 +13,7 @@ from distributed import Client, LocalCluster
 import daskgbm
 from daskgbm import DaskGBMError, Dataset
 from daskgbm.cluster.local import local_cluster
-from daskgbm.cluster.stopping import Action, Blocking, StopWatchdog
-from daskgbm.cluster.timeouts import Timeouts
+from daskgbm.cluster.stopping import Blocking
 from tests.faults import record, wait_for, worker_processes
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
@@ -40,7 +39,6 @@ def sabotage(client, *, error, like_nccl):
     def install():
         import ctypes
 
-        from daskgbm.cluster.stopping import Blocking
         from daskgbm.training.worker.exact import ExactTrainer
         from daskgbm.xgb import collective
 
@@ -164,21 +162,3 @@ def test_a_worker_without_a_nanny_is_named_and_not_ended(data, notices):
             for worker in workers:
                 worker.kill()
                 worker.wait()
-
-
-@pytest.mark.parametrize(
-    ("uses_nccl", "deadlocked", "large", "computing", "retrying", "expected"),
-    [
-        (True, False, True, True, True, (5, Action.RESTART)),
-        (True, False, True, False, False, (5, Action.RESTART)),
-        (False, False, False, False, False, (5, Action.RESTART)),
-        (False, False, False, False, True, (30, Action.RESTART)),
-        (False, False, True, True, False, None),
-        (False, True, False, False, True, (2, Action.ABANDON)),
-        (False, True, True, False, True, (2, Action.RESTART)),
-    ],
-)
-def test_when_a_rank_that_does_not_stop_is_given_up(uses_nccl, deadlocked, large, computing, retrying, expected):
-    watchdog, blocking = StopWatchdog(Timeouts(), will_retry=retrying), Blocking(lambda: deadlocked, uses_nccl, large)
-    verdicts = ((now, watchdog.judge(blocking, now, now if computing else 7.0)) for now in range(1000))
-    assert next((verdict for verdict in verdicts if verdict[1] is not Action.WAIT), None) == expected

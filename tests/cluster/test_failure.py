@@ -1,9 +1,20 @@
-"""What kind of failure an error is. The messages have the wording of each library's source."""
+"""How failures are classified and explained. The error messages have the wording of each library's source."""
 
 import pytest
 from xgboost.core import XGBoostError
 
-from daskgbm.cluster.failure import JobFailure
+from daskgbm import DaskGBMError, InputError
+from daskgbm.cluster.channel import WorkerInfo, WorkerUnreachable
+from daskgbm.cluster.failure import JobCancelled, JobFailure
+from daskgbm.cluster.peers import PeerLost
+from daskgbm.cluster.pool import RetryableError, WorkerFailure, choose_first_cause, explain_failure
+
+WORKER = WorkerInfo(address="fake", name="3", host="host", nanny=None)
+PEER_GONE = "/src/collective/loop.cc:51: Connection reset by peer"
+
+
+def job_failure(error):
+    return WorkerFailure(WORKER, JobFailure.from_exception(error))
 
 
 @pytest.mark.parametrize(
@@ -22,3 +33,51 @@ from daskgbm.cluster.failure import JobFailure
 def test_running_out_of_vram_is_told_from_other_failures(error, out_of_memory, out_of_vram):
     failure = JobFailure.from_exception(error)
     assert (failure.out_of_memory, failure.out_of_vram, failure.is_secondary) == (out_of_memory, out_of_vram, False)
+
+
+@pytest.mark.parametrize(
+    ("error", "expected_type", "message"),
+    [
+        (InputError("The label is missing."), InputError, "The label is missing."),
+        (DaskGBMError(f"Cannot read {PEER_GONE}"), DaskGBMError, f"Cannot read {PEER_GONE}"),
+        (KeyError("y"), DaskGBMError, "Worker 3 failed: KeyError: 'y'"),
+        (
+            XGBoostError(f"Bad\nlabel\nStack trace: {PEER_GONE}"),
+            DaskGBMError,
+            "Worker 3 failed: XGBoostError: Bad label",
+        ),
+        (MemoryError(), RetryableError, "Worker 3 ran out of memory."),
+        (XGBoostError(PEER_GONE), RetryableError, f"Worker 3 lost touch with its peers: XGBoostError: {PEER_GONE}"),
+        (PeerLost("no rows"), RetryableError, "Worker 3 lost touch with its peers: PeerLost: no rows"),
+        (JobCancelled(), RetryableError, "Worker 3 lost touch with its peers: JobCancelled: "),
+    ],
+)
+def test_a_job_is_retried_only_after_running_out_of_memory_or_losing_a_peer(error, expected_type, message):
+    explained = explain_failure(job_failure(error))
+    assert (type(explained), str(explained), explained.worker) == (expected_type, message, "3")
+
+
+@pytest.mark.parametrize(
+    ("out_of_memory", "reason"), [(False, "its connection closed"), (True, "it ran out of memory and was killed")]
+)
+def test_a_lost_worker_is_retried(out_of_memory, reason):
+    unreachable = WorkerUnreachable("its connection closed")
+    unreachable.out_of_memory = out_of_memory
+    explained = explain_failure(WorkerFailure(WORKER, unreachable))
+    assert (type(explained), str(explained)) == (RetryableError, f"Worker 3 was lost: {reason}.")
+    assert explained.memory == out_of_memory
+
+
+def test_an_error_from_leaving_the_communicator_does_not_hide_the_first_cause():
+    error = XGBoostError(PEER_GONE)
+    error.__context__ = ValueError("the first cause")
+    failure = JobFailure.from_exception(error)
+    assert (failure.summary, failure.is_secondary) == ("ValueError: the first cause", False)
+
+
+def test_the_error_of_a_job_is_reported_before_a_lost_worker_and_that_before_a_secondary_failure():
+    secondary = job_failure(XGBoostError(PEER_GONE))
+    lost = WorkerFailure(WORKER, WorkerUnreachable("it left the cluster"))
+    primary = job_failure(KeyError("y"))
+    assert choose_first_cause([secondary, lost, primary]) is primary
+    assert choose_first_cause([secondary, lost]) is lost
