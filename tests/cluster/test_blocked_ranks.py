@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import dask
 import psutil
 import pytest
 import xgboost
@@ -16,6 +17,27 @@ from daskgbm.cluster.local import local_cluster
 from daskgbm.cluster.stopping import Blocking
 from tests.faults import record, wait_for, worker_processes
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
+
+#: Trains with an objective that blocks for ever, after creating a marker file.
+BLOCKING_DRIVER = """
+import ctypes, pathlib, sys
+import dask, daskgbm, distributed
+
+address, folder, marker = sys.argv[1:]
+
+def objective(margins, matrix):
+    pathlib.Path(marker).touch()
+    ctypes.CDLL(None).pause()
+
+dask.config.set({"daskgbm.timeouts": {"driver_silence": 5, "stop": 2}})
+daskgbm.train(distributed.Client(address), {"device": "cpu"}, daskgbm.Dataset(folder, label="y"), obj=objective)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _give_blocked_ranks_up_soon():
+    with dask.config.set({"daskgbm.timeouts.stop": 2}):
+        yield
 
 
 @pytest.fixture
@@ -30,7 +52,7 @@ def pair():
 
 
 def sabotage(client, *, error, like_nccl):
-    """Make rank 0 raise ``error`` in round 2, and rank 1 block there. It lasts as long as the workers' processes.
+    """Make rank 0 raise ``error`` in round 2, and rank 1 block there. This lasts until the workers restart.
 
     ``like_nccl`` makes the ranks supervised as GPU ranks are, spin while they are blocked, and also block when they
     leave the communicator.
@@ -42,7 +64,8 @@ def sabotage(client, *, error, like_nccl):
         from daskgbm.training.worker.exact import ExactTrainer
         from daskgbm.xgb import collective
 
-        libc, boost = ctypes.CDLL(None), ExactTrainer.boost
+        libc = ctypes.CDLL(None)
+        boost = ExactTrainer.boost
 
         def block(*arguments):
             if like_nccl:
@@ -97,7 +120,8 @@ def test_an_error_is_reported_although_leaving_the_communicator_blocks(pair, dat
 
 def test_running_out_of_vram_beside_a_blocked_rank_is_retried_with_a_leaner_plan(pair, data, tmp_path):
     sabotage(pair, error=xgboost.core.XGBoostError("Memory allocation error on worker 0"), like_nccl=True)
-    assert assert_trains(pair, data, out=tmp_path / "run").plan.tier == "disk"
+    result = assert_trains(pair, data, out=tmp_path / "run")
+    assert result.plan.tier == "disk"
     (recovery,) = record(tmp_path / "run")["recoveries"]
     assert recovery["reason"] == "Worker 0 ran out of GPU memory."
 
@@ -106,7 +130,8 @@ def test_on_the_cpu_only_the_blocked_worker_is_restarted(pair, data):
     def restore():
         from daskgbm.training.worker.exact import ExactTrainer
 
-        getattr(ExactTrainer, "restore", int)()
+        if hasattr(ExactTrainer, "restore"):  # The restarted worker was never sabotaged.
+            ExactTrainer.restore()
 
     failing, blocked = worker_processes(pair)
     sabotage(pair, error=RuntimeError("the first cause"), like_nccl=False)
@@ -119,15 +144,10 @@ def test_on_the_cpu_only_the_blocked_worker_is_restarted(pair, data):
 
 
 def test_blocked_ranks_are_restarted_after_their_driver_is_killed(pair, data, tmp_path):
-    program = """import ctypes, pathlib, sys, dask, daskgbm, distributed
-dask.config.set({"daskgbm.timeouts.driver_silence": 5})
-def objective(margins, matrix):
-    pathlib.Path(marker).touch()
-    ctypes.CDLL(None).pause()
-address, folder, marker = sys.argv[1:]
-daskgbm.train(distributed.Client(address), {"device": "cpu"}, daskgbm.Dataset(folder, label="y"), obj=objective)"""
-    before, marker = worker_processes(pair), tmp_path / "blocked"
-    with subprocess.Popen([sys.executable, "-c", program, pair.scheduler.address, tmp_path / "data", marker]) as driver:
+    before = worker_processes(pair)
+    marker = tmp_path / "blocked"
+    command = [sys.executable, "-c", BLOCKING_DRIVER, pair.scheduler.address, tmp_path / "data", marker]
+    with subprocess.Popen(command) as driver:
         try:
             wait_for(marker.exists)
         finally:

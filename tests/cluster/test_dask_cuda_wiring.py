@@ -37,8 +37,8 @@ def test_wiring_of_the_local_cuda_cluster(monkeypatch, tmp_path, notices):
     monkeypatch.setattr("dask_cuda.local_cuda_cluster.parse_device_memory_limit", lambda *args, **options: None)
     with local_cluster("auto") as client:
         assert type(client.cluster).__name__ == "LocalCUDACluster"
-        managers = client.run(lambda dask_worker: dask_worker.memory_manager.memory_pause_fraction)
-        assert list(managers.values()) == [False, False]
+        pause_fractions = client.run(lambda dask_worker: dask_worker.memory_manager.memory_pause_fraction)
+        assert list(pause_fractions.values()) == [False, False]
         assert_trains_on_cpu_and_says_so(client, tmp_path, notices)
 
 

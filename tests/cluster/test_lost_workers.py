@@ -22,18 +22,20 @@ from tests.faults import SLOW, record, slow_cluster, train_with_faults, wait_for
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
 ROUNDS = 50
+STALL_SECONDS = 5
 
 
 @pytest.fixture(scope="module")
-def _three():
+def _three_workers():
     with slow_cluster(3) as client:
         yield client
 
 
 @pytest.fixture
-def three(_three):
-    wait_for(lambda: len(_three.nthreads()) == 3)
-    return _three
+def three(_three_workers):
+    """A client of three slowed workers, once those that earlier tests killed have been replaced."""
+    wait_for(lambda: len(_three_workers.nthreads()) == 3)
+    return _three_workers
 
 
 @pytest.fixture
@@ -43,7 +45,9 @@ def data(tmp_path):
 
 
 def assert_undisturbed(result, rounds=ROUNDS):
-    frame, history = mixed(), {}
+    """Assert that the model and the history are those of plain XGBoost on all rows."""
+    frame = mixed()
+    history = {}
     matrix = xgboost.DMatrix(features(frame), frame.y, enable_categorical=True)
     expected = plain({}, frame, rounds, evals=[(matrix, "train")], evals_result=history, verbose_eval=False)
     assert (result.plan.rows, result.booster.num_boosted_rounds()) == (len(frame), rounds)
@@ -54,7 +58,8 @@ def assert_undisturbed(result, rounds=ROUNDS):
 @pytest.mark.parametrize("rank", [0, 2])
 @pytest.mark.parametrize("moment", ["Surveying", "Reading", 30])
 def test_a_killed_worker_costs_no_rows(three, data, tmp_path, moment, rank):
-    faults, run = {moment: worker_processes(three)[rank].kill}, tmp_path / "run"
+    faults = {moment: worker_processes(three)[rank].kill}
+    run = tmp_path / "run"
     options = {"evals": [(data, "train")], "tier": "disk", "scratch": tmp_path / "scratch"}
     assert_undisturbed(train_with_faults(three, CPU, data, ROUNDS, faults, run, **options))
     assert [record(run)[key] for key in ("status", "attempts", "rounds", "tier")] == ["finished", 2, ROUNDS, "disk"]
@@ -64,16 +69,16 @@ def test_a_killed_worker_costs_no_rows(three, data, tmp_path, moment, rank):
     assert not list((tmp_path / "scratch").iterdir())
 
 
-def test_the_sampled_tier_loses_a_worker_between_two_draws(three, data, notices):
-    params, options = CPU | {"max_depth": 3}, {"tier": "sampled", "resample_fraction": 0.3, "checkpoint_every": 7}
+def test_the_sampled_tier_survives_losing_a_worker_between_two_draws(three, data, notices):
+    params = CPU | {"max_depth": 3}
+    options = {"tier": "sampled", "resample_fraction": 0.3, "checkpoint_every": 7}
     result = train_with_faults(three, params, data, 40, {8: worker_processes(three)[1].kill}, **options)
     assert "Worker 1 was lost" in notices.getvalue()
-    assert_same_predictions(
-        result.booster, daskgbm.train(three, params, data, 40, **options).booster, features(mixed())
-    )
+    undisturbed = daskgbm.train(three, params, data, 40, **options)
+    assert_same_predictions(result.booster, undisturbed.booster, features(mixed()))
 
 
-def test_two_kills_with_no_run_folder(three, data, notices):
+def test_a_run_without_a_run_folder_survives_two_kills(three, data, notices):
     first, second, _ = worker_processes(three)
     faults = {10: second.kill, 35: first.kill}
     assert_undisturbed(train_with_faults(three, CPU, data, ROUNDS, faults, evals=[(data, "train")]))
@@ -83,20 +88,20 @@ def test_two_kills_with_no_run_folder(three, data, notices):
 @pytest.mark.parametrize(("moment", "rank"), [("Surveying", 1), ("Reading", 0), (30, 1)])
 def test_a_frozen_worker_is_replaced(three, data, notices, moment, rank):
     victim = worker_processes(three)[rank]
-    options = {"evals": [(data, "train")], "stall_timeout": 8}
+    options = {"evals": [(data, "train")], "stall_timeout": STALL_SECONDS}
     assert_undisturbed(train_with_faults(three, CPU, data, ROUNDS, {moment: victim.suspend}, **options))
-    assert f"Worker {rank} was lost: it has not answered for 8 s" in notices.getvalue()
+    assert f"Worker {rank} was lost: it has not answered for {STALL_SECONDS} s" in notices.getvalue()
     wait_for(lambda: not victim.is_running() or victim.status() == psutil.STATUS_ZOMBIE)
 
 
 def test_a_frozen_worker_that_nobody_replaces_is_left_behind(data, tmp_path, monkeypatch):
-    """As when a host vanishes: its peers' sockets stay open, and the run goes on with fewer."""
-    monkeypatch.setattr("daskgbm.cluster.channel.WorkerChannel.restart", lambda line: None)
+    """This is as when a host vanishes: its peers' sockets stay open, and the run goes on with fewer workers."""
+    monkeypatch.setattr("daskgbm.cluster.channel.WorkerChannel.restart", lambda channel: None)
     monkeypatch.setattr(controller, "REPLACEMENT_SECONDS", 1)
     with slow_cluster(3) as client:
         victim, *others = worker_processes(client)
         try:
-            options = {"evals": [(data, "train")], "stall_timeout": 8}
+            options = {"evals": [(data, "train")], "stall_timeout": STALL_SECONDS}
             result = train_with_faults(client, CPU, data, ROUNDS, {30: victim.suspend}, tmp_path / "run", **options)
         finally:
             victim.resume()
@@ -105,29 +110,46 @@ def test_a_frozen_worker_that_nobody_replaces_is_left_behind(data, tmp_path, mon
     assert record(tmp_path / "run")["workers"] == 2
 
 
+def delay_round(pid, delayed_iteration, seconds):
+    """On the worker with this process id, make a round sleep before it begins, once."""
+    from daskgbm.training.worker.exact import ExactTrainer
+
+    boost = ExactTrainer.boost
+    delays = {delayed_iteration: seconds} if psutil.Process().pid == pid else {}
+
+    def delayed_boost(self, iteration):
+        time.sleep(delays.pop(iteration, 0))
+        return boost(self, iteration)
+
+    ExactTrainer.boost = delayed_boost
+
+
 def test_a_slow_rank_is_not_taken_for_stalled(data, tmp_path):
-    def dawdle(pid):
-        from daskgbm.training.worker.exact import ExactTrainer
-
-        boost, naps = ExactTrainer.boost, {1: 18} if psutil.Process().pid == pid else {}
-        ExactTrainer.boost = lambda self, iteration: time.sleep(naps.pop(iteration, 0)) or boost(self, iteration)
-
-    with slow_cluster(2) as client:
+    # The slow round outlasts the stall timeout and each of these.
+    timeouts = {"driver_silence": STALL_SECONDS, "release": 2, "stop": 2, "first_cause": 2}
+    slow_seconds = STALL_SECONDS + 3
+    with dask.config.set({"daskgbm.timeouts": timeouts}), slow_cluster(2) as client:
         slow, other = worker_processes(client)
-        client.run(dawdle, slow.pid)
-        daskgbm.train(client, CPU, data, 3, out=tmp_path / "run", stall_timeout=8)
+        client.run(delay_round, slow.pid, 1, slow_seconds)
+        daskgbm.train(client, CPU, data, 3, out=tmp_path / "run", stall_timeout=STALL_SECONDS)
         assert record(tmp_path / "run")["attempts"] == 1
-        # Nor is it when the run has to wait for it, because its peer has died meanwhile.
-        client.run(dawdle, slow.pid)
-        train_with_faults(client, CPU, data, 3, {0: other.kill}, stall_timeout=8)
+
+        # Nor is it taken for stalled when the run has to wait for it, because its peer has died meanwhile.
+        client.run(delay_round, slow.pid, 1, slow_seconds)
+        train_with_faults(client, CPU, data, 3, {0: other.kill}, stall_timeout=STALL_SECONDS)
         assert worker_processes(client)[0] == slow
 
 
 def test_a_worker_that_its_nanny_kills_for_memory_leads_to_a_leaner_plan(data, tmp_path):
-    def hog_once():
+    def use_too_much_memory():
+        """This lasts until the worker is restarted."""
         from daskgbm.training.worker.exact import ExactTrainer
 
-        ExactTrainer.boost = lambda self, iteration: [np.ones(2**27), time.sleep(60)]
+        def boost(self, iteration):
+            self.one_gibibyte = np.ones(2**27)
+            time.sleep(60)
+
+        ExactTrainer.boost = boost
 
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": "900MiB"}
     with (
@@ -135,7 +157,7 @@ def test_a_worker_that_its_nanny_kills_for_memory_leads_to_a_leaner_plan(data, t
         LocalCluster(n_workers=1, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
-        client.run(hog_once)
+        client.run(use_too_much_memory)
         result = daskgbm.train(client, CPU, data, 5, evals=[(data, "train")], out=tmp_path / "run")
     assert_undisturbed(result, 5)
     assert (result.plan.tier, result.plan.reason) == ("disk", "a worker ran out of memory.")
@@ -166,7 +188,8 @@ def test_an_interrupt_leaves_the_cluster_usable_and_the_rounds_kept(three, data,
     def interrupt():
         raise KeyboardInterrupt
 
-    run, workers = tmp_path / "run", worker_processes(three)
+    run = tmp_path / "run"
+    workers = worker_processes(three)
     with pytest.raises(KeyboardInterrupt):
         train_with_faults(three, CPU, data, 1000, {5: interrupt}, run, evals=[(data, "train")])
     assert record(run)["status"] == "interrupted"
@@ -177,17 +200,17 @@ def test_an_interrupt_leaves_the_cluster_usable_and_the_rounds_kept(three, data,
 
 
 def test_trainings_leave_no_threads_or_open_files(client, data):
-    def held():
+    def count_threads_and_files():
         process = psutil.Process()
         return process.num_threads(), process.num_fds()
 
-    def after(trainings):
+    def count_after(trainings):
         for _ in range(trainings):
             daskgbm.train(client, CPU, data, 2, tier="disk")
-        return np.array([held(), *client.run(held).values()])
+        return np.array([count_threads_and_files(), *client.run(count_threads_and_files).values()])
 
-    warm = after(3)
-    assert (after(15) - warm).max() < 8
+    warm = count_after(3)
+    assert (count_after(15) - warm).max() < 8
 
 
 def test_a_replacement_at_the_same_address_is_used(data):
@@ -203,7 +226,8 @@ def test_a_replacement_at_the_same_address_is_used(data):
 
 
 def test_a_file_rewritten_during_the_run_is_not_trained_on(three, tmp_path):
-    folder, options = tmp_path / "t", {"compression": None, "use_dictionary": False}
+    folder = tmp_path / "t"
+    options = {"compression": None, "use_dictionary": False}
     write(mixed(), folder, **options)
 
     def rewrite_and_kill():
@@ -215,13 +239,13 @@ def test_a_file_rewritten_during_the_run_is_not_trained_on(three, tmp_path):
 
 
 def test_checkpoints_that_cannot_be_written_cost_no_rounds(three, data, tmp_path):
-    def spoil_and_kill():
+    def break_checkpoints_and_kill():
         shutil.rmtree(tmp_path / "run/checkpoints")
         (tmp_path / "run/checkpoints").touch()
         (tmp_path / "run/writer.json").unlink()
         worker_processes(three)[1].kill()
 
-    faults = {30: spoil_and_kill}
+    faults = {30: break_checkpoints_and_kill}
     with pytest.warns(UserWarning, match="without this checkpoint"):
         assert_undisturbed(
             train_with_faults(three, CPU, data, ROUNDS, faults, tmp_path / "run", evals=[(data, "train")])
@@ -236,7 +260,7 @@ def test_a_paused_worker_is_named(three, data):
     three.run(set_status, "paused")
     try:
         with pytest.raises(DaskGBMError, match="Dask has paused worker 0"):
-            daskgbm.train(three, CPU, data, stall_timeout=5)
+            daskgbm.train(three, CPU, data, stall_timeout=STALL_SECONDS)
     finally:
         three.run(set_status, "running")
 
@@ -244,27 +268,27 @@ def test_a_paused_worker_is_named(three, data):
 def test_a_rank_that_hangs_for_good_inside_xgboost_is_abandoned(data):
     """The race itself cannot be brought about at will, so this stages what it leaves behind."""
 
-    def wedge(pid):
-        from daskgbm.training.worker.exact import ExactTrainer
+    def pretend_that_the_event_loop_has_ended():
         from daskgbm.xgb.sockets import CollectiveSockets
 
-        boost, cut, naps = (
-            ExactTrainer.boost,
-            CollectiveSockets.abort,
-            {25: 3600} if psutil.Process().pid == pid else {},
-        )
-        ExactTrainer.boost = lambda self, iteration: time.sleep(naps.pop(iteration, 0)) or boost(self, iteration)
-        CollectiveSockets.abort = lambda self: cut(self) or bool(self._threads)
+        abort = CollectiveSockets.abort
+        CollectiveSockets.abort = lambda self: abort(self) or bool(self._threads)
 
     with slow_cluster(2) as client:
         stuck, other = worker_processes(client)
-        client.run(wedge, stuck.pid)
+        client.run(delay_round, stuck.pid, 25, 3600)
+        client.run(pretend_that_the_event_loop_has_ended)
         assert_undisturbed(train_with_faults(client, CPU, data, ROUNDS, {24: other.kill}, evals=[(data, "train")]))
         assert worker_processes(client)[0] == stuck
 
 
-def test_a_worker_that_dies_while_the_cluster_starts(tmp_path):
-    (fuse := tmp_path / "fuse").touch()
-    die_once = f"import os; os.path.exists({str(fuse)!r}) and [os.remove({str(fuse)!r}), os._exit(1)]"
+def test_the_cluster_starts_although_a_worker_dies_meanwhile(tmp_path):
+    marker = tmp_path / "die"
+    marker.touch()
+    die_once = f"""import os
+if os.path.exists({str(marker)!r}):
+    os.remove({str(marker)!r})
+    os._exit(1)
+"""
     with dask.config.set({"distributed.worker.preload": [die_once]}), local_cluster("cpu") as client:
-        assert (len(client.nthreads()), fuse.exists()) == (1, False)
+        assert (len(client.nthreads()), marker.exists()) == (1, False)

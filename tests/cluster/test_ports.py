@@ -1,3 +1,5 @@
+"""The sockets on which XGBoost's ranks listen."""
+
 import os
 import socket
 
@@ -10,6 +12,7 @@ from tests.helpers import CPU, mixed, write
 
 def test_the_ranks_of_a_loopback_cluster_take_no_connection_from_outside(client, tmp_path):
     def objective(margins, matrix):
+        """Record the interface of each listening socket that is not bound to the loopback address."""
         interfaces = []
         for entry in psutil.Process().net_connections("tcp"):
             if entry.status == psutil.CONN_LISTEN and entry.laddr.ip != "127.0.0.1":

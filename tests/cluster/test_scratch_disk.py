@@ -22,7 +22,9 @@ MIB = 2**20
 
 @pytest.fixture
 def small_disk(tmp_path):
-    (folder := tmp_path / "disk").mkdir()
+    """A folder on a file system of 16 MiB."""
+    folder = tmp_path / "disk"
+    folder.mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", folder]
     if os.geteuid() or subprocess.run(mount, capture_output=True).returncode:
         pytest.skip("needs to mount a file system")
@@ -32,11 +34,11 @@ def small_disk(tmp_path):
 
 @pytest.mark.parametrize("name", ["données 数据", "a::b", 'it\'s "a" #1?x=[y]\\%s\t*'])
 def test_any_valid_scratch_path_works(client, tmp_path, name):
-    data, options = Dataset(write(mixed(), tmp_path / "data", 2), label="y"), {"scratch": tmp_path / name}
+    data = Dataset(write(mixed(), tmp_path / "data", 2), label="y")
+    options = {"scratch": tmp_path / name}
     expected = plain({}, mixed(), 3)
-    assert_same_predictions(
-        daskgbm.train(client, CPU, data, 3, tier="disk", **options).booster, expected, features(mixed())
-    )
+    result = daskgbm.train(client, CPU, data, 3, tier="disk", **options)
+    assert_same_predictions(result.booster, expected, features(mixed()))
     with daskgbm.prepare(client, CPU, data, tier="disk", **options) as prepared:
         assert_same_predictions(daskgbm.train(client, CPU, prepared, 3).booster, expected, features(mixed()))
     assert sorted(os.listdir(tmp_path)) == sorted(["data", name])
@@ -45,13 +47,16 @@ def test_any_valid_scratch_path_works(client, tmp_path, name):
 
 def test_a_disk_that_fills_after_the_plan_is_named_and_kills_no_worker(client, tmp_path, small_disk):
     class Filler(Listener):
+        """Fills the disk once the plan is made, except for ``free_bytes``."""
+
         def planned(self, plan):
-            (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - left))
+            (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - free_bytes))
 
     frame = pd.DataFrame(np.random.default_rng(0).random((40_000, 20))).add_prefix("x")
-    data, workers = Dataset(write(frame, tmp_path / "data", 2), label="x0"), worker_processes(client)
+    data = Dataset(write(frame, tmp_path / "data", 2), label="x0")
+    workers = worker_processes(client)
     outcomes = []
-    for left in (0, 4096, 500_000, 1_500_000, 1_700_000, 1_900_000, 8 * MIB):  # noqa: B007
+    for free_bytes in (0, 4096, 500_000, 1_500_000, 1_700_000, 1_900_000, 8 * MIB):  # noqa: B007
         try:
             Driver(client, TrainRequest.of(CPU, data, 2, tier="disk", scratch=small_disk), Filler()).train()
             outcomes.append("trained")
