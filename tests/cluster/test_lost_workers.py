@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
+import dask.dataframe as dd
 import numpy as np
 import psutil
 import pytest
@@ -14,6 +15,7 @@ from distributed import Client, LocalCluster
 
 import daskgbm
 from daskgbm import DaskGBMError, Dataset, InputError
+from daskgbm.cluster.leases import get_registry
 from daskgbm.cluster.local import local_cluster
 from daskgbm.cluster.pool import RetryableError
 from daskgbm.cluster.retry import RetryPolicy
@@ -76,6 +78,14 @@ def test_the_sampled_tier_survives_losing_a_worker_between_two_draws(three, data
     assert "Worker 1 was lost" in notices.getvalue()
     undisturbed = daskgbm.train(three, params, data, 40, **options)
     assert_same_predictions(result.booster, undisturbed.booster, features(mixed()))
+
+
+def test_the_partitions_of_a_dask_frame_are_freed_after_a_run_that_lost_a_worker(three, notices):
+    data = Dataset(dd.from_pandas(mixed(), 6), label="y")
+    faults = {10: worker_processes(three)[1].kill}
+    assert_undisturbed(train_with_faults(three, CPU, data, ROUNDS, faults, evals=[(data, "train")]))
+    assert "Worker 1 was lost" in notices.getvalue()
+    assert set(three.run(lambda dask_worker: len(get_registry(dask_worker))).values()) == {0}
 
 
 def test_a_run_without_a_run_folder_survives_two_kills(three, data, notices):

@@ -1,4 +1,4 @@
-"""A worker's reservation and its states, driven by the driver's requests. There is no cluster, and the clock is fake."""
+"""A worker's reservation and its states, driven by requests. There is no cluster, and the clock is fake."""
 
 import asyncio
 import subprocess
