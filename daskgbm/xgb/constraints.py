@@ -1,4 +1,8 @@
-"""Parameters that speak of columns: from the user's names to the positions that XGBoost trains on."""
+"""Translating monotone constraints, interaction constraints and feature weights for the booster.
+
+The user refers to features by name or by position. The booster has no feature names, and trains on the columns of a
+packing, which need not be the features. So names become the positions of features, and those become columns.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -10,89 +14,117 @@ from daskgbm.errors import InputError
 from daskgbm.text import did_you_mean
 from daskgbm.xgb.params import BoosterParams
 
-Weights = Mapping[str, float] | Sequence[float]
+#: A weight for some features by name, or for every feature in order.
+FeatureWeights = Mapping[str, float] | Sequence[float]
 
 
-def resolve_constraints(settings: BoosterParams, features: Sequence[str]) -> BoosterParams:
-    """The settings with their constraints in the one spelling that XGBoost takes without feature names."""
-    params = dict(settings.values)
-    for name, resolve in (("monotone_constraints", _monotone), ("interaction_constraints", _interactions)):
-        if name in params:
+def resolve_constraints(params: BoosterParams, features: Sequence[str]) -> BoosterParams:
+    """Return the parameters with their constraints by position, as the text that XGBoost takes without names."""
+    values = dict(params.values)
+    resolvers = {"monotone_constraints": _resolve_monotone, "interaction_constraints": _resolve_interactions}
+    for name, resolve in resolvers.items():
+        if name in values:
             try:
-                params[name] = resolve(_parsed(params[name]), features)
+                values[name] = resolve(_parse_constraints(values[name]), features)
             except (TypeError, ValueError) as error:
-                raise InputError(f"{name}={params[name]!r} is not valid: {error}") from None
-    return replace(settings, values=params)
+                raise InputError(f"{name}={values[name]!r} is not valid: {error}") from None
+    return replace(params, values=values)
 
 
-def monotone_features(settings: BoosterParams, features: Sequence[str]) -> set[str]:
-    signs = _parsed(resolve_constraints(settings, features).values.get("monotone_constraints", []))
+def monotone_features(params: BoosterParams, features: Sequence[str]) -> set[str]:
+    """Return the names of the features that have a monotone constraint."""
+    signs = _parse_constraints(resolve_constraints(params, features).values.get("monotone_constraints", []))
     return {name for name, sign in zip(features, signs, strict=False) if sign}
 
 
-def params_for_packing(settings: BoosterParams, packing: Packing) -> BoosterParams:
-    """The settings for the booster that trains on a packing's columns."""
-    layout = packing.layout
-    params = dict(resolve_constraints(settings, layout.names).values if settings.constrains else settings.values)
-    places = [int(layout.places[column.features[0]]) for column in packing.columns]
-    if "monotone_constraints" in params:
-        signs = _parsed(params["monotone_constraints"])
-        params["monotone_constraints"] = f"({','.join(str(signs[place]) for place in places)})"
-    if "interaction_constraints" in params:
-        columns = {place: column for column, place in enumerate(places)}
-        groups = (
-            [columns[place] for place in own if place in columns] for own in _parsed(params["interaction_constraints"])
-        )
-        params["interaction_constraints"] = json.dumps([group for group in groups if group])
-    codes = [len(column.features) + 1 for column in packing.columns if column.way is ColumnEncoding.BUNDLE]
-    if codes and max(codes) >= settings.max_cat_to_onehot:
-        params["max_cat_to_onehot"] = max(codes) + 1
-    return replace(settings, values=params)
+def params_for_packing(params: BoosterParams, packing: Packing) -> BoosterParams:
+    """Return the parameters for a booster that trains on the packing's columns."""
+    if params.constrains:
+        params = resolve_constraints(params, packing.layout.names)
+    values = dict(params.values)
+    feature_positions = _list_feature_positions(packing)
+
+    if "monotone_constraints" in values:
+        signs = _parse_constraints(values["monotone_constraints"])
+        values["monotone_constraints"] = _format_signs([signs[position] for position in feature_positions])
+
+    if "interaction_constraints" in values:
+        column_by_position = {position: column for column, position in enumerate(feature_positions)}
+        column_groups = [
+            [column_by_position[position] for position in group if position in column_by_position]
+            for group in _parse_constraints(values["interaction_constraints"])
+        ]
+        values["interaction_constraints"] = json.dumps([group for group in column_groups if group])
+
+    # A bundle offers the splits of its one-hot columns only if XGBoost splits one category against the rest.
+    category_counts = [len(column.features) + 1 for column in packing.columns if column.way is ColumnEncoding.BUNDLE]
+    if category_counts and max(category_counts) >= params.max_cat_to_onehot:
+        values["max_cat_to_onehot"] = max(category_counts) + 1
+    return replace(params, values=values)
 
 
-def feature_weights(given: Weights, features: Sequence[str]) -> list[float]:
-    if isinstance(given, Mapping):
-        if strangers := given.keys() - set(features):
-            name = min(strangers)
-            raise InputError(f"feature_weights names {name!r}, which is no feature.{did_you_mean(name, features)}")
-        return [given.get(name, 1.0) for name in features]
-    if len(given) != len(features):
-        raise InputError(f"There are {len(given):,} feature_weights for {len(features):,} features.")
-    return list(given)
+def feature_weights(weights: FeatureWeights, features: Sequence[str]) -> list[float]:
+    """Return a weight for every feature. A feature that a mapping leaves out has the weight 1."""
+    if isinstance(weights, Mapping):
+        if unknown_names := weights.keys() - set(features):
+            name = min(unknown_names)
+            raise InputError(f"feature_weights names {name!r}, which is not a feature.{did_you_mean(name, features)}")
+        return [weights.get(name, 1.0) for name in features]
+
+    if len(weights) != len(features):
+        raise InputError(f"There are {len(weights):,} feature_weights for {len(features):,} features.")
+    return list(weights)
 
 
-def column_weights(given: Weights | None, packing: Packing) -> list[float] | None:
-    """They matter only with column sampling, under which each column is one feature."""
-    if given is None:
+def column_weights(weights: FeatureWeights | None, packing: Packing) -> list[float] | None:
+    """Return the feature weight of each of the packing's columns.
+
+    The weights matter only with column sampling, and then each column of the packing is exactly one feature.
+    """
+    if weights is None:
         return None
-    weights = feature_weights(given, packing.layout.names)
-    return [weights[packing.layout.places[column.features[0]]] for column in packing.columns]
+    weight_by_position = feature_weights(weights, packing.layout.names)
+    return [weight_by_position[position] for position in _list_feature_positions(packing)]
 
 
-def _parsed(value: Any) -> Any:
-    return json.loads(value.replace("(", "[").replace(")", "]").replace(",]", "]")) if isinstance(value, str) else value
+def _list_feature_positions(packing: Packing) -> list[int]:
+    """Return, for each of the packing's columns, the position in the model of its first feature."""
+    return [int(packing.layout.places[column.features[0]]) for column in packing.columns]
 
 
-def _monotone(given: Any, features: Sequence[str]) -> str:
-    signs = [0] * len(features)
-    for feature, sign in given.items() if isinstance(given, Mapping) else enumerate(given):
-        if sign not in (-1, 0, 1):
-            raise ValueError("each must be -1, 0 or 1.")
-        signs[_position(feature, features)] = int(sign)
+def _parse_constraints(value: Any) -> Any:
+    """Return text such as ``(1,0,-1)`` or ``[[0, 1]]`` as lists, and any other value as it is."""
+    if not isinstance(value, str):
+        return value
+    return json.loads(value.replace("(", "[").replace(")", "]").replace(",]", "]"))
+
+
+def _format_signs(signs: Sequence[int]) -> str:
     return f"({','.join(map(str, signs))})"
 
 
-def _interactions(given: Any, features: Sequence[str]) -> str:
-    if any(isinstance(group, str | int) for group in given):
+def _resolve_monotone(constraints: Any, features: Sequence[str]) -> str:
+    signs = [0] * len(features)
+    pairs = constraints.items() if isinstance(constraints, Mapping) else enumerate(constraints)
+    for feature, sign in pairs:
+        if sign not in (-1, 0, 1):
+            raise ValueError("each must be -1, 0 or 1.")
+        signs[_find_position(feature, features)] = int(sign)
+    return _format_signs(signs)
+
+
+def _resolve_interactions(groups: Any, features: Sequence[str]) -> str:
+    if any(isinstance(group, str | int) for group in groups):
         raise ValueError("it must be a list of lists of features.")
-    return json.dumps([[_position(feature, features) for feature in group] for group in given])
+    return json.dumps([[_find_position(feature, features) for feature in group] for group in groups])
 
 
-def _position(feature: str | int, features: Sequence[str]) -> int:
+def _find_position(feature: str | int, features: Sequence[str]) -> int:
     if isinstance(feature, str):
         if feature not in features:
-            raise ValueError(f"{feature!r} is no feature.{did_you_mean(feature, features)}")
+            raise ValueError(f"{feature!r} is not a feature.{did_you_mean(feature, features)}")
         return features.index(feature)
+
     if not 0 <= feature < len(features):
         raise ValueError(f"there are only {len(features)} features.")
     return int(feature)

@@ -1,7 +1,11 @@
-"""XGBoost's names for what LightGBM calls otherwise, for error messages.
+"""XGBoost's names for LightGBM's objectives, metrics and parameters, for the suggestions in error messages.
 
-The name that is spelt most alike often means something else, as ``binary:hinge`` does for ``binary``.
+Spelling alone would mislead: the XGBoost name nearest to LightGBM's ``binary`` is ``binary:hinge``.
 """
+
+from collections.abc import Iterable, Mapping
+
+from daskgbm.text import did_you_mean
 
 OBJECTIVES = {
     "binary": "binary:logistic",
@@ -48,3 +52,13 @@ PARAMETERS = {
     "num_leaves": "max_leaves",
     "num_threads": "nthread",
 }
+
+
+def suggest(name: str, from_lightgbm: Mapping[str, str], known: Iterable[str]) -> str:
+    """Return a sentence that offers XGBoost's name for ``name``, or an empty string if there is nothing to offer.
+
+    ``from_lightgbm`` is one of the tables above. A name that is not in it is matched by spelling against ``known``.
+    """
+    if name in from_lightgbm:
+        return f" That is LightGBM's name. Did you mean {from_lightgbm[name]!r}?"
+    return did_you_mean(name, known)

@@ -1,4 +1,4 @@
-"""A booster as the JSON that XGBoost saves, which is the only way to change its trees."""
+"""Reading and editing a booster as the JSON that XGBoost saves, which is the only way to change its trees."""
 
 import json
 from typing import Any
@@ -17,35 +17,46 @@ def booster_from_json(document: ModelJson) -> xgboost.Booster:
 
 
 def objective_params(booster: xgboost.Booster) -> dict[str, Any]:
-    """Its objective, and that objective's own parameters."""
+    """Return the booster's ``objective`` parameter, together with the parameters of that objective."""
     objective = json.loads(booster.save_config())["learner"]["objective"]
-    nested = (own for own in objective.values() if isinstance(own, dict))
-    return {"objective": objective["name"]} | {name: value for own in nested for name, value in own.items()}
+    params = {"objective": objective["name"]}
+    for section in objective.values():
+        if isinstance(section, dict):
+            params |= section
+    return params
+
+
+def get_tree_train_params(booster: xgboost.Booster) -> dict[str, str]:
+    """Return the tree parameters, with XGBoost's defaults filled in, of a booster that has trained."""
+    return dict(json.loads(booster.save_config())["learner"]["gradient_booster"]["tree_train_param"])
 
 
 def get_forest(document: ModelJson) -> Any:
+    """Return the part of the document that holds the trees. A ``dart`` booster nests it one level deeper."""
     booster = document["learner"]["gradient_booster"]
     return booster.get("gbtree", booster)["model"]
 
 
 def dropout_weights(document: ModelJson) -> list[float]:
-    """The document's own list, which is empty without dropout. Versions keep it in different places."""
+    """Return the document's list of tree weights itself, not a copy. Without dropout, return an empty list."""
+    # XGBoost's versions keep the list in different places.
     booster = document["learner"]["gradient_booster"]
     weights: list[float] = booster.get("weight_drop") or get_forest(document).get("weight_drop") or []
     return weights
 
 
 def set_width(document: ModelJson, width: int) -> None:
-    """Also drops the features' names and types."""
+    """Set the model's number of features, and drop the features' names and types."""
     learner = document["learner"]
     learner["learner_model_param"]["num_feature"] = str(width)
-    learner["feature_names"], learner["feature_types"] = [], []
+    learner["feature_names"] = []
+    learner["feature_types"] = []
     for tree in get_forest(document)["trees"]:
         tree["tree_param"]["num_feature"] = str(width)
 
 
 def first_rounds(booster: xgboost.Booster, rounds: int) -> xgboost.Booster:
-    """A slice that keeps the categories, which XGBoost 3.2's own drops."""
+    """Return ``booster[:rounds]`` with the booster's categories, which XGBoost 3.2 drops from a slice."""
     document = booster_to_json(booster[:rounds])
     get_forest(document)["cats"] = get_forest(booster_to_json(booster))["cats"]
     return booster_from_json(document)

@@ -1,37 +1,26 @@
-"""XGBoost's parameters: translated, checked before any data is read, and told to the planner."""
+"""XGBoost's parameters as `BoosterParams`, which the driver validates before any data is read."""
 
 import functools
-import json
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xgboost
 
-from daskgbm.arguments import DEVICES, plain_value
 from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.planning.inputs import TreeShape
-from daskgbm.text import did_you_mean
 from daskgbm.xgb import lightgbm_names
+from daskgbm.xgb.lightgbm_names import suggest
+from daskgbm.xgb.metrics import GLOBAL_METRICS, RANKING_METRIC, UNSUPPORTED_METRIC
+from daskgbm.xgb.model_json import get_tree_train_params
+from daskgbm.xgb.param_spelling import ALIASES, Params, normalize_params, pop_device, update_obsolete_params
 
-Params = Mapping[str, Any] | Iterable[tuple[str, Any]]
-#: XGBoost averages these over the ranks, which is not their value, so daskgbm computes them.
-GLOBAL_METRICS = ("auc", "aucpr")
-RANKING_METRIC = re.compile(r"(map|ndcg|pre)([@-]|$)")
-
-ALIASES = {
-    "learning_rate": "eta",
-    "min_split_loss": "gamma",
-    "n_jobs": "nthread",
-    "random_state": "seed",
-    "reg_alpha": "alpha",
-    "reg_lambda": "lambda",
-}
-# For suggestions, and to tell a parameter without effect from a misspelt one. XGBoost has the last word.
+#: These names are for suggestions, and tell a parameter without effect from a misspelt one. A parameter that XGBoost
+#: uses is accepted even if it is not listed here.
 KNOWN = frozenset(
     """aft_loss_distribution aft_loss_distribution_scale base_score boost_from_average booster colsample_bylevel
     colsample_bynode colsample_bytree device disable_default_eval_metric eval_metric expectile_alpha grow_policy
@@ -42,39 +31,45 @@ KNOWN = frozenset(
     one_drop quantile_alpha rate_drop sample_type sampling_method scale_pos_weight seed_per_iteration skip_drop
     subsample tree_method tweedie_variance_power verbosity""".split()  # noqa: SIM905
 ).union(ALIASES, ALIASES.values())
-_ELSEWHERE = {
-    "early_stopping_rounds": "early_stopping_rounds= (--early-stopping-rounds)",
-    **dict.fromkeys(("n_estimators", "num_boost_round", "num_round"), "num_boost_round= (--rounds)"),
+
+_COLUMN_SAMPLING_PARAMS = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
+_CONSTRAINT_PARAMS = ("monotone_constraints", "interaction_constraints")
+#: With any other value of these parameters, XGBoost cannot train from binned batches.
+_SUPPORTED_VALUES = {
+    "tree_method": ("hist", "auto"),
+    "booster": ("gbtree", "dart"),
+    "process_type": ("default",),
+    "updater": (),
 }
-_OBSOLETE = (
-    "enable_categorical",
-    "n_gpus",
-    "predictor",
-    "silent",
-    "single_precision_histogram",
-    "use_label_encoder",
-)
-_COLUMN_SHARES = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
-_BY_FEATURE = ("monotone_constraints", "interaction_constraints")
 
 
 @dataclass(frozen=True)
 class BoosterParams:
-    #: For the booster, in one spelling, without the device, the threads and the metrics.
+    """Validated parameters for XGBoost, and what follows from them. The driver builds them and sends them to ranks."""
+
+    #: The parameters under their main names, without the device, the threads and the metrics.
     values: Mapping[str, Any]
+    #: ``"auto"``, ``"cpu"`` or ``"cuda"``.
     device: str
+    #: The user's ``nthread``, or ``None`` for all of a worker's cores.
     threads: int | None
     metrics: tuple[str, ...]
-    #: From the data: how many labels a row has, and whether rows form queries.
+    #: How many labels a row has. The data decides this.
     targets: int = 1
+    #: Whether the rows form queries. The data decides this.
     grouped: bool = False
-    #: Whether a label of two classes turns the objective into binary:logistic.
+    #: Whether a label of two classes turns the objective into binary:logistic, as the scikit-learn classifier wants.
     binary_if_two: bool = False
 
     @property
     def global_metrics(self) -> list[str]:
-        """Those that daskgbm computes. With queries XGBoost's AUC is a mean over them, and right."""
+        """The metrics that daskgbm computes. With queries there are none: XGBoost's mean AUC of queries is right."""
         return [metric for metric in self.metrics if metric in GLOBAL_METRICS and not self.grouped]
+
+    @property
+    def builtin_metrics(self) -> list[str]:
+        """The metrics that XGBoost computes."""
+        return [metric for metric in self.metrics if metric not in self.global_metrics]
 
     @property
     def objective(self) -> str:
@@ -86,32 +81,11 @@ class BoosterParams:
 
     @property
     def max_cat_to_onehot(self) -> int:
-        return int(self.values.get("max_cat_to_onehot") or _tree_defaults()["max_cat_to_onehot"])
-
-    @property
-    def counts_columns(self) -> str | None:
-        """A parameter whose meaning depends on which columns there are, if one is set."""
-        sampling = [name for name in _COLUMN_SHARES if float(self.values.get(name, 1)) < 1]
-        constrained = str(self.values.get("interaction_constraints", "")) not in ("", "[]", "()")
-        return next(iter(sampling), "interaction_constraints" if constrained else None)
-
-    @property
-    def constrains(self) -> bool:
-        return any(name in self.values for name in _BY_FEATURE)
+        return int(self.values.get("max_cat_to_onehot") or _read_tree_defaults()["max_cat_to_onehot"])
 
     @property
     def seed(self) -> int:
         return int(self.values.get("seed", 0))
-
-    @property
-    def drops_trees(self) -> bool:
-        return any(
-            str(self.values.get(name, 0)).lower() not in ("0", "0.0", "false") for name in ("rate_drop", "one_drop")
-        )
-
-    @property
-    def is_random(self) -> bool:
-        return self.drops_trees or self.samples_rows or self.samples_columns or self.projection_ratio < 1
 
     @property
     def projection_ratio(self) -> float:
@@ -119,160 +93,172 @@ class BoosterParams:
         return float(self.values.get("multi_projection_ratio", 1))
 
     @property
+    def counts_columns(self) -> str | None:
+        """The name of a parameter whose effect depends on which columns there are, or ``None`` if none is set."""
+        for name in _COLUMN_SAMPLING_PARAMS:
+            if float(self.values.get(name, 1)) < 1:
+                return name
+        if str(self.values.get("interaction_constraints", "")) not in ("", "[]", "()"):
+            return "interaction_constraints"
+        return None
+
+    @property
+    def constrains(self) -> bool:
+        """Whether there are monotone or interaction constraints."""
+        return any(name in self.values for name in _CONSTRAINT_PARAMS)
+
+    @property
+    def drops_trees(self) -> bool:
+        """Whether dropout is on."""
+        dropout_values = (str(self.values.get(name, 0)).lower() for name in ("rate_drop", "one_drop"))
+        return any(value not in ("0", "0.0", "false") for value in dropout_values)
+
+    @property
     def samples_rows(self) -> bool:
+        """Whether XGBoost draws rows, or pairs of rows, at random."""
         return float(self.values.get("subsample", 1)) < 1 or self.values.get("lambdarank_pair_method") == "mean"
 
     @property
     def samples_columns(self) -> bool:
-        return any(float(self.values.get(name, 1)) < 1 for name in _COLUMN_SHARES)
+        return any(float(self.values.get(name, 1)) < 1 for name in _COLUMN_SAMPLING_PARAMS)
+
+    @property
+    def is_random(self) -> bool:
+        """Whether XGBoost draws any random numbers while it boosts."""
+        return self.drops_trees or self.samples_rows or self.samples_columns or self.projection_ratio < 1
 
     @property
     def trees(self) -> TreeShape:
-        get = self.values.get
-        alphas = str(get("quantile_alpha", get("expectile_alpha", "")))
-        cached = get("max_cached_hist_node")
-        # reg:normal predicts a mean and a log variance.
-        for_each_label = 2 if self.objective == "reg:normal" else int(get("num_class") or alphas.count(",") + 1)
+        """What the planner needs to know about the trees."""
+        cached_nodes = self.values.get("max_cached_hist_node")
         return TreeShape(
-            outputs=for_each_label * self.targets,
-            max_depth=int(get("max_depth", 6)),
-            max_leaves=int(get("max_leaves", 0)),
-            vector_leaves=get("multi_strategy") == "multi_output_tree",
-            cached_nodes=None if cached is None else int(cached),
+            outputs=self._count_outputs_per_target() * self.targets,
+            max_depth=int(self.values.get("max_depth", 6)),
+            max_leaves=int(self.values.get("max_leaves", 0)),
+            vector_leaves=self.values.get("multi_strategy") == "multi_output_tree",
+            cached_nodes=None if cached_nodes is None else int(cached_nodes),
             computes_auc=bool(self.global_metrics),
-            lossguide=get("grow_policy") == "lossguide",
+            lossguide=self.values.get("grow_policy") == "lossguide",
             projects_gradients=self.projection_ratio < 1,
         )
 
     def booster_params(self, device: str) -> dict[str, Any]:
-        local = [metric for metric in self.metrics if metric not in self.global_metrics]
-        metrics = {"eval_metric": local} if local else {"disable_default_eval_metric": True} if self.metrics else {}
-        return {**self.values, "device": device, **metrics}
+        """Return the parameters for an `xgboost.Booster` on ``device``, without the metrics that daskgbm computes."""
+        values = {**self.values, "device": device}
+        if self.builtin_metrics:
+            values["eval_metric"] = self.builtin_metrics
+        elif self.metrics:
+            values["disable_default_eval_metric"] = True
+        return values
+
+    def _count_outputs_per_target(self) -> int:
+        if self.objective == "reg:normal":
+            return 2  # It predicts a mean and a log variance.
+        if num_class := self.values.get("num_class"):
+            return int(num_class)
+        # The alphas may be one number, a list, or the text of a list.
+        alphas = str(self.values.get("quantile_alpha", self.values.get("expectile_alpha", "")))
+        return alphas.count(",") + 1
 
 
-def validate_params(given: Params, completing: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> BoosterParams:
-    """``completing`` adds the parameters that follow from other arguments."""
-    params, metrics = _one_spelling(given)
-    device = _device(params)
-    params = completing(params)
-    _refuse_unsupported(params, metrics)
-    threads = params.pop("nthread", 0)
-    if not re.fullmatch(r"-?\d+", str(threads)):
-        raise InputError(f"nthread must be a whole number, not {threads!r}.")
-    settings = BoosterParams(params, device, int(threads) if int(threads) > 0 else None, tuple(dict.fromkeys(metrics)))
-    for name in _try_out(settings):
+def validate_params(
+    user_params: Params, add_defaults: Callable[[dict[str, Any]], dict[str, Any]] = dict
+) -> BoosterParams:
+    """Return the user's parameters in one spelling, or raise `InputError` if daskgbm or XGBoost cannot use them.
+
+    ``add_defaults`` adds the parameters that follow from other arguments, such as a warm start's objective.
+    """
+    values, metrics = normalize_params(user_params)
+    device = pop_device(values)
+    update_obsolete_params(values)
+    values = add_defaults(values)
+    _refuse_unsupported(values, metrics)
+
+    threads = _pop_threads(values)
+    params = BoosterParams(values, device, threads, metrics=tuple(dict.fromkeys(metrics)))
+    for name in _find_unused_params(params):
         if name not in KNOWN:
             raise InputError(f"Unknown parameter {name!r}.{suggest(name, lightgbm_names.PARAMETERS, KNOWN)}")
         notice(f"The parameter {name} has no effect with these settings.")
-    return settings
+    return params
 
 
 @functools.cache
-def _tree_defaults() -> dict[str, str]:
-    """Asked of XGBoost, because they change: 3.5 splits every category one against the rest."""
+def _read_tree_defaults() -> dict[str, str]:
+    """Ask XGBoost for its defaults, because they change: 3.5 splits every category one against the rest."""
     booster = xgboost.train({"nthread": 1}, xgboost.DMatrix(np.zeros((1, 1)), label=[0], nthread=1), 1)
-    return dict(json.loads(booster.save_config())["learner"]["gradient_booster"]["tree_train_param"])
+    return get_tree_train_params(booster)
 
 
-def _one_spelling(given: Params) -> tuple[dict[str, Any], list[str]]:
-    params: dict[str, Any] = {}
-    metrics: list[str] = []
-    for key, value in given.items() if isinstance(given, Mapping) else given:
-        name = ALIASES.get(key, plain_value(key))
-        value = plain_value(value)
-        if value is None:
-            continue
-        if name in _ELSEWHERE:
-            raise InputError(f"{name} is not a booster parameter. Pass it as {_ELSEWHERE[name]}.")
-        if name == "eval_metric":
-            metrics += [str(metric) for metric in value] if isinstance(value, list | tuple) else [str(value)]
-        elif params.setdefault(name, value) != value:
-            raise InputError(f"The parameter {name} is given twice, as {params[name]!r} and as {key}={value!r}.")
-    return params, metrics
+def _pop_threads(values: dict[str, Any]) -> int | None:
+    threads = values.pop("nthread", 0)
+    if not re.fullmatch(r"-?\d+", str(threads)):
+        raise InputError(f"nthread must be a whole number, not {threads!r}.")
+    return int(threads) if int(threads) > 0 else None
 
 
-def _device(params: dict[str, Any]) -> str:
-    """Takes the device out of the parameters, along with the ways in which XGBoost 1 chose it."""
-    asked = str(params.pop("device", "auto"))
-    device = "cuda" if re.fullmatch(r"(cuda|gpu)(:\d+)?", asked) else asked
-    if device not in DEVICES:
-        raise InputError(f"Unknown device {asked!r}: use auto, cpu or cuda.")
-    old = [f"device={asked}"] if ":" in asked else []
-    if params.get("tree_method") == "gpu_hist":
-        old.append("tree_method=gpu_hist")
-        params["tree_method"] = "hist"
-    if params.get("predictor") == "gpu_predictor":
-        old.append(f"predictor={params.pop('predictor')}")
-    if "gpu_id" in params and str(ordinal := params.pop("gpu_id")) != "-1":
-        old.append(f"gpu_id={ordinal}")
-    if old and device == "cpu":
-        notice(f"Ignoring {', '.join(old)}: the device is cpu.")
-    elif old:
-        notice(f"Taking {', '.join(old)} as device={device}. Each worker uses its own GPU, if it has one.")
-    for name in _OBSOLETE:
-        if params.pop(name, None) is not None:
-            notice(f"Ignoring the parameter {name}, which is no longer needed.")
-    if params.get("objective") == "reg:linear":
-        notice("Taking objective=reg:linear as reg:squarederror.")
-        params["objective"] = "reg:squarederror"
-    return device
+def _refuse_unsupported(values: dict[str, Any], metrics: list[str]) -> None:
+    for name, supported in _SUPPORTED_VALUES.items():
+        if name in values and values[name] not in supported:
+            raise InputError(f"{name}={values[name]} cannot train from binned batches. Leave {name} out.")
 
-
-def _refuse_unsupported(params: dict[str, Any], metrics: list[str]) -> None:
-    allowed = {
-        "tree_method": ("hist", "auto"),
-        "booster": ("gbtree", "dart"),
-        "process_type": ("default",),
-        "updater": (),
-    }
-    for name, values in allowed.items():
-        if name in params and params[name] not in values:
-            raise InputError(f"{name}={params[name]} cannot train from binned batches. Leave {name} out.")
-    if str(params.get("lambdarank_unbiased", 0)).lower() not in ("0", "false"):
+    if str(values.get("lambdarank_unbiased", 0)).lower() not in ("0", "false"):
         raise InputError(
             "lambdarank_unbiased is not supported: each worker would estimate its own position bias, and a run "
             "could not resume with it."
         )
-    if "num_class" in params and not (objective := str(params.get("objective"))).startswith("multi:"):
+
+    objective = str(values.get("objective"))
+    if "num_class" in values and not objective.startswith("multi:"):
         suggestion = suggest(objective, lightgbm_names.OBJECTIVES, ())
         raise InputError(f"num_class needs objective=multi:softprob or multi:softmax.{suggestion}")
+
     for metric in metrics:
-        if re.match(r"ams(@|$)", metric):
+        if UNSUPPORTED_METRIC.match(metric):
             raise InputError(f"eval_metric={metric} needs all rows in one place, and is not supported.")
 
 
-def _try_out(settings: BoosterParams) -> list[str]:
-    """Let XGBoost judge the parameters on two rows. Returns the names that it did not use."""
-    params = {name: value for name, value in settings.booster_params("cpu").items() if name not in _BY_FEATURE}
-    params |= {"validate_parameters": True, "verbosity": 1, "nthread": 1}
-    if _is_fraction(params.get("multi_projection_ratio")):
-        # Two rows have too few outputs to project. `tasks.check_projection` judges the ratio once they are known.
-        params["multi_projection_ratio"] = 1
-    labels = [0, 1] if settings.objective == "binary:hinge" else [0.5, 1]
-    if settings.objective.startswith("multi:"):
-        params.setdefault("num_class", 2)
-        labels = [0, 1]
-    if settings.objective.startswith("rank:") or any(map(RANKING_METRIC.match, settings.metrics)):
-        labels = [1, 1]
+def _find_unused_params(params: BoosterParams) -> list[str]:
+    """Return the parameters that XGBoost ignores in a trial round on two rows. Raise if it refuses any."""
+    trial_params = _build_trial_params(params)
+    labels = _choose_trial_labels(params)
     with warnings.catch_warnings(record=True) as caught, xgboost.config_context():
         warnings.simplefilter("always")
         try:
             matrix = xgboost.DMatrix(np.zeros((2, 1)), label=labels, nthread=1)
             matrix.set_info(label_lower_bound=[1, 1], label_upper_bound=[1, 1])
-            booster = xgboost.Booster(params, [matrix])
+            booster = xgboost.Booster(trial_params, [matrix])
             booster.update(matrix, 0)
             booster.eval(matrix)
         except (ValueError, TypeError) as error:
-            raise InputError(f"XGBoost refuses the parameters: {_gist(error, settings.objective)}") from None
-    unused = (re.search(r"Parameters: \{(.*?)\} are not used", str(warning.message), re.S) for warning in caught)
-    return [name for match in unused if match for name in re.findall(r'"(.*?)"', match[1])]
+            raise InputError(f"XGBoost refuses the parameters: {_summarize_error(error, params.objective)}") from None
+
+    unused = []
+    for warning in caught:
+        if match := re.search(r"Parameters: \{(.*?)\} are not used", str(warning.message), re.DOTALL):
+            unused += re.findall(r'"(.*?)"', match[1])
+    return unused
 
 
-def suggest(name: str, from_lightgbm: Mapping[str, str], known: Iterable[str]) -> str:
-    """Return a sentence that offers XGBoost's name."""
-    if name in from_lightgbm:
-        return f" That is LightGBM's name. Did you mean {from_lightgbm[name]!r}?"
-    return did_you_mean(name, known)
+def _build_trial_params(params: BoosterParams) -> dict[str, Any]:
+    # Constraints refer to features, which the trial lacks.
+    values = {name: value for name, value in params.booster_params("cpu").items() if name not in _CONSTRAINT_PARAMS}
+    values |= {"validate_parameters": True, "verbosity": 1, "nthread": 1}
+    if _is_fraction(values.get("multi_projection_ratio")):
+        # The trial has too few outputs to project. `daskgbm.xgb.objectives` checks the ratio once they are known.
+        values["multi_projection_ratio"] = 1
+    if params.objective.startswith("multi:"):
+        values.setdefault("num_class", 2)
+    return values
+
+
+def _choose_trial_labels(params: BoosterParams) -> list[float]:
+    """Return two labels that the objective and the metrics accept."""
+    if params.objective.startswith("rank:") or any(map(RANKING_METRIC.match, params.metrics)):
+        return [1, 1]
+    if params.objective.startswith("multi:") or params.objective == "binary:hinge":
+        return [0, 1]
+    return [0.5, 1]
 
 
 def _is_fraction(value: Any) -> bool:
@@ -282,7 +268,8 @@ def _is_fraction(value: Any) -> bool:
         return False
 
 
-def _gist(error: Exception, objective: str) -> str:
+def _summarize_error(error: Exception, objective: str) -> str:
+    """Return XGBoost's message on one line, without its time, source location and stack trace."""
     text = re.sub(r"^\[[\d:]+\] \S+:\d+: ", "", str(error).partition("Stack trace")[0].strip())
     if candidates := re.findall(r"Objective candidate: (\S+)", text):
         return f"unknown objective {objective!r}.{suggest(objective, lightgbm_names.OBJECTIVES, candidates)}"

@@ -1,4 +1,4 @@
-"""Breaking XGBoost's connections from another thread: it has no call that ends a wait for a frozen peer."""
+"""Breaking XGBoost's connections from another thread. XGBoost has no call that ends a wait for a frozen peer."""
 
 import os
 import socket
@@ -8,59 +8,78 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
-#: A descriptor and its inode, which tells it from a later socket with the same number.
-_Handle = tuple[int, int]
+
+class _SocketId(NamedTuple):
+    """Identifies a socket. The inode tells it from a later socket that reuses the descriptor."""
+
+    descriptor: int
+    inode: int
 
 
 class CollectiveSockets:
-    """The sockets that native code opens inside `opening` blocks. Python's own, and so Dask's, are left alone."""
+    """The sockets that native code opens inside `track` blocks. Python's sockets, and so Dask's, are left alone.
+
+    An instance lives on a worker for as long as one rank's communicator.
+    """
 
     def __init__(self) -> None:
-        self._opened: set[_Handle] = set()
-        self._before: set[_Handle] | None = None
+        self._sockets: set[_SocketId] = set()
+        #: Inside a `track` block, the native sockets that were open when the block began.
+        self._sockets_before_block: set[_SocketId] | None = None
+        #: The native threads that the last `track` block started.
         self._threads: set[Path] = set()
 
     @contextmanager
     def track(self) -> Iterator[None]:
-        self._before = before = _native()
-        threads, self._threads = _native_threads(), set()
+        """Record the sockets and the threads that native code creates inside the block."""
+        self._sockets_before_block = sockets_before = _list_native_sockets()
+        threads_before = _list_native_threads()
+        self._threads = set()
         try:
             yield
         finally:
-            self._opened = self._opened | (_native() - before)
-            self._before, self._threads = None, _native_threads() - threads
+            # Another thread may be reading the set, so it is replaced and not changed in place.
+            self._sockets = self._sockets | (_list_native_sockets() - sockets_before)
+            self._sockets_before_block = None
+            self._threads = _list_native_threads() - threads_before
 
     def restrict_to_loopback(self) -> None:
-        """Let the sockets that listen take connections from this machine only.
+        """Make the listening sockets accept connections from this machine only.
 
-        XGBoost binds them to all interfaces, and has no option for that. Only Linux can narrow a socket afterwards.
+        XGBoost binds them to all interfaces, and has no option to change that. Only Linux can restrict a bound socket.
         """
-        for connection in _still_open(self._opened):
+        for connection in _iter_open_sockets(self._sockets):
             if sys.platform == "linux" and connection.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-                with suppress(OSError):  # Before Linux 5.7 it takes root.
+                with suppress(OSError):  # Before Linux 5.7, only root may do this.
                     connection.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
 
     def abort(self) -> bool:
-        """`sever`, and tell whether the rank is beyond help.
+        """Shut the sockets down, and return whether the rank is deadlocked all the same.
 
         If a connection breaks between two of XGBoost's requests to its event loop, the loop can end with the second
-        one unanswered. The rank then waits for ever, with no timeout, and none of the threads that
-        XGBoost started for it is left.
+        request unanswered. The rank then waits forever, with no timeout. The sign of this is that none of the threads
+        that XGBoost started for the rank is left.
         """
         self.shutdown()
         return bool(self._threads) and not any(thread.exists() for thread in self._threads)
 
     def shutdown(self) -> None:
-        before = self._before
-        for connection in _still_open(self._opened | (set() if before is None else _native() - before)):
+        """Shut down the recorded sockets, and those of a `track` block that is still running."""
+        sockets_before = self._sockets_before_block
+        sockets = self._sockets
+        if sockets_before is not None:
+            sockets = sockets | (_list_native_sockets() - sockets_before)
+
+        for connection in _iter_open_sockets(sockets):
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
 
 
-def _still_open(handles: Iterable[_Handle]) -> Iterator[socket.socket]:
+def _iter_open_sockets(socket_ids: Iterable[_SocketId]) -> Iterator[socket.socket]:
     """Yield a copy of each TCP socket that XGBoost has not closed yet. The copy is closed when the next is taken."""
-    for descriptor, inode in handles:
+    for descriptor, inode in socket_ids:
         try:
             copy = os.dup(descriptor)
         except OSError:
@@ -73,18 +92,19 @@ def _still_open(handles: Iterable[_Handle]) -> Iterator[socket.socket]:
                 yield connection
 
 
-def _native_threads() -> set[Path]:
-    """Those that Python did not start. Only Linux shows them."""
-    threads, pythons = set(Path("/proc/self/task").glob("*")), {thread.native_id for thread in threading.enumerate()}
-    return {thread for thread in threads if int(thread.name) not in pythons}
+def _list_native_threads() -> set[Path]:
+    """Return the /proc entries of the threads that Python did not start. Only Linux has such entries."""
+    threads = set(Path("/proc/self/task").glob("*"))
+    python_thread_ids = {thread.native_id for thread in threading.enumerate()}
+    return {thread for thread in threads if int(thread.name) not in python_thread_ids}
 
 
-def _native() -> set[_Handle]:
-    """Python makes its descriptors close on exec, and XGBoost does not."""
-    found = set()
+def _list_native_sockets() -> set[_SocketId]:
+    """Return the sockets that Python did not open. Python makes its descriptors close on exec, and XGBoost does not."""
+    sockets = set()
     for descriptor in map(int, os.listdir("/dev/fd")):
         with suppress(OSError):
             status = os.fstat(descriptor)
             if stat.S_ISSOCK(status.st_mode) and os.get_inheritable(descriptor):
-                found.add((descriptor, status.st_ino))
-    return found
+                sockets.add(_SocketId(descriptor, status.st_ino))
+    return sockets

@@ -1,3 +1,5 @@
+"""The spelling and the validation of XGBoost's parameters."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,14 +11,14 @@ from daskgbm.xgb.params import validate_params
 from tests.helpers import CPU, mixed, write
 
 
-@pytest.mark.parametrize("old", [{"tree_method": "gpu_hist"}, {"predictor": "gpu_predictor"}, {"gpu_id": 0}])
-def test_old_gpu_parameters_are_translated(notices, old):
-    settings = validate_params(old)
-    assert settings.device == "auto"
-    assert validate_params(old | {"device": "cuda"}).device == "cuda"
-    assert dict(settings.values) in ({}, {"tree_method": "hist"})
-    assert f"{next(iter(old))}=" in notices.getvalue()
-    assert validate_params(old | {"device": "cpu"}).device == "cpu"
+@pytest.mark.parametrize("old_params", [{"tree_method": "gpu_hist"}, {"predictor": "gpu_predictor"}, {"gpu_id": 0}])
+def test_old_gpu_parameters_are_translated(notices, old_params):
+    params = validate_params(old_params)
+    assert params.device == "auto"
+    assert validate_params(old_params | {"device": "cuda"}).device == "cuda"
+    assert dict(params.values) in ({}, {"tree_method": "hist"})
+    assert f"{next(iter(old_params))}=" in notices.getvalue()
+    assert validate_params(old_params | {"device": "cpu"}).device == "cpu"
 
 
 @pytest.mark.parametrize(
@@ -58,9 +60,9 @@ def test_a_parameter_without_effect_gets_a_notice(notices):
     assert "huber_slope has no effect" in notices.getvalue()
 
 
-def test_numpy_values_anywhere_give_the_run_of_plain_ones(client, tmp_path):
+def test_numpy_values_give_the_same_run_as_python_values(client, tmp_path):
     data = Dataset(write(mixed(), tmp_path / "data"), label="y")
-    plain = {
+    python_params = {
         "objective": "reg:quantileerror",
         "quantile_alpha": [0.25, 0.75],
         "eval_metric": ["quantile"],
@@ -68,7 +70,7 @@ def test_numpy_values_anywhere_give_the_run_of_plain_ones(client, tmp_path):
         "monotone_constraints": {"a": 1},
         "interaction_constraints": [["a", "b"], ["count", "city"]],
     }
-    of_numpy = {
+    numpy_params = {
         np.str_("objective"): np.str_("reg:quantileerror"),
         "quantile_alpha": [np.float64(0.25), np.float32(0.75)],
         "eval_metric": pd.Series(["quantile"]),
@@ -79,12 +81,15 @@ def test_numpy_values_anywhere_give_the_run_of_plain_ones(client, tmp_path):
     options = {"early_stopping_rounds": 5, "valid_fraction": 0.25, "checkpoint_every": 2, "stall_timeout": 90}
     options |= {"memory_limit": 2**31, "verbose_eval": 100, "tier": "disk"}
     numpy_options = {name: np.array(value)[()] for name, value in options.items()}
-    found = daskgbm.train(client, CPU | of_numpy, data, np.int64(3), **numpy_options, out=tmp_path / "numpy")
-    expected = daskgbm.train(client, CPU | plain, data, 3, **options, out=tmp_path / "plain")
-    assert found.booster.get_dump() == expected.booster.get_dump()
+
+    numpy_result = daskgbm.train(client, CPU | numpy_params, data, np.int64(3), **numpy_options, out=tmp_path / "numpy")
+    python_result = daskgbm.train(client, CPU | python_params, data, 3, **options, out=tmp_path / "plain")
+    assert numpy_result.booster.get_dump() == python_result.booster.get_dump()
     assert (tmp_path / "numpy/run.yaml").read_text() == (tmp_path / "plain/run.yaml").read_text()
+
     # The stored arguments are the same too, so that either spelling resumes the other's run.
-    assert daskgbm.train(client, CPU | plain, data, 4, **options, out=tmp_path / "numpy").plan.rows == found.plan.rows
+    resumed = daskgbm.train(client, CPU | python_params, data, 4, **options, out=tmp_path / "numpy")
+    assert resumed.plan.rows == numpy_result.plan.rows
 
 
 def test_a_run_that_stored_numpy_constraints_as_text_still_resumes():
