@@ -1,1 +1,1 @@
-"""What differs between the CPU and a GPU. It runs wherever rows are trained on or scored."""
+"""The operations that differ between the CPU and a GPU. They run wherever rows are trained on or scored."""

@@ -1,4 +1,4 @@
-"""The seam between CPU and GPU: where a batch is staged and widened, and how a matrix is cached."""
+"""The interface of a device, and its implementation for the CPU."""
 
 import ctypes
 from collections.abc import Iterator
@@ -15,15 +15,18 @@ from daskgbm.planning.memory import TierConfig
 
 
 class Device:
-    """The CPU. `Cuda` overrides the little that differs."""
+    """The CPU as a device: where batches are allocated and converted, and how XGBoost caches a matrix.
+
+    This is also the base class of `daskgbm.devices.cuda.Cuda`. A device has no state of its own.
+    """
 
     name = "cpu"
-    #: NumPy or CuPy.
+    #: The module of the device's arrays: NumPy or CuPy.
     arrays: Any = np
 
     @contextmanager
     def active(self, threads: int) -> Iterator[None]:
-        """Set this thread up for a training run. The memory that the run has freed is given back at the end."""
+        """Set this thread up for a whole training run. On a GPU, freed memory is given back when the block ends."""
         with self.in_thread(threads):
             yield
 
@@ -35,13 +38,15 @@ class Device:
             yield
 
     def allocate(self, shape: tuple[int, int], dtype: DTypeLike) -> NDArray[Any]:
-        """Host memory to encode a batch into."""
+        """Return uninitialised host memory to encode a batch into."""
         return np.empty(shape, dtype)
 
     def widen(self, blocks: Encoded) -> Any:
+        """Return an encoded batch as a float32 matrix on the device. On the CPU, a sparse batch stays sparse."""
         return widen(blocks) if isinstance(blocks, list) else blocks
 
     def upload(self, values: NDArray[Any]) -> Any:
+        """Return the values as an array on the device. On the CPU, no copy is made."""
         return values
 
     def zeros(self, rows: int, width: int) -> Any:
@@ -52,9 +57,11 @@ class Device:
         """Wait until the arrays that this thread has computed are complete."""
 
     def iterator_options(self, tier_config: TierConfig) -> dict[str, Any]:
+        """Return the keyword arguments for `xgboost.DataIter` in this tier."""
         return {"on_host": False}
 
     def matrix_options(self, tier_config: TierConfig) -> dict[str, Any]:
+        """Return the keyword arguments for the constructor of XGBoost's matrix in this tier."""
         return {}
 
     def free_vram(self) -> int:
@@ -62,8 +69,8 @@ class Device:
         return 0
 
     def trim(self) -> None:
-        """Give freed memory back, so that the next stage does not come on top of this one."""
+        """Give freed memory back to the system, so that it does not add to the peak of the next stage."""
         pa.allocate_buffer(64)  # mimalloc releases nothing for a thread that has never allocated.
         pa.default_memory_pool().release_unused()
-        if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
+        if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has this function.
             malloc_trim(0)

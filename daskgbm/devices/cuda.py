@@ -1,4 +1,4 @@
-"""The GPU side of the device seam. It needs only CuPy; dask-cuda makes each worker's card device 0."""
+"""The GPU as a device. This module needs only CuPy, and uses device 0, which dask-cuda makes each worker's own GPU."""
 
 import functools
 import json
@@ -20,18 +20,21 @@ runtime = cupy.cuda.runtime
 
 
 class Cuda(Device):
+    """This process's GPU. `Device` documents the methods."""
+
     name = "cuda"
     arrays = cupy
 
     @contextmanager
     def active(self, threads: int) -> Iterator[None]:
-        # The pool keeps all that is freed during the run: each batch would else go back to the CUDA driver.
-        _keep_in_pool(runtime.memGetInfo()[1])
+        # The pool keeps all that is freed during the run. Otherwise each batch would go back to the CUDA driver.
+        _, total_bytes = runtime.memGetInfo()
+        _set_pool_release_threshold(total_bytes)
         try:
             with self.in_thread(threads):
                 yield
         finally:
-            _keep_in_pool(0)
+            _set_pool_release_threshold(0)
             self.trim()
 
     @contextmanager
@@ -47,17 +50,19 @@ class Cuda(Device):
         return pinned
 
     def widen(self, blocks: Encoded) -> Any:
-        """Copy the compact blocks over, and only then make float32 of them."""
+        """Copy the compact blocks to the GPU, and convert them to float32 there, so that fewer bytes are copied."""
         if not isinstance(blocks, list):
-            # XGBoost takes no sparse batch on a GPU, but keeps only the values that are present.
+            # XGBoost takes no sparse batch on a GPU, but of a dense one it keeps only the values that are present.
             return densify(blocks, cupy, "C")
-        copied = []
+
+        device_blocks = []
         for positions, values in blocks:
             on_device = cupy.empty(values.shape, values.dtype)
             if values.size:
                 on_device.set(values)
-            copied.append(Block(positions, on_device))
-        matrix = cupy.ascontiguousarray(widen(copied, cupy))
+            device_blocks.append(Block(positions, on_device))
+
+        matrix = cupy.ascontiguousarray(widen(device_blocks, cupy))
         self.synchronize()  # The pinned blocks are reused as soon as the caller drops them.
         return matrix
 
@@ -80,7 +85,8 @@ class Cuda(Device):
         return {"cache_host_ratio": tier_config.cache_host_ratio} if tier_config.tier == "host" else {}
 
     def free_vram(self) -> int:
-        return int(runtime.memGetInfo()[0])
+        free_bytes, _ = runtime.memGetInfo()
+        return int(free_bytes)
 
     def trim(self) -> None:
         super().trim()
@@ -93,30 +99,34 @@ class Cuda(Device):
 
 @functools.cache
 def try_boosting() -> None:
-    """Boost one round on the GPU: a worker with a broken CUDA set-up joins its cluster all the same."""
+    """Boost one round on the GPU, or raise. A worker with a broken CUDA set-up joins its cluster all the same."""
     if not xgboost.build_info()["USE_CUDA"]:
         raise DaskGBMError("this XGBoost was built without CUDA")
+
     column = cupy.arange(8, dtype=cupy.float32)
     with xgboost.config_context(verbosity=0):
         matrix = xgboost.QuantileDMatrix(column.reshape(8, 1), label=column)
         booster = xgboost.train({"device": "cuda"}, matrix, 1)
-    if not json.loads(booster.save_config())["learner"]["generic_param"]["device"].startswith("cuda"):
+
+    device_used = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
+    if not device_used.startswith("cuda"):
         raise DaskGBMError("XGBoost fell back to the CPU: its CUDA version may not suit the driver")
 
 
 def pci_bus_id() -> str:
-    """Tells this process's GPU from the others of its machine."""
+    """Return the PCI address of this process's GPU, which tells it from the machine's other GPUs."""
     return str(runtime.deviceGetPCIBusId(0))
 
 
 @functools.cache
 def _has_async_pool() -> bool:
-    """XGBoost builds with RMM refuse the pool, and some virtual GPUs lack it."""
+    """Return whether CUDA's asynchronous pool is usable. XGBoost with RMM refuses it, and some virtual GPUs lack it."""
     supported = runtime.deviceGetAttribute(runtime.cudaDevAttrMemoryPoolsSupported, 0)
     return bool(supported) and not xgboost.build_info()["USE_RMM"]
 
 
-def _keep_in_pool(limit: int) -> None:
+def _set_pool_release_threshold(num_bytes: int) -> None:
+    """Let the memory pool keep up to ``num_bytes`` before it gives freed memory back to the CUDA driver."""
     if _has_async_pool():
         pool = runtime.deviceGetDefaultMemPool(0)
-        runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, limit)
+        runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, num_bytes)

@@ -1,4 +1,4 @@
-"""Which devices this process can use. CuPy is imported only for a GPU."""
+"""Getting a device by name, and testing whether this process can use a GPU. CuPy is imported only for a GPU."""
 
 import os
 
@@ -6,6 +6,7 @@ from daskgbm.devices.cpu import Device
 
 
 def get_device(name: str) -> Device:
+    """Return the device named ``"cpu"`` or ``"cuda"``."""
     if name == "cpu":
         return Device()
     from daskgbm.devices.cuda import Cuda
@@ -14,9 +15,10 @@ def get_device(name: str) -> Device:
 
 
 def gpu_problem() -> str | None:
-    """Why this process cannot train on a GPU, or ``None`` if a real trial succeeds."""
+    """Return why this process cannot train on a GPU, or ``None`` if a trial round succeeds."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return "CUDA_VISIBLE_DEVICES hides every GPU"
+
     try:
         from daskgbm.devices.cuda import try_boosting
 

@@ -8,9 +8,9 @@ _SAMPLE_SECONDS = 0.05
 
 
 class VramMonitor:
-    """Samples the free GPU memory for the length of a ``with`` block, on a worker.
+    """Samples the free GPU memory on a worker, for the length of a ``with`` block.
 
-    It has a thread of its own, because a CUDA call can block and must not hold up the worker's supervision.
+    The monitor has a thread of its own, because a CUDA call can block and must not hold up the worker's supervision.
     """
 
     def __init__(self, read_free_bytes: Callable[[], int], free_when_planned: int) -> None:
@@ -22,7 +22,7 @@ class VramMonitor:
 
     @property
     def peak_bytes(self) -> int:
-        """The most that was in use beyond what was in use when the plan was made."""
+        """The highest use of GPU memory so far, beyond what was in use when the plan was made."""
         return self._free_when_planned - self._least_free
 
     def __enter__(self) -> "VramMonitor":
@@ -31,10 +31,11 @@ class VramMonitor:
 
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
         self._stopped.set()
-        if error is None:
+        if error is None:  # After an error, the thread may be blocked in a CUDA call.
             self._thread.join()
 
     def _sample_until_stopped(self) -> None:
+        # The last sample is taken after the stop, so even the shortest block has one.
         stopped = False
         while not stopped:
             stopped = self._stopped.wait(_SAMPLE_SECONDS)
