@@ -1,52 +1,53 @@
-"""Keeping room on the scratch disk for XGBoost's cache.
+"""Reserving space on the scratch disk for XGBoost's external-memory cache.
 
 XGBoost cannot survive a full disk. A failed write aborts the process, and a write that is only cut short kills it with
-SIGBUS once the page is mapped. So the room is claimed first, where a full disk is an ordinary OSError.
+SIGBUS once the page is mapped. So the space is reserved first, when a full disk is still an ordinary OSError.
 """
 
-import os
-import sys
-import tempfile
+from contextlib import closing
 from pathlib import Path
 
-#: A page can be somewhat larger than planned, and has a header.
-_PAGE_FACTOR, _HEADER_BYTES = 1.5, 2**16
+from daskgbm.streaming.scratch_file import ScratchFile
+
+#: A page can be larger than planned by up to this factor.
+_PAGE_SIZE_FACTOR = 1.5
+_PAGE_HEADER_BYTES = 2**16
+#: Each page stores the edge and the count of every bin.
+_PAGE_BYTES_PER_BIN = 16
 
 
 class CacheSpace:
-    """One rank's claim on the scratch disk, from before it joins its peers until its matrices are built.
+    """One rank's reservation on its worker's scratch disk, from before it joins its peers until its matrices are built.
 
-    A ballast file holds the planned size of the whole cache, and shrinks as the pages are written. Workers that share
-    a disk therefore cannot take the room that one of them has just found for its next page.
+    A reservation file takes the planned size of the whole cache, and shrinks as the pages are written. Workers that
+    share a disk therefore cannot take the space that one of them has just found for its next page.
     """
 
     def __init__(self, folder: Path, planned_bytes: int, bins: int) -> None:
-        """``bins`` is the number of bins of all features. Each page stores their edges and counts."""
+        """Reserve the space, or raise OSError. ``bins`` is the number of bins of all features together."""
         self._folder = folder
         self._unwritten_bytes = planned_bytes
-        self._fixed_page_bytes = _HEADER_BYTES + 16 * bins
-        # It has no name, so even a killed worker leaves nothing behind.
-        self._ballast = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._page_overhead_bytes = _PAGE_HEADER_BYTES + _PAGE_BYTES_PER_BIN * bins
+        self._reservation = ScratchFile(folder)
         try:
-            _allocate(self._ballast.fileno(), 0, planned_bytes + self._fixed_page_bytes)
+            self._reservation.reserve(0, planned_bytes + self._page_overhead_bytes)
         except OSError:
             self.close()
             raise
 
     def make_room(self, cache: Path, page_bytes: int) -> None:
-        """Free room for the next page, or raise the OSError that it would meet. ``cache`` is its file's prefix."""
-        needed = int(_PAGE_FACTOR * page_bytes) + self._fixed_page_bytes
-        self._ballast.truncate(max(0, self._unwritten_bytes + self._fixed_page_bytes - needed))
+        """Free space for the next page, or raise the OSError that writing the page would meet.
+
+        ``cache`` is the prefix of XGBoost's cache file.
+        """
+        needed_bytes = int(_PAGE_SIZE_FACTOR * page_bytes) + self._page_overhead_bytes
+        self._reservation.truncate(max(0, self._unwritten_bytes + self._page_overhead_bytes - needed_bytes))
         self._unwritten_bytes -= page_bytes
-        # At the cache file's own offset, so that a limit on the size of a file shows too.
-        written = max((path.stat().st_size for path in cache.parent.glob(f"{cache.name}*")), default=0)
-        with tempfile.TemporaryFile(dir=self._folder) as probe:
-            _allocate(probe.fileno(), written, needed)
+
+        # The probe allocates at the offset where the cache file ends, so that a limit on file size shows too.
+        cache_bytes = max((path.stat().st_size for path in cache.parent.glob(f"{cache.name}*")), default=0)
+        with closing(ScratchFile(self._folder)) as probe:
+            probe.reserve(cache_bytes, needed_bytes)
 
     def close(self) -> None:
-        self._ballast.close()
-
-
-def _allocate(descriptor: int, offset: int, length: int) -> None:
-    if sys.platform == "linux":
-        os.posix_fallocate(descriptor, offset, length)
+        self._reservation.close()

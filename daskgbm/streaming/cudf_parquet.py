@@ -1,9 +1,8 @@
-"""Decoding the features of local Parquet files on the GPU, where cuDF is installed."""
+"""Decoding the features of local Parquet files on the GPU, if cuDF is installed."""
 
-import itertools
 from collections.abc import Iterator
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,59 +10,82 @@ from daskgbm.data.core.kinds import Kind
 from daskgbm.data.source import Source
 from daskgbm.encoding.layout import Feature, Layout
 
-_TICKS_A_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
+#: The split index, the offset within that split and the length of each run of rows in a batch.
+RowRanges = tuple[tuple[int, int, int], ...]
+
+_TICKS_PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
+
+
+class FileRange(NamedTuple):
+    """Consecutive rows of one file."""
+
+    url: str
+    start: int
+    rows: int
 
 
 def can_decode(source: Source, layout: Layout) -> bool:
-    """Whether cuDF is there, and every feature is stored as what it is in every one of some local Parquet files.
+    """Return whether cuDF is installed, and the source is local Parquet files whose features need no conversion.
 
-    Only the first batch is compared with Arrow's, so files that need converting in other ways stay with Arrow.
+    The loader compares only the first batch with Arrow's. So files that need any conversion are left to Arrow.
     """
     tables = source.tables.values()
-    plain = all(table.columns.get(feature.name) is feature.kind for table in tables for feature in layout.features)
-    unmarked = not source.spec.text.na_numbers and source.spec.text.missing is None
-    direct = not (source.needs_spill or source.holders or source.row_filter)
-    return bool(tables and plain and unmarked and direct and find_spec("cudf"))
+    kinds_match = all(
+        table.columns.get(feature.name) is feature.kind for table in tables for feature in layout.features
+    )
+    has_missing_markers = bool(source.spec.text.na_numbers) or source.spec.text.missing is not None
+    reads_files_directly = not (source.needs_spill or source.holders or source.row_filter)
+    return bool(tables and kinds_match and not has_missing_markers and reads_files_directly and find_spec("cudf"))
 
 
-def decode(source: Source, layout: Layout, row_ranges: tuple[tuple[int, int, int], ...]) -> Any:
-    """The features of a batch's rows, as a CuPy matrix like `Device.widen`'s."""
+def decode(source: Source, layout: Layout, row_ranges: RowRanges) -> Any:
+    """Return the features of a batch's rows as a CuPy matrix, equal to what `Device.widen` gives for Arrow's batch."""
     import cudf
     import cupy
 
     names = [feature.name for feature in layout.features if feature.kind is not Kind.EMPTY]
-    matrix = cupy.full((sum(rows for *_, rows in row_ranges), len(layout.features)), np.nan, np.float32)
-    at = 0
+    total_rows = sum(rows for _, _, rows in row_ranges)
+    matrix = cupy.full((total_rows, len(layout.features)), np.nan, np.float32)
+
+    filled_rows = 0
     for url, start, rows in locate_row_ranges(source, row_ranges):
         frame = cudf.read_parquet(url, columns=names, skip_rows=start, nrows=rows, use_pandas_metadata=False)
         for position, feature in enumerate(layout.features):
             if feature.kind is not Kind.EMPTY:
-                numbers = as_numbers(frame[feature.name], feature, cudf)
-                matrix[at : at + rows, position] = numbers.to_cupy(na_value=np.nan)
-        at += rows
+                numbers = encode_column(frame[feature.name], feature, cudf)
+                matrix[filled_rows : filled_rows + rows, position] = numbers.to_cupy(na_value=np.nan)
+        filled_rows += rows
     return matrix
 
 
-def locate_row_ranges(source: Source, row_ranges: tuple[tuple[int, int, int], ...]) -> Iterator[tuple[str, int, int]]:
-    """The file, first row and length of each run of adjoining stretches."""
+def locate_row_ranges(source: Source, row_ranges: RowRanges) -> Iterator[FileRange]:
+    """Yield a batch's rows as ranges of files. Ranges that adjoin in one file are merged, to be read in one call."""
     splits = {split.index: split for split in source.splits}
-    ranges, before = [], 0
-    for index, offset, rows in row_ranges:
-        start = splits[index].start + offset
-        ranges.append((splits[index].file, start - before, start, rows))
-        before += rows
-    for (file, _), group in itertools.groupby(ranges, lambda entry: entry[:2]):
-        run = list(group)
-        yield source.tables[file].file.url, run[0][2], sum(entry[3] for entry in run)
+    current: FileRange | None = None
+    for split_index, offset, rows in row_ranges:
+        split = splits[split_index]
+        url = source.tables[split.file].file.url
+        start = split.start + offset
+        if current is None:
+            current = FileRange(url, start, rows)
+        elif current.url == url and current.start + current.rows == start:
+            current = current._replace(rows=current.rows + rows)
+        else:
+            yield current
+            current = FileRange(url, start, rows)
+    if current is not None:
+        yield current
 
 
-def as_numbers(column: Any, feature: Feature, frames: Any) -> Any:
-    """A series as float32 with nulls. ``frames`` is cuDF, or pandas, whose interface it shares."""
+def encode_column(column: Any, feature: Feature, frame_library: Any) -> Any:
+    """Return a series as float32 with nulls. ``frame_library`` is cuDF, or pandas, which has the same interface."""
     if feature.kind is Kind.CATEGORY:
         text = column.astype("str").where(column.notna())
-        codes = frames.Series(np.arange(len(feature.levels), dtype=np.float32), index=list(feature.levels))
+        codes = frame_library.Series(np.arange(len(feature.levels), dtype=np.float32), index=list(feature.levels))
         return text.map(codes).astype("float32")
+
     if feature.kind is Kind.TIME:
+        # The name of the type is like "datetime64[ms]" or "datetime64[ms, UTC]".
         unit = str(column.dtype).partition("[")[2].rstrip("]").partition(",")[0]
-        column = (column.astype("int64") / _TICKS_A_DAY[unit]).where(column.notna())
+        column = (column.astype("int64") / _TICKS_PER_DAY[unit]).where(column.notna())
     return column.astype("float64").astype("float32")

@@ -1,4 +1,8 @@
-"""One rank's rows of one dataset, as the batches that XGBoost takes."""
+"""Loading one rank's rows of one dataset as the batches that XGBoost takes.
+
+A batch is read as an Arrow table, encoded into compact blocks on the host, and widened to a float32 matrix on the
+device. On a GPU, cuDF can decode the features straight into that matrix instead.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
@@ -26,47 +30,59 @@ from daskgbm.planning.memory import read_ahead_bytes
 from daskgbm.streaming import cudf_parquet
 from daskgbm.streaming.meta_info import MarginFunction, MetaInfoBuilder
 from daskgbm.streaming.placeholders import Placeholder
-from daskgbm.streaming.prefetch import prefetch
+from daskgbm.streaming.prefetch import prefetch, prefetch_one
 from daskgbm.streaming.spill import Spill
+
+#: The window that takes every row of a split.
+_WHOLE_SPLIT = (0, 2**62)
+#: A sparse matrix has a float32 and a 32-bit column index for each value.
+_SPARSE_BYTES_PER_VALUE = 8
 
 
 @dataclass(frozen=True)
 class DatasetShard:
-    """Some splits of a run's dataset. The training set has key 0."""
+    """Some or all splits of one of a run's datasets. The driver sends a shard to the worker that is to read it."""
 
+    #: The dataset's number within the run. The training set has key 0.
     key: int
     source: Source
     roles: Roles
-    #: The worker that may have spilled each split.
+    #: By split index, the address of the worker that may have a copy of the split in its spill.
     spill_owners: Mapping[int, str] = field(default_factory=dict)
-    #: The range of labelled rows to take from a split, if its others belong to another worker's query.
+    #: By split index, the range of labelled rows to take, if the other rows belong to another worker's query.
     windows: Mapping[int, tuple[int, int]] = field(default_factory=dict)
 
     def select_splits(self, splits: Iterable[int]) -> "DatasetShard":
-        """Some splits of a whole dataset, by their indices."""
+        """Return a shard with only the splits of these indices. This shard must be a whole dataset."""
         return replace(self, source=self.source.share(self.source.splits[index] for index in splits))
 
     def read(self, spill: Spill | None) -> Generator[Piece, None, None]:
+        """Yield the shard's rows, through the spill if the source is costly to read again."""
         if spill is not None and self.source.needs_spill:
             return spill.read(self.key, self.source, self.roles.column_kinds, self.spill_owners)
         return self.source.read(self.roles.column_kinds)
 
 
 class EncodedBatch(NamedTuple):
-    #: Compact `Block`s on the host at first, then a float32 matrix on the device. Or a sparse matrix.
+    """One batch of rows, as numbers."""
+
+    #: A list of compact `Block`s on the host, and after widening a float32 matrix on the device. Or a sparse matrix.
     features: Any
     label: NDArray[np.float32] | None
     weight: NDArray[np.float32] | None
-    #: Only from a paged feed.
+    #: The margins that the rows start from. Only a paged loader sets them.
     margins: NDArray[np.float32] | None = None
 
 
 class BatchLoader:
-    """Replays the same batches on every pass, reading ahead while XGBoost bins."""
+    """Yields the same batches on every pass, and reads ahead while XGBoost bins.
+
+    A loader lives on a worker while one dataset's matrix or page store is built.
+    """
 
     def __init__(
         self,
-        share: DatasetShard,
+        shard: DatasetShard,
         rows: int,
         packing: Packing,
         batch_rows: int,
@@ -77,138 +93,186 @@ class BatchLoader:
         paged: bool = False,
         encoding_threads: int = 1,
     ) -> None:
-        """A ``paged`` feed keeps no `facts`, and its batches are never sparse."""
-        self._paged = paged
-        self._encoding_threads = encoding_threads
+        """Create a loader for a shard in which the survey counted ``rows`` labelled rows.
+
+        A batch has at most ``batch_rows`` rows. A ``paged`` loader is for the sampled tier: its batches are never
+        sparse, and they carry their margins, so it collects no `meta_info`.
+        """
         self.rows = rows
         self.packing = packing
-        self._share, self.device, self._spill = share, device, spill
-        # Even batches: a sliver at the end would be a page of its own.
-        self._batch_rows = -(-rows // -(-rows // batch_rows)) if rows else 1
-        self.batches = -(-rows // self._batch_rows)
-        self._with_cudf, self._needs_arrow = False, init_model is not None or bool(share.windows)
-        #: Complete after one whole pass.
-        self.facts, self._has_facts = MetaInfoBuilder(share.roles, init_model), False
+        self.device = device
+        self._shard = shard
+        self._spill = spill
+        self._has_init_model = init_model is not None
+        self._paged = paged
+        self._encoding_threads = encoding_threads
+        self._uses_cudf = False
+
+        # The batches are of even size, because a few rows left at the end would become a page of their own.
+        self._batch_rows = _divide_up(rows, _divide_up(rows, batch_rows)) if rows else 1
+        self.batch_count = _divide_up(rows, self._batch_rows)
+
+        #: The meta info is complete after one whole pass.
+        self.meta_info = MetaInfoBuilder(shard.roles, init_model)
+        self._has_meta_info = False
 
     @property
     def uses_cudf(self) -> bool:
-        return self._with_cudf
+        return self._uses_cudf
 
     def prefer_cudf(self, notice: Callable[[str], None]) -> None:
-        """Decode on the GPU from now on, if cuDF can and its first batch equals Arrow's."""
-        source, layout = self._share.source, self.packing.layout
-        if self.device.name != "cuda" or not self.packing.is_plain or self._needs_arrow:
+        """Decode on the GPU from now on, if cuDF can read the shard and its first batch equals Arrow's."""
+        if not self._can_use_cudf():
             return
-        # cuDF reads ranges of rows. Dropping unlabelled ones afterwards would give batches of other sizes.
-        if not self.rows or self.rows != source.rows or not cudf_parquet.can_decode(source, layout):
-            return
-        first = next(iter_batches(self._share.read(None), self._batch_rows))
-        expected = to_host(self.device.widen(self.packing.encode(first.table)))
-        try:
-            found = to_host(cudf_parquet.decode(source, layout, first.row_ranges))
-            problem = None if np.array_equal(found, expected, equal_nan=True) else "its values differ from Arrow's"
-        except Exception as error:  # Arrow has just read the same rows, so nothing is lost but speed.
-            problem = f"{type(error).__name__}: {error}"
-        self._with_cudf = problem is None
+        problem = self._compare_cudf_with_arrow()
+        self._uses_cudf = problem is None
         if problem:
             notice(f"Decoding with Arrow, not cuDF: {problem}.")
 
     def __iter__(self) -> Generator[EncodedBatch, None, None]:
-        seen = 0
-        if not self._has_facts:
-            self.facts.clear()
-        with closing(self._decoded_on_device() if self._with_cudf else self._decoded_on_host()) as decoded:
-            for rows in decoded:
-                # XGBoost places each page by the size that its placeholder had, and does not check it.
-                if rows.features.shape[0] != min(self._batch_rows, self.rows - seen):
-                    raise self._changed()
-                seen += rows.features.shape[0]
-                yield rows
-                del rows
-        if seen != self.rows:
-            raise self._changed()
-        self._has_facts = True
-        if not seen:
-            # XGBoost refuses a matrix of no batches, but takes one of no rows.
-            width, roles = len(self.packing.columns), self._share.roles
-            nothing = pa.table(dict.fromkeys(filter(None, (*roles.labels, roles.weight)), np.empty(0)))
-            empty = self.device.widen([Block(list(range(width)), np.empty((width, 0), np.float32))])
-            yield self._rows(empty, nothing)
+        if not self._has_meta_info:
+            self.meta_info.clear()
 
-    def placeholders(self, kind: Placeholder) -> Generator[EncodedBatch, None, None]:
-        """Yield batches of the same shapes, for which nothing is read."""
+        rows_seen = 0
+        # With cuDF, one batch is decoded ahead of the one that XGBoost is binning.
+        batches = prefetch_one(self._decode_with_cudf()) if self._uses_cudf else self._decode_with_arrow()
+        with closing(batches):
+            for batch in batches:
+                # XGBoost places each page by the size that its placeholder had, and does not check the real size.
+                if batch.features.shape[0] != min(self._batch_rows, self.rows - rows_seen):
+                    raise self._make_changed_error()
+                rows_seen += batch.features.shape[0]
+                yield batch
+                del batch  # The batch is freed before the next one is widened.
+        if rows_seen != self.rows:
+            raise self._make_changed_error()
+
+        self._has_meta_info = True
+        if not rows_seen:
+            yield self._make_empty_batch()  # XGBoost refuses a matrix of no batches, but takes one of no rows.
+
+    def iter_placeholders(self, kind: Placeholder) -> Generator[EncodedBatch, None, None]:
+        """Yield batches of the same shapes as the real ones, without reading anything."""
         for start in range(0, self.rows, self._batch_rows):
             rows = min(self._batch_rows, self.rows - start)
             last = start + rows == self.rows
-            yield EncodedBatch(kind.batch(self.device, rows, len(self.packing.columns), last=last), None, None)
+            yield EncodedBatch(kind.make_batch(self.device, rows, len(self.packing.columns), last=last), None, None)
 
-    def _changed(self) -> InputError:
-        return InputError(f"{self._share.source.spec.display_name} changed while it was being read.")
-
-    def _decoded_on_host(self) -> Generator[EncodedBatch, None, None]:
-        decoded = iter_batches(self._trained_on(self._share.read(self._spill)), self._batch_rows)
-        budget = 1 if self._share.roles.sparse else read_ahead_bytes(self._batch_rows * len(self.packing.columns))
+    def _decode_with_arrow(self) -> Generator[EncodedBatch, None, None]:
+        tables = iter_batches(self._select_rows(self._shard.read(self._spill)), self._batch_rows)
+        # A budget of one byte reads exactly one batch ahead.
+        budget = 1 if self._shard.roles.sparse else read_ahead_bytes(self._batch_rows * len(self.packing.columns))
         with ExitStack() as stack:
             map_columns: Callable[..., Any] = map
             if self._encoding_threads > 1:
                 # Reading then gets a thread of its own, so that it goes on while the pool encodes.
-                decoded = stack.enter_context(closing(prefetch(decoded, lambda batch: 1, 1)))
+                tables = stack.enter_context(closing(prefetch_one(tables)))
                 map_columns = stack.enter_context(ThreadPoolExecutor(self._encoding_threads, "daskgbm-encode")).map
-            encoded = map(partial(self._encode, map_columns=map_columns), decoded)
-            yield from map(self._widen, stack.enter_context(closing(prefetch(encoded, _weigh, budget))))
 
-    def _widen(self, rows: EncodedBatch) -> EncodedBatch:
-        if self._paged and not isinstance(rows.features, list):
-            # The sampled tier bins a column at a time.
-            return rows._replace(features=densify(rows.features, self.device.arrays, "F"))
-        return rows._replace(features=self.device.widen(rows.features))
+            encoded = map(partial(self._encode, map_columns=map_columns), tables)
+            prefetched = stack.enter_context(closing(prefetch(encoded, _count_feature_bytes, budget)))
+            yield from map(self._widen, prefetched)
 
-    def _trained_on(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
-        before = Counter[int]()
+    def _select_rows(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        """Yield the pieces without their unlabelled rows, and without the rows outside the shard's windows."""
+        rows_before = Counter[int]()
         for split, offset, rows in pieces:
-            if (present := labelled_mask(rows, self._share.roles)) is not None:
-                rows = rows.filter(present)
-            start, stop = (max(0, edge - before[split]) for edge in self._share.windows.get(split, (0, 2**62)))
-            before[split] += len(rows)
+            if (is_labelled := labelled_mask(rows, self._shard.roles)) is not None:
+                rows = rows.filter(is_labelled)
+
+            window = self._shard.windows.get(split, _WHOLE_SPLIT)
+            start, stop = (max(0, edge - rows_before[split]) for edge in window)
+            rows_before[split] += len(rows)
             yield Piece(split, offset, rows[start:stop])
 
     def _encode(self, batch: Batch, map_columns: Callable[..., Any]) -> EncodedBatch:
         try:
-            return self._rows(self.packing.encode(batch.table, self.device.allocate, map_columns), batch.table)
+            features = self.packing.encode(batch.table, self.device.allocate, map_columns)
+            return self._attach_labels(features, batch.table)
         except DataChanged:
-            raise self._changed() from None
+            raise self._make_changed_error() from None
 
-    def _decoded_on_device(self) -> Generator[EncodedBatch, None, None]:
-        """Decode one batch ahead of the one that XGBoost is binning."""
-        return prefetch(self._decode_with_cudf(), lambda rows: 1, 1)
+    def _widen(self, batch: EncodedBatch) -> EncodedBatch:
+        if self._paged and not isinstance(batch.features, list):
+            # The sampled tier bins a column at a time, so a sparse batch becomes dense in column order.
+            return batch._replace(features=densify(batch.features, self.device.arrays, "F"))
+        return batch._replace(features=self.device.widen(batch.features))
+
+    def _can_use_cudf(self) -> bool:
+        source = self._shard.source
+        if self.device.name != "cuda" or not self.packing.is_plain:
+            return False
+        # A warm start predicts from Arrow's table, and windows are cut from it.
+        if self._has_init_model or self._shard.windows:
+            return False
+        # cuDF reads ranges of rows. Dropping unlabelled rows afterwards would give batches of other sizes.
+        if not self.rows or self.rows != source.rows:
+            return False
+        return cudf_parquet.can_decode(source, self.packing.layout)
+
+    def _compare_cudf_with_arrow(self) -> str | None:
+        """Return what goes wrong when cuDF decodes the first batch, or ``None`` if it gives Arrow's values."""
+        first_batch = next(iter_batches(self._shard.read(None), self._batch_rows))
+        from_arrow = to_host(self.device.widen(self.packing.encode(first_batch.table)))
+        try:
+            from_cudf = to_host(cudf_parquet.decode(self._shard.source, self.packing.layout, first_batch.row_ranges))
+            return None if np.array_equal(from_cudf, from_arrow, equal_nan=True) else "its values differ from Arrow's"
+        except Exception as error:  # Arrow has just read the same rows, so nothing is lost but speed.
+            return f"{type(error).__name__}: {error}"
 
     def _decode_with_cudf(self) -> Iterator[EncodedBatch]:
-        source, roles = self._share.source, self._share.roles
-        targets = {name: kind for name, kind in roles.column_kinds.items() if name not in roles.features}
-        for batch in iter_batches(source.read(targets), self._batch_rows):
+        """Yield batches whose features cuDF has decoded. Arrow still reads the other columns."""
+        source = self._shard.source
+        roles = self._shard.roles
+        other_columns = {name: kind for name, kind in roles.column_kinds.items() if name not in roles.features}
+        for batch in iter_batches(source.read(other_columns), self._batch_rows):
             if labelled_mask(batch.table, roles) is not None:
-                raise self._changed()
+                raise self._make_changed_error()  # The survey found a label in every row.
             with self.device.in_thread():
                 features = cudf_parquet.decode(source, self.packing.layout, batch.row_ranges)
                 self.device.synchronize()
-            yield self._rows(features, batch.table)
+            yield self._attach_labels(features, batch.table)
             del features
 
-    def _rows(self, features: Any, table: pa.Table) -> EncodedBatch:
-        roles = self._share.roles
-        if len(table) and not self._has_facts and not self._paged:
-            self.facts.add(table)
-        weight = None if roles.weight is None or roles.qid is not None else stack_columns(table, [roles.weight])
-        if roles.bounded or not len(table):
-            return EncodedBatch(features, None if roles.bounded else stack_columns(table, roles.labels), weight)
-        margins = self.facts.margins(table) if self._paged else None
+    def _attach_labels(self, features: Any, table: pa.Table) -> EncodedBatch:
+        """Return the features with the table's labels and weights. The first pass also collects the meta info."""
+        roles = self._shard.roles
+        if len(table) and not self._has_meta_info and not self._paged:
+            self.meta_info.add(table)
+
+        # The weights of queries and the bounds of labels are part of the meta info.
+        weight = None
+        if roles.weight is not None and roles.qid is None:
+            weight = stack_columns(table, [roles.weight])
+        if roles.bounded:
+            return EncodedBatch(features, None, weight)
+        if not len(table):
+            return EncodedBatch(features, stack_columns(table, roles.labels), weight)
+
+        margins = self.meta_info.compute_margins(table) if self._paged else None
         label = self.packing.layout.encode_label(table, roles.labels)
         if roles.class_weights:
-            by_class = np.array(roles.class_weights, np.float32)[label.astype(np.intp)]
-            weight = by_class if weight is None else weight * by_class
+            class_weight = np.array(roles.class_weights, np.float32)[label.astype(np.intp)]
+            weight = class_weight if weight is None else weight * class_weight
         return EncodedBatch(features, label, weight, margins)
 
+    def _make_empty_batch(self) -> EncodedBatch:
+        roles = self._shard.roles
+        table = pa.table({name: np.empty(0) for name in (*roles.labels, roles.weight) if name})
+        width = len(self.packing.columns)
+        features = self.device.widen([Block(list(range(width)), np.empty((width, 0), np.float32))])
+        return self._attach_labels(features, table)
 
-def _weigh(rows: EncodedBatch) -> int:
-    blocks = rows.features
-    return int(sum(block.values.nbytes for block in blocks) if isinstance(blocks, list) else 8 * blocks.nnz)
+    def _make_changed_error(self) -> InputError:
+        return InputError(f"{self._shard.source.spec.display_name} changed while it was being read.")
+
+
+def _divide_up(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def _count_feature_bytes(batch: EncodedBatch) -> int:
+    """Return the size of a batch's features before they are widened."""
+    if isinstance(batch.features, list):
+        return int(sum(block.values.nbytes for block in batch.features))
+    return int(_SPARSE_BYTES_PER_VALUE * batch.features.nnz)

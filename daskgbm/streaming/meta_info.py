@@ -1,11 +1,11 @@
-"""What XGBoost knows of each row besides its features and label: margin, bounds and query.
+"""Collecting what XGBoost calls meta info, other than labels and row weights: base margins, label bounds and queries.
 
-They are gathered on one pass and set on the finished matrix. So a query may cross the edge of a batch, which would
-cut it in two if it were passed with the batch.
+These values are collected during one pass, and set on the finished matrix. If they were passed with each batch, a
+query that crosses the edge of a batch would become two queries.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,54 +19,86 @@ from daskgbm.survey.query_groups import find_runs
 from daskgbm.text import excerpt
 
 Floats = NDArray[np.float32]
-#: An earlier model's margins for converted rows, on top of their own if they have any.
+#: A function that returns a warm start's margins for some rows, on top of the rows' base margins if they have any.
 MarginFunction = Callable[[pa.Table, Floats | None], Floats]
 
 
+class _Query(NamedTuple):
+    """A query's key, as `find_runs` gives it, and the query's weight."""
+
+    key: int
+    weight: float
+
+
 class MetaInfoBuilder:
+    """Collects the meta info of one rank's rows of one dataset. It lives on a worker until the matrix is built."""
+
     def __init__(self, roles: Roles, init_model: MarginFunction | None) -> None:
-        self._roles, self._init_model = roles, init_model
+        self._roles = roles
+        self._init_model = init_model
         self.clear()
 
     def clear(self) -> None:
+        #: The arrays of each batch, by keyword of ``DMatrix.set_info``. ``group`` holds the queries' first rows.
         self._parts: dict[str, list[NDArray[Any]]] = {}
         self._rows = 0
-        #: The last row's query and weight.
-        self._last: tuple[int, float] | None = None
+        #: The query of the last row so far, which may continue in the next batch.
+        self._last_query: _Query | None = None
 
-    def margins(self, table: pa.Table) -> Floats | None:
-        own = stack_columns(table, self._roles.margins) if self._roles.margins else None
-        return own if self._init_model is None else self._init_model(table, own)
+    def compute_margins(self, table: pa.Table) -> Floats | None:
+        """Return the margins that the rows start from, or ``None`` if they start from the model's intercept."""
+        base_margins = stack_columns(table, self._roles.margins) if self._roles.margins else None
+        return base_margins if self._init_model is None else self._init_model(table, base_margins)
 
     def add(self, table: pa.Table) -> None:
-        roles, found = self._roles, {"base_margin": self.margins(table)}
-        if roles.bounded:
-            found["label_lower_bound"], found["label_upper_bound"] = stack_columns(table, roles.labels).T
-        if roles.qid is not None:
-            found |= self._queries(table, roles.qid)
+        """Collect the meta info of the next batch, which must have at least one row."""
+        if (margins := self.compute_margins(table)) is not None:
+            self._append("base_margin", margins)
+        if self._roles.bounded:
+            lower_bounds, upper_bounds = stack_columns(table, self._roles.labels).T
+            self._append("label_lower_bound", lower_bounds)
+            self._append("label_upper_bound", upper_bounds)
+        if self._roles.qid is not None:
+            self._add_queries(table, self._roles.qid)
         self._rows += len(table)
-        for name, values in found.items():
-            if values is not None:
-                self._parts.setdefault(name, []).append(values)
 
     def set_on(self, matrix: xgboost.DMatrix) -> None:
+        """Move the meta info into the matrix, one field at a time, so that little of it is in memory twice."""
         while self._parts:
             name, parts = self._parts.popitem()
             values = np.concatenate(parts)
-            matrix.set_info(**{name: np.diff(np.append(values, self._rows)) if name == "group" else values})
+            if name == "group":
+                values = np.diff(np.append(values, self._rows))  # XGBoost takes the sizes of the queries.
+            matrix.set_info(**{name: values})
 
-    def _queries(self, table: pa.Table, qid: str) -> dict[str, Any]:
-        """Where each query begins, and its weight."""
+    def _append(self, name: str, values: NDArray[Any]) -> None:
+        self._parts.setdefault(name, []).append(values)
+
+    def _add_queries(self, table: pa.Table, qid: str) -> None:
+        """Collect the first row and the weight of each query that begins in this batch."""
         starts, keys = find_runs(table[qid])
-        name = self._roles.weight
-        weights = np.ones(len(table), np.float32) if name is None else stack_columns(table, [name])
-        own = weights[starts]
-        if goes_on := bool(self._last is not None and self._last[0] == keys[0]):
-            own[0] = self._last[1]  # type: ignore[index]
-        if len(odd := np.flatnonzero(np.repeat(own, np.diff(np.append(starts, len(table)))) != weights)):
+        weight_column = self._roles.weight
+        if weight_column is None:
+            row_weights = np.ones(len(table), np.float32)
+        else:
+            row_weights = stack_columns(table, [weight_column])
+        query_weights = row_weights[starts]
+
+        first_new_query = 0
+        if self._last_query is not None and self._last_query.key == keys[0]:
+            first_new_query = 1
+            query_weights[0] = self._last_query.weight
+
+        query_sizes = np.diff(np.append(starts, len(table)))
+        differing_rows = np.flatnonzero(np.repeat(query_weights, query_sizes) != row_weights)
+        if len(differing_rows):
+            query = excerpt(table[qid][differing_rows[0]].as_py())
             raise InputError(
-                f"The weight {name!r} differs within the query {excerpt(table[qid][odd[0]].as_py())}. "
+                f"The weight {weight_column!r} differs within the query {query}. "
                 "XGBoost weighs whole queries, so give a query's rows one weight."
             )
-        self._last = keys[-1], own[-1]
-        return {"group": self._rows + starts[goes_on:], "weight": None if name is None else own[goes_on:]}
+
+        self._last_query = _Query(keys[-1], query_weights[-1])
+        self._append("group", self._rows + starts[first_new_query:])
+        if weight_column is not None:
+            self._append("weight", query_weights[first_new_query:])

@@ -1,51 +1,60 @@
-"""A list of arrays that lives on the scratch disk."""
+"""A list of NumPy arrays that is kept on the scratch disk."""
 
-import os
-import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from daskgbm.streaming.scratch_file import ScratchFile
+
+
+class _PageEntry(NamedTuple):
+    """Where a page is in the file, and how its bytes are to be read."""
+
+    position: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
 
 class PageFile:
-    """Pages are read, not mapped: Dask counts mapped ones as the worker's memory. Only one thread may append."""
+    """A list of arrays, called pages, in a worker's scratch file. The pages last until the file is closed.
+
+    A page keeps the shape and the type that it was appended with. Several threads may read and replace different
+    pages, but only one thread may append.
+    """
 
     def __init__(self, folder: Path) -> None:
-        # It has no name, so even a killed worker leaves nothing behind.
-        self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
-        self._pages: list[tuple[int, tuple[int, ...], np.dtype[Any]]] = []
+        self._file = ScratchFile(folder)
+        self._entries: list[_PageEntry] = []
         self._end = 0
 
     def __len__(self) -> int:
-        return len(self._pages)
+        return len(self._entries)
 
-    def __getitem__(self, page: int) -> NDArray[Any]:
-        position, shape, dtype = self._pages[page]
-        values = np.empty(shape, dtype)
-        self._transfer(os.preadv, values, position)
+    def __getitem__(self, number: int) -> NDArray[Any]:
+        entry = self._entries[number]
+        values = np.empty(entry.shape, entry.dtype)
+        self._file.read_into(_view_bytes(values), entry.position)
         return values
 
-    def __setitem__(self, page: int, values: NDArray[Any]) -> None:
-        position, shape, dtype = self._pages[page]
-        self._transfer(os.pwritev, np.ascontiguousarray(values, dtype).reshape(shape), position)
+    def __setitem__(self, number: int, values: NDArray[Any]) -> None:
+        entry = self._entries[number]
+        self._file.write(_view_bytes(np.ascontiguousarray(values, entry.dtype).reshape(entry.shape)), entry.position)
 
     def append(self, values: NDArray[Any]) -> None:
-        self._pages.append((self._end, values.shape, values.dtype))
+        self._entries.append(_PageEntry(self._end, values.shape, values.dtype))
         self._end += values.nbytes
         self[-1] = values
 
-    def rewind(self) -> None:
-        """Forget the pages. The next ones take their room."""
-        self._pages, self._end = [], 0
+    def clear(self) -> None:
+        """Forget all pages. The next pages reuse their disk space."""
+        self._entries = []
+        self._end = 0
 
     def close(self) -> None:
         self._file.close()
 
-    def _transfer(self, move: Any, values: NDArray[Any], position: int) -> None:
-        data, done = values.reshape(-1).view(np.uint8), 0
-        while done < len(data):
-            if not (moved := move(self._file.fileno(), [data[done:]], position + done)):
-                raise OSError("A scratch file has been cut short.")
-            done += moved
+
+def _view_bytes(values: NDArray[Any]) -> memoryview:
+    return values.reshape(-1).view(np.uint8).data

@@ -1,4 +1,8 @@
-"""Batches that stand in for the data in those of XGBoost's passes that only count missing values."""
+"""Placeholder batches, which save reading the data more than once.
+
+XGBoost makes several passes over its iterator, but only one pass bins the values. The other passes only count the
+missing values, so batches of zeros can replace the data in them.
+"""
 
 from enum import Enum, auto
 from typing import Any
@@ -16,14 +20,16 @@ PLACEHOLDERS_REFUSED = (
 
 
 class Placeholder(Enum):
-    """What the counting passes are made to see, which decides the layout of the matrix."""
+    """What the counting passes are shown. XGBoost chooses the layout of its matrix from that."""
 
-    #: No missing value.
+    #: The batches have no missing value.
     DENSE = auto()
-    #: Complete rows and one missing value. On a GPU that gives every feature a field that can also say "missing".
+    #: All rows are complete but the last, which has one missing value. On a GPU, XGBoost then gives every feature a
+    #: fixed field in each row, which can also say "missing".
     FULL_ROWS = auto()
 
-    def batch(self, device: Device, rows: int, width: int, *, last: bool) -> Any:
+    def make_batch(self, device: Device, rows: int, width: int, *, last: bool) -> Any:
+        """Return the features of one batch, on the device. ``last`` marks the last batch of a pass."""
         if self is Placeholder.DENSE or not last:
             return device.zeros(rows, width)
         values = device.arrays.zeros((rows, width), np.float32)
@@ -32,7 +38,7 @@ class Placeholder(Enum):
 
 
 def choose_placeholder(table: TableShape, gpu: bool) -> Placeholder | None:
-    """Return what can stand in for a table, or ``None`` if XGBoost has to count the real rows."""
+    """Return the kind of placeholder that suits a table, or ``None`` if XGBoost has to count the real rows."""
     if not gpu:
         return Placeholder.DENSE if table.dense and not table.sparse else None
     if table.dense:

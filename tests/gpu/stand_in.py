@@ -1,7 +1,8 @@
 """A stand-in for CuPy and for XGBoost's CUDA build, on the CPU. It says nothing about a GPU.
 
-It lets the CPU tests run daskgbm's GPU branches, and catches what would fail there at once: an array on the wrong side
-of the bus, or a function that CuPy lacks. Like CuPy's, its arrays refuse to mix with NumPy's or to turn into them.
+The stand-in lets the CPU tests run daskgbm's GPU branches, and catches what would fail there at once: a host array
+where a device array is needed or the reverse, or a function that CuPy lacks. Like CuPy's arrays, its arrays refuse to
+mix with NumPy's or to turn into them.
 """
 
 import contextlib
@@ -26,6 +27,8 @@ downloads = []
 
 
 class ndarray:
+    """Stands in for `cupy.ndarray`, and keeps its values in a NumPy array."""
+
     __module__ = "cupy"
     __array_ufunc__ = None
 
@@ -59,6 +62,7 @@ class ndarray:
 
 
 def _unwrap(value, *, strict=True):
+    """Return the NumPy arrays inside any device arrays. With ``strict``, refuse a bare NumPy array."""
     if isinstance(value, ndarray):
         return value.host
     if isinstance(value, list | tuple):
@@ -68,7 +72,9 @@ def _unwrap(value, *, strict=True):
     return value
 
 
-def _on_device(function):
+def _wrap_for_device(function):
+    """Return a NumPy function as one that takes and returns only device arrays."""
+
     def call(*arguments, **options):
         assert "mode" not in options, "CuPy's take has no mode."
         result = function(*_unwrap(arguments), **{name: _unwrap(value) for name, value in options.items()})
@@ -78,10 +84,12 @@ def _on_device(function):
 
 
 for _name in [*METHODS, *(f"__{name}__" for name in OPERATORS)]:
-    setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name)))
+    setattr(ndarray, _name, _wrap_for_device(getattr(np.ndarray, _name)))
 
 
-def _accepting_device_arrays(function):
+def _accept_device_arrays(function):
+    """Return a function of XGBoost as one that takes device arrays as well."""
+
     @functools.wraps(function)
     def call(*arguments, **options):
         options = {name: _unwrap(value, strict=False) for name, value in options.items()}
@@ -90,42 +98,53 @@ def _accepting_device_arrays(function):
     return call
 
 
+def _do_nothing():
+    pass
+
+
 def _install_cupy():
-    cupy, cupyx = ModuleType("cupy"), ModuleType("cupyx")
-    vars(cupy).update({name: _on_device(getattr(np, name)) for name in FUNCTIONS}, ndarray=ndarray, float32=np.float32)
+    cupy = ModuleType("cupy")
+    vars(cupy).update(
+        {name: _wrap_for_device(getattr(np, name)) for name in FUNCTIONS}, ndarray=ndarray, float32=np.float32
+    )
     cupy.asarray = lambda values, blocking=False: ndarray(np.array(_unwrap(values, strict=False)))
-    pool = SimpleNamespace(free_all_blocks=int)
+
+    pool = SimpleNamespace(free_all_blocks=_do_nothing)
     cupy.get_default_pinned_memory_pool = cupy.get_default_memory_pool = lambda: pool
     runtime = SimpleNamespace(
         memGetInfo=lambda: (FREE_BYTES, FREE_BYTES),
-        deviceSynchronize=int,
+        deviceSynchronize=_do_nothing,
         deviceGetPCIBusId=lambda ordinal: os.getpid(),
         deviceGetAttribute=lambda attribute, ordinal: 0,
         cudaDevAttrMemoryPoolsSupported=0,
     )
-    stream = SimpleNamespace(synchronize=int)
+    stream = SimpleNamespace(synchronize=_do_nothing)
     cupy.cuda = SimpleNamespace(
         runtime=runtime, get_current_stream=lambda: stream, using_allocator=contextlib.nullcontext
     )
+
+    cupyx = ModuleType("cupyx")
     cupyx.empty_pinned = np.empty
     sys.modules.update(cupy=cupy, cupyx=cupyx)
 
 
 def _patch_xgboost():
-    """Let it take device arrays, and train on the CPU when it is asked for CUDA."""
-    construct, inplace_predict = xgboost.Booster.__init__, _accepting_device_arrays(xgboost.Booster.inplace_predict)
+    """Let XGBoost take device arrays, and train on the CPU when it is asked for CUDA."""
+    construct = xgboost.Booster.__init__
+    inplace_predict = _accept_device_arrays(xgboost.Booster.inplace_predict)
 
     def construct_on_cpu(self, params=None, *arguments, **options):
         construct(self, {**(params or {}), "device": "cpu"}, *arguments, **options)
 
     def predict_where_the_rows_are(self, rows, **options):
-        found = inplace_predict(self, rows, **options)
-        return ndarray(found) if isinstance(rows, ndarray) else found
+        predicted = inplace_predict(self, rows, **options)
+        return ndarray(predicted) if isinstance(rows, ndarray) else predicted
 
-    xgboost.Booster.__init__, xgboost.Booster.inplace_predict = construct_on_cpu, predict_where_the_rows_are
-    for owner in (xgboost.DMatrix, xgboost.QuantileDMatrix):
-        owner.__init__ = _accepting_device_arrays(owner.__init__)
-    xgboost.DMatrix.set_info = _accepting_device_arrays(xgboost.DMatrix.set_info)
+    xgboost.Booster.__init__ = construct_on_cpu
+    xgboost.Booster.inplace_predict = predict_where_the_rows_are
+    for matrix_class in (xgboost.DMatrix, xgboost.QuantileDMatrix):
+        matrix_class.__init__ = _accept_device_arrays(matrix_class.__init__)
+    xgboost.DMatrix.set_info = _accept_device_arrays(xgboost.DMatrix.set_info)
 
 
 @functools.cache
@@ -138,27 +157,30 @@ def install():
     from daskgbm.streaming import matrix
     from daskgbm.training.worker import rank
 
-    next_batch, matrix_options = matrix._Batches.next, cuda.Cuda.matrix_options
+    next_batch = matrix._BatchIterator.next
+    matrix_options = cuda.Cuda.matrix_options
 
     def next_from_device(self, input_data):
-        def take(data, **options):
+        def input_from_device(data, **options):
             assert isinstance(data, ndarray), "On a GPU, every batch has to be on the device."
             input_data(data=data.host, **options)
 
-        return next_batch(self, take if rank.on_gpu else input_data)
+        return next_batch(self, input_from_device if rank.on_gpu else input_data)
 
-    def only_checked(self, tier_config):
-        """The CPU build refuses these options."""
+    def check_and_drop_options(self, tier_config):
+        """Check the options against XGBoost's signature, and drop them, because the CPU build refuses them."""
         inspect.signature(xgboost.ExtMemQuantileDMatrix.__init__).bind_partial(**matrix_options(self, tier_config))
         return {}
 
-    def get_device(name, choose=rank.get_device):
+    def get_device(name, get_real_device=rank.get_device):
         rank.on_gpu = name == "cuda"
-        return choose(name)
+        return get_real_device(name)
 
-    rank.get_device, matrix._Batches.next = get_device, next_from_device
-    cuda.Cuda.matrix_options = only_checked
+    rank.get_device = get_device
+    matrix._BatchIterator.next = next_from_device
+    cuda.Cuda.matrix_options = check_and_drop_options
     cuda.Cuda.iterator_options = lambda self, tier_config: {"on_host": False}
-    cuda.try_boosting, gpus.peer_links = int, list
+    cuda.try_boosting = _do_nothing
+    gpus.peer_links = list
     # The CPU build takes its row sizes from the counting pass, so it must see the real rows there.
     rank.placeholder_is_safe = lambda *arguments: False

@@ -1,7 +1,8 @@
-"""One rank's boosting in the sampled tier.
+"""One rank's boosting loop in the sampled tier.
 
-Every few rounds it draws a sample, grows those rounds' trees on it, and notes each row's leaf in them. A round then
-gives its trees their values from all rows, for which it reads labels, margins and leaves, but no features.
+The rounds are divided into periods. At the start of a period the rank draws a sample, grows all of the period's trees
+on it, and records each row's leaf in those trees. Each round then computes its trees' leaf values from all rows. For
+that it reads labels, margins and leaf indices, but no features.
 """
 
 import json
@@ -9,9 +10,10 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import xgboost
 
 from daskgbm.array_module import array_module, sum_by_index, to_host
 from daskgbm.events import Scores
@@ -21,180 +23,191 @@ from daskgbm.streaming.matrix import build_matrix_from_codes
 from daskgbm.streaming.page_file import PageFile
 from daskgbm.training.config.hooks import Hooks
 from daskgbm.training.worker.exact import ExactTrainer
-from daskgbm.training.worker.sampled.forest import Forest, fit_intercept_model
+from daskgbm.training.worker.sampled.forest import Forest
+from daskgbm.training.worker.sampled.intercept import fit_intercept
 from daskgbm.training.worker.sampled.metrics import compute_metrics
 from daskgbm.training.worker.sampled.page_store import PageStore, RankResources
 from daskgbm.training.worker.sampled.refit import Refit, Sums, leaf_nodes
 from daskgbm.training.worker.sampled.sampler import GradientSampler
 from daskgbm.xgb import collective
 from daskgbm.xgb.gradients import Loss, Page
-from daskgbm.xgb.model_json import ModelJson, booster_to_json, get_forest
+from daskgbm.xgb.model_json import booster_to_json, get_forest
 
 
 @dataclass(frozen=True)
 class SampledConfig:
-    """What a rank is to boost."""
+    """The settings of one rank's boosting."""
 
     loss: Loss
-    params: Mapping[str, Any]
+    booster_params: Mapping[str, Any]
     feature_weights: list[float] | None
     resampling: Resampling
+    #: The number of rounds of the whole run.
     rounds: int
-    #: Each eval set's name, and the place of its ledger. That of the training set is 0.
+    #: The index of each eval set's page store, by name. The training set's page store has the index 0.
     evals: Mapping[str, int]
+    #: Shows a message to the user.
     notice: Callable[[str], None]
 
 
+class _PendingRound(NamedTuple):
+    """A round whose trees have been grown on the sample, but have not been refitted on all rows yet."""
+
+    #: The round's index among those whose leaves the page stores have recorded.
+    step: int
+    #: One tree for each output.
+    trees: list[Tree]
+
+
 class SampledTrainer:
+    """Boosts one round at a time. It lives on a worker for one attempt, and all ranks must make the same calls."""
+
     def __init__(
         self,
-        sampled_config: SampledConfig,
-        rank_resources: RankResources,
+        config: SampledConfig,
+        resources: RankResources,
         page_stores: list[PageStore],
         sampler: GradientSampler,
         model: bytes | None,
-    ):
-        self._sampled_config, self._rank_resources, self._page_stores, self._sampler = (
-            sampled_config,
-            rank_resources,
-            page_stores,
-            sampler,
-        )
-        self._outputs = sampled_config.loss.params.trees.outputs
-        self.forest = Forest(
-            self._beginning() if model is None else json.loads(model), rank_resources.bin_encoder, self._outputs
-        )
-        self._placed = {"device": rank_resources.device.name, "nthread": rank_resources.threads}
-        #: The rounds that the margins hold, and those that have grown but have no values yet.
-        self._credited, self._grown = 0, deque[tuple[int, list[Tree]]]()
+    ) -> None:
+        """Start from ``model``, the JSON of the rounds so far, or else from a model with only an intercept."""
+        self._config = config
+        self._resources = resources
+        self._page_stores = page_stores
+        self._train_store = page_stores[0]
+        self._sampler = sampler
+        self._outputs = config.loss.params.trees.outputs
+        self._predictor_params = {"device": resources.device.name, "nthread": resources.threads}
+
+        if model is None:
+            document = fit_intercept(self._train_store, config.loss.params, config.booster_params, resources)
+        else:
+            document = json.loads(model)
+        self.forest = Forest(document, resources.bin_encoder, self._outputs)
+
+        #: How many of the model's rounds the page stores' margins include.
+        self._rounds_in_margins = 0
+        self._pending_rounds: deque[_PendingRound] = deque()
         self._refit: Refit | None = None
-        self._was_cramped = False
+        self._has_reported_small_sample = False
 
     def model(self) -> bytes:
-        return self.forest.model()
+        """Return the model of the finished rounds, as JSON."""
+        return self.forest.to_json()
 
     def boost(self, iteration: int) -> Scores:
-        if not self._grown:
-            self._grow(iteration)
+        """Add one round to the model, and return the metrics of each eval set."""
+        if not self._pending_rounds:
+            self._start_period(iteration)
         assert self._refit is not None
-        step, trees = self._grown.popleft()
-        values = list(map(self._refit.apply, trees, self._sums(step, trees)))
+
+        step, trees = self._pending_rounds.popleft()
+        leaf_values = list(map(self._refit.apply, trees, self._sum_derivatives_by_leaf(step, trees)))
         for tree in trees:
             self.forest.add(tree)
         for page_store in self._page_stores:
-            page_store.add_leaf_values(step, values)
-        self._credited += 1
+            page_store.add_leaf_values(step, leaf_values)
+        self._rounds_in_margins += 1
+
+        loss = self._config.loss
         return {
-            name: compute_metrics(
-                self._page_stores[key],
-                self._sampled_config.loss,
-                self.forest.empty_model,
-                self._rank_resources.device.name,
-            )
-            for name, key in self._sampled_config.evals.items()
+            name: compute_metrics(self._page_stores[key], loss, self.forest.empty_model, self._resources.device.name)
+            for name, key in self._config.evals.items()
         }
 
-    def _grow(self, iteration: int) -> None:
-        """A run that resumes between two draws repeats the earlier one, and so grows an unbroken run's trees."""
-        rounds, outputs = self._period_of(iteration), self._outputs
-        self._add_tree_margins(rounds.start)
-        trees = self._trees(rounds)[(iteration - rounds.start) * outputs :]
-        self._rank_resources.device.trim()
-        self._add_tree_margins(iteration)
-        self._grown.extend(enumerate(trees[at : at + outputs] for at in range(0, len(trees), outputs)))
-        router = self.forest.leaf_index_model(trees, self._placed)
+    def _start_period(self, iteration: int) -> None:
+        """Grow the trees from ``iteration`` to the end of its period, and record each row's leaf in them.
+
+        A run that resumes in the middle of a period draws that period's sample again, from the margins at the start of
+        the period. So it grows the same trees as an uninterrupted run, and skips those that the model already has.
+        """
+        period = self._period_of(iteration)
+        outputs = self._outputs
+        self._advance_margins_to(period.start)
+        trees = self._grow_trees(period)[(iteration - period.start) * outputs :]
+        self._resources.device.trim()
+        self._advance_margins_to(iteration)
+
+        for step, first_tree in enumerate(range(0, len(trees), outputs)):
+            self._pending_rounds.append(_PendingRound(step, trees[first_tree : first_tree + outputs]))
+
+        leaf_index_model = self.forest.build_leaf_index_model(trees, self._predictor_params)
+        leaf_dtype = np.min_scalar_type(_count_most_leaves(trees) - 1)
         for page_store in self._page_stores:
-            page_store.assign_leaves(
-                router, len(self._grown), np.min_scalar_type(max(map(len, map(leaf_nodes, trees))) - 1)
-            )
+            page_store.assign_leaves(leaf_index_model, len(self._pending_rounds), leaf_dtype)
 
     def _period_of(self, iteration: int) -> range:
-        start = iteration - iteration % (length := self._sampled_config.resampling.rounds)
-        return range(start, min(start + length, self._sampled_config.rounds))
+        """Return the rounds that are grown on the same sample as this round."""
+        length = self._config.resampling.rounds
+        start = iteration - iteration % length
+        return range(start, min(start + length, self._config.rounds))
 
-    def _trees(self, rounds: range) -> list[Tree]:
-        sampled_config, rank_resources = self._sampled_config, self._rank_resources
-        with closing(PageFile(rank_resources.folder)) as codes:
-            sample = self._sampler.sample(sampled_config.resampling.fraction, rounds.start, codes)
+    def _advance_margins_to(self, rounds: int) -> None:
+        """Make the margins include the model's first ``rounds`` rounds. They lag behind only after a resume."""
+        if self._rounds_in_margins < rounds:
+            booster = self.forest.slice_rounds(self._rounds_in_margins, rounds, self._predictor_params)
+            for page_store in self._page_stores:
+                page_store.add_tree_margins(booster)
+            self._rounds_in_margins = rounds
+
+    def _grow_trees(self, period: range) -> list[Tree]:
+        """Return the trees that XGBoost grows for the period's rounds on a new sample."""
+        matrix = self._draw_matrix(period.start)
+
+        # The margins include the intercept, and XGBoost would fail to fit one to a sample without weight.
+        params = {**self._config.booster_params, "base_score": 0.5}
+        trainer = ExactTrainer(self._config.loss.params, Hooks(), params, matrix, {}, None, self._resources.device)
+        for iteration in period:
+            self._resources.check_cancelled()
+            trainer.boost(iteration)
+
+        self._refit = Refit.like(trainer.booster)
+        return list(get_forest(booster_to_json(trainer.booster))["trees"])
+
+    def _draw_matrix(self, iteration: int) -> xgboost.DMatrix:
+        """Draw the sample of the period that starts at ``iteration``, and return this rank's part as a matrix."""
+        planned_fraction = self._config.resampling.fraction
+        with closing(PageFile(self._resources.folder)) as codes:
+            sample = self._sampler.sample(planned_fraction, iteration, codes)
             matrix = build_matrix_from_codes(
                 codes,
-                rank_resources.bin_encoder,
-                self._page_stores[0].missing,
-                rank_resources.device,
-                rank_resources.check,
+                self._resources.bin_encoder,
+                missing=self._train_store.missing_code,
+                device=self._resources.device,
+                check_cancelled=self._resources.check_cancelled,
             )
         matrix.set_info(
             label=sample.labels,
             weight=sample.weights,
             base_margin=sample.margins,
-            feature_weights=sampled_config.feature_weights,
+            feature_weights=self._config.feature_weights,
         )
-        if sample.fraction < sampled_config.resampling.fraction and not self._was_cramped:
-            self._was_cramped = True
-            sampled_config.notice(
+
+        if sample.fraction < planned_fraction and not self._has_reported_small_sample:
+            self._has_reported_small_sample = True
+            self._config.notice(
                 f"Drawing only {sample.fraction:.2g} of the rows: most large gradients are on a few workers, "
                 "which have no room for more. Rows in random order would avoid that."
             )
-        del sample
-        # The margins hold the intercept, and XGBoost would fail to find one in a sample without weight.
-        params = {**sampled_config.params, "base_score": 0.5}
-        boosting = ExactTrainer(sampled_config.loss.params, Hooks(), params, matrix, {}, None, rank_resources.device)
-        for iteration in rounds:
-            rank_resources.check()
-            boosting.boost(iteration)
-        self._refit = Refit.like(boosting.booster)
-        return list(get_forest(booster_to_json(boosting.booster))["trees"])
+        return matrix
 
-    def _add_tree_margins(self, rounds: int) -> None:
-        if self._credited < rounds:
-            scorer = self.forest.scorer(self._credited, rounds, self._placed)
-            for page_store in self._page_stores:
-                page_store.add_tree_margins(scorer)
-            self._credited = rounds
+    def _sum_derivatives_by_leaf(self, step: int, trees: list[Tree]) -> Sums:
+        """Return the sums of gradients and of hessians over all ranks' rows, in the shape (trees, 2, leaves)."""
+        leaf_count = _count_most_leaves(trees)
+        shape = (len(trees), 2, leaf_count)
 
-    def _sums(self, step: int, trees: list[Tree]) -> Sums:
-        """For each tree, the sums of gradients and of hessians in each leaf."""
-        train, most = self._page_stores[0], max(map(len, map(leaf_nodes, trees)))
-
-        def of_page(page: Page) -> Sums:
-            leaves, derivatives = train.leaves(step, page).astype(np.intp), self._sampled_config.loss.gradients(page)
+        def sum_page(page: Page) -> Sums:
+            leaves = self._train_store.read_leaves(step, page).astype(np.intp)
+            derivatives = self._config.loss.compute_derivatives(page)
             sums = [
-                sum_by_index(leaves[output], derivative[output], most)
+                sum_by_index(leaves[output], derivative[output], leaf_count)
                 for output in range(len(trees))
                 for derivative in derivatives
             ]
-            return to_host(array_module(leaves).stack(sums)).reshape(len(trees), 2, most)
+            return to_host(array_module(leaves).stack(sums)).reshape(shape)
 
-        return collective.allreduce_sum(sum(train.scan(of_page), np.zeros((len(trees), 2, most))))
+        return collective.allreduce_sum(sum(self._train_store.scan(sum_page), np.zeros(shape)))
 
-    def _beginning(self) -> ModelJson:
-        """A few weighted labels stand for all rows, so that XGBoost finds its own intercept."""
-        objective, classes = self._sampled_config.loss.params.objective, self._outputs
 
-        def of_page(page: Page) -> Sums:
-            weights = (
-                array_module(page.labels).ones(len(page.labels))
-                if page.weights is None
-                else page.weights.astype(np.float64)
-            )
-            if classes > 1:
-                return to_host(sum_by_index(page.labels.astype(np.intp), weights, classes))
-            # scale_pos_weight is for the labels that are exactly 1.
-            others = weights * (page.labels != 1)
-            return np.array([float(part.sum()) for part in (others, weights - others, others * page.labels)])
-
-        sums = collective.allreduce_sum(
-            sum(self._page_stores[0].scan(of_page), np.zeros(classes if classes > 1 else 3))
-        )
-        labels, weights = np.arange(len(sums), dtype=np.float64), sums
-        if classes == 1:
-            labels, weights = np.array([sums[2] / sums[0] if sums[0] else 1, 1]), sums[:2]
-        # No few labels give the intercept of this loss, so it starts from their mean.
-        params = {"base_score": np.average(labels, weights=weights)} if objective == "reg:pseudohubererror" else {}
-        stand_in = (labels.astype(np.float32), weights.astype(np.float32))
-        return self._rank_resources.pool.submit(
-            fit_intercept_model,
-            {**params, **self._sampled_config.params},
-            self._rank_resources.bin_encoder.types,
-            *stand_in,
-        ).result()
+def _count_most_leaves(trees: list[Tree]) -> int:
+    return max(len(leaf_nodes(tree)) for tree in trees)

@@ -1,4 +1,4 @@
-"""A rank's task in the sampled tier: page its rows, and then boost."""
+"""Setting a rank up for the sampled tier: writing its rows to pages, and creating its trainer."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -17,38 +17,54 @@ from daskgbm.xgb.gradients import Loss
 def build_sampled_trainer(
     context: WorkerContext, job: RankJob, device: Device, bin_encoder: BinEncoder
 ) -> SampledTrainer:
-    """A collective call. The desk holds the pages."""
-    attempt_spec, threads, resampling = job.attempt, job.shard.worker.threads, job.attempt.tier_config.resampling
+    """Return the rank's trainer. This is a collective call. The pages last as long as the worker's ``context``."""
+    attempt = job.attempt
+    resampling = attempt.tier_config.resampling
     assert resampling is not None
-    held: ExitStack[bool | None] = context.get_or_create("pages", ExitStack)
-    held.callback(device.trim)
-    pool = ThreadPoolExecutor(threads, "daskgbm-pages")
-    rank_resources, loss = (
-        RankResources(context.scratch_dir, device, bin_encoder, threads, pool, context.check),
-        Loss(attempt_spec.params),
-    )
-    page_stores = [held.enter_context(closing(PageStore(rank_resources, dense))) for dense in attempt_spec.dense]
-    held.callback(pool.shutdown, cancel_futures=True)
-    for page_store, loader in zip(page_stores, make_loaders(context, job, Device()), strict=True):
-        page_store.fill(loader, attempt_spec.params.trees.outputs, lambda rows: context.send(RowsRead(rows)))
 
-    def notice(text: str) -> None:
+    threads = job.shard.worker.threads
+    resources = RankResources(
+        folder=context.scratch_dir,
+        device=device,
+        bin_encoder=bin_encoder,
+        threads=threads,
+        pool=ThreadPoolExecutor(threads, "daskgbm-pages"),
+        check_cancelled=context.check,
+    )
+    page_stores = _build_page_stores(context, job, resources)
+
+    def send_notice(text: str) -> None:
         if job.rank == 0:
             context.send(Notice(text))
 
-    sampled_config = SampledConfig(
-        loss,
-        job.booster_params,
-        attempt_spec.feature_weights,
-        resampling,
-        attempt_spec.rounds,
-        attempt_spec.evals,
-        notice,
+    config = SampledConfig(
+        loss=Loss(attempt.params),
+        booster_params=job.booster_params,
+        feature_weights=attempt.feature_weights,
+        resampling=resampling,
+        rounds=attempt.rounds,
+        evals=attempt.evals,
+        notice=send_notice,
     )
-    sampler = GradientSampler(page_stores[0], loss, job.split_rows, resampling.max_sample_rows[job.rank])
-    boosting = SampledTrainer(sampled_config, rank_resources, page_stores, sampler, attempt_spec.snapshot.model)
-    base = pool.submit(boosting.forest.base_margins).result()
-    for page_store, share in zip(page_stores, job.dataset_shards, strict=True):
-        if attempt_spec.init_model is None and not share.roles.margins:
-            page_store.start_at(base)
-    return boosting
+    sampler = GradientSampler(page_stores[0], config.loss, job.split_rows, resampling.max_sample_rows[job.rank])
+    trainer = SampledTrainer(config, resources, page_stores, sampler, attempt.snapshot.model)
+
+    intercept = resources.pool.submit(trainer.forest.predict_intercept).result()
+    for page_store, shard in zip(page_stores, job.dataset_shards, strict=True):
+        if attempt.init_model is None and not shard.roles.margins:
+            page_store.reset_margins(intercept)
+    return trainer
+
+
+def _build_page_stores(context: WorkerContext, job: RankJob, resources: RankResources) -> list[PageStore]:
+    """Return a filled page store for each dataset, and make the worker's context free them and the thread pool."""
+    # The stack unwinds in reverse: the pool stops, the files close, and then the freed memory is given back.
+    cleanup: ExitStack[bool | None] = context.get_or_create("pages", ExitStack)
+    cleanup.callback(resources.device.trim)
+    page_stores = [cleanup.enter_context(closing(PageStore(resources, dense))) for dense in job.attempt.dense]
+    cleanup.callback(resources.pool.shutdown, cancel_futures=True)
+
+    # The rows are binned on the CPU, whichever device trains.
+    for page_store, loader in zip(page_stores, make_loaders(context, job, Device()), strict=True):
+        page_store.fill(loader, job.attempt.params.trees.outputs, lambda rows: context.send(RowsRead(rows)))
+    return page_stores

@@ -1,4 +1,4 @@
-"""The model as it grows, and boosters that apply some of its trees to codes."""
+"""The sampled tier's model as it grows, and boosters that apply some of its trees to bin codes."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -13,81 +13,98 @@ from daskgbm.model.unpack import Tree
 from daskgbm.training.worker.sampled.refit import leaf_nodes
 from daskgbm.xgb.gradients import Floats
 from daskgbm.xgb.metrics import without_trees
-from daskgbm.xgb.model_json import ModelJson, booster_to_json, get_forest
+from daskgbm.xgb.model_json import ModelJson, get_forest
 
-_HOLE = "the trees"
+#: Marks the place in a model's JSON where the text of the trees is inserted.
+_TREES_MARKER = "the trees"
 
 
 class Forest:
-    """Its trees have thresholds on values, as in every tier. Those that it takes and gives have them on codes."""
+    """The finished trees of a run. Every rank has its own copy, for the length of an attempt.
+
+    The stored trees split on feature values, as in every tier. The trees that are passed in, and the boosters that are
+    returned, split on bin codes.
+    """
 
     def __init__(self, document: ModelJson, bin_encoder: BinEncoder, outputs: int) -> None:
-        self._document, self._bin_encoder, self._outputs = document, bin_encoder, outputs
-        # As text, which takes a tenth of the memory, and is ready for the next checkpoint.
-        self._trees: list[str] = list(map(_text, get_forest(document)["trees"]))
+        """Take over ``document``, which holds the model so far."""
+        self._bin_encoder = bin_encoder
+        self._outputs = outputs
+        # The trees are kept as JSON text, which takes a tenth of the memory and is ready for the next checkpoint.
+        self._tree_texts = [_serialize_tree(tree) for tree in get_forest(document)["trees"]]
         get_forest(document)["trees"] = []
+        self._document = document
         self.empty_model = without_trees(document)
 
     def add(self, tree: Tree) -> None:
-        self._trees.append(_text(_moved(tree, self._bin_encoder.cut) | {"id": len(self._trees)}))
+        tree = _convert_thresholds(tree, self._bin_encoder.cut)
+        self._tree_texts.append(_serialize_tree(tree | {"id": len(self._tree_texts)}))
 
-    def model(self) -> bytes:
-        """As JSON."""
-        return _assembled(self._document, self._trees, self._outputs)
+    def to_json(self) -> bytes:
+        return _assemble_model(self._document, self._tree_texts, self._outputs)
 
-    def base_margins(self) -> Floats:
-        empty_model = xgboost.Booster(model_file=bytearray(self.empty_model))
+    def predict_intercept(self) -> Floats:
+        """Return each output's margin before the first tree. Call this outside the communicator."""
+        booster = xgboost.Booster(model_file=bytearray(self.empty_model))
         row = np.zeros((1, 1), np.float32)
-        return np.array(empty_model.inplace_predict(row, predict_type="margin"), np.float32).ravel()
+        return np.array(booster.inplace_predict(row, predict_type="margin"), np.float32).ravel()
 
-    def scorer(self, start: int, stop: int, params: Mapping[str, Any]) -> xgboost.Booster:
-        """The trees of some rounds."""
-        own = self._trees[start * self._outputs : stop * self._outputs]
-        trees = [_text(_moved(json.loads(text), self._bin_encoder.threshold) | {"id": i}) for i, text in enumerate(own)]
-        return xgboost.Booster(dict(params), model_file=bytearray(_assembled(self._document, trees, self._outputs)))
+    def slice_rounds(self, start: int, stop: int, params: Mapping[str, Any]) -> xgboost.Booster:
+        """Return a booster with the trees of the rounds from ``start`` up to ``stop``."""
+        tree_texts = []
+        for tree_id, text in enumerate(self._tree_texts[start * self._outputs : stop * self._outputs]):
+            tree = _convert_thresholds(json.loads(text), self._bin_encoder.threshold)
+            tree_texts.append(_serialize_tree(tree | {"id": tree_id}))
 
-    def leaf_index_model(self, trees: Sequence[Tree], params: Mapping[str, Any]) -> xgboost.Booster:
-        """It has an output for each tree, which is a row's place among that tree's leaves.
+        model = _assemble_model(self._document, tree_texts, self._outputs)
+        return xgboost.Booster(dict(params), model_file=bytearray(model))
 
-        Asking XGBoost for the leaves themselves would take a copy of the rows at eight bytes a value.
+    def build_leaf_index_model(self, trees: Sequence[Tree], params: Mapping[str, Any]) -> xgboost.Booster:
+        """Return a booster with one output for each tree, which predicts a row's index among that tree's leaves.
+
+        XGBoost's own ``pred_leaf`` would take a copy of the rows at eight bytes a value.
         """
-        document, numbered = deepcopy(self._document), []
+        document = deepcopy(self._document)
         learner = document["learner"]
         learner["objective"] = {"name": "reg:squarederror", "reg_loss_param": {"scale_pos_weight": "1"}}
-        shape = {"base_score": str([0.0] * len(trees)), "num_class": "0", "num_target": str(len(trees))}
-        learner["learner_model_param"] |= shape
-        for place, tree in enumerate(trees):
-            conditions, leaves = np.array(tree["split_conditions"]), leaf_nodes(tree)
+        learner["learner_model_param"] |= {
+            "base_score": str([0.0] * len(trees)),
+            "num_class": "0",
+            "num_target": str(len(trees)),
+        }
+
+        tree_texts = []
+        for tree_id, tree in enumerate(trees):
+            # XGBoost stores a leaf's value among the split conditions.
+            conditions = np.array(tree["split_conditions"])
+            leaves = leaf_nodes(tree)
             conditions[leaves] = range(len(leaves))
-            numbered.append(_text(tree | {"id": place, "split_conditions": conditions.tolist()}))
-        return xgboost.Booster(dict(params), model_file=bytearray(_assembled(document, numbered, len(trees))))
+            tree_texts.append(_serialize_tree(tree | {"id": tree_id, "split_conditions": conditions.tolist()}))
+
+        model = _assemble_model(document, tree_texts, outputs=len(trees))
+        return xgboost.Booster(dict(params), model_file=bytearray(model))
 
 
-def fit_intercept_model(params: Mapping[str, Any], types: list[str], labels: Floats, weights: Floats) -> ModelJson:
-    """A model with the intercept that XGBoost finds for such labels. Call it outside the communicator."""
-    rows = np.zeros((len(labels), len(types)), np.float32)
-    matrix = xgboost.DMatrix(rows, labels, weight=weights, nthread=1)
-    document = booster_to_json(xgboost.train({**params, "device": "cpu", "nthread": 1}, matrix, 1))
-    get_forest(document)["trees"], document["learner"]["feature_types"] = [], types
-    # Before 3.5, XGBoost would take the intercept of a model without trees for one that is yet to be found.
-    document["learner"]["learner_model_param"]["boost_from_average"] = "0"
-    return document
-
-
-def _text(tree: Tree) -> str:
+def _serialize_tree(tree: Tree) -> str:
     return json.dumps(tree, separators=(",", ":"))
 
 
-def _moved(tree: Tree, move: Callable[[int, float], float]) -> Tree:
+def _convert_thresholds(tree: Tree, convert: Callable[[int, float], float]) -> Tree:
+    """Return a copy of the tree with ``convert(column, threshold)`` as the threshold of each numeric split."""
+    conditions = []
     nodes = zip(tree["split_indices"], tree["split_conditions"], tree["left_children"], tree["split_type"], strict=True)
-    moved = [value if left < 0 or categorical else move(column, value) for column, value, left, categorical in nodes]
-    return tree | {"split_conditions": moved}
+    for column, condition, left_child, is_categorical in nodes:
+        is_leaf = left_child < 0
+        conditions.append(condition if is_leaf or is_categorical else convert(column, condition))
+    return tree | {"split_conditions": conditions}
 
 
-def _assembled(document: ModelJson, trees: Sequence[str], outputs: int) -> bytes:
+def _assemble_model(document: ModelJson, tree_texts: Sequence[str], outputs: int) -> bytes:
+    """Return the JSON of ``document`` with these trees, of which each round has ``outputs``."""
     document = deepcopy(document)
     forest = get_forest(document)
-    forest["trees"], forest["tree_info"] = _HOLE, [place % outputs for place in range(len(trees))]
-    forest["iteration_indptr"] = list(range(0, len(trees) + 1, outputs))
-    forest["gbtree_model_param"]["num_trees"] = str(len(trees))
-    return json.dumps(document).replace(json.dumps(_HOLE), f"[{','.join(trees)}]").encode()
+    forest["trees"] = _TREES_MARKER
+    forest["tree_info"] = [tree_id % outputs for tree_id in range(len(tree_texts))]
+    forest["iteration_indptr"] = list(range(0, len(tree_texts) + 1, outputs))
+    forest["gbtree_model_param"]["num_trees"] = str(len(tree_texts))
+    return json.dumps(document).replace(json.dumps(_TREES_MARKER), f"[{','.join(tree_texts)}]").encode()

@@ -1,11 +1,11 @@
-"""One rank's rows of one dataset, in pages on the scratch disk: codes, labels, margins and the newest trees' leaves."""
+"""Keeping one rank's rows of one dataset in pages on the scratch disk, so that no per-row state is in memory."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import xgboost
@@ -16,131 +16,178 @@ from daskgbm.encoding.bin_codes import BinEncoder, Codes
 from daskgbm.planning.memory import GPU_PAGES_SCANNED_AT_ONCE
 from daskgbm.streaming.loader import BatchLoader
 from daskgbm.streaming.page_file import PageFile
-from daskgbm.streaming.prefetch import prefetch
+from daskgbm.streaming.prefetch import prefetch_one
 from daskgbm.xgb.gradients import Floats, Page
 
 T = TypeVar("T")
 
+_CPU_PAGES_PER_THREAD = 4
+
 
 @dataclass(frozen=True)
 class RankResources:
-    """What a rank works with."""
+    """What the parts of the sampled tier share on one rank, for the length of an attempt."""
 
+    #: The folder for scratch files.
     folder: Path
     device: Device
     bin_encoder: BinEncoder
     threads: int
-    #: Its threads are outside the communicator, so XGBoost works alone in them.
+    #: The pool's threads are outside the communicator, so XGBoost's calls in them are not collective.
     pool: ThreadPoolExecutor
-    #: Raises if the rank is to stop.
-    check: Callable[[], None]
+    #: Raises if the rank has been told to stop.
+    check_cancelled: Callable[[], None]
 
     @property
     def pages_at_once(self) -> int:
         """How many pages a scan hands to the pool together. On a GPU each of them takes VRAM."""
-        return 4 * self.threads if self.device.name == "cpu" else GPU_PAGES_SCANNED_AT_ONCE
+        return _CPU_PAGES_PER_THREAD * self.threads if self.device.name == "cpu" else GPU_PAGES_SCANNED_AT_ONCE
+
+
+class _MarginUpdate(NamedTuple):
+    """One round's addition to the margins."""
+
+    #: Each row's leaf index in each of the round's trees.
+    leaves: PageFile
+    #: The leaf values of each of the round's trees, on the device.
+    leaf_values: Sequence[Array]
 
 
 class PageStore:
-    def __init__(self, rank_resources: RankResources, dense: bool) -> None:
-        self._rank_resources, self._dense = rank_resources, dense
-        self.missing = rank_resources.bin_encoder.storage(dense)[1]
-        self._codes, self._labels, self._weights, self._margins = (PageFile(rank_resources.folder) for _ in range(4))
-        #: A tape for each round of the latest sample.
-        self._leaves: list[PageFile] = []
-        #: Leaf values that the margins lack, so that the next scan adds them on its way.
-        self._owed: list[tuple[PageFile, Sequence[Array]]] = []
+    """One rank's rows of one dataset: their bin codes, labels, weights, margins, and leaves in the newest trees.
+
+    A page store lives on a worker for one attempt. Each of these fields has a file of its own, so that a scan reads
+    only what it needs, and the pages with the same number hold the same rows.
+    """
+
+    def __init__(self, resources: RankResources, dense: bool) -> None:
+        """Create an empty store. ``dense`` says that the dataset has no missing values."""
+        self._resources = resources
+        self._dense = dense
+        _, self.missing_code = resources.bin_encoder.storage(dense)
+        #: The number of rows in each page.
         self.page_rows: list[int] = []
 
+        self._codes = PageFile(resources.folder)
+        self._labels = PageFile(resources.folder)
+        #: This file stays empty if the rows have no weights.
+        self._weights = PageFile(resources.folder)
+        #: The pages of the margins and of the leaves have the shape (outputs, rows).
+        self._margins = PageFile(resources.folder)
+        #: There is one file of leaf indices for each round that was grown on the latest sample.
+        self._leaves: list[PageFile] = []
+        #: The stored margins lack these updates. The next scan applies them, which saves a pass over the pages.
+        self._pending_updates: list[_MarginUpdate] = []
+
     def close(self) -> None:
-        for tape in (self._codes, self._labels, self._weights, self._margins, *self._leaves):
-            tape.close()
+        for file in (self._codes, self._labels, self._weights, self._margins, *self._leaves):
+            file.close()
 
     def fill(self, loader: BatchLoader, outputs: int, progress: Callable[[int], None]) -> None:
-        rank_resources = self._rank_resources
+        """Store each of the loader's batches as a page, and call ``progress`` with its number of rows."""
+        if not loader.rows:
+            return
+
+        resources = self._resources
         with closing(iter(loader)) as batches:
-            for features, labels, weights, margins in batches if loader.rows else ():
+            for features, labels, weights, margins in batches:
                 assert labels is not None
-                self._codes.append(rank_resources.bin_encoder.encode(features, self._dense, rank_resources.pool.map))
+                self._codes.append(resources.bin_encoder.encode(features, self._dense, resources.pool.map))
                 self._labels.append(labels)
                 if weights is not None:
                     self._weights.append(weights)
-                own = np.zeros((len(labels), outputs), np.float32) if margins is None else margins
-                self._margins.append(own.reshape(-1, outputs).T)
+                if margins is None:
+                    margins = np.zeros((len(labels), outputs), np.float32)
+                self._margins.append(margins.reshape(-1, outputs).T)
                 self.page_rows.append(len(labels))
                 progress(len(labels))
 
-    def start_at(self, base: Floats) -> None:
-        """For rows that have no margins of their own."""
+    def reset_margins(self, intercept: Floats) -> None:
+        """Set every row's margins to the intercept. This is for rows that have no base margins."""
         for number, rows in enumerate(self.page_rows):
-            self._margins[number] = np.repeat(base[:, None], rows, axis=1)
+            self._margins[number] = np.repeat(intercept[:, None], rows, axis=1)
 
-    def codes(self) -> Iterator[tuple[int, Codes]]:
-        pages = ((number, self._codes[number]) for number in range(len(self._codes)))
-        with closing(prefetch(pages, lambda page: 1, 1)) as ready:
-            for page in ready:
-                self._rank_resources.check()
-                yield page
+    def iter_codes(self) -> Iterator[Codes]:
+        """Yield the bin codes of each page, while a thread reads the next page."""
+        pages = (self._codes[number] for number in range(len(self._codes)))
+        with closing(prefetch_one(pages)) as prefetched:
+            for codes in prefetched:
+                self._resources.check_cancelled()
+                yield codes
 
-    def scan(self, look: Callable[[Page], T]) -> Iterator[T]:
-        """What ``look`` makes of each page, in order. It runs in several threads. Take the iterator to its end."""
-        rank_resources, pages = self._rank_resources, range(len(self.page_rows))
+    def scan(self, function: Callable[[Page], T]) -> Iterator[T]:
+        """Yield ``function(page)`` for each page, in order. The function runs in several threads.
 
-        def look_at(number: int) -> T:
-            with rank_resources.device.in_thread():
-                return look(self._page(number))
+        The caller must exhaust the iterator, because a scan also applies the pending updates to the margins.
+        """
+        resources = self._resources
 
-        for start in range(0, len(pages), rank_resources.pages_at_once):
-            rank_resources.check()
-            yield from rank_resources.pool.map(look_at, pages[start : start + rank_resources.pages_at_once])
-        self._owed = []
+        def process_page(number: int) -> T:
+            with resources.device.in_thread():
+                return function(self._load_and_update_page(number))
+
+        numbers = range(len(self.page_rows))
+        for start in range(0, len(numbers), resources.pages_at_once):
+            resources.check_cancelled()
+            yield from resources.pool.map(process_page, numbers[start : start + resources.pages_at_once])
+        self._pending_updates = []
 
     def add_tree_margins(self, booster: xgboost.Booster) -> None:
-        """Add the values of trees over the codes."""
-        self._settle()
-        for number, codes in self.codes():
-            self._margins[number] = to_host(self._predict(booster, codes, self._margins[number].T).T)
+        """Add to the margins the predictions of a booster that splits on bin codes."""
+        self._apply_pending_updates()
+        for number, codes in enumerate(self.iter_codes()):
+            self._margins[number] = to_host(self._predict_margins(booster, codes, self._margins[number].T).T)
 
-    def assign_leaves(self, router: xgboost.Booster, rounds: int, dtype: np.dtype[Any]) -> None:
-        """Note each row's leaf in the trees of so many rounds. ``router`` has an output for each of them."""
-        self._settle()
-        self._leaves += [PageFile(self._rank_resources.folder) for _ in range(rounds - len(self._leaves))]
-        for tape in self._leaves:
-            tape.rewind()
-        for _, codes in self.codes():
-            # Narrowed on the device, where a leaf's number is a float32.
-            narrowed = self._predict(router, codes, None).T.astype(dtype, order="C")
-            found = to_host(narrowed).reshape(rounds, -1, len(codes))
-            for tape, leaves in zip(self._leaves, found, strict=False):
-                tape.append(leaves)
+    def assign_leaves(self, leaf_index_model: xgboost.Booster, rounds: int, dtype: np.dtype[Any]) -> None:
+        """Record each row's leaf index in the trees of the next ``rounds`` rounds, in place of the earlier rounds'.
 
-    def leaves(self, step: int, page: Page) -> Array:
-        return self._rank_resources.device.upload(self._leaves[step][page.number])
+        ``leaf_index_model`` has one output for each of those trees.
+        """
+        self._apply_pending_updates()
+        while len(self._leaves) < rounds:
+            self._leaves.append(PageFile(self._resources.folder))
+        for file in self._leaves:
+            file.clear()
 
-    def add_leaf_values(self, step: int, values: Sequence[Floats]) -> None:
-        """Add to the margins each output's leaf values for one of the routed rounds."""
-        self._owed.append((self._leaves[step], list(map(self._rank_resources.device.upload, values))))
+        for codes in self.iter_codes():
+            # The model predicts float32. Converting on the device leaves fewer bytes to copy to the host.
+            leaves_by_tree = self._predict_margins(leaf_index_model, codes, None).T.astype(dtype, order="C")
+            leaves_by_round = to_host(leaves_by_tree).reshape(rounds, -1, len(codes))
+            for file, leaves in zip(self._leaves, leaves_by_round, strict=False):
+                file.append(leaves)
 
-    def _settle(self) -> None:
-        if self._owed:
+    def read_leaves(self, step: int, page: Page) -> Array:
+        """Return the page's leaf indices on the device, in the round of index ``step`` among the assigned rounds."""
+        return self._resources.device.upload(self._leaves[step][page.number])
+
+    def add_leaf_values(self, step: int, leaf_values: Sequence[Floats]) -> None:
+        """Add to the margins each output's leaf values, for the round of index ``step`` among the assigned rounds."""
+        on_device = [self._resources.device.upload(values) for values in leaf_values]
+        self._pending_updates.append(_MarginUpdate(self._leaves[step], on_device))
+
+    def _apply_pending_updates(self) -> None:
+        if self._pending_updates:
             list(self.scan(lambda page: None))
 
-    def _page(self, number: int) -> Page:
-        upload = self._rank_resources.device.upload
+    def _load_and_update_page(self, number: int) -> Page:
+        upload = self._resources.device.upload
         margins = upload(self._margins[number])
-        for tape, leaf_values in self._owed:
-            leaves = upload(tape[number])
-            for output, values in enumerate(leaf_values):
+        for update in self._pending_updates:
+            leaves = upload(update.leaves[number])
+            for output, values in enumerate(update.leaf_values):
                 margins[output] += values.take(leaves[output])
-        if self._owed:
+        if self._pending_updates:
             self._margins[number] = to_host(margins)
+
         weights = upload(self._weights[number]) if self._weights else None
         return Page(number, margins, upload(self._labels[number]), weights)
 
-    def _predict(self, booster: xgboost.Booster, codes: Codes, margins: Floats | None) -> Array:
-        device = self._rank_resources.device
-        start = None if margins is None else device.upload(np.ascontiguousarray(margins))
-        found = booster.inplace_predict(
-            device.upload(codes), predict_type="margin", missing=self.missing, base_margin=start
+    def _predict_margins(self, booster: xgboost.Booster, codes: Codes, base_margins: Floats | None) -> Array:
+        """Return the booster's margins on the device, in the shape (rows, outputs)."""
+        upload = self._resources.device.upload
+        if base_margins is not None:
+            base_margins = upload(np.ascontiguousarray(base_margins))
+        margins = booster.inplace_predict(
+            upload(codes), predict_type="margin", missing=self.missing_code, base_margin=base_margins
         )
-        return found.reshape(len(codes), -1)
+        return margins.reshape(len(codes), -1)

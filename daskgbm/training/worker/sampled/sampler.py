@@ -1,7 +1,7 @@
-"""Drawing a sample by gradient size, with weights that keep every sum unbiased.
+"""Drawing a sample that favours rows with large gradients, with weights that keep every sum unbiased.
 
-A row's chance follows from its own gradient and from counts over all ranks, and its lot from the seed, the round and
-its id. So the workers leave no trace in the sample.
+A row's probability follows from its own gradient and from a histogram of all ranks' gradients. Its random number
+follows from the seed, the round and its row id. So the sample does not depend on how the workers share the rows.
 """
 
 from collections.abc import Mapping
@@ -19,106 +19,171 @@ from daskgbm.training.worker.sampled.page_store import PageStore
 from daskgbm.xgb import collective
 from daskgbm.xgb.gradients import Floats, Loss, Page
 
-#: This part of the sample is spread evenly. Gradients change while a sample is in use, and it bounds the weights.
+#: This share of the sample is drawn uniformly. That bounds the weights, and it covers the rows whose gradients grow
+#: while the sample is in use.
 EVEN_SHARE = 0.2
-#: Gradients are counted by the high bits of their size, which tell it to within 3%.
-_SHIFT = 19
-_SIZES = ((np.arange(0x7F800000 >> _SHIFT, dtype=np.uint32) << _SHIFT) + (1 << _SHIFT - 1)).view(np.float32)
-_SIZES[0] = 0
+#: The fraction shrinks by this factor until every rank has room for its part of the sample.
+_SHRINK_FACTOR = 0.9
+
+#: The slope of the probabilities is found by bisecting its base-2 logarithm, over about the range of float32.
+_MAX_LOG_SLOPE = 140.0
+_BISECTION_STEPS = 40
+
+#: A gradient's bin in the histogram is its norm's float32 bits without this many low bits, which is right to 3%.
+_DROPPED_BITS = 19
+_FLOAT32_INFINITY_BITS = 0x7F800000
+
+
+def _compute_bin_centers() -> Floats:
+    """Return the norm in the middle of each bin of the histogram. The first bin stands for zero."""
+    bins = np.arange(_FLOAT32_INFINITY_BITS >> _DROPPED_BITS, dtype=np.uint32)
+    centers = ((bins << _DROPPED_BITS) + (1 << (_DROPPED_BITS - 1))).view(np.float32)
+    centers[0] = 0
+    return centers
+
+
+_BIN_CENTERS = _compute_bin_centers()
 
 
 @dataclass(frozen=True)
 class InclusionProbabilities:
+    """The probability that a row is drawn, as ``min(floor + slope * norm, 1)`` of the norm of its gradient."""
+
     floor: float
     slope: float
 
     @classmethod
-    def giving(cls, fraction: float, counts: NDArray[np.float64]) -> "InclusionProbabilities":
-        """Those that draw this fraction of rows whose gradients have these counts."""
-        floor, low, high = EVEN_SHARE * fraction, -140.0, 140.0
-        for _ in range(40):
+    def for_fraction(cls, fraction: float, histogram: NDArray[np.float64]) -> "InclusionProbabilities":
+        """Return the probabilities that are expected to draw this fraction of the histogram's rows."""
+        if fraction >= 1:
+            return cls(floor=1, slope=0)
+
+        floor = EVEN_SHARE * fraction
+        low, high = -_MAX_LOG_SLOPE, _MAX_LOG_SLOPE
+        for _ in range(_BISECTION_STEPS):
             middle = (low + high) / 2
-            enough = cls(floor, 2**middle).expected(counts) >= fraction * counts.sum()
-            low, high = (low, middle) if enough else (middle, high)
-        return cls(1, 0) if fraction >= 1 else cls(floor, 2**high)
+            if cls(floor, 2**middle).estimate_rows(histogram) >= fraction * histogram.sum():
+                high = middle
+            else:
+                low = middle
+        return cls(floor, 2**high)
 
-    def of(self, sizes: Array) -> Array:
-        return array_module(sizes).minimum(self.floor + self.slope * sizes.astype(np.float64), 1)
+    def evaluate(self, norms: Array) -> Array:
+        return array_module(norms).minimum(self.floor + self.slope * norms.astype(np.float64), 1)
 
-    def expected(self, counts: NDArray[Any]) -> float:
-        return float((counts * self.of(_SIZES)).sum())
+    def estimate_rows(self, histogram: NDArray[np.float64]) -> float:
+        """Return how many of the histogram's rows are expected to be drawn."""
+        return float((histogram * self.evaluate(_BIN_CENTERS)).sum())
 
 
 class DrawnSample(NamedTuple):
-    """The codes are on a tape, since XGBoost walks them several times and keeps its own copy."""
+    """One rank's part of a sample, without its bin codes."""
 
     labels: Floats
+    #: Each row's own weight, divided by its probability.
     weights: Floats
+    #: The shape is (rows, outputs).
     margins: Floats
-    #: Less than was asked for if a rank had no room for its part.
+    #: This is less than the requested fraction if some rank had no room for its part.
     fraction: float
 
 
+class _PageSample(NamedTuple):
+    """The rows that are drawn from one page, on the host."""
+
+    #: The rows' positions within the page.
+    positions: NDArray[np.intp]
+    labels: Floats
+    weights: Floats
+    margins: Floats
+
+
 class GradientSampler:
-    def __init__(self, page_store: PageStore, loss: Loss, splits: Mapping[int, int], room: int) -> None:
-        """``splits`` has the rows of each of the ledger's splits, in order. It may draw ``room`` rows."""
-        self._page_store, self._loss, self._room = page_store, loss, room
-        self._page_starts, self._split_starts = np.cumsum([0, *page_store.page_rows]), np.cumsum([0, *splits.values()])
-        #: What turns a row's position on this rank into its id, for each split.
-        self._shifts = (np.array(list(splits)) << OFFSET_BITS) - self._split_starts[:-1]
+    """Draws one rank's part of each sample from the training set's page store. It lives on a worker for one attempt."""
+
+    def __init__(self, page_store: PageStore, loss: Loss, split_rows: Mapping[int, int], max_rows: int) -> None:
+        """Create a sampler that is expected to draw at most ``max_rows`` rows.
+
+        ``split_rows`` has the number of rows of each split by split index, in the order of the page store.
+        """
+        self._page_store = page_store
+        self._loss = loss
+        self._max_rows = max_rows
+        self._page_starts = np.cumsum([0, *page_store.page_rows])
+        self._split_starts = np.cumsum([0, *split_rows.values()])
+        #: For each split, the number that turns a row's position on this rank into its row id.
+        self._id_offsets = (np.array(list(split_rows)) << OFFSET_BITS) - self._split_starts[:-1]
 
     def sample(self, fraction: float, iteration: int, codes: PageFile) -> DrawnSample:
-        """A collective call."""
-        chances, fraction = self._chances(fraction)
-        salt = np.random.SeedSequence([self._loss.params.seed % 2**64, iteration]).generate_state(1, np.uint64)
+        """Draw the sample for a round, and write its bin codes to ``codes``. This is a collective call.
 
-        def choose(page: Page) -> list[NDArray[Any]]:
-            """Return the positions, labels, weights and margins of the drawn rows. Only these leave the device."""
-            arrays = array_module(page.labels)
-            row_chances = chances.of(self._sizes(page))
-            drawn = hash_uniform(self._ids(page.number, arrays) + salt[0]) < row_chances
-            weights = drawn / row_chances if page.weights is None else drawn * page.weights / row_chances
-            if page.number == 0:
-                # XGBoost goes wrong on a rank with no rows, so each has its first one, if only with no weight.
-                drawn[0] = True
-            rows = arrays.flatnonzero(drawn)
-            facts = (rows, page.labels[rows], weights[rows].astype(np.float32), page.margins[:, rows].T)
-            return list(map(to_host, facts))
+        The codes go to a file, because XGBoost passes over them several times and then keeps its own copy.
+        """
+        probabilities, fraction = self._choose_probabilities(fraction)
+        (salt,) = np.random.SeedSequence([self._loss.params.seed % 2**64, iteration]).generate_state(1, np.uint64)
+        page_samples = self._page_store.scan(lambda page: self._sample_page(page, probabilities, salt))
 
-        codes.rewind()
-        parts = []
-        for (rows, *facts), (_, page) in zip(self._page_store.scan(choose), self._page_store.codes(), strict=True):
-            codes.append(page.take(rows, axis=0))
-            parts.append(facts)
-        labels, weights, margins = map(np.concatenate, zip(*parts, strict=True))
-        return DrawnSample(labels, weights, margins, fraction)
+        codes.clear()
+        labels, weights, margins = [], [], []
+        for page_sample, page_codes in zip(page_samples, self._page_store.iter_codes(), strict=True):
+            codes.append(page_codes.take(page_sample.positions, axis=0))
+            labels.append(page_sample.labels)
+            weights.append(page_sample.weights)
+            margins.append(page_sample.margins)
+        return DrawnSample(np.concatenate(labels), np.concatenate(weights), np.concatenate(margins), fraction)
 
-    def _chances(self, fraction: float) -> tuple[InclusionProbabilities, float]:
-        def count(page: Page) -> NDArray[np.float64]:
-            return to_host(sum_by_index(self._sizes(page).view(np.uint32) >> _SHIFT, None, len(_SIZES)))
+    def _choose_probabilities(self, fraction: float) -> tuple[InclusionProbabilities, float]:
+        """Return probabilities for which every rank has room, and the fraction of all rows that they draw."""
 
-        own = sum(self._page_store.scan(count), np.zeros(len(_SIZES)))
-        everyones = collective.allreduce_sum(own)
+        def count_page(page: Page) -> NDArray[np.float64]:
+            bins = self._compute_gradient_norms(page).view(np.uint32) >> _DROPPED_BITS
+            return to_host(sum_by_index(bins, None, len(_BIN_CENTERS)))
+
+        rank_histogram = sum(self._page_store.scan(count_page), np.zeros(len(_BIN_CENTERS)))
+        global_histogram = collective.allreduce_sum(rank_histogram)
+
         # The large gradients may all be on one rank, as when the files are sorted by label.
-        while collective.allreduce_any(
-            (chances := InclusionProbabilities.giving(fraction, everyones)).expected(own) > self._room
-        )[0]:
-            fraction *= 0.9
-        return chances, fraction
+        while True:
+            probabilities = InclusionProbabilities.for_fraction(fraction, global_histogram)
+            (overflows,) = collective.allreduce_any(probabilities.estimate_rows(rank_histogram) > self._max_rows)
+            if not overflows:
+                return probabilities, fraction
+            fraction *= _SHRINK_FACTOR
 
-    def _sizes(self, page: Page) -> Array:
-        first = self._loss.gradients(page)[0]
-        arrays = array_module(first)
-        sizes = abs(first[0]) if len(first) == 1 else arrays.sqrt((first * first).sum(axis=0))
-        return arrays.fmin(sizes, _SIZES[-1], out=sizes)
+    def _sample_page(self, page: Page, probabilities: InclusionProbabilities, salt: np.uint64) -> _PageSample:
+        """Draw rows from a page. Only the drawn rows leave the device."""
+        arrays = array_module(page.labels)
+        row_probabilities = probabilities.evaluate(self._compute_gradient_norms(page))
+        is_drawn = hash_uniform(self._compute_row_ids(page.number, arrays) + salt) < row_probabilities
+        drawn_weights = is_drawn if page.weights is None else is_drawn * page.weights
+        weights = drawn_weights / row_probabilities
 
-    def _ids(self, number: int, arrays: Any) -> Array:
+        if page.number == 0:
+            # XGBoost goes wrong on a rank with no rows. So each rank keeps its first row, with no weight if not drawn.
+            is_drawn[0] = True
+
+        positions = arrays.flatnonzero(is_drawn)
+        return _PageSample(
+            positions=to_host(positions),
+            labels=to_host(page.labels[positions]),
+            weights=to_host(weights[positions].astype(np.float32)),
+            margins=to_host(page.margins[:, positions].T),
+        )
+
+    def _compute_gradient_norms(self, page: Page) -> Array:
+        """Return the norm of each row's gradient over the outputs. Infinity and NaN count as the last bin's norm."""
+        grad = self._loss.compute_derivatives(page).grad
+        arrays = array_module(grad)
+        norms = abs(grad[0]) if len(grad) == 1 else arrays.sqrt((grad * grad).sum(axis=0))
+        return arrays.fmin(norms, _BIN_CENTERS[-1], out=norms)
+
+    def _compute_row_ids(self, page_number: int, arrays: Any) -> Array:
         """Return the ids of a page's rows, which are consecutive within each split."""
-        start, stop = self._page_starts[number : number + 2]
-        edges = np.clip(self._split_starts, start, stop)
-        runs = [
-            arrays.arange(int(edges[split + 1] - edges[split]), dtype=np.uint64)
-            + np.uint64(edges[split] + self._shifts[split])
-            for split in np.flatnonzero(np.diff(edges))
-        ]
+        page_start, page_stop = self._page_starts[page_number : page_number + 2]
+        edges = np.clip(self._split_starts, page_start, page_stop)
+
+        runs = []
+        for split in np.flatnonzero(np.diff(edges)):
+            first_id = np.uint64(edges[split] + self._id_offsets[split])
+            runs.append(arrays.arange(int(edges[split + 1] - edges[split]), dtype=np.uint64) + first_id)
         return arrays.concatenate(runs)

@@ -1,4 +1,4 @@
-"""The sample itself, and the codes that it is drawn from."""
+"""Drawing a sample, and the bin codes that it is drawn from."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -20,45 +20,50 @@ from daskgbm.xgb.params import validate_params
 
 ROWS = 200_000
 FLOATS = st.floats(width=32, allow_nan=False, allow_infinity=False)
-#: A row's only code is its number.
-NUMBERING = SimpleNamespace(storage=lambda dense: (np.uint32, np.nan), encode=lambda values, *_: values)
+#: Stands in for a `BinEncoder`. It leaves a row's only feature, which is the row's number, as it is.
+IDENTITY_ENCODER = SimpleNamespace(storage=lambda dense: (np.uint32, np.nan), encode=lambda values, *_: values)
+SPLIT_ROWS = {0: 50_000, 3: ROWS - 50_000}
 
 
-class Pages(list):
+class FakeLoader:
+    """Stands in for a `BatchLoader`. A row's only feature is its number."""
+
     rows = ROWS
 
+    def __init__(self, labels, page_rows):
+        self.labels = labels.astype(np.float32)
+        self.page_rows = page_rows
+
     def __iter__(self):
-        yield from super().__iter__()
+        row_numbers = np.arange(ROWS, dtype=np.uint32)[:, None]
+        for start in range(0, ROWS, self.page_rows):
+            page = slice(start, start + self.page_rows)
+            yield EncodedBatch(row_numbers[page], self.labels[page], None)
 
 
 @pytest.fixture
-def drawn(tmp_path):
-    """The numbers of the drawn rows and their sample, where each row's gradient is its label, negated."""
+def draw(tmp_path):
+    """A function that returns the drawn rows' numbers and their sample. Each row's gradient is minus its label."""
 
-    def drawn(labels, fraction, iteration=0, page_rows=30_000, room=ROWS, seed=0):
-        numbers, labels = np.arange(ROWS, dtype=np.uint32)[:, None], labels.astype(np.float32)
-        pages = (slice(at, at + page_rows) for at in range(0, ROWS, page_rows))
+    def draw(labels, fraction, iteration=0, page_rows=30_000, max_rows=ROWS, seed=0):
         with ThreadPoolExecutor(2) as pool, closing(PageFile(tmp_path)) as codes:
-            with closing(
-                PageStore(RankResources(tmp_path, Device(), NUMBERING, 2, pool, lambda: None), True)
-            ) as page_store:
-                page_store.fill(
-                    Pages(EncodedBatch(numbers[page], labels[page], None) for page in pages), 1, lambda rows: None
-                )
-                sampler = GradientSampler(
-                    page_store, Loss(validate_params({"seed": seed})), {0: 50_000, 3: ROWS - 50_000}, room
-                )
+            resources = RankResources(
+                tmp_path, Device(), IDENTITY_ENCODER, threads=2, pool=pool, check_cancelled=lambda: None
+            )
+            with closing(PageStore(resources, dense=True)) as page_store:
+                page_store.fill(FakeLoader(labels, page_rows), outputs=1, progress=lambda rows: None)
+                sampler = GradientSampler(page_store, Loss(validate_params({"seed": seed})), SPLIT_ROWS, max_rows)
                 sample = sampler.sample(fraction, iteration, codes)
             return np.concatenate([codes[page] for page in range(len(codes))]).ravel(), sample
 
-    return drawn
+    return draw
 
 
 @pytest.mark.parametrize("fraction", [0.05, 0.5])
 @pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
-def test_it_has_the_size_asked_for_and_unbiased_sums(drawn, fraction, scale):
+def test_the_sample_has_the_requested_size_and_unbiased_sums(draw, fraction, scale):
     labels = scale * np.random.default_rng(0).lognormal(size=ROWS)
-    rows, sample = drawn(labels, fraction)
+    rows, sample = draw(labels, fraction)
     assert len(rows) == pytest.approx(fraction * ROWS, rel=0.04)
     assert sample.weights.sum() == pytest.approx(ROWS, rel=0.04)
     assert sample.weights.astype(float) @ sample.labels == pytest.approx(labels.sum(), rel=0.02)
@@ -66,22 +71,22 @@ def test_it_has_the_size_asked_for_and_unbiased_sums(drawn, fraction, scale):
     assert labels[rows].mean() > 1.3 * labels.mean()
 
 
-def test_rows_without_a_gradient_still_have_a_chance(drawn):
-    rows, sample = drawn(np.zeros(ROWS), 0.1)
+def test_rows_without_a_gradient_can_still_be_drawn(draw):
+    rows, sample = draw(np.zeros(ROWS), 0.1)
     assert 0 < len(rows) <= 0.1 * ROWS
     assert sample.weights.sum() == pytest.approx(ROWS, rel=0.04)
 
 
-def test_the_seed_and_the_round_decide_and_the_pages_do_not(drawn):
+def test_the_sample_depends_on_the_seed_and_the_round_but_not_on_the_page_size(draw):
     labels = np.ones(ROWS)
-    usual = drawn(labels, 0.1)[0]
-    np.testing.assert_array_equal(drawn(labels, 0.1, page_rows=7001)[0], usual)
-    for other in (drawn(labels, 0.1, iteration=10)[0], drawn(labels, 0.1, seed=1)[0]):
-        assert np.isin(other, usual).mean() == pytest.approx(0.1, abs=0.01)
+    baseline = draw(labels, 0.1)[0]
+    np.testing.assert_array_equal(draw(labels, 0.1, page_rows=7001)[0], baseline)
+    for other in (draw(labels, 0.1, iteration=10)[0], draw(labels, 0.1, seed=1)[0]):
+        assert np.isin(other, baseline).mean() == pytest.approx(0.1, abs=0.01)
 
 
-def test_it_shrinks_to_the_room_that_there_is(drawn):
-    rows, sample = drawn(np.ones(ROWS), 0.5, room=40_000)
+def test_the_sample_shrinks_to_the_rows_that_a_rank_can_hold(draw):
+    rows, sample = draw(np.ones(ROWS), 0.5, max_rows=40_000)
     assert 0.17 < sample.fraction <= 0.2
     assert len(rows) == pytest.approx(sample.fraction * ROWS, rel=0.04)
     assert sample.weights.sum() == pytest.approx(ROWS, rel=0.04)
