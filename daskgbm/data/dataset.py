@@ -17,11 +17,11 @@ from daskgbm.data.core.spec import MOST_DECLARED_LEVELS, DatasetSpec, TextOption
 from daskgbm.data.dmatrix_arguments import check_unused_arguments, find_categorical
 from daskgbm.data.filtering.sql import parse_condition
 from daskgbm.data.formats.parquet_pandas_index import find_index_columns
+from daskgbm.data.formats.registry import FORMATS
 from daskgbm.errors import InputError
 from daskgbm.storage.locations import Location, absolute_location
 from daskgbm.views.pages import render_html
 
-FORMATS = ("parquet", "csv", "libsvm")
 _ARROW_TABLES = (pa.Table, pa.RecordBatch)
 Name = str | int
 #: A column's name or, beside a frame or an array, its values.

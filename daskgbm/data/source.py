@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import PurePosixPath
 from typing import Any
 
 import pyarrow as pa
@@ -21,6 +20,7 @@ from daskgbm.data.filtering.row_filter import RowFilter
 from daskgbm.data.formats import libsvm, parquet
 from daskgbm.data.formats.csv import CsvFile
 from daskgbm.data.formats.libsvm_parser import LABEL, QID, WEIGHT
+from daskgbm.data.formats.registry import FORMATS, detect_format
 from daskgbm.errors import InputError
 from daskgbm.text import did_you_mean, format_list
 
@@ -43,32 +43,17 @@ def find_spec_files(spec: DatasetSpec) -> list[File]:
 def inspect_files(spec: DatasetSpec, files: Sequence[File]) -> list[TableFile]:
     """Read each file's footer or beginning. Files with no rows are dropped."""
     tables: list[TableFile] = []
-    dialect = None
+    latest_by_format: dict[str, TableFile] = {}
     for file in files:
         if not file.size:
             continue
         file = file.with_identity()
-        if (form := spec.format or _format(file, spec.text)) == "parquet":
-            tables.append(parquet.ParquetFile.inspect(file, spec))
-        elif form == "libsvm":
-            tables += filter(None, [libsvm.LibsvmFile.inspect(file)])
-        elif text := CsvFile.inspect(file, spec.text, dialect):
-            tables.append(text)
-            dialect = text.dialect
-    return [table for table in tables if table.rows]
-
-
-def _format(file: File, text: TextOptions) -> str:
-    if file.suffix in (".parquet", ".parq", ".pq"):
-        return "parquet"
-    with file.open(buffered=False) as stream:
-        head = file.decompressed(stream).read(libsvm.HEAD_BYTES)
-    if head.startswith(parquet.MAGIC):
-        return "parquet"
-    suffixes = set(PurePosixPath(file.url.lower()).suffixes[-1 - file.compressed :])
-    if suffixes & {".csv", ".tsv"} or text.delimiter or text.header is not None:
-        return "csv"
-    return "libsvm" if suffixes & {".libsvm", ".svm", ".svmlight"} or libsvm.is_libsvm(head) else "csv"
+        format_name = detect_format(file, spec)
+        table = FORMATS[format_name].inspect(file, spec, latest_by_format.get(format_name))
+        if table is not None and table.rows:
+            tables.append(table)
+            latest_by_format[format_name] = table
+    return tables
 
 
 def _is_empty(table: TableFile, name: str) -> bool:

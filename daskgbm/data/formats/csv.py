@@ -13,10 +13,11 @@ import pyarrow.csv
 from daskgbm.data.core.convert import clean_text
 from daskgbm.data.core.files import File
 from daskgbm.data.core.kinds import Kind
-from daskgbm.data.core.spec import TextOptions
+from daskgbm.data.core.spec import DatasetSpec, TextOptions
 from daskgbm.data.core.splits import PIECE_BYTES, ConvertBatch, Piece, Split
 from daskgbm.data.formats.csv_dialect import Dialect, not_utf8, sniff
 from daskgbm.data.formats.csv_records import LOOKAHEAD, QUOTE_REACH, RecordReader, RecordTooLong, UnclearQuotes
+from daskgbm.data.formats.probe import FileProbe
 from daskgbm.errors import InputError
 from daskgbm.text import excerpt, format_size
 
@@ -38,9 +39,16 @@ class CsvFile:
     declared_categories = frozenset[str]()
     holder = None
 
+    @staticmethod
+    def recognizes(probe: FileProbe) -> bool:
+        options = probe.text_options
+        return bool(probe.suffixes & {".csv", ".tsv"} or options.delimiter or options.header is not None)
+
     @classmethod
-    def inspect(cls, file: File, options: TextOptions, like: Dialect | None = None) -> "CsvFile | None":
-        """``None`` for a file with no rows. A file that begins as ``like`` does is not sniffed again."""
+    def inspect(cls, file: File, spec: DatasetSpec, previous: "CsvFile | None") -> "CsvFile | None":
+        """``None`` for a file with no rows. A file that begins as ``previous`` does is not sniffed again."""
+        options = spec.text
+        like = previous.dialect if previous else None
         with file.open() as stream:
             content = file.decompressed(stream)
             head = content.read(_HEAD_BYTES)

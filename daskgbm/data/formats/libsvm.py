@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 
 from daskgbm.data.core.files import File
 from daskgbm.data.core.kinds import ENTRIES, Kind
+from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.data.core.splits import PIECE_BYTES, ConvertBatch, Piece, Split
 from daskgbm.data.formats import libsvm_parser
 from daskgbm.data.formats.libsvm_parser import QID, BadLine
+from daskgbm.data.formats.probe import HEAD_BYTES, FileProbe
 from daskgbm.errors import InputError
 from daskgbm.text import format_size
 
-HEAD_BYTES = 2**16
 _LONGEST_LINE = 2**24
 #: The text is parsed through several copies, each larger than itself.
 _TEXT_BYTES = PIECE_BYTES // 4
@@ -49,8 +50,12 @@ class LibsvmFile:
     unnamed = declared_categories = frozenset[str]()
     holder = None
 
+    @staticmethod
+    def recognizes(probe: FileProbe) -> bool:
+        return bool(probe.suffixes & {".libsvm", ".svm", ".svmlight"}) or is_libsvm(probe.head)
+
     @classmethod
-    def inspect(cls, file: File) -> "LibsvmFile | None":
+    def inspect(cls, file: File, spec: DatasetSpec, previous: "LibsvmFile | None") -> "LibsvmFile | None":
         """``None`` for a file with no rows."""
         with file.open() as stream:
             content, read, rows = file.decompressed(stream), 0, []

@@ -18,6 +18,7 @@ from daskgbm.data.core.splits import PIECE_BYTES, ConvertBatch, Piece, Split, ev
 from daskgbm.data.filtering.pruning import pruned_row_groups
 from daskgbm.data.formats.parquet_empty_columns import judge_by_footer, judge_by_values
 from daskgbm.data.formats.parquet_pandas_index import find_index_columns
+from daskgbm.data.formats.probe import FileProbe
 from daskgbm.errors import InputError
 
 MAGIC = b"PAR1"
@@ -47,8 +48,12 @@ class ParquetFile:
     is_text = False
     holder = None
 
+    @staticmethod
+    def recognizes(probe: FileProbe) -> bool:
+        return probe.file.suffix in (".parquet", ".parq", ".pq") or probe.head.startswith(MAGIC)
+
     @classmethod
-    def inspect(cls, file: File, spec: DatasetSpec) -> "ParquetFile":
+    def inspect(cls, file: File, spec: DatasetSpec, previous: "ParquetFile | None") -> "ParquetFile":
         with file.open(buffered=False) as stream:
             footer = None if file.local else _fetch_footer(file, stream)
             try:

@@ -1,0 +1,61 @@
+"""The file formats that daskgbm reads, by name.
+
+To add a format:
+
+1. Write a module in this package with one frozen dataclass. The class implements `FileFormat` (below), which opens a
+   file, and its instances implement `daskgbm.data.core.splits.TableFile`, which splits and reads the file. Instances
+   are pickled between the workers and the driver, so they hold no open stream. `parquet.py` is the example of a format
+   that counts in rows, and `csv.py` of one that counts in bytes.
+2. Add the class to `FORMATS`.
+3. Add the name to the choices of the ``format`` option in `daskgbm.cli.options`, which does not import this package,
+   so that ``--help`` starts quickly.
+4. If the format is not text, exclude it in `daskgbm.streaming.cudf_parquet.can_decode`, which takes every local file
+   that is not text for Parquet.
+5. Add a case to ``tests/data/test_contract.py``. Describe the format in the docstring of `daskgbm.Dataset` and in
+   ``docs/reference/data-formats.md``.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from daskgbm.data.core.files import File
+from daskgbm.data.core.spec import DatasetSpec
+from daskgbm.data.core.splits import TableFile
+from daskgbm.data.formats.csv import CsvFile
+from daskgbm.data.formats.libsvm import LibsvmFile
+from daskgbm.data.formats.parquet import ParquetFile
+from daskgbm.data.formats.probe import FileProbe
+
+
+class FileFormat(Protocol):
+    """How to recognize and open the files of one format. A `TableFile` class provides these methods on the class."""
+
+    def recognizes(self, probe: FileProbe) -> bool:
+        """Return whether a file's name or first bytes show that the file has this format."""
+
+    def inspect(self, file: File, spec: DatasetSpec, previous: Any) -> TableFile | None:
+        """Read a file's footer or beginning. The result may be ``None`` if the file has no rows.
+
+        ``previous`` is this format's latest result for the dataset, or ``None``. A format may reuse what it detected.
+        """
+
+
+#: The keys are the values of ``format=``. Detection asks the formats in this order.
+FORMATS: Mapping[str, FileFormat] = {
+    "parquet": ParquetFile,
+    "csv": CsvFile,
+    "libsvm": LibsvmFile,
+}
+#: The format of a file that no format recognizes.
+_FALLBACK_FORMAT = "csv"
+
+
+def detect_format(file: File, spec: DatasetSpec) -> str:
+    """Return the name of a file's format: the user's choice, or else the first format that recognizes the file."""
+    if spec.format is not None:
+        return spec.format
+    probe = FileProbe(file, spec.text)
+    for name, file_format in FORMATS.items():
+        if file_format.recognizes(probe):
+            return name
+    return _FALLBACK_FORMAT
