@@ -1,4 +1,4 @@
-"""The user's description of a table."""
+"""The public `Dataset` class, which validates the user's description of a table and stores it as a `DatasetSpec`."""
 
 import math
 import os
@@ -22,47 +22,52 @@ from daskgbm.errors import InputError
 from daskgbm.storage.locations import Location, absolute_location
 from daskgbm.views.pages import render_html
 
-_ARROW_TABLES = (pa.Table, pa.RecordBatch)
+#: A column's name. Columns without names are known by their positions.
 Name = str | int
-#: A column's name or, beside a frame or an array, its values.
+#: A column's name or, if the data is a frame or an array, the column's values.
 Column = Any
 
 
 class Dataset:
-    """A table in files, in a Dask collection or in memory. Creating one reads and computes nothing.
+    """A table in files, in a Dask collection or in memory. Creating a Dataset reads and computes nothing.
 
     Args:
-        data: A Parquet, CSV or LIBSVM file, folder or glob, or a list of them, which only the workers need to reach.
-            Or a Dask DataFrame or Array, dask-cudf, or a pandas, Polars, Arrow, NumPy or SciPy table.
-        label: The column to predict, or several. Rows where it is missing are left out of training. Beside a frame
-            or an array, this and the next five may be the values themselves, which correspond to rows by position.
-        weight: Row weights. For ranking, the rows of a query have the same.
+        data: A Parquet, CSV or LIBSVM file, folder or glob, or a list of them. Only the workers need access to the
+            files. Also accepts a Dask DataFrame or Array, a dask-cudf frame, or a pandas, Polars, Arrow, NumPy or SciPy
+            table.
+        label: The column to predict, or several columns. Rows with a missing label are left out of training. If
+            ``data`` is a frame or an array, the label, weight, base margin, qid and label bounds may be the values
+            themselves, which correspond to the rows by position.
+        weight: The row weights. For ranking, all rows of a query have the same weight.
         base_margin: Each row's starting margin: a column for each of the model's outputs.
         qid: Each row's query. A query's rows must be next to each other.
         label_lower_bound, label_upper_bound: The label of ``survival:aft``.
-        features: The columns to learn from. By default, all that have no other role.
+        features: The columns to learn from. By default, all columns that have no other role.
         exclude: Columns to leave out of the features.
-        categorical: Columns to take as categories, whatever their type.
-        max_categories: Keep so many of each categorical feature's most frequent levels. The rest are missing.
+        categorical: Columns to treat as categorical, whatever their type.
+        max_categories: Keep this many of each categorical feature's most frequent categories. The other categories
+            become missing values.
         where: Take only the rows that match this SQL condition on any columns: ``"month < 11 AND origin != 'EWR'"``.
-        limit_rows: Take only about so many rows, from all over the table. They are counted before ``where``.
+        limit_rows: Take only about this many rows, from all over the table. The rows are counted before ``where``.
         feature_names: Names for the columns of an array.
-        feature_weights: Each feature's chance in column sampling: in their order, or by name with 1 for the rest.
+        feature_weights: Each feature's weight in column sampling. Give a weight for every feature in order, or a
+            mapping by name, in which case the other features have weight 1.
         missing: A feature value that means missing, besides NaN.
-        format: ``"parquet"``, ``"csv"`` or ``"libsvm"``. By default each file's first bytes decide.
-        storage_options: Passed to fsspec.
+        format: ``"parquet"``, ``"csv"`` or ``"libsvm"``. By default each file's name and first bytes decide.
+        storage_options: Options for fsspec.
         delimiter: The CSV separator. By default it is detected.
         header: Whether CSV files name their columns. By default it is detected.
-        na_values: CSV cells that mean missing, besides those that pandas knows. Numbers apply to any table.
+        na_values: CSV cells that mean missing, besides the markers that pandas knows. Numbers apply to any table.
         keep_default_na: ``False`` reads ``NA``, ``None`` and the other markers that pandas knows as text, so that
             only empty cells and ``na_values`` are missing. By default an eval set or a prediction follows training.
         decimal: The decimal mark in CSV numbers.
         date_format: The ``strptime`` format of CSV dates that are not ISO 8601.
-        feature_types: As in XGBoost, a type for each feature of a frame or an array. ``"c"`` makes it categorical.
-        enable_categorical, max_bin, ref, max_quantile_batches, silent, nthread: Accepted so that code written for
-            XGBoost's matrices runs, and not used. Categories are always enabled, ``max_bin`` is a training
+        feature_types: As in XGBoost, a type for each feature of a frame or an array. ``"c"`` marks a categorical
+            feature.
+        enable_categorical, max_bin, ref, max_quantile_batches, silent, nthread: These are accepted so that code written
+            for XGBoost's matrices runs, and have no effect. Categories are always enabled, ``max_bin`` is a training
             parameter, and an eval set always has the training set's bins.
-        group: Refused, as by ``DaskDMatrix``. Use ``qid``.
+        group: This is refused, as it is by ``DaskDMatrix``. Use ``qid``.
     """
 
     def __init__(
@@ -104,38 +109,36 @@ class Dataset:
         check_unused_arguments(group, max_bin)
         if format not in (None, *FORMATS):
             raise InputError(f"Unknown format {format!r}: use {', '.join(FORMATS)}.")
-        if (label_lower_bound is None) != (label_upper_bound is None):
-            raise InputError("label_lower_bound and label_upper_bound go together.")
-        if (bounded := label_lower_bound is not None) and label is not None:
-            raise InputError("Give either a label or its two bounds.")
-        if max_categories is not None and require_positive_int(max_categories, "max_categories") > MOST_DECLARED_LEVELS:
-            raise InputError(f"max_categories can be at most {MOST_DECLARED_LEVELS:,}.")
+        _check_label_bounds(label, label_lower_bound, label_upper_bound)
+        _check_max_categories(max_categories)
         limit = None if limit_rows is None else require_positive_int(limit_rows, "limit_rows")
-        names = _Names(data, feature_names)
-        bounds = {"label_lower_bound": label_lower_bound, "label_upper_bound": label_upper_bound}
-        labels = tuple(filter(None, map(names.one, bounds.values(), bounds))) or names.several(label, "label")
-        weight, margins, qid = (
-            names.one(weight, "weight"),
-            names.several(base_margin, "base_margin"),
-            names.one(qid, "qid"),
-        )
-        collection = names.collection
+
+        resolver = _ColumnResolver(data, feature_names)
+        lower_bound = resolver.resolve_one(label_lower_bound, "label_lower_bound")
+        upper_bound = resolver.resolve_one(label_upper_bound, "label_upper_bound")
+        labels = tuple(filter(None, (lower_bound, upper_bound))) or resolver.resolve(label, "label")
+        weight_column = resolver.resolve_one(weight, "weight")
+        margin_columns = resolver.resolve(base_margin, "base_margin")
+        qid_column = resolver.resolve_one(qid, "qid")
+        collection = resolver.collection
+
         if keep_default_na not in (None, True, False):
-            raise InputError(f"keep_default_na must be True or False, not {keep_default_na!r}.")
-        text = TextOptions(delimiter, header, decimal=decimal, date_format=date_format, missing=_missing(missing))
+            raise InputError(f"`keep_default_na=` must be True or False, not {keep_default_na!r}.")
+        text = TextOptions(delimiter, header, decimal=decimal, date_format=date_format, missing=_parse_missing(missing))
         text = text.with_na_values(column_names(na_values), None if keep_default_na is None else bool(keep_default_na))
+
         self._spec = DatasetSpec(
-            paths=_paths(data) if collection is None else (collection.title,),
+            paths=_parse_paths(data) if collection is None else (collection.title,),
             labels=labels,
-            bounded=bounded,
-            weight=weight,
-            margins=margins,
-            qid=qid,
+            bounded=label_lower_bound is not None,
+            weight=weight_column,
+            margins=margin_columns,
+            qid=qid_column,
             features=None if features is None else column_names(features),
             exclude=column_names(exclude),
             categorical=column_names(categorical),
-            feature_weights=_feature_weights(feature_weights),
-            max_categories=max_categories and int(max_categories),
+            feature_weights=_parse_feature_weights(feature_weights),
+            max_categories=None if max_categories is None else int(max_categories),
             selection=Selection(None if where is None else parse_condition(where), limit=limit),
             format=format,
             text=text,
@@ -143,19 +146,21 @@ class Dataset:
             collection=collection,
             named=collection is None or collection.named,
             width=0 if collection is None else collection.sparse_width,
-            index_columns=find_index_columns(data.schema) if isinstance(data, _ARROW_TABLES) else frozenset(),
+            index_columns=(
+                find_index_columns(data.schema) if isinstance(data, pa.Table | pa.RecordBatch) else frozenset()
+            ),
         )
         if feature_types is not None:
-            self._spec = _with_feature_types(self._spec, feature_types)
+            self._spec = _apply_feature_types(self._spec, feature_types)
 
     def __repr__(self) -> str:
         labels = self._spec.labels
-        return (
-            f"Dataset({self._spec.display_name!r}, label={labels[0] if len(labels) == 1 else list(labels) or None!r})"
-        )
+        label = labels[0] if len(labels) == 1 else (list(labels) or None)
+        return f"Dataset({self._spec.display_name!r}, label={label!r})"
 
     def _repr_html_(self) -> str:
-        spec, own = self._spec, self._spec.selection
+        spec = self._spec
+        selection = spec.selection
         facts = {
             "data": spec.display_name,
             "label bounds" if spec.bounded else "label": spec.labels,
@@ -166,96 +171,142 @@ class Dataset:
             "exclude": spec.exclude,
             "categorical": spec.categorical,
             "max categories": spec.max_categories,
-            "where": own.where and own.where.text,
-            "limit rows": own.limit,
+            "where": selection.where and selection.where.text,
+            "limit rows": selection.limit,
         }
         return render_html("dataset.html", facts={name: value for name, value in facts.items() if value})
 
 
-class _Names:
-    """Names the columns that have a role. Those given as values join the collection."""
+def get_spec(dataset: object, argument: str) -> DatasetSpec:
+    """Return the spec of a `Dataset`. If the object is anything else, raise an error that names the ``argument``."""
+    if not isinstance(dataset, Dataset):
+        raise InputError(f"{argument} must be a daskgbm.Dataset, not {type(dataset).__name__}.")
+    return dataset._spec
+
+
+def column_names(names: str | float | Iterable[str | float]) -> tuple[str, ...]:
+    """Return one name or several as a tuple of distinct strings, in their order."""
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        names = [names]
+    return tuple(dict.fromkeys(str(name) for name in names))
+
+
+class _ColumnResolver:
+    """Turns arguments such as ``label`` into column names. It exists only while a `Dataset` is being created.
+
+    An argument that holds values, and not names, is added to `collection` as further columns.
+    """
 
     def __init__(self, data: Any, feature_names: Iterable[str] | None) -> None:
         self.collection: Collection | None = None
         if is_collection(data) and not _is_array_of_paths(data):
             self.collection = Collection.from_inputs(data, None if feature_names is None else list(feature_names))
         elif feature_names is not None:
-            raise InputError("feature_names is for arrays. To choose among a file's columns, use features.")
+            raise InputError("`feature_names=` is for arrays. To choose among a file's columns, use `features=`.")
 
-    def several(self, given: Column, role: str) -> tuple[str, ...]:
-        if given is None:
+    def resolve(self, argument: Column, role: str) -> tuple[str, ...]:
+        """Return the names of the columns that an argument names or holds."""
+        if argument is None:
             return ()
-        if self.collection is not None and self.collection.takes_as_values(given):
-            own = self.collection.table.names
-            self.collection, names = self.collection.beside(given, role)
-            if self.collection.named and (leaked := [name for name in own if f"{name} (label)" in names]):
-                warnings.warn(f"The label {leaked[0]!r} is also among the features.", stacklevel=3)
-            return names
-        listed = given if isinstance(given, list | tuple) else [given]
-        if not all(isinstance(name, str | Integral) for name in listed):
-            beside = "" if self.collection is None else f" or by a value for each row of {self.collection.title}"
-            raise InputError(f"The {role} is given by a column's name{beside}, not as this {type(given).__name__}.")
-        return column_names(listed)
 
-    def one(self, given: Column, role: str) -> str | None:
-        if len(names := self.several(given, role)) > 1:
+        if self.collection is not None and self.collection.takes_as_values(argument):
+            table_columns = self.collection.table.names
+            self.collection, names = self.collection.beside(argument, role)
+            # The collection appends the role to the name of a new column if the table already has that name.
+            leaked_labels = [name for name in table_columns if f"{name} (label)" in names]
+            if self.collection.named and leaked_labels:
+                warnings.warn(f"The label {leaked_labels[0]!r} is also among the features.", stacklevel=3)
+            return names
+
+        items = argument if isinstance(argument, list | tuple) else [argument]
+        if not all(isinstance(item, str | Integral) for item in items):
+            accepted = "a column's name"
+            if self.collection is not None:
+                accepted += f" or by a value for each row of {self.collection.title}"
+            raise InputError(f"The {role} is given by {accepted}, not as this {type(argument).__name__}.")
+        return column_names(items)
+
+    def resolve_one(self, argument: Column, role: str) -> str | None:
+        """Return the name of the column for a role that takes at most one."""
+        names = self.resolve(argument, role)
+        if len(names) > 1:
             raise InputError(f"The {role} must be one column, not {len(names)}.")
         return names[0] if names else None
 
 
-def get_spec(dataset: object, argument: str) -> DatasetSpec:
-    if not isinstance(dataset, Dataset):
-        raise InputError(f"{argument} must be a daskgbm.Dataset, not {type(dataset).__name__}.")
-    return dataset._spec
+def _check_label_bounds(label: Column, lower_bound: Column, upper_bound: Column) -> None:
+    if (lower_bound is None) != (upper_bound is None):
+        raise InputError("`label_lower_bound=` and `label_upper_bound=` go together.")
+    if lower_bound is not None and label is not None:
+        raise InputError("Give either a label or its two bounds.")
 
 
-def _with_feature_types(spec: DatasetSpec, feature_types: str | Iterable[str]) -> DatasetSpec:
+def _check_max_categories(max_categories: int | None) -> None:
+    if max_categories is not None and require_positive_int(max_categories, "max_categories") > MOST_DECLARED_LEVELS:
+        raise InputError(f"`max_categories=` can be at most {MOST_DECLARED_LEVELS:,}.")
+
+
+def _apply_feature_types(spec: DatasetSpec, feature_types: str | Iterable[str]) -> DatasetSpec:
+    """Add the features that XGBoost's ``feature_types`` marks as categorical to the spec's categorical columns."""
     features = spec.features
     if spec.width:
         features = tuple(map(str, range(spec.width)))
     elif features is None and spec.collection is not None:
-        others = {*spec.non_feature_columns, *spec.exclude, *spec.index_columns}
-        features = tuple(name for name in spec.collection.table.names if name not in others)
+        non_features = {*spec.non_feature_columns, *spec.exclude, *spec.index_columns}
+        features = tuple(name for name in spec.collection.table.names if name not in non_features)
     categorical = find_categorical(feature_types, features)
     return replace(spec, categorical=column_names([*spec.categorical, *categorical]))
 
 
 def _is_array_of_paths(data: Any) -> bool:
+    """Return whether the data is a one-dimensional array of strings or objects, which is taken for a list of paths."""
     return getattr(data, "ndim", 0) == 1 and not is_lazy(data) and data.dtype.kind in "OU"
 
 
-def _paths(data: Location | Iterable[Location]) -> tuple[str, ...]:
-    listed = isinstance(data, Iterable) and not isinstance(data, str | Mapping)
-    entries: list[Any] = list(data) if listed else [data]  # type: ignore[arg-type]
-    if not all(isinstance(entry, str | os.PathLike) for entry in entries):
-        hint = " It needs no client." * (type(data).__name__ == "Client")
-        raise InputError(f"A Dataset takes paths, a frame or an array, not this {type(data).__name__}.{hint}")
-    if not entries or "" in entries:
+def _parse_paths(data: Location | Iterable[Location]) -> tuple[str, ...]:
+    """Return one location or several as absolute paths or URLs."""
+    locations: list[Any] = [data]
+    if isinstance(data, Iterable) and not isinstance(data, str | Mapping):
+        locations = list(data)
+
+    if not all(isinstance(location, str | os.PathLike) for location in locations):
+        message = f"A Dataset takes paths, a frame or an array, not this {type(data).__name__}."
+        if type(data).__name__ == "Client":  # The first argument of DaskDMatrix is a client.
+            message += " It needs no client."
+        raise InputError(message)
+    if not locations or "" in locations:
         raise InputError("No files: the Dataset was given an empty path or an empty list.")
-    return tuple(absolute_location(entry) for entry in entries)
+    return tuple(absolute_location(location) for location in locations)
 
 
-def _missing(value: Any) -> float | None:
-    if value is not None and not isinstance(value, Real):
-        raise InputError(f"missing must be a number, not {value!r}. For text, use na_values.")
-    return None if value is None or math.isnan(value) else float(value)
-
-
-def _feature_weights(given: Any) -> dict[str, float] | tuple[float, ...] | None:
-    if given is None:
+def _parse_missing(missing: Any) -> float | None:
+    """Return XGBoost's ``missing`` as a float, or ``None`` for NaN, which is always a missing value."""
+    if missing is None:
         return None
-    given = given.compute() if hasattr(given, "compute") else given
-    if hasattr(given, "to_dict") and all(isinstance(name, str) for name in given.index):  # A Series by name.
-        given = given.to_dict()
-    values: list[Any] = (
-        [None] if isinstance(given, Real) else list(given.values() if isinstance(given, Mapping) else given)
-    )
-    if not all(isinstance(value, Real) and 0 <= float(value) < math.inf for value in values):
-        raise InputError("feature_weights must be a number of 0 or more for each feature.")
-    weights = tuple(map(float, values))
-    return dict(zip(map(str, given), weights, strict=True)) if isinstance(given, Mapping) else weights
+    if not isinstance(missing, Real):
+        raise InputError(f"`missing=` must be a number, not {missing!r}. For text, use `na_values=`.")
+    return None if math.isnan(missing) else float(missing)
 
 
-def column_names(names: str | float | Iterable[str | float]) -> tuple[str, ...]:
-    listed = [names] if not isinstance(names, Iterable) or isinstance(names, str) else names
-    return tuple(dict.fromkeys(str(name) for name in listed))
+def _parse_feature_weights(weights: Any) -> dict[str, float] | tuple[float, ...] | None:
+    """Return the feature weights by name, or in the order of the features."""
+    if weights is None:
+        return None
+    if hasattr(weights, "compute"):
+        weights = weights.compute()
+    is_series_by_name = hasattr(weights, "to_dict") and all(isinstance(name, str) for name in weights.index)
+    if is_series_by_name:
+        weights = weights.to_dict()
+
+    if isinstance(weights, Mapping):
+        return dict(zip(map(str, weights), _validate_weights(weights.values()), strict=True))
+    return _validate_weights(weights)
+
+
+def _validate_weights(weights: Any) -> tuple[float, ...]:
+    """Return the weights as floats. Refuse a single number, and a weight that is negative or not finite."""
+    if not isinstance(weights, Real):
+        values = list(weights)
+        if all(isinstance(value, Real) and 0 <= float(value) < math.inf for value in values):
+            return tuple(map(float, values))
+    raise InputError("`feature_weights=` must be a number of 0 or more for each feature.")

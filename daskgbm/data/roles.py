@@ -1,4 +1,4 @@
-"""Which columns are features, which is the label, and how each is read."""
+"""Deciding which columns are features, labels, weights, margins and query ids, and how each column is read."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,88 +15,73 @@ _PANDAS_INDEX = "pandas index"
 
 @dataclass(frozen=True)
 class Roles:
+    """What each column of one dataset is used for. The driver decides the roles, and sends them to the workers."""
+
     features: Mapping[str, Kind]
     #: The targets, or the lower and the upper bound.
     labels: tuple[str, ...]
     label_kind: Kind
     weight: str | None
-    #: Features that the user or the files call categorical, so that their text is not second-guessed.
+    #: The columns that the user or the files declare categorical. They stay so even if their text looks like numbers.
     declared: frozenset[str] = frozenset()
-    #: Columns that are not read, each with the reason.
+    #: The columns that are not read, each with the reason. The reasons are stored in the plan and the manifest.
     unused: tuple[tuple[str, str], ...] = ()
     margins: tuple[str, ...] = ()
     qid: str | None = None
-    #: Whether the features are read as one column of entries. Only the survey then finds out which there are.
+    #: Whether the features are read as one column of sparse rows. Only the survey then finds out which features exist.
     sparse: bool = False
-    #: By class index: what a training row's weight is multiplied by.
+    #: For each class index, the factor by which a training row's weight is multiplied.
     class_weights: tuple[float, ...] = ()
 
     @property
     def label(self) -> str:
+        """The first label."""
         return self.labels[0]
 
     @property
     def bounded(self) -> bool:
+        """Whether the labels are the lower and the upper bound of a survival time."""
         return self.label_kind is Kind.BOUND
 
     @property
     def column_kinds(self) -> dict[str, Kind]:
-        numbers = dict.fromkeys(filter(None, (self.weight, *self.margins)), Kind.PRECISE)
-        qid = {} if self.qid is None else {self.qid: Kind.CATEGORY}
-        features = {ENTRIES: Kind.SPARSE} if self.sparse else self.features
-        return {**features, **dict.fromkeys(self.labels, self.label_kind), **numbers, **qid}
+        """Every column to read, with the kind to convert it to."""
+        kinds = {ENTRIES: Kind.SPARSE} if self.sparse else dict(self.features)
+        kinds |= dict.fromkeys(self.labels, self.label_kind)
+        kinds |= dict.fromkeys(filter(None, (self.weight, *self.margins)), Kind.PRECISE)
+        if self.qid is not None:
+            kinds[self.qid] = Kind.CATEGORY
+        return kinds
 
     def with_kinds(self, kinds: Mapping[str, Kind]) -> "Roles":
-        """With the kinds of columns whose first values stood deep in a text file."""
+        """Return these roles with new kinds for some columns, whose first values were found deep in a text file."""
         features = {name: kinds.get(name, kind) for name, kind in self.features.items()}
-        return replace(self, features=features, label_kind=_label_kind(kinds.get(self.label, self.label_kind)))
+        return replace(self, features=features, label_kind=_widen_label_kind(kinds.get(self.label, self.label_kind)))
 
 
 def training_roles(source: Source) -> Roles:
+    """Return the roles of the training set's columns."""
     spec = source.spec
     if not spec.labels:
-        hint = f" If {spec.display_name} is LIBSVM, say so with --format libsvm." * source.has_text
-        raise InputError(f"Training needs a label: name it with --label, or label= in the Dataset.{hint}")
-    roles = _non_feature_columns(source, spec, None)
+        message = "Training needs a label: name its column with `label=`."
+        if source.has_text:
+            message += f' If {spec.display_name} is LIBSVM, say so with `format="libsvm"`.'
+        raise InputError(message)
+
+    roles = _resolve_non_feature_roles(source, spec, training_label_kind=None)
     if source.sparse:
         if spec.categorical:
             raise InputError("Sparse columns cannot be categorical.")
         return roles
-    for option, names in (("--exclude column", spec.exclude), ("--categorical column", spec.categorical)):
-        for name in set(names) - set(source.stored_columns):
-            source.require(name, option)
-    if clash := set(spec.non_feature_columns) & set(spec.features or ()):
-        raise InputError(f"Column {clash.pop()!r} cannot be a feature as well as the label, weight, margin or qid.")
 
-    keys, tables = source.partition_keys, source.tables.values()
-    unnamed = {name for table in tables for name in table.unnamed}
-    weighted = spec.feature_weights if isinstance(spec.feature_weights, Mapping) else ()
-    index_columns = source.index_columns.difference(spec.model_features, weighted)
-    declared = frozenset(spec.categorical).union(*(table.declared_categories for table in tables))
-    unused, features = {}, {}
-    for name in dict.fromkeys([*(spec.features or ()), *source.stored_columns, *keys]):
-        named = name in (spec.features or ()) or name in spec.categorical
-        if name in spec.non_feature_columns:
-            continue
-        if name in spec.exclude:
-            unused[name] = "excluded"
-        elif spec.features is not None and name not in spec.features:
-            unused[name] = "not chosen"
-        elif name in unnamed and not named:
-            unused[name] = "unnamed"
-        elif name in index_columns and not named:
-            unused[name] = _PANDAS_INDEX
-        elif name in keys and not named and source.kind(name) is Kind.TIME:
-            unused[name] = "date partition"
-        else:
-            kind = _kind(source, name, "feature")
-            kind = Kind.CATEGORY if kind is Kind.NUMBER and name in declared else kind
-            # Converting a nested column fails with an example of its values.
-            features[name] = Kind.NUMBER if kind is Kind.NESTED else kind
-    if left_out := [name for name, reason in unused.items() if reason == _PANDAS_INDEX]:
+    _check_feature_options(source)
+    declared = frozenset(spec.categorical).union(*(table.declared_categories for table in source.tables.values()))
+    features, unused = _select_features(source, declared)
+
+    if index_columns := [name for name, reason in unused.items() if reason == _PANDAS_INDEX]:
         notice(
-            f"Leaving out {format_list(left_out)}, which pandas stored as the index of {spec.display_name}. To learn from an index, "
-            "list it with the other features in --feature, or call reset_index() before saving."
+            f"Leaving out {format_list(index_columns)}, which pandas stored as the index of {spec.display_name}. To "
+            "learn from an index, list it with the other features in `features=`, or call reset_index() before saving."
         )
     if not features:
         raise InputError(f"No features: {spec.display_name} has no usable column besides the label.")
@@ -104,78 +89,157 @@ def training_roles(source: Source) -> Roles:
 
 
 def evaluation_roles(source: Source, training: Roles) -> Roles:
-    """The training set's features, read from another dataset. It has the training set's other roles unless it
-    names its own, but is weighted only if it says so."""
-    own = source.spec
+    """Return the roles of an eval set's columns.
+
+    The eval set has the training set's features. It also has the training set's labels, margins and qid, unless it
+    names its own. It is weighted only if it names a weight itself.
+    """
+    eval_spec = source.spec
     spec = replace(
-        own,
-        labels=own.labels or training.labels,
-        bounded=own.bounded if own.labels else training.bounded,
-        margins=own.margins or training.margins,
-        qid=training.qid and (own.qid or training.qid),
+        eval_spec,
+        labels=eval_spec.labels or training.labels,
+        bounded=eval_spec.bounded if eval_spec.labels else training.bounded,
+        margins=eval_spec.margins or training.margins,
+        qid=training.qid and (eval_spec.qid or training.qid),
     )
-    if (len(spec.labels), spec.bounded) != (len(training.labels), training.bounded):
-        raise InputError(f"The labels of {own.display_name} do not correspond to those of the training set.")
-    if own.qid and not training.qid:
-        raise InputError(f"{own.display_name} has queries, and the training set has none.")
-    if clash := set(spec.non_feature_columns) & set(training.features):
-        raise InputError(f"Column {clash.pop()!r} is a feature, so an eval set cannot give it another role.")
+
+    if len(spec.labels) != len(training.labels) or spec.bounded != training.bounded:
+        raise InputError(f"The labels of {spec.display_name} do not correspond to those of the training set.")
+    if eval_spec.qid and not training.qid:
+        raise InputError(f"{spec.display_name} has queries, and the training set has none.")
+    if conflicts := set(spec.non_feature_columns) & set(training.features):
+        raise InputError(f"Column {conflicts.pop()!r} is a feature, so an eval set cannot give it another role.")
     if source.sparse and not training.sparse:
-        raise InputError(f"{own.display_name} is sparse, and the training set is not.")
+        raise InputError(f"{spec.display_name} is sparse, and the training set is not.")
     if training.sparse:
         source.require(ENTRIES, "features")
-    roles = _non_feature_columns(source, spec, training.label_kind)
-    return replace(
-        roles, features=training.features if roles.sparse else feature_column_kinds(source, training.features)
-    )
+
+    roles = _resolve_non_feature_roles(source, spec, training.label_kind)
+    features = training.features if roles.sparse else feature_column_kinds(source, training.features)
+    return replace(roles, features=features)
 
 
 def feature_column_kinds(source: Source, features: Mapping[str, Kind]) -> dict[str, Kind]:
-    """How to read a model's features from a dataset that it was not trained on."""
-    reading: dict[str, Kind] = {}
+    """Return the kinds as which to read a model's features from a dataset that the model was not trained on.
+
+    A feature that had no value in training must be present, but is not read.
+    """
+    kinds: dict[str, Kind] = {}
     for name, kind in features.items():
         source.require(name, "feature")
         if kind in (Kind.NUMBER, Kind.BOOLEAN):
-            # Booleans and 0/1 stand in for each other.
-            stored = common_kind(table.columns.get(name, Kind.EMPTY) for table in source.tables.values())
-            kind = stored if stored in (Kind.NUMBER, Kind.BOOLEAN) else kind
+            # Booleans and the numbers 0 and 1 stand in for each other.
+            stored_kind = common_kind(table.columns.get(name, Kind.EMPTY) for table in source.tables.values())
+            if stored_kind in (Kind.NUMBER, Kind.BOOLEAN):
+                kind = stored_kind
         if kind is not Kind.EMPTY:
-            reading[name] = kind
-    return reading
+            kinds[name] = kind
+    return kinds
 
 
-def _non_feature_columns(source: Source, spec: DatasetSpec, like: Kind | None) -> Roles:
-    """The roles other than the features. ``like`` is the kind of the training set's label."""
-    if twice := [name for name in spec.non_feature_columns if spec.non_feature_columns.count(name) > 1]:
+def _check_feature_options(source: Source) -> None:
+    """Refuse an excluded or categorical column that does not exist, and a feature that also has another role."""
+    spec = source.spec
+    stored_columns = set(source.stored_columns)
+    for role, names in (("`exclude=` column", spec.exclude), ("`categorical=` column", spec.categorical)):
+        for name in set(names) - stored_columns:
+            source.require(name, role)
+    if conflicts := set(spec.non_feature_columns) & set(spec.features or ()):
+        raise InputError(f"Column {conflicts.pop()!r} cannot be a feature as well as the label, weight, margin or qid.")
+
+
+def _select_features(source: Source, declared: frozenset[str]) -> tuple[dict[str, Kind], dict[str, str]]:
+    """Return the kind of each feature, and the reason for each column that is not used."""
+    spec = source.spec
+    partition_keys = source.partition_keys
+    unnamed = {name for table in source.tables.values() for name in table.unnamed}
+    weighted_features = spec.feature_weights if isinstance(spec.feature_weights, Mapping) else ()
+    index_columns = source.index_columns.difference(spec.model_features, weighted_features)
+
+    features: dict[str, Kind] = {}
+    unused: dict[str, str] = {}
+    for name in dict.fromkeys([*(spec.features or ()), *source.stored_columns, *partition_keys]):
+        if name in spec.non_feature_columns:
+            continue
+        is_requested = name in (spec.features or ()) or name in spec.categorical
+        if name in spec.exclude:
+            unused[name] = "excluded"
+        elif spec.features is not None and name not in spec.features:
+            unused[name] = "not chosen"
+        elif name in unnamed and not is_requested:
+            unused[name] = "unnamed"
+        elif name in index_columns and not is_requested:
+            unused[name] = _PANDAS_INDEX
+        elif name in partition_keys and not is_requested and source.kind(name) is Kind.TIME:
+            unused[name] = "date partition"
+        else:
+            features[name] = _resolve_feature_kind(source, name, declared)
+    return features, unused
+
+
+def _resolve_feature_kind(source: Source, name: str, declared: frozenset[str]) -> Kind:
+    kind = _resolve_column_kind(source, name, "feature")
+    if kind is Kind.NUMBER and name in declared:
+        return Kind.CATEGORY
+    if kind is Kind.NESTED:
+        # Converting a nested column to numbers fails, with a message that shows one of its values.
+        return Kind.NUMBER
+    return kind
+
+
+def _resolve_non_feature_roles(source: Source, spec: DatasetSpec, training_label_kind: Kind | None) -> Roles:
+    """Return the roles of the labels, the weight, the margins and the qid. The result has no features."""
+    columns = spec.non_feature_columns
+    if repeated := [name for name in columns if columns.count(name) > 1]:
         raise InputError(
-            f"Column {twice[0]!r} has more than one role: each label, weight, margin and qid needs its own."
+            f"Column {repeated[0]!r} has more than one role: each label, weight, margin and qid needs its own."
         )
-    named = {"label": spec.labels, "weight": [spec.weight], "base margin": spec.margins, "qid": [spec.qid]}
-    for role, names in named.items():
+
+    names_by_role = {"label": spec.labels, "weight": [spec.weight], "base margin": spec.margins, "qid": [spec.qid]}
+    for role, names in names_by_role.items():
         for name in filter(None, names):
             source.require(name, role)
     if source.sparse:
         source.require(ENTRIES, "features")
+
+    label_kind = _resolve_label_kind(source, spec, training_label_kind)
+    if label_kind in (Kind.TIME, Kind.NESTED):
+        raise InputError(
+            f"The label {spec.labels[0]!r} is a {label_kind} column. It must hold numbers, booleans or text."
+        )
+    return Roles(
+        features={},
+        labels=spec.labels,
+        label_kind=label_kind,
+        weight=spec.weight,
+        margins=spec.margins,
+        qid=spec.qid,
+        sparse=source.sparse,
+    )
+
+
+def _resolve_label_kind(source: Source, spec: DatasetSpec, training_label_kind: Kind | None) -> Kind:
+    """Return the kind as which to read the labels. ``training_label_kind`` is ``None`` for the training set."""
     if spec.bounded:
-        kind = Kind.BOUND
-    elif len(spec.labels) > 1:
-        kind = Kind.PRECISE
-    elif like is None:
-        kind = _label_kind(_kind(source, spec.labels[0], "label"))
-    else:
-        stored = like if like is Kind.CATEGORY else source.kind(spec.labels[0])
-        kind = _label_kind(stored) if stored in (Kind.BOOLEAN, Kind.NUMBER) else like
-    if kind in (Kind.TIME, Kind.NESTED):
-        raise InputError(f"The label {spec.labels[0]!r} is a {kind} column. It must hold numbers, booleans or text.")
-    return Roles({}, spec.labels, kind, spec.weight, margins=spec.margins, qid=spec.qid, sparse=source.sparse)
+        return Kind.BOUND
+    if len(spec.labels) > 1:
+        return Kind.PRECISE
+    if training_label_kind is None:
+        return _widen_label_kind(_resolve_column_kind(source, spec.labels[0], "label"))
+    if training_label_kind is Kind.CATEGORY:
+        return Kind.CATEGORY
+    stored_kind = source.kind(spec.labels[0])
+    return _widen_label_kind(stored_kind) if stored_kind in (Kind.BOOLEAN, Kind.NUMBER) else training_label_kind
 
 
-def _kind(source: Source, name: str, role: str) -> Kind:
+def _resolve_column_kind(source: Source, name: str, role: str) -> Kind:
+    """Return the kind that a column has in the files, unless the user declared the column categorical."""
     if name not in source.spec.categorical:
         return source.kind(name, role)
     source.require(name, role)
     return Kind.CATEGORY
 
 
-def _label_kind(kind: Kind) -> Kind:
+def _widen_label_kind(kind: Kind) -> Kind:
+    """Read a numeric label as float64, because float32 could merge two classes."""
     return Kind.PRECISE if kind is Kind.NUMBER else kind

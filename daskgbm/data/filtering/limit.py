@@ -1,42 +1,70 @@
-"""Choosing about so many rows from all over a table, so that little else has to be read."""
+"""Choosing about a given number of rows from all over a table, so that little else has to be read."""
 
 import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from daskgbm.data.core.splits import Split, TableFile
 
-#: The rows come from so many places. Each costs a page of every column, so it should give some thousands.
-_FEWEST_PLACES, _MOST_PLACES, _PLACE_ROWS = 8, 128, 8192
+#: The rows are taken in blocks, which are spread evenly over the table.
+_MIN_BLOCKS = 8
+_MAX_BLOCKS = 128
+#: Reading a block costs a page of every column, so a block should give some thousands of rows.
+_TARGET_BLOCK_ROWS = 8192
 
 
-def apply_row_limit(splits: Sequence[Split], tables: Sequence[TableFile], most: int) -> tuple[list[Split], float]:
-    """The splits to read, and the share of their rows to keep.
+class LimitedSplits(NamedTuple):
+    """The splits to read for a row limit, and the fraction of their rows that the row filter keeps."""
 
-    A row group or a compressed file can only be read from its beginning. With few of them, the beginnings would not
-    stand for the table, so all of it is read and thinned out.
+    splits: list[Split]
+    keep_fraction: float
+
+
+def apply_row_limit(splits: Sequence[Split], tables: Sequence[TableFile], limit: int) -> LimitedSplits:
+    """Choose about ``limit`` rows, by taking the beginnings of evenly spaced units.
+
+    A unit, such as a row group or a compressed file, can only be read from its beginning. If there are few units, their
+    beginnings would not represent the table, so the whole table is read and a random fraction of its rows is kept.
     """
-    rows = sum(split.rows for split in splits)
-    units = [list(own) for _, own in itertools.groupby(splits, lambda one: (one.file, tables[one.file].unit(one)))]
-    if rows <= most or len(units) < _FEWEST_PLACES:
-        return list(splits), min(1, most / rows)
-    # Evenly over the rows, so that a large unit stands for more places than a small one.
-    places = max(min(most // _PLACE_ROWS, _MOST_PLACES), _FEWEST_PLACES, math.ceil(len(units) * most / rows))
-    taken, before, owed = [], 0, 0.0
+    total_rows = sum(split.rows for split in splits)
+    units = _group_into_units(splits, tables)
+    if total_rows <= limit or len(units) < _MIN_BLOCKS:
+        return LimitedSplits(list(splits), min(1, limit / total_rows))
+
+    num_blocks = max(
+        min(limit // _TARGET_BLOCK_ROWS, _MAX_BLOCKS),
+        _MIN_BLOCKS,
+        math.ceil(len(units) * limit / total_rows),
+    )
+    chosen_splits = []
+    unit_start = 0
+    rows_to_take = 0.0
     for unit in units:
-        after = before + sum(split.rows for split in unit)
-        owed += (round(after * places / rows) - round(before * places / rows)) * most / places
-        before = after
+        # The blocks are spread evenly over the rows, so a large unit gets more blocks than a small unit.
+        unit_stop = unit_start + sum(split.rows for split in unit)
+        unit_blocks = round(unit_stop * num_blocks / total_rows) - round(unit_start * num_blocks / total_rows)
+        rows_to_take += unit_blocks * limit / num_blocks
+        unit_start = unit_stop
+
         for split in unit:
-            if (count := min(split.rows, round(owed))) > 0:
-                taken.append(_head(split, tables[split.file], count))
-                owed -= count
-    return taken, 1
+            rows = min(split.rows, round(rows_to_take))
+            if rows > 0:
+                chosen_splits.append(_truncate_split(split, tables[split.file], rows))
+                rows_to_take -= rows
+    return LimitedSplits(chosen_splits, 1)
 
 
-def _head(split: Split, table: TableFile, rows: int) -> Split:
+def _group_into_units(splits: Sequence[Split], tables: Sequence[TableFile]) -> list[list[Split]]:
+    groups = itertools.groupby(splits, lambda split: (split.file, tables[split.file].unit(split)))
+    return [list(unit) for _, unit in groups]
+
+
+def _truncate_split(split: Split, table: TableFile, rows: int) -> Split:
+    """Return the beginning of a split, with about ``rows`` rows."""
     if rows == split.rows:
         return split
-    stop = min(split.stop, getattr(table, "length", split.stop))  # The last split of text has no known end.
-    return replace(split, stop=split.start + max(1, round((stop - split.start) * rows / split.rows)), rows=rows)
+    stop = min(split.stop, getattr(table, "length", split.stop))  # The last split of a text file has no known end.
+    length = max(1, round((stop - split.start) * rows / split.rows))
+    return replace(split, stop=split.start + length, rows=rows)

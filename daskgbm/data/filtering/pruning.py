@@ -1,4 +1,8 @@
-"""Passing over the files and row groups in which no row can match a condition."""
+"""Skipping the files and row groups in which no row can match a condition.
+
+Pruning is conservative. Rows are skipped only if the names of their Hive folders, or the statistics of their row group,
+prove that the condition is never true.
+"""
 
 import itertools
 from collections import Counter
@@ -19,124 +23,187 @@ from daskgbm.data.core.spec import DatasetSpec, TextOptions
 from daskgbm.data.filtering.expressions import COMPARISONS, evaluate_predicate, make_comparable
 from daskgbm.errors import InputError
 
-#: What a condition may be for some row: true, false or null.
+#: The values that a condition may have for some row: true, false, or ``None`` for null.
 Outcomes = set[bool | None]
-_ANY: Outcomes = {True, False, None}
+_ALL_OUTCOMES: Outcomes = {True, False, None}
+#: A longer ``IN`` list is not used for pruning, because each of its values costs two comparisons.
+_MAX_IN_VALUES = 100
 
 
-class Bounds(NamedTuple):
-    #: The least and the greatest value, or the only one.
+class ColumnBounds(NamedTuple):
+    """What is known of one column's values in a file or a row group."""
+
+    #: The minimum and the maximum, or a single value if every row has that value.
     values: pa.Array
+    #: Whether some rows may be null besides.
     has_nulls: bool
 
 
-def matching_files(spec: DatasetSpec, files: Sequence[File], stored: Callable[[File], Collection[str]]) -> list[File]:
-    """By the names of their Hive folders. ``stored`` gives a file's own columns, which take precedence."""
-    if (term := spec.selection.term) is None:
+def prune_files(
+    spec: DatasetSpec, files: Sequence[File], read_column_names: Callable[[File], Collection[str]]
+) -> list[File]:
+    """Return the files whose Hive folders may match the dataset's condition. Raise an error if there is none."""
+    condition = spec.selection.term
+    if condition is None:
         return list(files)
-    keys = [partition_values(file.url) for file in files]
-
-    def kept(names: Collection[str]) -> list[File]:
-        counts = {name: Counter(filter(None, (values.get(name) for values in keys))) for name in names}
-        kinds = {name: kind_of_folders(counts[name], spec.text.na_values) for name in names}
-        kinds |= {name: Kind.CATEGORY for name in names if name in spec.categorical}
-        folders = [tuple((name, own[name]) for name in names if name in own) for own in keys]
-        verdicts = {folder: _may_match(term, _of_folder(folder, kinds, spec.text)) for folder in set(folders)}
-        return [replace(file, key_kinds=kinds) for file, folder in zip(files, folders, strict=True) if verdicts[folder]]
-
-    if not (names := [name for name in term.columns if any(name in own for own in keys)]):
+    hive_values = [partition_values(file.url) for file in files]
+    keys = [name for name in condition.columns if any(name in values for values in hive_values)]
+    if not keys:
         return list(files)
-    own = stored((kept(names) or files)[0])
-    if not (found := kept([name for name in names if name not in own])):
+
+    def select_files(keys: Sequence[str]) -> list[File]:
+        kinds = {key: _infer_key_kind(spec, key, hive_values) for key in keys}
+        folders = [tuple((key, values[key]) for key in keys if key in values) for values in hive_values]
+        may_match = {
+            folder: _may_match(condition, _compute_folder_bounds(folder, kinds, spec.text)) for folder in set(folders)
+        }
+        return [
+            replace(file, key_kinds=kinds) for file, folder in zip(files, folders, strict=True) if may_match[folder]
+        ]
+
+    # A stored column takes precedence over a Hive key of its name. One file is opened to find out, preferably a match.
+    stored_columns = read_column_names((select_files(keys) or files)[0])
+    selected_files = select_files([key for key in keys if key not in stored_columns])
+    if not selected_files:
         raise InputError(spec.selection.no_rows(spec.display_name))
-    return found
+    return selected_files
 
 
-def pruned_row_groups(spec: DatasetSpec, parquet: pq.ParquetFile) -> frozenset[int]:
-    """By their statistics."""
-    if (term := spec.selection.term) is None:
+def find_pruned_row_groups(spec: DatasetSpec, parquet: pq.ParquetFile) -> frozenset[int]:
+    """Return the row groups whose statistics show that no row matches the dataset's condition."""
+    condition = spec.selection.term
+    if condition is None:
         return frozenset()
-    metadata, schema = parquet.metadata, parquet.schema_arrow
-    wanted = set(term.columns) & set(schema.names)
-    places = {name: i for i in range(metadata.num_columns) if (name := metadata.schema.column(i).path) in wanted}
+    metadata = parquet.metadata
+    schema = parquet.schema_arrow
+    names = set(condition.columns) & set(schema.names)
+    column_indices = {
+        name: index for index in range(metadata.num_columns) if (name := metadata.schema.column(index).path) in names
+    }
 
-    def bounds(group: pq.RowGroupMetaData) -> dict[str, Bounds]:
-        each = {n: _of_chunk(group.column(i).statistics, schema.field(n).type, spec.text) for n, i in places.items()}
-        return {name: own for name, own in each.items() if own is not None}
+    def may_match(row_group: pq.RowGroupMetaData) -> bool:
+        bounds = {}
+        for name, index in column_indices.items():
+            chunk_bounds = _compute_chunk_bounds(row_group.column(index).statistics, schema.field(name).type, spec.text)
+            if chunk_bounds is not None:
+                bounds[name] = chunk_bounds
+        return _may_match(condition, bounds)
 
-    return frozenset(i for i in range(metadata.num_row_groups) if not _may_match(term, bounds(metadata.row_group(i))))
-
-
-def _of_folder(
-    keys: Sequence[tuple[str, str | None]], kinds: Mapping[str, Kind], text: TextOptions
-) -> dict[str, Bounds]:
-    found = {}
-    for name, value in keys:
-        with suppress(BadValue):  # Reading will name it.
-            found[name] = Bounds(make_comparable(pa.array([value], pa.string()), kinds[name], text), False)
-    return found
+    return frozenset(index for index in range(metadata.num_row_groups) if not may_match(metadata.row_group(index)))
 
 
-def _of_chunk(statistics: pq.Statistics | None, dtype: pa.DataType, text: TextOptions) -> Bounds | None:
+def _infer_key_kind(spec: DatasetSpec, key: str, hive_values: Sequence[Mapping[str, str | None]]) -> Kind:
+    if key in spec.categorical:
+        return Kind.CATEGORY
+    value_counts = Counter(filter(None, (values.get(key) for values in hive_values)))
+    return kind_of_folders(value_counts, spec.text.na_values)
+
+
+def _compute_folder_bounds(
+    folder: Sequence[tuple[str, str | None]], kinds: Mapping[str, Kind], options: TextOptions
+) -> dict[str, ColumnBounds]:
+    """Return the bounds for a folder's pairs of Hive key and value."""
+    bounds = {}
+    for key, value in folder:
+        with suppress(BadValue):  # The file is kept, and reading it reports the bad value.
+            values = make_comparable(pa.array([value], pa.string()), kinds[key], options)
+            bounds[key] = ColumnBounds(values, has_nulls=False)
+    return bounds
+
+
+def _compute_chunk_bounds(
+    statistics: pq.Statistics | None, dtype: pa.DataType, options: TextOptions
+) -> ColumnBounds | None:
+    """Return the bounds of a column chunk, or ``None`` if its statistics are absent or unusable."""
     if statistics is None or not statistics.has_min_max:
         return None
-    dtype = dtype.value_type if types.is_dictionary(dtype) else dtype
+    if types.is_dictionary(dtype):
+        dtype = dtype.value_type
     try:
-        values = make_comparable(pa.array([statistics.min, statistics.max], dtype), None, text)
-    except (pa.ArrowException, ValueError, OverflowError):  # Not every type's statistics come as its values.
+        values = make_comparable(pa.array([statistics.min, statistics.max], dtype), None, options)
+    except (pa.ArrowException, ValueError, OverflowError):  # Some types' statistics are not values of that type.
         return None
-    # Statistics leave NaN out, and do not know what else the user takes for missing.
-    has_nulls = statistics.null_count != 0 or types.is_floating(dtype) or bool(text.na_numbers)
-    return None if values.null_count else Bounds(values[: 1 + (values[0] != values[1] or has_nulls)], has_nulls)
+    if values.null_count:  # The minimum or the maximum is one of the user's null markers.
+        return None
+
+    # Statistics leave NaN out, and do not know which other numbers the user takes for missing.
+    has_nulls = statistics.null_count != 0 or types.is_floating(dtype) or bool(options.na_numbers)
+    is_constant = values[0] == values[1] and not has_nulls
+    return ColumnBounds(values[:1] if is_constant else values, has_nulls)
 
 
-def _may_match(term: Expression, bounds: Mapping[str, Bounds]) -> bool:
-    return True in _outcomes(term, bounds)
+def _may_match(condition: Expression, bounds: Mapping[str, ColumnBounds]) -> bool:
+    return True in _predict_outcomes(condition, bounds)
 
 
-def _outcomes(term: Expression, bounds: Mapping[str, Bounds]) -> Outcomes:
-    """All that can occur, and perhaps more."""
-    operation = term.operation
-    if operation in ("not", "is_true"):
-        inner = _outcomes(term.operands[0], bounds)
-        return {own if own is None else not own for own in inner} if operation == "not" else set(map(bool, inner))
+def _predict_outcomes(expression: Expression, bounds: Mapping[str, ColumnBounds]) -> Outcomes:
+    """Return every value that an expression can have within the bounds, and perhaps more."""
+    operation = expression.operation
+    operands = expression.operands
+    if operation == "not":
+        return {None if outcome is None else not outcome for outcome in _predict_outcomes(operands[0], bounds)}
+    if operation == "is_true":
+        return {bool(outcome) for outcome in _predict_outcomes(operands[0], bounds)}
     if operation in ("and", "or"):
-        decisive = operation == "or"
-        found: Outcomes = {not decisive}
-        for operand in term.operands:
-            pairs = itertools.product(found, _outcomes(operand, bounds))
-            found = {decisive if decisive in pair else None if None in pair else not decisive for pair in pairs}
-        return found
-    if not set(term.columns) <= set(bounds):
-        return _ANY
-    values = {name: bounds[name].values for name in term.columns}
-    if all(len(own) == 1 for own in values.values()):
-        return _found(term, values)
-    plain = [operand for operand in term.operands if operand.operation == "column"]
-    constants = [operand for operand in term.operands if not operand.columns]
-    if operation not in (*COMPARISONS, "in") or len(plain) != 1 or len(plain + constants) != len(term.operands):
-        return _ANY
-    return _within(term, plain[0], constants, bounds[plain[0].value])
+        return _combine_outcomes(operation, [_predict_outcomes(operand, bounds) for operand in operands])
+
+    if not set(expression.columns) <= set(bounds):
+        return _ALL_OUTCOMES
+    columns = {name: bounds[name].values for name in expression.columns}
+    if all(len(values) == 1 for values in columns.values()):
+        return _evaluate_outcomes(expression, columns)
+
+    # Otherwise only a comparison of one bare column with constants can be decided from a minimum and a maximum.
+    bare_columns = [operand for operand in operands if operand.operation == "column"]
+    constants = [operand for operand in operands if not operand.columns]
+    if operation not in (*COMPARISONS, "in") or len(bare_columns) != 1 or len(constants) != len(operands) - 1:
+        return _ALL_OUTCOMES
+    column = bare_columns[0]
+    return _predict_comparison(expression, column, constants, bounds[column.value])
 
 
-def _within(term: Expression, column: Expression, constants: list[Expression], bounds: Bounds) -> Outcomes:
-    """Of a comparison of one column with constants."""
-    constants = constants or [Expression("literal", value=value) for value in term.value]
-    if types.is_string(bounds.values.type) and not all(isinstance(own.value, str) for own in constants):
-        return _ANY  # The text is taken as numbers or dates, which have another order.
-    nulls: Outcomes = {None} if bounds.has_nulls else set()
-    if term.operation not in ("equal", "in"):
-        return _found(term, {column.value: bounds.values}) | nulls
-    if len(constants) > 100:
-        return _ANY
-    low, high = ({column.value: bounds.values[at : at + 1]} for at in (0, 1))
-    outside = (
-        _found(Expression("greater", (column, own)), low) | _found(Expression("less", (column, own)), high)
-        for own in constants
-    )
-    return {False} | nulls if all(True in own for own in outside) else _ANY
+def _combine_outcomes(operation: str, operand_outcomes: Sequence[Outcomes]) -> Outcomes:
+    """Return the outcomes of ``and`` or ``or`` in SQL's three-valued logic."""
+    # One true operand decides an ``or``, and one false operand decides an ``and``, even if another operand is null.
+    decisive = operation == "or"
+
+    def combine(left: bool | None, right: bool | None) -> bool | None:
+        if decisive in (left, right):
+            return decisive
+        return None if None in (left, right) else not decisive
+
+    combined: Outcomes = {not decisive}
+    for outcomes in operand_outcomes:
+        combined = {combine(left, right) for left, right in itertools.product(combined, outcomes)}
+    return combined
 
 
-def _found(term: Expression, values: Mapping[str, pa.Array]) -> Outcomes:
-    found = evaluate_predicate(term, values)
-    return {found.as_py()} if isinstance(found, pa.Scalar) else set(found.to_pylist())
+def _predict_comparison(
+    comparison: Expression, column: Expression, constants: list[Expression], bounds: ColumnBounds
+) -> Outcomes:
+    """Return the outcomes of comparing one column with constants."""
+    if not constants:  # An ``in`` holds its constants as its value, and not as operands.
+        constants = [Expression("literal", value=value) for value in comparison.value]
+    if types.is_string(bounds.values.type) and not all(isinstance(constant.value, str) for constant in constants):
+        return _ALL_OUTCOMES  # The text is then compared as numbers or dates, which have another order.
+
+    null_outcomes: Outcomes = {None} if bounds.has_nulls else set()
+    if comparison.operation not in ("equal", "in"):
+        # An inequality is monotonic, so the minimum and the maximum show all its outcomes.
+        return _evaluate_outcomes(comparison, {column.value: bounds.values}) | null_outcomes
+    if len(constants) > _MAX_IN_VALUES:
+        return _ALL_OUTCOMES
+
+    minimum = {column.value: bounds.values[:1]}
+    maximum = {column.value: bounds.values[1:2]}
+    for constant in constants:
+        below_minimum = _evaluate_outcomes(Expression("greater", (column, constant)), minimum)
+        above_maximum = _evaluate_outcomes(Expression("less", (column, constant)), maximum)
+        if True not in below_minimum | above_maximum:
+            return _ALL_OUTCOMES
+    return {False} | null_outcomes
+
+
+def _evaluate_outcomes(expression: Expression, columns: Mapping[str, pa.Array]) -> Outcomes:
+    result = evaluate_predicate(expression, columns)
+    return {result.as_py()} if isinstance(result, pa.Scalar) else set(result.to_pylist())

@@ -1,101 +1,112 @@
-"""Cutting CSV text between records, without having read what comes before."""
+"""Cutting CSV text between records at any offset, without having read the text before that offset."""
 
 import re
 from typing import IO
 
 from daskgbm.data.formats.csv_dialect import Dialect
 
-#: The longest record.
-LOOKAHEAD = 2**20
+MAX_RECORD_BYTES = 2**20
 #: How far to look for a quote that tells whether a line break is inside a cell.
-QUOTE_REACH = 2**16
+QUOTE_SEARCH_BYTES = 2**16
 _LINE_END = re.compile(rb"[\r\n]")
-_QUOTES = re.compile(rb'"+')
+_QUOTE_RUN = re.compile(rb'"+')
 
 
 class RecordTooLong(Exception):
-    pass
+    """No record ends within `MAX_RECORD_BYTES` of an offset."""
 
 
-class UnclearQuotes(Exception):
+class AmbiguousQuotes(Exception):
     """Two cuts disagree on where a quoted cell ends."""
 
 
 class RecordReader:
-    """Hands out whole records from a stream, up to given byte offsets.
+    """Returns whole records from a stream, up to given byte offsets. It lives on a worker while one file is read.
 
-    Where a cut falls depends only on the offset and the bytes after it, so two readers that meet at an
-    offset agree on it, and every record goes to exactly one of them.
+    Where a cut falls depends only on the offset and the bytes after it. Two readers that meet at an offset therefore
+    agree on the cut, and every record goes to exactly one of them.
     """
 
-    def __init__(self, stream: IO[bytes], dialect: Dialect, start: int, *, seekable: bool) -> None:
-        self._stream, self._dialect = stream, dialect
+    def __init__(self, stream: IO[bytes], dialect: Dialect, start: int) -> None:
+        """Begin at the offset ``start``, at which the stream must already stand."""
+        self._stream = stream
+        self._dialect = dialect
+        self._stream_ended = False
         self._buffer = bytearray()
-        self._ended = False
-        #: The stream offset of the buffer's first byte, and how much of the buffer has been handed out.
-        self._position, self._handed = start, 0
-        if seekable:
-            stream.seek(start)
-        else:
-            left = start
-            while left and (skipped := len(stream.read(min(left, LOOKAHEAD)))):
-                left -= skipped
+        #: The stream offset of the buffer's first byte.
+        self._buffer_offset = start
+        #: How many bytes at the beginning of the buffer have already been returned.
+        self._returned_bytes = 0
+
         if start > len(dialect.preamble):
-            self.until(start)
+            self.read_through(start)  # The record that spans the offset belongs to the previous split.
 
     @property
     def exhausted(self) -> bool:
-        return self._ended and self._handed == len(self._buffer)
+        """Whether the last record of the stream has been returned."""
+        return self._stream_ended and self._returned_bytes == len(self._buffer)
 
-    def until(self, offset: int) -> bytearray:
-        """The records not yet handed out, through the first record end at or after ``offset``."""
-        at = offset - self._position
-        while not self._ended and len(self._buffer) < at + LOOKAHEAD:
-            more = self._stream.read(max(at + LOOKAHEAD - len(self._buffer), LOOKAHEAD))
-            self._buffer += more
-            self._ended = not more
-        end = self._record_end(at)
-        if end < self._handed:
-            raise UnclearQuotes
-        records, passed = self._buffer[self._handed : end], min(at, end)
-        del self._buffer[:passed]
-        self._position, self._handed = self._position + passed, end - passed
+    def read_through(self, offset: int) -> bytearray:
+        """Return the next records, through the first record that ends at or after ``offset``."""
+        position = offset - self._buffer_offset
+        self._fill_buffer(position + MAX_RECORD_BYTES)
+        end = self._find_record_end(position)
+        if end < self._returned_bytes:
+            raise AmbiguousQuotes
+        records = self._buffer[self._returned_bytes : end]
+
+        # The bytes after the offset stay in the buffer, because the next offset may fall within the same record.
+        discarded_bytes = min(position, end)
+        del self._buffer[:discarded_bytes]
+        self._buffer_offset += discarded_bytes
+        self._returned_bytes = end - discarded_bytes
         return records
 
-    def _record_end(self, at: int) -> int:
-        line_end = _LINE_END.search(self._buffer, at, at + LOOKAHEAD)
-        while line_end and self._inside_quotes(line_end.end(), at + QUOTE_REACH):
-            line_end = _LINE_END.search(self._buffer, line_end.end(), at + LOOKAHEAD)
+    def _fill_buffer(self, size: int) -> None:
+        while not self._stream_ended and len(self._buffer) < size:
+            block = self._stream.read(max(size - len(self._buffer), MAX_RECORD_BYTES))
+            self._buffer += block
+            self._stream_ended = not block
+
+    def _find_record_end(self, position: int) -> int:
+        """Return the position just after the first line break at or after ``position`` that is not inside quotes."""
+        search_stop = position + MAX_RECORD_BYTES
+        line_end = _LINE_END.search(self._buffer, position, search_stop)
+        while line_end and self._is_inside_quotes(line_end.end(), position + QUOTE_SEARCH_BYTES):
+            line_end = _LINE_END.search(self._buffer, line_end.end(), search_stop)
         if line_end:
             return line_end.end()
-        if len(self._buffer) >= at + LOOKAHEAD:
+        if len(self._buffer) >= search_stop:
             raise RecordTooLong
         return len(self._buffer)
 
-    def _inside_quotes(self, start: int, stop: int) -> bool:
-        """Whether the line at ``start`` continues a quoted cell.
+    def _is_inside_quotes(self, start: int, stop: int) -> bool:
+        """Return whether the line at ``start`` continues a quoted cell, judging by the text up to ``stop``.
 
-        A quote between content and a separator closes a cell, and one between a separator and content opens
-        it. The first such quote, and the count of quotes before it, give the answer.
+        A quote between content and a separator closes a cell, and a quote between a separator and content opens one.
+        The first such quote gives the answer. Each earlier quote between two separators either opens or closes a cell,
+        and so inverts the answer. A quote with content on both sides is ordinary text.
         """
-        text, escape = self._buffer, (self._dialect.escape or "").encode()
+        text = self._buffer
         if text.find(b'"', start, stop) < 0:
             return False
+
+        escape = (self._dialect.escape or "").encode()
         separators = (self._dialect.delimiter.encode(), b"\r", b"\n", b"")
-        flipped = False
-        for quotes in _QUOTES.finditer(text, start, stop):
-            first, last = quotes.span()
-            escapes = 0
-            while escape and text[first - escapes - 1 : first - escapes] == escape:
-                escapes += 1
-            if (last - first - escapes % 2) % 2 == 0:
+        inverted = False
+        for quote_run in _QUOTE_RUN.finditer(text, start, stop):
+            run_start, run_end = quote_run.span()
+            num_escapes = 0
+            while escape and text[run_start - num_escapes - 1 : run_start - num_escapes] == escape:
+                num_escapes += 1
+            unescaped_quotes = run_end - run_start - num_escapes % 2
+            if unescaped_quotes % 2 == 0:
                 continue
-            after_separator, before_separator = (
-                text[first - 1 : first] in separators,
-                text[last : last + 1] in separators,
-            )
-            if after_separator != before_separator:
-                return before_separator != flipped
-            if after_separator:
-                flipped = not flipped
-        return flipped
+
+            follows_separator = text[run_start - 1 : run_start] in separators
+            precedes_separator = text[run_end : run_end + 1] in separators
+            if follows_separator != precedes_separator:
+                return precedes_separator != inverted
+            if follows_separator:
+                inverted = not inverted
+        return inverted

@@ -1,11 +1,9 @@
-"""LIBSVM files, plain or compressed, split by byte range."""
+"""Reading LIBSVM files, plain or compressed, which are split by byte range."""
 
-import itertools
-import sys
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -16,160 +14,227 @@ from daskgbm.data.core.files import File
 from daskgbm.data.core.kinds import ENTRIES, Kind
 from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.data.core.splits import PIECE_BYTES, ConvertBatch, Piece, Split
-from daskgbm.data.formats import libsvm_parser
-from daskgbm.data.formats.libsvm_parser import QID, BadLine
+from daskgbm.data.formats.libsvm_parser import (
+    QID,
+    BadLine,
+    detect_columns,
+    looks_like_libsvm,
+    parse_text,
+    split_lines,
+)
 from daskgbm.data.formats.probe import HEAD_BYTES, FileProbe
+from daskgbm.data.formats.text_files import END_OF_TEXT, cut_at_offsets, row_too_long_error, skip_to_offset
 from daskgbm.errors import InputError
-from daskgbm.text import format_size
 
-_LONGEST_LINE = 2**24
-#: The text is parsed through several copies, each larger than itself.
-_TEXT_BYTES = PIECE_BYTES // 4
-_MOST_MARKS = 1024
+_SUFFIXES = {".libsvm", ".svm", ".svmlight"}
+#: A file without such a suffix is recognized by this many of its first rows.
+_DETECTION_ROWS = 3
+_MAX_LINE_BYTES = 2**24
+_READ_AHEAD_BYTES = 2**16
+#: A block is smaller than a piece, because parsing makes several copies of the text, each larger than the text.
+_BLOCK_BYTES = PIECE_BYTES // 4
+#: Parsing takes about this many bytes of memory for each byte of text.
+_DECODER_BYTES_PER_TEXT_BYTE = 24
 
-
-def is_libsvm(head: bytes) -> bool:
-    """By the first lines. The last may be cut short."""
-    whole = head if len(head) < HEAD_BYTES else head[: max(head.rfind(b" "), head.rfind(b"\t"), head.rfind(b"\n"))]
-    rows = [line for line in libsvm_parser.split_lines(whole).to_pylist() if len(line.split()) > 1 or "," in line][:3]
-    return any(map(libsvm_parser.looks_like_libsvm, rows))
+#: With a query file, row numbers are recorded at about this many offsets, which are at least this far apart.
+_NUM_INDEXED_OFFSETS = 1024
+_MIN_INDEX_STEP_BYTES = 256
+_MAX_QUERY_SIZE_DIGITS = 11
+#: A query id holds the query's number in its file in this many low bits, and a checksum of the file's path above.
+_QUERY_NUMBER_BITS = 31
 
 
 @dataclass(frozen=True)
 class LibsvmFile:
+    """A LIBSVM file whose first rows have been read. It implements `TableFile`, and its splits count in bytes of text.
+
+    The queries come either from ``qid:`` fields, or from a query file that lists the number of rows of each query.
+    """
+
     file: File
-    #: What the text holds besides the entries.
-    stored: tuple[str, ...]
-    #: The bytes of text: estimated if the file is compressed.
+    #: The columns that each line holds besides its features: the label, and perhaps the weight and the qid.
+    line_columns: tuple[str, ...]
+    #: The number of bytes of text. It is an estimate if the file is compressed.
     length: int
+    #: This is estimated from the beginning of the file, unless there is a query file.
     rows: int
-    #: With a query file: the row at which each query ends, and the row that begins at each of some offsets.
-    query_ends: NDArray[np.int64] | None = field(default=None, compare=False)
-    marks: Mapping[int, int] = field(default_factory=dict)
+    #: With a query file, the first row of each query, then the number of rows.
+    query_edges: NDArray[np.int64] | None = field(default=None, compare=False)
+    #: With a query file, the number of the row that begins at each of some byte offsets. Splits begin only there.
+    row_at_offset: Mapping[int, int] = field(default_factory=dict)
     is_text = True
-    unnamed = declared_categories = frozenset[str]()
+    unnamed = frozenset[str]()
+    declared_categories = frozenset[str]()
     holder = None
 
     @staticmethod
     def recognizes(probe: FileProbe) -> bool:
-        return bool(probe.suffixes & {".libsvm", ".svm", ".svmlight"}) or is_libsvm(probe.head)
+        return bool(probe.suffixes & _SUFFIXES) or _starts_like_libsvm(probe.head)
 
     @classmethod
     def inspect(cls, file: File, spec: DatasetSpec, previous: "LibsvmFile | None") -> "LibsvmFile | None":
-        """``None`` for a file with no rows."""
+        """Detect a file's columns and estimate its size. Return ``None`` if the file has no rows."""
+        # A decompressor reads far ahead, so it takes more text to estimate the compression ratio.
+        block_bytes = PIECE_BYTES if file.compressed else HEAD_BYTES
+        first_rows: list[str] = []
+        bytes_read = 0
         with file.open() as stream:
-            content, read, rows = file.decompressed(stream), 0, []
-            for _, text in _blocks(file, content, 0, [sys.maxsize], _step(file)):
-                read += len(text)
-                if rows := [line for line in libsvm_parser.split_lines(text).to_pylist() if line]:
+            content = file.decompressed(stream)
+            for _, text in _iter_blocks(file, content, start=0, stops=[END_OF_TEXT], block_bytes=block_bytes):
+                bytes_read += len(text)
+                first_rows = [line for line in split_lines(text).to_pylist() if line]
+                if first_rows:
                     break
-            length = file.size * read // max(stream.tell(), 1) if file.compressed else file.size
-        if not rows:
+            length = file.size * bytes_read // max(stream.tell(), 1) if file.compressed else file.size
+        if not first_rows:
             return None
-        found = cls(file, tuple(libsvm_parser.detect_columns(rows[0])), length, max(1, len(rows) * length // read))
-        return found if file.queries is None or QID in found.stored else found._with_queries(file.queries)
+
+        table = cls(
+            file=file,
+            line_columns=tuple(detect_columns(first_rows[0])),
+            length=length,
+            rows=max(1, len(first_rows) * length // bytes_read),
+        )
+        if file.queries is None or QID in table.line_columns:
+            return table
+        return table._attach_query_file(file.queries)
 
     @property
     def columns(self) -> Mapping[str, Kind]:
-        names = (*self.stored, *[QID] * (self.query_ends is not None))
-        return {name: Kind.CATEGORY if name == QID else Kind.NUMBER for name in names} | {ENTRIES: Kind.SPARSE}
+        kinds = {name: Kind.CATEGORY if name == QID else Kind.NUMBER for name in self.line_columns}
+        if self.query_edges is not None:
+            kinds[QID] = Kind.CATEGORY
+        kinds[ENTRIES] = Kind.SPARSE
+        return kinds
 
     @property
     def decoder_bytes(self) -> int:
-        return min(self.length, _TEXT_BYTES) * 24 // len(self.columns)
+        return min(self.length, _BLOCK_BYTES) * _DECODER_BYTES_PER_TEXT_BYTE // len(self.columns)
 
     def cut(self, rows: int) -> Iterator[tuple[int, int, int]]:
-        parts = -(-self.rows // rows)
-        starts = sorted({self.length * part // parts for part in range(parts)})
-        if self.marks:
-            starts = list(self.marks)[:: max(1, len(self.marks) // parts)]
-        # The last stretch runs to the end, wherever that turns out to be.
-        for start, stop in itertools.pairwise([*starts, sys.maxsize]):
-            yield start, stop, max(1, self.rows // len(starts))
+        """Cut the text into equal byte ranges. A line belongs to the range in which it begins."""
+        num_splits = -(-self.rows // rows)
+        if self.row_at_offset:
+            step = max(1, len(self.row_at_offset) // num_splits)
+            starts = list(self.row_at_offset)[::step]
+        else:
+            starts = sorted({self.length * index // num_splits for index in range(num_splits)})
+        return cut_at_offsets(starts, self.rows)
 
     def unit(self, split: Split) -> int:
+        """Give all splits of a compressed file one key, because the file can only be read from its beginning."""
         return 0 if self.file.compressed else split.start
 
-    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: ConvertBatch) -> Iterator[Piece]:
-        remaining, row = iter(splits), self.marks.get(splits[0].start, 0)
-        split, offset = next(remaining), 0
+    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], convert: ConvertBatch) -> Iterator[Piece]:
+        remaining_splits = iter(splits)
+        split = next(remaining_splits)
+        stops = [split.stop for split in splits]
+        row_in_split = 0
+        row_in_file = self.row_at_offset.get(split.start, 0)  # This is known, and needed, only with a query file.
+
         with self.file.open_unchanged() as stream:
-            content, stops = self.file.decompressed(stream), [split.stop for split in splits]
-            for position, text in _blocks(self.file, content, split.start, stops, _TEXT_BYTES):
-                while position >= split.stop:
-                    split, offset = next(remaining), 0
-                if (batch := self._parse(text, position, row)) is not None:
-                    yield Piece(split.index, offset, finish(batch))
-                    offset, row = offset + len(batch), row + len(batch)
+            content = self.file.decompressed(stream)
+            blocks = _iter_blocks(self.file, content, start=split.start, stops=stops, block_bytes=_BLOCK_BYTES)
+            for byte_offset, text in blocks:
+                while byte_offset >= split.stop:
+                    split = next(remaining_splits)
+                    row_in_split = 0
+                batch = self._parse_block(text, byte_offset, row_in_file)
+                if batch is not None:
+                    yield Piece(split.index, row_in_split, convert(batch))
+                    row_in_split += len(batch)
+                    row_in_file += len(batch)
 
-    def _parse(self, text: bytes, position: int, row: int) -> pa.RecordBatch | None:
+    def _parse_block(self, text: bytes, byte_offset: int, first_row: int) -> pa.RecordBatch | None:
+        """Parse whole lines, and add the query ids if there is a query file. Return ``None`` if there is no row."""
         try:
-            batch = libsvm_parser.parse(text, list(self.stored))
+            batch = parse_text(text, list(self.line_columns))
         except BadLine as problem:
-            line = self._lines_before(position) + problem.line + 1
-            raise InputError(f"Line {line:,} of {self.file.url} {problem}.") from None
-        if batch is None or self.query_ends is None:
+            line_number = self._count_lines_before(byte_offset) + problem.line_index + 1
+            raise InputError(f"Line {line_number:,} of {self.file.url} {problem}.") from None
+        if batch is None or self.query_edges is None:
             return batch
-        queries = np.searchsorted(self.query_ends, np.arange(row, row + len(batch)), "right")
-        # Each file numbers its own.
-        return batch.append_column(QID, pa.array(queries + (zlib.crc32(self.file.relative.encode()) << 31)))
 
-    def _lines_before(self, position: int) -> int:
+        query_numbers = np.searchsorted(self.query_edges, np.arange(first_row, first_row + len(batch)), "right")
+        # Each file numbers its own queries, so the file's path keeps the ids of different files apart.
+        path_checksum = zlib.crc32(self.file.relative.encode())
+        return batch.append_column(QID, pa.array(query_numbers + (path_checksum << _QUERY_NUMBER_BITS)))
+
+    def _count_lines_before(self, byte_offset: int) -> int:
         with self.file.open() as stream:
-            blocks = _blocks(self.file, self.file.decompressed(stream), 0, [position], PIECE_BYTES)
+            content = self.file.decompressed(stream)
+            blocks = _iter_blocks(self.file, content, start=0, stops=[byte_offset], block_bytes=PIECE_BYTES)
             return sum(text.count(b"\n") for _, text in blocks)
 
-    def _with_queries(self, queries: File) -> "LibsvmFile":
-        """A byte range does not tell its rows' numbers, so they are counted first."""
-        with queries.open() as stream:
-            words = stream.read().decode("utf-8-sig", errors="replace").split()
-        if odd := [word for word in words if not (word.isascii() and word.isdigit() and len(word) < 12)]:
-            raise InputError(f"{queries.url} must hold the number of rows of each query, but holds {odd[0][:40]!r}.")
-        ends, marks, rows = np.cumsum([0, *map(int, words)]), {}, 0
+    def _attach_query_file(self, query_file: File) -> "LibsvmFile":
+        """Return this file with its queries. A byte range does not tell its rows' numbers, so all rows are counted."""
+        query_edges = np.cumsum([0, *_read_query_sizes(query_file)])
+
+        step_bytes = min(PIECE_BYTES, max(_MIN_INDEX_STEP_BYTES, self.length // _NUM_INDEXED_OFFSETS))
+        row_at_offset = {}
+        rows = 0
         with self.file.open() as stream:
-            step = min(PIECE_BYTES, max(256, self.length // _MOST_MARKS))
-            for position, text in _blocks(self.file, self.file.decompressed(stream), 0, [sys.maxsize], step):
-                marks[position] = rows
-                rows += pc.sum(pc.not_equal(libsvm_parser.split_lines(text), "")).as_py()
-        if rows != ends[-1]:
-            raise InputError(f"The queries of {queries.url} have {ends[-1]:,} rows, but {self.file.url} has {rows:,}.")
-        return replace(self, rows=rows, query_ends=ends, marks=marks)
+            content = self.file.decompressed(stream)
+            blocks = _iter_blocks(self.file, content, start=0, stops=[END_OF_TEXT], block_bytes=step_bytes)
+            for byte_offset, text in blocks:
+                row_at_offset[byte_offset] = rows
+                rows += pc.sum(pc.not_equal(split_lines(text), "")).as_py()
+
+        if rows != query_edges[-1]:
+            raise InputError(
+                f"The queries of {query_file.url} have {query_edges[-1]:,} rows, but {self.file.url} has {rows:,}."
+            )
+        return replace(self, rows=rows, query_edges=query_edges, row_at_offset=row_at_offset)
 
 
-def _blocks(file: File, content: Any, start: int, stops: Sequence[int], step: int) -> Iterator[tuple[int, bytes]]:
-    """The lines that begin from ``start`` to the last stop, in blocks that cross no stop, each with its offset."""
-    position, buffer = max(0, start - 1), bytearray()
-    _skip(file, content, position)
+def _starts_like_libsvm(head: bytes) -> bool:
+    """Return whether any of the first rows is valid LIBSVM. Blank lines and lone labels tell nothing."""
+    if len(head) >= HEAD_BYTES:  # The last word may be cut short.
+        head = head[: max(head.rfind(b" "), head.rfind(b"\t"), head.rfind(b"\n"))]
+    rows = [line for line in split_lines(head).to_pylist() if len(line.split()) > 1 or "," in line]
+    return any(map(looks_like_libsvm, rows[:_DETECTION_ROWS]))
 
-    def through_line_end(least: int) -> bytes:
-        searched = least - 1
-        while (end := buffer.find(b"\n", searched)) < 0:
-            searched = max(searched, len(buffer))
-            if searched > least + _LONGEST_LINE:
-                raise InputError(f"{file.url} has a row longer than the limit of {format_size(_LONGEST_LINE)}.")
-            if not (more := content.read(max(least - len(buffer), 0) + HEAD_BYTES)):
-                end = len(buffer)
+
+def _read_query_sizes(query_file: File) -> list[int]:
+    with query_file.open() as stream:
+        words = stream.read().decode("utf-8-sig", errors="replace").split()
+    for word in words:
+        if not (word.isascii() and word.isdigit() and len(word) <= _MAX_QUERY_SIZE_DIGITS):
+            raise InputError(f"{query_file.url} must hold the number of rows of each query, but holds {word[:40]!r}.")
+    return [int(word) for word in words]
+
+
+def _iter_blocks(
+    file: File, content: IO[bytes], *, start: int, stops: Sequence[int], block_bytes: int
+) -> Iterator[tuple[int, bytes]]:
+    """Yield the lines that begin from ``start`` up to the last stop, in blocks, each block with its byte offset.
+
+    All lines of a block begin on the same side of each stop.
+    """
+    # Reading begins one byte early, because a line begins at ``start`` only if that byte is a line break.
+    offset = max(0, start - 1)
+    skip_to_offset(file, content, offset)
+    buffer = bytearray()
+
+    def read_lines(min_bytes: int) -> bytes:
+        """Return the next ``min_bytes`` bytes and the rest of their last line, or all that is left of the file."""
+        search_start = min_bytes - 1
+        while (line_end := buffer.find(b"\n", search_start)) < 0:
+            search_start = max(search_start, len(buffer))
+            if search_start > min_bytes + _MAX_LINE_BYTES:
+                raise row_too_long_error(file, _MAX_LINE_BYTES)
+            chunk = content.read(max(min_bytes - len(buffer), 0) + _READ_AHEAD_BYTES)
+            if not chunk:
+                line_end = len(buffer)
                 break
-            buffer.extend(more)
-        text = bytes(buffer[: end + 1])
-        del buffer[: end + 1]
-        return text
+            buffer.extend(chunk)
+        lines = bytes(buffer[: line_end + 1])
+        del buffer[: line_end + 1]
+        return lines
 
     if start:
-        position += len(through_line_end(1))
+        offset += len(read_lines(1))
     for stop in stops:
-        while position < stop and (text := through_line_end(min(step, stop - position))):
-            yield position, text
-            position += len(text)
-
-
-def _step(file: File) -> int:
-    """A decompressor reads far ahead, so it takes more text to tell the ratio."""
-    return PIECE_BYTES if file.compressed else HEAD_BYTES
-
-
-def _skip(file: File, content: IO[bytes], count: int) -> None:
-    if not file.compressed:
-        content.seek(count)
-    while file.compressed and count and (skipped := len(content.read(min(count, PIECE_BYTES)))):
-        count -= skipped
+        while offset < stop and (text := read_lines(min(block_bytes, stop - offset))):
+            yield offset, text
+            offset += len(text)

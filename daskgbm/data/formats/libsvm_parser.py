@@ -1,4 +1,4 @@
-"""Parsing lines of LIBSVM: ``label[:weight] [qid:id] index:value ... [# comment]``."""
+"""Parsing lines of LIBSVM, ``label[:weight] [qid:id] index:value ... [# comment]``, with Arrow's string kernels."""
 
 import re
 from contextlib import suppress
@@ -7,109 +7,168 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from daskgbm.data.core.kinds import ENTRIES
 from daskgbm.data.core.sparse import MOST_WIDTH, csr_to_arrow
 from daskgbm.text import excerpt
 
-LABEL, WEIGHT, QID = "label", "weight", "qid"
+#: The names of the columns that a line can hold besides its features.
+LABEL = "label"
+WEIGHT = "weight"
+QID = "qid"
+
+_LIBSVM_LINE = re.compile(
+    r"([-+.\w]+(:[.\w]+)?|\d+(,\d+)+)"  # A label with or without a weight, or several labels.
+    r"(\s+qid:\S+)?"
+    r"(\s+\d+:[-+.\w]+)+"
+)
 
 
 class BadLine(Exception):
-    """Says what is wrong, in words that follow "line N of FILE"."""
+    """A line is not valid LIBSVM. The message continues the words "Line N of FILE"."""
 
-    #: Counted from 0 in the text that was parsed.
-    line = 0
+    #: The line's index in the text that was parsed, counted from 0.
+    line_index = 0
 
 
 def split_lines(text: bytes) -> pa.Array:
-    """Every line, without its comment and the spaces around it."""
+    """Return every line, without its comment and without the spaces around it."""
     decoded = pa.array([text.decode("utf-8-sig", errors="replace")], pa.large_string())
     lines = pc.split_pattern(decoded, "\n").flatten()
-    return pc.ascii_trim_whitespace(pc.replace_substring_regex(lines, "#.*", "") if b"#" in text else lines)
+    if b"#" in text:
+        lines = pc.replace_substring_regex(lines, "#.*", "")
+    return pc.ascii_trim_whitespace(lines)
 
 
 def detect_columns(line: str) -> list[str]:
-    """What a row holds besides its entries."""
-    first, second, *_ = [*line.split(None, 2), "", ""]
-    return [LABEL, *[WEIGHT] * (":" in first), *[QID] * second.startswith("qid:")]
+    """Return the columns that a line holds besides its features."""
+    words = line.split(maxsplit=2)
+    columns = [LABEL]
+    if words and ":" in words[0]:
+        columns.append(WEIGHT)
+    if len(words) > 1 and words[1].startswith("qid:"):
+        columns.append(QID)
+    return columns
 
 
 def looks_like_libsvm(line: str) -> bool:
-    return re.fullmatch(r"([-+.\w]+(:[.\w]+)?|\d+(,\d+)+)(\s+qid:\S+)?(\s+\d+:[-+.\w]+)+", line) is not None
+    return _LIBSVM_LINE.fullmatch(line) is not None
 
 
-def parse(text: bytes, columns: list[str]) -> pa.RecordBatch | None:
-    """``None`` if there is no row. The `BadLine` is about the first one that is bad."""
-    lines, first = split_lines(text), 0
+def parse_text(text: bytes, columns: list[str]) -> pa.RecordBatch | None:
+    """Parse whole lines, or return ``None`` if they hold no row. A `BadLine` describes the first invalid line."""
+    lines = split_lines(text)
     with suppress(BadLine):
-        return _rows(lines, columns)
+        return _parse_lines(lines, columns)
+
+    # All lines are parsed at once, so the first invalid line has to be found by bisection.
+    line_index = 0
     while len(lines) > 1:
         half = len(lines) // 2
         try:
-            _rows(lines[:half], columns)
-            lines, first = lines[half:], first + half
+            _parse_lines(lines[:half], columns)
         except BadLine:
             lines = lines[:half]
+        else:
+            lines = lines[half:]
+            line_index += half
     try:
-        return _rows(lines, columns)
+        return _parse_lines(lines, columns)
     except BadLine as problem:
-        problem.line = first
+        problem.line_index = line_index
         raise
 
 
-def _rows(lines: pa.Array, columns: list[str]) -> pa.RecordBatch | None:
+def _parse_lines(lines: pa.Array, columns: list[str]) -> pa.RecordBatch | None:
     lines = lines.filter(pc.not_equal(lines, ""))
     if not len(lines):
         return None
-    words = pc.ascii_split_whitespace(lines)
-    starts, tokens = words.offsets.to_numpy(), words.flatten()
-    heads, skipped = tokens.take(starts[:-1]), 1 + (QID in columns)
-    found: dict[str, Any] = {LABEL: heads}
-    if WEIGHT in columns:
-        found[LABEL], weights = _halves(heads, "label:weight, as in the first row")
-        found[WEIGHT] = _numbers(weights, pa.float64(), "weight")
-    found[LABEL] = _numbers(found[LABEL], pa.float64(), "label")
+    tokens_by_line = pc.ascii_split_whitespace(lines)
+    tokens = tokens_by_line.flatten()
+    line_edges = tokens_by_line.offsets.to_numpy()
+    line_starts = line_edges[:-1]
+
+    arrays = _parse_labels(tokens.take(line_starts), has_weight=WEIGHT in columns)
+    is_feature = np.ones(len(tokens), bool)
+    is_feature[line_starts] = False
+    leading_tokens = 1
     if QID in columns:
-        second = tokens.take(np.minimum(starts[:-1] + 1, starts[1:] - 1))
-        if not pc.all(pc.match_substring_regex(second, "^qid:.")).as_py():
-            raise BadLine("has no qid: after its label, though the first row has")
-        found[QID] = pc.utf8_slice_codeunits(second, len("qid:")).cast(pa.string())
+        # A line of one token has no second token, so its label is taken, and then refused.
+        qid_positions = np.minimum(line_starts + 1, line_edges[1:] - 1)
+        arrays[QID] = _parse_qids(tokens.take(qid_positions))
+        is_feature[qid_positions] = False
+        leading_tokens = 2
 
-    is_entry = np.ones(len(tokens), bool)
-    is_entry[starts[:-1]] = is_entry[starts[:-1] + skipped - 1] = False
-    names, numbers = _halves(tokens.filter(is_entry), "index:value")
-    indices = _numbers(names, pa.float64(), "feature index").to_numpy()
-    if len(odd := np.flatnonzero(~((indices >= 0) & (indices < MOST_WIDTH) & (indices == np.floor(indices))))):
-        index = excerpt(names[odd[0]].as_py())
+    row_edges = line_edges - leading_tokens * np.arange(len(line_edges))
+    arrays[ENTRIES] = _parse_features(tokens.filter(is_feature), row_edges)
+    return pa.record_batch(arrays)
+
+
+def _parse_labels(tokens: pa.Array, *, has_weight: bool) -> dict[str, pa.Array]:
+    """Return the label column, and the weight column if there is one, from the first token of each line."""
+    if not has_weight:
+        return {LABEL: _parse_numbers(tokens, pa.float64(), "label")}
+    label_text, weight_text = _split_pairs(tokens, "label:weight, as in the first row")
+    weights = _parse_numbers(weight_text, pa.float64(), "weight")
+    return {LABEL: _parse_numbers(label_text, pa.float64(), "label"), WEIGHT: weights}
+
+
+def _parse_qids(tokens: pa.Array) -> pa.Array:
+    if not pc.all(pc.match_substring_regex(tokens, "^qid:.")).as_py():
+        raise BadLine("has no qid: after its label, though the first row has")
+    return pc.utf8_slice_codeunits(tokens, len("qid:")).cast(pa.string())
+
+
+def _parse_features(tokens: pa.Array, row_edges: NDArray[Any]) -> pa.Array:
+    """Return sparse rows from ``index:value`` tokens. ``row_edges`` has each row's first token, then their number."""
+    index_text, value_text = _split_pairs(tokens, "index:value")
+
+    indices = _parse_numbers(index_text, pa.float64(), "feature index").to_numpy()
+    invalid = np.flatnonzero(~((indices >= 0) & (indices < MOST_WIDTH) & (indices == np.floor(indices))))
+    if len(invalid):
+        index = excerpt(index_text[invalid[0]].as_py())
         raise BadLine(f"has the feature index {index}, but indices are whole numbers from 0 to {MOST_WIDTH - 1:,}")
-    values = _numbers(numbers, pa.float32(), "value").to_numpy()
-    if len(odd := np.flatnonzero(np.isinf(values))):
-        raise BadLine(f"has the value {excerpt(numbers[odd[0]].as_py())}, and XGBoost takes only finite float32 values")
-    starts = starts - skipped * np.arange(len(starts))
-    return pa.record_batch(found | {ENTRIES: csr_to_arrow(starts, *_in_order(starts, indices, values))})
+
+    values = _parse_numbers(value_text, pa.float32(), "value").to_numpy()
+    infinite = np.flatnonzero(np.isinf(values))
+    if len(infinite):
+        value = excerpt(value_text[infinite[0]].as_py())
+        raise BadLine(f"has the value {value}, and XGBoost takes only finite float32 values")
+
+    indices, values = _sort_within_rows(row_edges, indices, values)
+    return csr_to_arrow(row_edges, indices, values)
 
 
-def _in_order(starts: Any, indices: Any, values: Any) -> tuple[Any, Any]:
-    places = np.repeat(np.arange(len(starts) - 1) * float(MOST_WIDTH), np.diff(starts)) + indices
-    if (np.diff(places) > 0).all():
+def _sort_within_rows(
+    row_edges: NDArray[Any], indices: NDArray[Any], values: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Sort each row's features by index. Refuse a row that has an index twice."""
+    # The key orders the features by row first, and by index second.
+    sort_keys = np.repeat(np.arange(len(row_edges) - 1) * float(MOST_WIDTH), np.diff(row_edges)) + indices
+    if (np.diff(sort_keys) > 0).all():
         return indices, values
-    order = np.argsort(places)
-    if len(twice := np.flatnonzero(np.diff(places[order]) == 0)):
-        raise BadLine(f"has the feature index {int(indices[order[twice[0]]])} twice")
+
+    order = np.argsort(sort_keys)
+    repeated = np.flatnonzero(np.diff(sort_keys[order]) == 0)
+    if len(repeated):
+        raise BadLine(f"has the feature index {int(indices[order[repeated[0]]])} twice")
     return indices[order], values[order]
 
 
-def _halves(tokens: pa.Array, form: str) -> tuple[pa.Array, pa.Array]:
+def _split_pairs(tokens: pa.Array, expected_form: str) -> tuple[pa.Array, pa.Array]:
+    """Return the text before and the text after each token's only colon."""
     pairs = pc.split_pattern(tokens, ":")
-    if len(odd := np.flatnonzero(np.diff(pairs.offsets.to_numpy()) != 2)):
-        raise BadLine(f"has {excerpt(tokens[odd[0]].as_py())} where it should have {form}")
+    invalid = np.flatnonzero(np.diff(pairs.offsets.to_numpy()) != 2)
+    if len(invalid):
+        raise BadLine(f"has {excerpt(tokens[invalid[0]].as_py())} where it should have {expected_form}")
     return pc.list_element(pairs, 0), pc.list_element(pairs, 1)
 
 
-def _numbers(text: pa.Array, dtype: pa.DataType, what: str) -> pa.Array:
+def _parse_numbers(text: pa.Array, dtype: pa.DataType, field_name: str) -> pa.Array:
     try:
         return text.cast(dtype)
     except pa.ArrowInvalid as error:
-        culprit = re.search(r"'(.*)' as a scalar", str(error), re.DOTALL)
-        raise BadLine(f"has the {what} {excerpt(culprit[1] if culprit else '')}, which is no number") from None
+        quoted_text = re.search(r"'(.*)' as a scalar", str(error), re.DOTALL)
+        invalid_text = quoted_text[1] if quoted_text else ""
+        raise BadLine(f"has the {field_name} {excerpt(invalid_text)}, which is not a number") from None

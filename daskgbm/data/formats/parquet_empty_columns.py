@@ -5,33 +5,47 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from daskgbm.data.core.files import File
 from daskgbm.data.core.kinds import has_no_values
 
 #: A column chunk of nothing but nulls or NaN compresses to a header and a few bytes for each page.
-_HEADER_BYTES, _ROWS_PER_BYTE = 1024, 100
+_EMPTY_CHUNK_HEADER_BYTES = 1024
+_EMPTY_CHUNK_ROWS_PER_BYTE = 100
 
 
-def judge_by_footer(parquet: pq.ParquetFile) -> tuple[list[str], list[str]]:
-    """Return the columns that the footer shows to be empty, and the float columns that may be.
+def find_empty_columns(file: File, parquet: pq.ParquetFile) -> frozenset[str]:
+    """Return the columns that hold only nulls and NaN. Values are read only where the footer cannot tell."""
+    empty, undecided = _classify_by_footer(parquet)
+    if undecided:
+        with file.open(buffered=False) as stream:
+            reader = pq.ParquetFile(stream, metadata=parquet.metadata, pre_buffer=True)
+            empty += _find_empty_by_values(reader, undecided)
+    return frozenset(empty)
+
+
+def _classify_by_footer(parquet: pq.ParquetFile) -> tuple[list[str], list[str]]:
+    """Return the columns that the footer shows to be empty, and the float columns that may be empty.
 
     The footer cannot tell if the writer left out the statistics, or stored NaN in place of null.
     """
-    metadata, schema = parquet.metadata, parquet.schema_arrow
-    groups = [group for group in map(metadata.row_group, range(metadata.num_row_groups)) if group.num_rows]
-    fields = {field.name: field for field in schema}
-    empty, doubtful = [], []
-    for position in range(metadata.num_columns):
-        if (field := fields.get(metadata.schema.column(position).path)) is None:  # It is part of a nested column.
+    metadata = parquet.metadata
+    row_groups = [group for group in map(metadata.row_group, range(metadata.num_row_groups)) if group.num_rows]
+    fields = {field.name: field for field in parquet.schema_arrow}
+
+    empty = []
+    undecided = []
+    for index in range(metadata.num_columns):
+        field = fields.get(metadata.schema.column(index).path)
+        if field is None:  # The Parquet column is part of a nested column.
             continue
-        if all(_is_all_null(group.column(position)) for group in groups):
+        if all(_is_all_null(group.column(index)) for group in row_groups):
             empty.append(field.name)
-        elif pa.types.is_floating(field.type) and all(_may_be_empty(group.column(position)) for group in groups):
-            doubtful.append(field.name)
-    return empty, doubtful
+        elif pa.types.is_floating(field.type) and all(_may_be_empty(group.column(index)) for group in row_groups):
+            undecided.append(field.name)
+    return empty, undecided
 
 
-def judge_by_values(parquet: pq.ParquetFile, names: Sequence[str]) -> list[str]:
-    """Return those of the columns that hold only nulls and NaN."""
+def _find_empty_by_values(parquet: pq.ParquetFile, names: Sequence[str]) -> list[str]:
     empty = list(names)
     for batch in parquet.iter_batches(columns=names):
         empty = [name for name in empty if has_no_values(batch[name])]
@@ -47,4 +61,5 @@ def _is_all_null(chunk: pq.ColumnChunkMetaData) -> bool:
 def _may_be_empty(chunk: pq.ColumnChunkMetaData) -> bool:
     if chunk.is_stats_set and chunk.statistics.has_min_max:
         return False
-    return bool(chunk.total_compressed_size <= _HEADER_BYTES + chunk.num_values // _ROWS_PER_BYTE)
+    max_bytes = _EMPTY_CHUNK_HEADER_BYTES + chunk.num_values // _EMPTY_CHUNK_ROWS_PER_BYTE
+    return bool(chunk.total_compressed_size <= max_bytes)

@@ -1,4 +1,4 @@
-"""Collections as one Dask graph. The only module that knows how Dask's optimiser treats them."""
+"""Building one Dask graph from collections. This is the only module that knows how Dask's optimizer treats them."""
 
 import itertools
 import re
@@ -18,156 +18,233 @@ from daskgbm.data.core.kinds import ENTRIES
 from daskgbm.data.frames.to_arrow import count_rows, reorder_columns, slice_rows
 from daskgbm.errors import InputError
 
-#: About how many values of an in-memory table travel to a worker at once.
-_SENT_VALUES = 2**23
-#: The tasks that end the shuffle of a DataFrame, by each of Dask's methods.
-_SHUFFLE = re.compile(r"(p2p|task|disk)shuffle|hashjoinp2p")
+#: About how many values of an in-memory table are sent to a worker at once.
+_VALUES_PER_PARTITION = 2**23
+_UNLIMITED_ROWS = 2**62
+#: Matches the tasks that end the shuffle of a DataFrame, by each of Dask's methods.
+_SHUFFLE_TASK = re.compile(r"(p2p|task|disk)shuffle|hashjoinp2p")
+
+#: A Dask graph, and for each group of aligned inputs the keys of its partitions.
+GraphAndKeys = tuple[dict[Any, Any], list[list[Hashable]]]
 
 
 @dataclass(frozen=True)
 class AlignedInputs:
-    """Members whose partitions hold the same rows."""
+    """Inputs, such as the features and the label, whose partitions hold the same rows. It exists on the driver.
 
-    members: tuple[InputPart, ...]
+    One partition of the group is a tuple of *parts*, with one part for each input. The first input decides whether the
+    group is in memory, or consists of Dask DataFrames or of Dask Arrays.
+    """
+
+    inputs: tuple[InputPart, ...]
 
     @property
     def names(self) -> list[tuple[str, ...]]:
-        return [member.names for member in self.members]
+        """The column names of each input."""
+        return [part.names for part in self.inputs]
 
     @property
     def is_lazy(self) -> bool:
-        return is_lazy(self.members[0].data)
+        return is_lazy(self.inputs[0].data)
 
     @property
     def is_lazy_frame(self) -> bool:
-        return self.is_lazy and self.members[0].is_frame
+        return self.is_lazy and self.inputs[0].is_frame
 
-    def bounds(self, most_rows: int = 2**62) -> list[tuple[int, int]]:
-        """The rows of each partition of in-memory members."""
-        data, width = self.members[0].data, sum(map(len, self.names))
-        rows, entries = count_rows(data), data.nnz if self.names[0] == (ENTRIES,) else 0
-        step = max(1, min(most_rows, _SENT_VALUES * rows // max(1, entries + width * rows)))
-        return list(itertools.pairwise([*range(0, rows, step), rows])) or [(0, 0)]
+    def bounds(self, most_rows: int = _UNLIMITED_ROWS) -> list[tuple[int, int]]:
+        """Cut in-memory inputs into partitions, and return each partition's start and stop. There is at least one."""
+        data = self.inputs[0].data
+        rows = count_rows(data)
+        sparse_values = data.nnz if self.names[0] == (ENTRIES,) else 0
+        total_values = sparse_values + sum(map(len, self.names)) * rows
+        partition_rows = max(1, min(most_rows, _VALUES_PER_PARTITION * rows // max(1, total_values)))
+        return list(itertools.pairwise([*range(0, rows, partition_rows), rows])) or [(0, 0)]
 
     def parts(self, start: int, stop: int) -> tuple[Any, ...]:
-        return tuple(slice_rows(member.data, start, stop) for member in self.members)
+        """Return the rows from ``start`` to ``stop`` of each in-memory input."""
+        return tuple(slice_rows(part.data, start, stop) for part in self.inputs)
 
     def empty(self) -> tuple[Any, ...]:
-        """Parts with no rows."""
+        """Return a partition that has the inputs' columns and no rows."""
         if not self.is_lazy:
             return self.parts(0, 0)
         if self.is_lazy_frame:
-            return tuple(member.data._meta for member in self.members)
+            return tuple(part.data._meta for part in self.inputs)
         return tuple(
-            member.data._meta if member.names == (ENTRIES,) else np.empty((0, len(member.names)), member.data.dtype)
-            for member in self.members
+            part.data._meta if part.names == (ENTRIES,) else np.empty((0, len(part.names)), part.data.dtype)
+            for part in self.inputs
         )
 
-    def mapped(self, function: Callable[..., Any], meta: Any, *more: Any, slices: int = 1) -> Any:
-        """A Dask DataFrame with the function's result for each partition of lazy frames, or each of its slices.
+    def mapped(self, function: Callable[..., Any], meta: Any, *arguments: Any, slices: int = 1) -> Any:
+        """Return a Dask DataFrame of ``function(parts, *arguments)`` for each partition of Dask DataFrames.
 
-        They are joined before anything is optimised: apart, the reads of X and of y would be fused differently.
+        Each partition is first cut into ``slices`` partitions. The inputs are joined before anything is optimized,
+        because Dask would fuse the reads of X and of y differently if it optimized each alone.
         """
         import dask.dataframe as dd
 
-        frames = [_optimisable(member.data) for member in self.members]
-        options = {"meta": meta, "align_dataframes": False, "enforce_metadata": False, "transform_divisions": False}
-        metas = [frame._meta for frame in frames]
+        frames = [_replace_index_projections(part.data) for part in self.inputs]
+        input_metas = [frame._meta for frame in frames]
         if slices > 1:
             frames = [frame.clear_divisions().repartition(npartitions=slices * frame.npartitions) for frame in frames]
-        return dd.map_partitions(partial(_apply, function, metas), *frames, *more, **options)
+        return dd.map_partitions(
+            partial(_apply_to_parts, function, input_metas),
+            *frames,
+            *arguments,
+            meta=meta,
+            align_dataframes=False,
+            enforce_metadata=False,
+            transform_divisions=False,
+        )
 
     def blocks(self, most_rows: int | None = None) -> list[Any]:
-        """Lazy arrays with one block for each partition."""
+        """Return each input as a Dask Array that has one block for each partition.
+
+        The first input's chunks decide the partitions. If their sizes are known, they are limited to ``most_rows``.
+        """
         import dask.array as da
 
-        first = self.members[0].data
-        known = most_rows is not None and not np.isnan(first.shape[0]) and first.chunksize[0] > most_rows
-        rows = first.rechunk({0: most_rows}).chunks[0] if known else first.chunks[0]
-        arrays = (da.asarray(member.data) for member in self.members)
-        return [array.rechunk((rows, *[-1] * (array.ndim - 1))) for array in arrays]
+        first = self.inputs[0].data
+        if most_rows is not None and not np.isnan(first.shape[0]) and first.chunksize[0] > most_rows:
+            first = first.rechunk({0: most_rows})
+        row_chunks = first.chunks[0]
+
+        arrays = [da.asarray(part.data) for part in self.inputs]
+        # A chunk size of -1 puts all columns into one block.
+        return [array.rechunk((row_chunks, *[-1] * (array.ndim - 1))) for array in arrays]
 
 
 def align_inputs(collection: Collection) -> list[AlignedInputs]:
-    """The first has the table. A column that is partitioned otherwise gets its own."""
-    table, *sides = collection.parts
-    for side in sides:
-        _refuse_two_shuffles(table, side)
-    alike = [side for side in sides if _alike(table, side)]
-    return [AlignedInputs((table, *alike)), *(AlignedInputs((side,)) for side in sides if side not in alike)]
+    """Group a collection's inputs by their partitioning.
+
+    The first group has the table, and every extra input that is partitioned like the table. Each other input gets a
+    group of its own.
+    """
+    table, *extras = collection.parts
+    for extra in extras:
+        _refuse_separate_shuffles(table, extra)
+    aligned = [extra for extra in extras if _can_align(table, extra)]
+    unaligned = [extra for extra in extras if extra not in aligned]
+    return [AlignedInputs((table, *aligned)), *(AlignedInputs((extra,)) for extra in unaligned)]
 
 
-def build_graph(aligned_inputs: Sequence[AlignedInputs]) -> tuple[dict[Any, Any], list[list[Hashable]]]:
-    """One graph for lazy strands, with what they share in it once. Each key gives a tuple of the members' parts."""
-    graph: dict[Any, Any] = {}
-    keys: dict[int, list[Hashable]] = {}
-    if frames := {place: strand for place, strand in enumerate(aligned_inputs) if strand.is_lazy_frame}:
-        whole = collections_to_expr([strand.mapped(tuple, pd.DataFrame()) for strand in frames.values()]).optimize()
-        graph.update(whole.__dask_graph__())
-        found = whole.__dask_keys__()
-        keys.update(zip(frames, found if isinstance(found[0], list) else [found], strict=True))
-    if arrays := {place: strand.blocks() for place, strand in enumerate(aligned_inputs) if place not in frames}:
-        every = list(itertools.chain(*arrays.values()))
-        # dask.optimize would take each on its own.
-        merged = HighLevelGraph.merge(*(array.__dask_graph__() for array in every))
-        graph.update(every[0].__dask_optimize__(merged, [array.__dask_keys__() for array in every]))
-        for place, own in arrays.items():
-            name = f"daskgbm-join-{dask.base.tokenize([array.name for array in own])}"
-            keys[place] = [(name, block) for block in range(own[0].numblocks[0])]
-            for block, key in enumerate(keys[place]):
-                graph[key] = (_together, *((array.name, block, *[0] * (array.ndim - 1)) for array in own))
-    return graph, [keys[place] for place in range(len(aligned_inputs))]
+def build_graph(groups: Sequence[AlignedInputs]) -> GraphAndKeys:
+    """Return one graph for groups of lazy inputs, in which the tasks that the groups share appear once.
+
+    Also return the keys of each group's partitions. Each key computes to a tuple with one part for each input.
+    """
+    frame_graph, frame_keys = _build_frame_graph([group for group in groups if group.is_lazy_frame])
+    array_graph, array_keys = _build_array_graph([group for group in groups if not group.is_lazy_frame])
+    keys = [frame_keys.pop(0) if group.is_lazy_frame else array_keys.pop(0) for group in groups]
+    return frame_graph | array_graph, keys
 
 
-def _alike(table: InputPart, side: InputPart) -> bool:
-    if is_lazy(table.data) and table.is_frame:
+def _build_frame_graph(groups: Sequence[AlignedInputs]) -> GraphAndKeys:
+    if not groups:
+        return {}, []
+    expression = collections_to_expr([group.mapped(tuple, pd.DataFrame()) for group in groups]).optimize()
+    graph = dict(expression.__dask_graph__())
+    keys = expression.__dask_keys__()
+    # The keys of a single collection may come without the outer list.
+    return graph, list(keys) if isinstance(keys[0], list) else [keys]
+
+
+def _build_array_graph(groups: Sequence[AlignedInputs]) -> GraphAndKeys:
+    if not groups:
+        return {}, []
+    arrays_by_group = [group.blocks() for group in groups]
+    all_arrays = list(itertools.chain(*arrays_by_group))
+    # dask.optimize would optimize each array alone.
+    merged = HighLevelGraph.merge(*(array.__dask_graph__() for array in all_arrays))
+    graph = dict(all_arrays[0].__dask_optimize__(merged, [array.__dask_keys__() for array in all_arrays]))
+
+    keys_by_group = []
+    for arrays in arrays_by_group:
+        name = f"daskgbm-join-{dask.base.tokenize([array.name for array in arrays])}"
+        keys: list[Hashable] = []
+        for block in range(arrays[0].numblocks[0]):
+            block_keys = [(array.name, block, *[0] * (array.ndim - 1)) for array in arrays]
+            graph[name, block] = (_join_parts, *block_keys)
+            keys.append((name, block))
+        keys_by_group.append(keys)
+    return graph, keys_by_group
+
+
+def _can_align(table: InputPart, extra: InputPart) -> bool:
+    """Return whether an extra input can be partitioned like the table without computing anything.
+
+    Raise an error if both lengths are known and differ.
+    """
+    table_is_lazy = is_lazy(table.data)
+    extra_is_lazy = is_lazy(extra.data)
+    if table_is_lazy and table.is_frame:
         from dask.dataframe.dask_expr._expr import are_co_aligned
 
-        return is_lazy(side.data) and side.is_frame and bool(are_co_aligned(table.data.expr, side.data.expr))
-    if is_lazy(side.data) and (side.is_frame or not is_lazy(table.data)):
+        return extra_is_lazy and extra.is_frame and bool(are_co_aligned(table.data.expr, extra.data.expr))
+
+    # A Dask Array aligns with Dask Arrays and NumPy arrays, and an in-memory table aligns with in-memory inputs.
+    if extra_is_lazy and (extra.is_frame or not table_is_lazy):
         return False
-    if is_lazy(table.data) and not (is_lazy(side.data) or isinstance(side.data, np.ndarray)):
+    if table_is_lazy and not (extra_is_lazy or isinstance(extra.data, np.ndarray)):
         return False
-    ours, theirs = (
-        member.data.shape[0] if is_lazy(member.data) else count_rows(member.data) for member in (table, side)
-    )
-    if np.isnan(ours + theirs):
+
+    table_rows = table.data.shape[0] if table_is_lazy else count_rows(table.data)
+    extra_rows = extra.data.shape[0] if extra_is_lazy else count_rows(extra.data)
+    if np.isnan(table_rows) or np.isnan(extra_rows):
         return False
-    if ours != theirs:
-        hint = " A query's weight is repeated for each of its rows." * (side.names[0] == "weight")
-        raise InputError(f"{side.names[0]!r} has {theirs:,} rows, but the features have {ours:,}.{hint}")
+    if table_rows != extra_rows:
+        message = f"{extra.names[0]!r} has {extra_rows:,} rows, but the features have {table_rows:,}."
+        if extra.names[0] == "weight":  # For ranking, XGBoost takes one weight for each query.
+            message += " A query's weight is repeated for each of its rows."
+        raise InputError(message)
     return True
 
 
-def _refuse_two_shuffles(table: InputPart, side: InputPart) -> None:
-    """An array has its own copy of the graph of the frame that it came from, and no index to check its order by."""
-    if not (is_lazy(table.data) and is_lazy(side.data)) or (table.is_frame and side.is_frame):
+def _refuse_separate_shuffles(table: InputPart, extra: InputPart) -> None:
+    """Refuse two lazy inputs that Dask would shuffle separately, and so perhaps into different orders.
+
+    An array has its own copy of the graph of the frame that it came from, and no index by which to check its order.
+    """
+    if not (is_lazy(table.data) and is_lazy(extra.data)) or (table.is_frame and extra.is_frame):
         return
-    ours, theirs = (
-        set() if member.is_frame else {key for key in member.data.__dask_graph__() if _SHUFFLE.search(str(key))}
-        for member in (table, side)
-    )
-    if ours != theirs:
+    if _find_array_shuffles(table) != _find_array_shuffles(extra):
         raise InputError(
-            f"{side.names[0]!r} or the features are an array made from a shuffled, sorted or merged DataFrame. Dask "
+            f"{extra.names[0]!r} or the features are an array made from a shuffled, sorted or merged DataFrame. Dask "
             "would shuffle each on its own, and their rows would not correspond. Pass the frame, and a name."
         )
 
 
-def _optimisable(frame: Any) -> Any:
-    """Dask's optimiser fails on columns that were chosen with an Index, as by ``df.columns.difference``."""
+def _find_array_shuffles(part: InputPart) -> set[Hashable]:
+    """Return the keys of the DataFrame shuffles in a Dask Array's graph. For a frame, return no keys."""
+    if part.is_frame:
+        return set()
+    return {key for key in part.data.__dask_graph__() if _SHUFFLE_TASK.search(str(key))}
+
+
+def _replace_index_projections(frame: Any) -> Any:
+    """Return the same frame, with a list wherever its columns were selected with a pandas Index.
+
+    Dask's optimizer fails on such a selection, as in ``df[df.columns.difference(["label"])]``.
+    """
     from dask.dataframe.dask_expr import new_collection
     from dask.dataframe.dask_expr._expr import Projection
 
-    expr = frame.expr
-    while odd := [e for e in expr.find_operations(Projection) if isinstance(e.operand("columns"), pd.Index)]:
-        expr = expr.substitute(odd[0], Projection(odd[0].frame, list(odd[0].operand("columns"))))
-    return new_collection(expr)
+    def selects_by_index(projection: Any) -> bool:
+        return isinstance(projection.operand("columns"), pd.Index)
+
+    expression = frame.expr
+    while projections := list(filter(selects_by_index, expression.find_operations(Projection))):
+        projection = projections[0]
+        replacement = Projection(projection.frame, list(projection.operand("columns")))
+        expression = expression.substitute(projection, replacement)
+    return new_collection(expression)
 
 
-def _apply(function: Callable[..., Any], metas: Sequence[Any], *arguments: Any) -> Any:
-    return function(tuple(map(reorder_columns, arguments, metas)), *arguments[len(metas) :])
+def _apply_to_parts(function: Callable[..., Any], metas: Sequence[Any], *arguments: Any) -> Any:
+    """Call the function on one partition. The arguments begin with one part for each of the inputs' ``metas``."""
+    parts = tuple(map(reorder_columns, arguments[: len(metas)], metas))
+    return function(parts, *arguments[len(metas) :])
 
 
-def _together(*parts: Any) -> tuple[Any, ...]:
+def _join_parts(*parts: Any) -> tuple[Any, ...]:
     return parts

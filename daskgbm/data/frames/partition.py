@@ -1,4 +1,4 @@
-"""A collection's partition that a worker has put on its shelf, read as if it were a file."""
+"""Reading a collection's partitions from the workers' caches, as if each partition were a file."""
 
 import hashlib
 import itertools
@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -14,136 +14,198 @@ from daskgbm.cluster import peers
 from daskgbm.data.core.files import File
 from daskgbm.data.core.kinds import Kind, common_kind
 from daskgbm.data.core.splits import PIECE_BYTES, ConvertBatch, Piece, Split, even_cuts, iter_pieces
-from daskgbm.data.frames.to_arrow import OTHER_ORDER
+from daskgbm.data.frames.to_arrow import row_order_error
 from daskgbm.errors import InputError
 
 
 @dataclass(frozen=True)
 class PartitionRef:
-    """Where some rows are kept, and what they are."""
+    """Describes one partition that a worker has cached. It holds no rows, and any worker can fetch the rows with it."""
 
+    #: The worker's address, the name of its partition cache, and the partition's key in that cache.
     address: str
     shelf: str
     key: Any
-    #: The first row of each batch, then the number of rows.
+    #: The first row of each cached batch, then the number of rows.
     edges: tuple[int, ...]
     columns: Mapping[str, Kind]
+    #: The columns that are categorical in the frame.
     declared: frozenset[str]
+    #: A checksum of the rows, which shows whether a partition that was computed again is the same.
     digest: int
-    #: The sum of the hashes of its pandas index, and that sum with each weighted by its row number.
+    #: Two checksums of the pandas index: the sum of its hashes, and the sum of each hash times its row number.
     index: tuple[int, int] | None
 
     @property
     def rows(self) -> int:
         return self.edges[-1]
 
-    def batches(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
-        for number in range(bisect_right(self.edges, start) - 1, bisect_left(self.edges, stop)):
-            if (stored := peers.fetch(self.address, self.shelf, (self.key, number))) is None:
+    def fetch_rows(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
+        """Yield the rows from ``start`` to ``stop``, from the worker that holds them."""
+        for batch_index in _find_overlapping(self.edges, start, stop):
+            serialized = peers.fetch(self.address, self.shelf, (self.key, batch_index))
+            if serialized is None:
                 raise peers.PeerLost(f"{self.address} no longer has its partitions")
-            first = self.edges[number]
-            yield pa.ipc.open_stream(stored).read_next_batch()[max(0, start - first) : stop - first]
+            batch_start = self.edges[batch_index]
+            yield pa.ipc.open_stream(serialized).read_next_batch()[max(0, start - batch_start) : stop - batch_start]
 
 
-#: Receipts that hold adjoining rows, each with the number of its first row in the partition, which may be negative.
-RowRanges = tuple[tuple[int, PartitionRef], ...]
+class OffsetRef(NamedTuple):
+    """A cached partition that holds some of the rows of a `Partition`."""
+
+    #: The position of the cached partition's first row in the `Partition`. It is negative if that row comes earlier.
+    first_row: int
+    ref: PartitionRef
 
 
 @dataclass(frozen=True)
 class Partition:
+    """One partition of a collection's table, with the same rows of the other inputs, such as the label.
+
+    It implements `TableFile`, and its splits count in rows. The driver builds it, and the workers read it.
+    """
+
+    #: A stand-in for a file. Its tag is a checksum of the rows, by which a resumed run recognizes the partition.
     file: File
     rows: int
-    #: The table's, then those of each column that was partitioned otherwise.
-    aligned_inputs: tuple[RowRanges, ...]
+    #: For each group of aligned inputs, the cached partitions that hold these rows. The table's group comes first.
+    refs_by_group: tuple[tuple[OffsetRef, ...], ...]
     is_text = False
     unnamed = frozenset[str]()
 
     @cached_property
     def columns(self) -> Mapping[str, Kind]:
-        return {
-            name: common_kind(partition_ref.columns[name] for _, partition_ref in strand) or kind
-            for strand in self.aligned_inputs
-            for name, kind in strand[0][1].columns.items()
-        }
+        kinds = {}
+        for offset_refs in self.refs_by_group:
+            refs = [offset_ref.ref for offset_ref in offset_refs]
+            for name, first_kind in refs[0].columns.items():
+                kinds[name] = common_kind(ref.columns[name] for ref in refs) or first_kind
+        return kinds
+
+    @property
+    def _table_ref(self) -> PartitionRef:
+        return self.refs_by_group[0][0].ref
 
     @property
     def declared_categories(self) -> frozenset[str]:
-        return self.aligned_inputs[0][0][1].declared
+        return self._table_ref.declared
 
     @property
     def holder(self) -> str:
-        return self.aligned_inputs[0][0][1].address
+        return self._table_ref.address
 
     @property
     def decoder_bytes(self) -> int:
-        return PIECE_BYTES * len(self.aligned_inputs) // len(self.columns)
+        return PIECE_BYTES * len(self.refs_by_group) // len(self.columns)
 
     def cut(self, rows: int) -> Iterator[tuple[int, int, int]]:
         return even_cuts((0, self.rows), rows)
 
     def unit(self, split: Split) -> int:
+        """Give each split its own key, because any range of rows can be fetched alone."""
         return split.start
 
-    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: ConvertBatch) -> Iterator[Piece]:
-        start, stop = splits[0].start, splits[-1].stop
-        return iter_pieces(
-            splits, map(finish, _side_by_side([_batches(own, start, stop) for own in self.aligned_inputs]))
-        )
+    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], convert: ConvertBatch) -> Iterator[Piece]:
+        streams = [_fetch_group_rows(refs, splits[0].start, splits[-1].stop) for refs in self.refs_by_group]
+        return iter_pieces(splits, map(convert, _join_columns(streams)))
 
 
-def build_partitions(aligned_inputs: Sequence[Sequence[PartitionRef]], title: str) -> list[Partition]:
-    """Each partition of the first strand that has rows, with the same rows of the other strands."""
-    table, *sides = filled = [
-        [partition_ref for partition_ref in strand if partition_ref.rows] for strand in aligned_inputs
-    ]
-    edges = [
-        list(itertools.accumulate((partition_ref.rows for partition_ref in strand), initial=0)) for strand in filled
-    ]
-    for side, own, partition_refs in zip(sides, edges[1:], aligned_inputs[1:], strict=True):
-        name = repr(next(iter(partition_refs[0].columns)))
-        if own[-1] != edges[0][-1]:
-            raise InputError(f"{name} has {own[-1]:,} rows, but {title} has {edges[0][-1]:,}.")
-        ours, theirs = _index(table, edges[0]), _index(side, own)
-        if ours and theirs and ours[0] == theirs[0] and ours != theirs:
-            raise InputError(OTHER_ORDER.format(name, title))
-    found = []
-    numbers = (number for number, partition_ref in enumerate(aligned_inputs[0]) if partition_ref.rows)
-    for number, (start, stop) in zip(numbers, itertools.pairwise(edges[0]), strict=True):
-        row_ranges = tuple(
-            tuple((own[i] - start, strand[i]) for i in range(bisect_right(own, start) - 1, bisect_left(own, stop)))
-            for strand, own in zip(filled, edges, strict=True)
-        )
-        digests = repr([partition_ref.digest for strand in row_ranges for _, partition_ref in strand])
-        tag, name = hashlib.sha256(digests.encode()).hexdigest()[:32], f"partition {number}"
-        found.append(Partition(File(f"{name} of {title}", stop - start, name, True, tag), stop - start, row_ranges))
-    return found
+class _CachedGroup:
+    """The cached partitions of one group of aligned inputs, end to end. It exists only in `build_partitions`."""
+
+    def __init__(self, refs: Sequence[PartitionRef]) -> None:
+        self.column_names = list(refs[0].columns)
+        self._refs = [ref for ref in refs if ref.rows]
+        self._edges = list(itertools.accumulate((ref.rows for ref in self._refs), initial=0))
+
+    @property
+    def rows(self) -> int:
+        return self._edges[-1]
+
+    def locate_rows(self, start: int, stop: int) -> tuple[OffsetRef, ...]:
+        """Return the cached partitions that hold the rows from ``start`` to ``stop``."""
+        indices = _find_overlapping(self._edges, start, stop)
+        return tuple(OffsetRef(self._edges[index] - start, self._refs[index]) for index in indices)
+
+    def combine_index_checksums(self) -> tuple[int, int] | None:
+        """Return the two index checksums of `PartitionRef` for all rows, or ``None`` if a partition has no index."""
+        unordered_total = 0
+        ordered_total = 0
+        for ref, first_row in zip(self._refs, self._edges, strict=False):
+            if ref.index is None:
+                return None
+            unordered, ordered = ref.index
+            unordered_total += unordered
+            ordered_total += ordered + first_row * unordered
+        return unordered_total % 2**64, ordered_total % 2**64
 
 
-def _index(strand: Sequence[PartitionRef], edges: Sequence[int]) -> tuple[int, int] | None:
-    """As `PartitionRef.index`, of all rows."""
-    sums = [
-        (*partition_ref.index, first)
-        for partition_ref, first in zip(strand, edges, strict=False)
-        if partition_ref.index
-    ]
-    if len(sums) < len(strand):
-        return None
-    return sum(plain for plain, _, _ in sums) % 2**64, sum(own + first * plain for plain, own, first in sums) % 2**64
+def build_partitions(refs_by_group: Sequence[Sequence[PartitionRef]], title: str) -> list[Partition]:
+    """Return a `Partition` for each partition of the table that has rows.
+
+    ``refs_by_group`` has the cached partitions of each group of aligned inputs, beginning with the table's group.
+    ``title`` names the collection in messages.
+    """
+    groups = [_CachedGroup(refs) for refs in refs_by_group]
+    for extra in groups[1:]:
+        _check_rows_correspond(groups[0], extra, title)
+
+    partitions = []
+    start = 0
+    for number, table_ref in enumerate(refs_by_group[0]):
+        if not table_ref.rows:
+            continue
+        stop = start + table_ref.rows
+        overlapping_refs = tuple(group.locate_rows(start, stop) for group in groups)
+        start = stop
+
+        # Run folders store the name and the tag, so neither may change.
+        name = f"partition {number}"
+        checksums = [offset_ref.ref.digest for offset_refs in overlapping_refs for offset_ref in offset_refs]
+        tag = hashlib.sha256(repr(checksums).encode()).hexdigest()[:32]
+        file = File(url=f"{name} of {title}", size=table_ref.rows, relative=name, local=True, tag=tag)
+        partitions.append(Partition(file, table_ref.rows, overlapping_refs))
+    return partitions
 
 
-def _batches(strand: RowRanges, start: int, stop: int) -> Iterator[pa.RecordBatch]:
-    for first, partition_ref in strand:
-        if (low := max(0, start - first)) < (high := min(partition_ref.rows, stop - first)):
-            yield from partition_ref.batches(low, high)
+def _check_rows_correspond(table: _CachedGroup, extra: _CachedGroup, title: str) -> None:
+    """Refuse an extra input that has another length than the table, or the table's index in another order."""
+    name = extra.column_names[0]
+    if extra.rows != table.rows:
+        raise InputError(f"{name!r} has {extra.rows:,} rows, but {title} has {table.rows:,}.")
+
+    table_checksums = table.combine_index_checksums()
+    extra_checksums = extra.combine_index_checksums()
+    if table_checksums is None or extra_checksums is None:
+        return
+    table_unordered, table_ordered = table_checksums
+    extra_unordered, extra_ordered = extra_checksums
+    if table_unordered == extra_unordered and table_ordered != extra_ordered:
+        raise row_order_error(name, title)
 
 
-def _side_by_side(streams: list[Iterator[pa.RecordBatch]]) -> Iterator[pa.RecordBatch]:
-    held = [next(stream) for stream in streams]
-    while held[0] is not None:
-        rows = min(map(len, held))
-        heads = [batch[:rows] for batch in held]
+def _find_overlapping(edges: Sequence[int], start: int, stop: int) -> range:
+    """Return the indices of the intervals between ``edges`` that overlap the rows from ``start`` to ``stop``."""
+    return range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
+
+
+def _fetch_group_rows(offset_refs: Sequence[OffsetRef], start: int, stop: int) -> Iterator[pa.RecordBatch]:
+    for first_row, ref in offset_refs:
+        ref_start = max(0, start - first_row)
+        ref_stop = min(ref.rows, stop - first_row)
+        if ref_start < ref_stop:
+            yield from ref.fetch_rows(ref_start, ref_stop)
+
+
+def _join_columns(streams: list[Iterator[pa.RecordBatch]]) -> Iterator[pa.RecordBatch]:
+    """Yield the columns of several streams side by side. The streams have the same rows, in batches of any sizes."""
+    pending = [next(stream) for stream in streams]
+    while pending[0] is not None:
+        rows = min(map(len, pending))
+        heads = [batch[:rows] for batch in pending]
         names = [name for head in heads for name in head.schema.names]
         yield pa.record_batch([column for head in heads for column in head.columns], names=names)
-        held = [
-            rest if len(rest := batch[rows:]) else next(own, None) for batch, own in zip(held, streams, strict=True)
-        ]
+
+        for index, stream in enumerate(streams):
+            remainder = pending[index][rows:]
+            pending[index] = remainder if len(remainder) else next(stream, None)

@@ -1,4 +1,8 @@
-"""A partition of any library's frame or array as an Arrow table."""
+"""Converting a partition of any library's frame or array to an Arrow table.
+
+A *part* is one input's share of a partition: a frame, series or array of pandas, Polars, cuDF, Arrow, NumPy, CuPy or
+SciPy. Optional libraries are recognized by their attributes, so that they are never imported.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,49 +16,55 @@ from daskgbm.data.core.kinds import ENTRIES
 from daskgbm.data.core.sparse import scipy_to_arrow
 from daskgbm.errors import InputError
 
-OTHER_ORDER = (
-    "{} has the rows of {} in another order: their indexes say so. Rows correspond by position, so put "
-    "them in one frame and name the column."
-)
+#: Arrow has no plain type for these pandas categories, such as the intervals of ``pandas.cut``, so they become text.
+_CATEGORY_TYPES_AS_TEXT = ("interval", "period", "mixed", "mixed-integer")
 
 
 @dataclass(frozen=True)
 class ConvertedPartition:
+    """A partition as an Arrow table."""
+
     table: pa.Table
-    #: The columns that are categorical in their library. Those of integers are plain integers in the table.
+    #: The columns that were categorical in their library. Only those with text categories are dictionaries in `table`.
     declared: frozenset[str]
 
 
 def partition_to_arrow(parts: Sequence[Any], names: Sequence[Sequence[str]], title: str) -> ConvertedPartition:
-    """The parts' columns side by side."""
+    """Return the columns of all parts side by side.
+
+    ``names`` has the column names of each part, and ``title`` names the collection in messages.
+    """
     columns: dict[str, Any] = {}
-    for part, own in zip(parts, names, strict=True):
-        if (rows := count_rows(part)) != count_rows(parts[0]):
-            raise InputError(f"{own[0]!r} has {rows:,} rows where {title} has {count_rows(parts[0]):,}.")
-        if part is not parts[0] and _reordered(get_index(parts[0]), get_index(part)):
-            raise InputError(OTHER_ORDER.format(repr(own[0]), title))
-        found = _columns(part)
-        if len(found) != len(own):
-            raise InputError(f"A partition of {title} has {len(found):,} columns, but its meta has {len(own):,}.")
-        for name, values in zip(own, found, strict=True):
+    for part, part_names in zip(parts, names, strict=True):
+        if part is not parts[0]:
+            _check_rows_correspond(parts[0], part, part_names[0], title)
+        part_columns = _split_into_columns(part)
+        if len(part_columns) != len(part_names):
+            raise InputError(
+                f"A partition of {title} has {len(part_columns):,} columns, but its meta has {len(part_names):,}."
+            )
+        for name, values in zip(part_names, part_columns, strict=True):
             try:
-                columns[name] = values if name == ENTRIES else _arrow(values)
+                columns[name] = values if name == ENTRIES else _column_to_arrow(values)
             except (pa.ArrowException, TypeError, OverflowError) as error:
                 reason = error.args[0]
                 raise InputError(f"Column {name!r} of {title} has no one type: {reason}. Cast or exclude it.") from None
-    declared = frozenset(name for name, values in columns.items() if pa.types.is_dictionary(values.type))
-    for name in declared:
-        if not _is_text(dtype := columns[name].type.value_type):
-            columns[name] = columns[name].cast(dtype)
-    return ConvertedPartition(pa.table(columns), declared)
+
+    categorical = frozenset(name for name, values in columns.items() if pa.types.is_dictionary(values.type))
+    for name in categorical:
+        category_type = columns[name].type.value_type
+        if not (pa.types.is_string(category_type) or pa.types.is_large_string(category_type)):
+            columns[name] = columns[name].cast(category_type)
+    return ConvertedPartition(pa.table(columns), categorical)
 
 
 def reorder_columns(part: Any, meta: Any) -> Any:
-    """Dask does not check that a partition has its frame's columns in their order."""
-    if getattr(meta, "ndim", 1) != 2 or not hasattr(part, "columns") or list(part.columns) == list(meta.columns):
+    """Return a part with the columns of its Dask DataFrame's meta, in their order. Dask does not check the order."""
+    is_frame = getattr(meta, "ndim", 1) == 2 and hasattr(part, "columns")
+    if not is_frame or list(part.columns) == list(meta.columns):
         return part
-    if lacking := [name for name in meta.columns if name not in part.columns]:
-        raise InputError(f"A partition of the Dask DataFrame lacks the column {lacking[0]!r}, which its meta has.")
+    if absent := [name for name in meta.columns if name not in part.columns]:
+        raise InputError(f"A partition of the Dask DataFrame lacks the column {absent[0]!r}, which its meta has.")
     return part[list(meta.columns)]
 
 
@@ -63,54 +73,73 @@ def count_rows(part: Any) -> int:
 
 
 def slice_rows(part: Any, start: int, stop: int) -> Any:
-    if isinstance(part, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray):  # A slice would pickle whole.
+    if isinstance(part, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray):
+        # The rows are copied, because pickling an Arrow slice would send the buffers of the whole table.
         return part.take(np.arange(start, stop))
     return part.iloc[start:stop] if hasattr(type(part), "iloc") else part[start:stop]
 
 
 def get_index(part: Any) -> pd.Index | None:
+    """Return the index of a pandas part, or ``None`` for a part of another library."""
     return part.index if isinstance(part, pd.DataFrame | pd.Series) else None
 
 
-def _reordered(index: pd.Index | None, other: pd.Index | None) -> bool:
-    if index is None or other is None or index.equals(other):
+def row_order_error(name: str, title: str) -> InputError:
+    return InputError(
+        f"{name!r} has the rows of {title} in another order: their indexes say so. Rows correspond by position, so put "
+        "them in one frame and name the column."
+    )
+
+
+def _check_rows_correspond(table: Any, extra: Any, name: str, title: str) -> None:
+    """Refuse an extra part that has another length than the table, or the table's index in another order."""
+    if count_rows(extra) != count_rows(table):
+        raise InputError(f"{name!r} has {count_rows(extra):,} rows where {title} has {count_rows(table):,}.")
+    if _is_permutation(get_index(table), get_index(extra)):
+        raise row_order_error(name, title)
+
+
+def _is_permutation(left: pd.Index | None, right: pd.Index | None) -> bool:
+    """Return whether two indexes have the same values in different orders."""
+    if left is None or right is None or left.equals(right):
         return False
-    hashes = (pd.util.hash_pandas_object(own).to_numpy() for own in (index, other))
-    return bool(np.array_equal(*map(np.sort, hashes)))
+    left_hashes = pd.util.hash_pandas_object(left).to_numpy()
+    right_hashes = pd.util.hash_pandas_object(right).to_numpy()
+    return bool(np.array_equal(np.sort(left_hashes), np.sort(right_hashes)))
 
 
-def _columns(part: Any) -> list[Any]:
+def _split_into_columns(part: Any) -> list[Any]:
+    """Return a part's columns as Arrow, pandas or NumPy arrays. A sparse matrix becomes one column of sparse rows."""
+    # Attributes are looked up on the type, because pandas takes any column's name for an attribute.
     if hasattr(type(part), "tocsr"):
         return [scipy_to_arrow(part.tocsr())]
     if isinstance(part, pd.DataFrame):
         return [values for _, values in part.items()]
-    if hasattr(type(part), "to_arrow"):  # Polars and cuDF.
-        frame = hasattr(part, "columns")
-        return [part[name].to_arrow() for name in part.columns] if frame else [part.to_arrow()]
+    if hasattr(type(part), "to_arrow"):  # The part is of Polars or cuDF.
+        is_frame = hasattr(part, "columns")
+        return [part[name].to_arrow() for name in part.columns] if is_frame else [part.to_arrow()]
     if isinstance(part, pa.Table | pa.RecordBatch):
         return list(part.columns)
     if isinstance(part, pd.Series | pd.Index | pd.api.extensions.ExtensionArray | pa.Array | pa.ChunkedArray):
         return [part]
-    values = np.asarray(part.get() if hasattr(part, "__cuda_array_interface__") else part)
+
     if isinstance(part, np.ma.MaskedArray):
-        values = np.ma.filled(part.astype(float), np.nan)
-    return list(np.ascontiguousarray(values.T)) if values.ndim == 2 else [values]
+        array = np.ma.filled(part.astype(float), np.nan)
+    elif hasattr(part, "__cuda_array_interface__"):
+        array = np.asarray(part.get())
+    else:
+        array = np.asarray(part)
+    return list(np.ascontiguousarray(array.T)) if array.ndim == 2 else [array]
 
 
-def _arrow(values: Any) -> Any:
+def _column_to_arrow(values: Any) -> Any:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
-    if isinstance(values.dtype, pd.SparseDtype):
+    dtype = values.dtype
+    if isinstance(dtype, pd.SparseDtype):
         values = np.asarray(values)
-    elif isinstance(values.dtype, pd.CategoricalDtype) and values.dtype.categories.inferred_type in _NAMED:
+    elif isinstance(dtype, pd.CategoricalDtype) and dtype.categories.inferred_type in _CATEGORY_TYPES_AS_TEXT:
         values = pd.Categorical(values).rename_categories(str)
-    # NaN stays NaN among floats, so that they need no copy.
-    return pa.array(values, from_pandas=not (isinstance(values.dtype, np.dtype) and values.dtype.kind == "f"))
-
-
-#: Levels that Arrow has no plain type for, such as those of ``pandas.cut``.
-_NAMED = ("interval", "period", "mixed", "mixed-integer")
-
-
-def _is_text(dtype: pa.DataType) -> bool:
-    return bool(pa.types.is_string(dtype) or pa.types.is_large_string(dtype))
+    # NaN stays NaN in a NumPy float column, and does not become null, so that the column needs no copy.
+    is_numpy_float = isinstance(values.dtype, np.dtype) and values.dtype.kind == "f"
+    return pa.array(values, from_pandas=not is_numpy_float)
