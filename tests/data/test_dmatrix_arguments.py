@@ -22,7 +22,8 @@ def test_every_argument_is_accepted_with_its_default(matrix):
 
 
 def test_code_for_quantile_matrices_gives_plain_xgboosts_model(client, notices):
-    frame, params = mixed(300).drop(columns=["a", "b"]), {"max_bin": 64, "max_depth": 3}
+    frame = mixed(300).drop(columns=["a", "b"])
+    params = {"max_bin": 64, "max_depth": 3}
     train = Dataset(features(frame), frame.y, enable_categorical=True, max_bin=64, silent=True)
     valid = Dataset(features(frame), frame.y, enable_categorical=True, ref=train)
     result = daskgbm.train(client, params | CPU, train, 3, evals=[(valid, "valid")])
@@ -33,7 +34,8 @@ def test_code_for_quantile_matrices_gives_plain_xgboosts_model(client, notices):
 def test_feature_types_mark_the_categories_of_an_array(client):
     random = np.random.default_rng(0)
     x = random.integers(0, 8, (500, 2)).astype(float)
-    y, types = x[:, 0] + x[:, 1] % 2 * 9 + random.normal(size=500), ["q", "c"]
+    y = x[:, 0] + x[:, 1] % 2 * 9 + random.normal(size=500)
+    types = ["q", "c"]
     result = daskgbm.train(client, CPU | {"max_depth": 2}, Dataset(x, y, feature_types=types), 3)
     matrix = xgboost.DMatrix(x, y, feature_types=types, enable_categorical=True)
     expected = xgboost.train({"max_depth": 2}, matrix, 3).predict(matrix)

@@ -1,4 +1,7 @@
-"""SQL conditions select the rows that DuckDB selects, with and without the statistics' help."""
+"""SQL conditions select the rows that DuckDB selects, with and without pruning."""
+
+from pathlib import Path
+from typing import NamedTuple
 
 import duckdb
 import numpy as np
@@ -17,40 +20,50 @@ from daskgbm.data.source import Source, find_spec_files, inspect_files
 ROWS = 400
 
 
+class StoredTable(NamedTuple):
+    """A table, and the folder that holds its copies in each format."""
+
+    table: pa.Table
+    folder: Path
+
+
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    """One table as a frame of DuckDB's, as Parquet with small row groups, in Hive folders and as CSV."""
-    random, folder = np.random.default_rng(0), tmp_path_factory.mktemp("conditions")
+    """Write one table as Parquet with small row groups, as Hive folders and as CSV."""
+    random = np.random.default_rng(0)
+    folder = tmp_path_factory.mktemp("conditions")
 
-    def gaps(values):
+    def with_nulls(values):
         return pa.array(values, mask=random.random(ROWS) < 0.15)
 
     table = pa.table(
         {
             "row": np.arange(ROWS),
             "month": np.sort(random.integers(1, 13, ROWS)),
-            "n": gaps(random.integers(-5, 6, ROWS)),
-            "x": gaps(np.sort(random.normal(size=ROWS).round(2))),
-            "city": gaps(np.sort(random.choice(["EWR", "JFK", "O'Hare", "Łódź", "a%b"], ROWS))),
-            "flag": gaps(random.random(ROWS) < 0.5),
-            "t": gaps(pd.date_range("2024-01-01", periods=ROWS, freq="13h", unit="us").to_numpy()),
+            "n": with_nulls(random.integers(-5, 6, ROWS)),
+            "x": with_nulls(np.sort(random.normal(size=ROWS).round(2))),
+            "city": with_nulls(np.sort(random.choice(["EWR", "JFK", "O'Hare", "Łódź", "a%b"], ROWS))),
+            "flag": with_nulls(random.random(ROWS) < 0.5),
+            "t": with_nulls(pd.date_range("2024-01-01", periods=ROWS, freq="13h", unit="us").to_numpy()),
             "big id": 2**60 + np.arange(ROWS),
         }
     )
     pq.write_table(table, folder / "groups.parquet", row_group_size=25)
     pq.write_to_dataset(table, folder / "hive", ["month", "city"])
     table.to_pandas(types_mapper=pd.ArrowDtype).to_csv(folder / "text.csv", index=False)
-    return table, folder
+    return StoredTable(table, folder)
 
 
-def source_of(path, **options):
+def open_pruned_source(path, **options):
+    """Open a dataset without the files that its condition rules out."""
     spec = get_spec(Dataset(path, **options), "data")
     return Source.from_tables(spec, inspect_files(spec, find_spec_files(spec)))
 
 
-def selected(path, where):
+def select_rows(path, where):
+    """Return the sorted numbers of the rows that match a condition."""
     try:
-        pieces = list(source_of(path, where=where).read({"row": Kind.PRECISE}))
+        pieces = list(open_pruned_source(path, where=where).read({"row": Kind.PRECISE}))
     except InputError as error:
         if not str(error).startswith("No row of"):
             raise
@@ -58,11 +71,11 @@ def selected(path, where):
     return sorted(int(row) for piece in pieces for row in piece.rows["row"].to_pylist())
 
 
-def assert_as_duckdb(stored, where, names=("groups.parquet", "hive", "text.csv")):
-    table, folder = stored
-    expected = sorted(row for (row,) in duckdb.from_arrow(table).filter(where).select('"row"').fetchall())
+def assert_same_rows_as_duckdb(stored, where, names=("groups.parquet", "hive", "text.csv")):
+    matches = duckdb.from_arrow(stored.table).filter(where).select('"row"').fetchall()
+    expected = sorted(row for (row,) in matches)
     for name in names:
-        assert selected(folder / name, where) == expected, name
+        assert select_rows(stored.folder / name, where) == expected, name
 
 
 @pytest.mark.parametrize(
@@ -84,38 +97,39 @@ def assert_as_duckdb(stored, where, names=("groups.parquet", "hive", "text.csv")
         "5 < month AND lower(city) <> 'jfk' -- a comment",
     ],
 )
-def test_what_people_write(stored, where):
-    assert_as_duckdb(stored, where)
+def test_a_condition_selects_the_rows_that_duckdb_selects(stored, where):
+    assert_same_rows_as_duckdb(stored, where)
 
 
-_SIGNS = st.sampled_from(["=", "!=", "<", "<=", ">", ">="])
-_SIMPLE = st.one_of(
-    st.builds("{} {} {}".format, st.sampled_from(["month", "n", "x"]), _SIGNS, st.sampled_from([-1, 0, 0.5, 3, 12])),
-    st.builds("city {} '{}'".format, _SIGNS, st.sampled_from(["EWR", "K", "a%b"])),
+OPERATORS = st.sampled_from(["=", "!=", "<", "<=", ">", ">="])
+SIMPLE_CONDITIONS = st.one_of(
+    st.builds("{} {} {}".format, st.sampled_from(["month", "n", "x"]), OPERATORS, st.sampled_from([-1, 0, 0.5, 3, 12])),
+    st.builds("city {} '{}'".format, OPERATORS, st.sampled_from(["EWR", "K", "a%b"])),
     st.builds("{} IS NULL".format, st.sampled_from(["n", "x", "city"])),
     st.builds("month IN ({}, {})".format, st.integers(0, 13), st.integers(0, 13)),
 )
 
 
-def _joined(inner):
+def combine_conditions(inner):
+    """Return a strategy that joins or negates the conditions of another strategy."""
     pairs = st.builds("({}) {} ({})".format, inner, st.sampled_from(["AND", "OR"]), inner)
     return pairs | st.builds("NOT ({})".format, inner) | st.builds("({}) IS NOT TRUE".format, inner)
 
 
 @settings(max_examples=60)
-@given(where=st.recursive(_SIMPLE, _joined, max_leaves=4))
+@given(where=st.recursive(SIMPLE_CONDITIONS, combine_conditions, max_leaves=4))
 def test_pruning_never_loses_a_row(stored, where):
-    assert_as_duckdb(stored, where, ["groups.parquet", "hive"])
+    assert_same_rows_as_duckdb(stored, where, ["groups.parquet", "hive"])
 
 
 @pytest.mark.parametrize("where", ["store != 'web'", "store LIKE '0%' OR store = '8'", "store IN ('007', '8')"])
 def test_a_hive_key_stays_text_when_only_numbers_are_left(tmp_path, where):
     pq.write_to_dataset(pa.table({"row": [0, 1, 2, 3], "store": ["007", "8", "web", "app"]}), tmp_path, ["store"])
-    assert selected(tmp_path, f"({where}) AND store != 'app'") == [0, 1]
+    assert select_rows(tmp_path, f"({where}) AND store != 'app'") == [0, 1]
 
 
 def test_row_groups_that_cannot_match_are_not_read(stored):
-    assert source_of(stored[1] / "groups.parquet", where='"row" BETWEEN 60 AND 80').rows == 50
+    assert open_pruned_source(stored.folder / "groups.parquet", where='"row" BETWEEN 60 AND 80').rows == 50
 
 
 @pytest.mark.parametrize(
@@ -141,6 +155,6 @@ def test_row_groups_that_cannot_match_are_not_read(stored):
     ],
     ids=lambda text: text[:30],
 )
-def test_a_wrong_condition_is_explained(stored, where, message):
+def test_an_invalid_condition_is_explained(stored, where, message):
     with pytest.raises(InputError, match=message):
-        selected(stored[1] / "groups.parquet", where)
+        select_rows(stored.folder / "groups.parquet", where)

@@ -1,4 +1,4 @@
-"""A lazy collection is computed once and never held, and what cannot be matched up is refused."""
+"""A Dask collection is computed once and not kept in Dask's memory, and inputs whose rows differ are refused."""
 
 import os
 from collections import Counter
@@ -18,24 +18,26 @@ from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, 
 PARAMS = {"max_depth": 4, "min_child_weight": 20}
 
 
-def counting(frame, log, partitions=12, change=lambda part: part):
-    """The frame as a collection that notes who computes each of its partitions."""
+def make_logging_frame(frame, log, partitions=12, transform=lambda part: part):
+    """Return the frame as a Dask DataFrame that logs which process computes each of its partitions."""
 
-    def load(number):
+    def load_partition(number):
         with log.open("a") as stream:
             stream.write(f"{number} {os.getpid()}\n")
-        return change(frame.iloc[np.array_split(np.arange(len(frame)), partitions)[number]])
+        return transform(frame.iloc[np.array_split(np.arange(len(frame)), partitions)[number]])
 
-    return dd.from_map(load, range(partitions), meta=frame.iloc[:0])
+    return dd.from_map(load_partition, range(partitions), meta=frame.iloc[:0])
 
 
-def computed(log):
+def read_log(log):
+    """Return the partition number and the process id of each computation."""
     return [tuple(map(int, line.split())) for line in log.read_text().splitlines()]
 
 
-def test_the_xgboost_dask_script_with_two_calls_renamed(trio, tmp_path, notices):
+def test_an_xgboost_dask_script_runs_with_two_calls_renamed(trio, tmp_path, notices):
     frame = mixed().drop(columns="city")
-    write(frame.assign(label=frame.pop("y") > 2), tmp_path, 16)
+    label = frame.pop("y") > 2
+    write(frame.assign(label=label), tmp_path, 16)
 
     df = dd.read_parquet(f"{tmp_path}/*.parquet")
     X, y = df[df.columns.difference(["label"])], df["label"]
@@ -56,47 +58,57 @@ def test_the_xgboost_dask_script_with_two_calls_renamed(trio, tmp_path, notices)
 @pytest.mark.parametrize("step", ["mean", "shuffle", "repartitioned label"])
 def test_each_partition_is_computed_once_for_training_and_eval_sets_together(trio, tmp_path, step):
     frame = mixed()
-    whole = counting(frame, tmp_path / "log")
+    table = make_logging_frame(frame, tmp_path / "log")
     if step == "mean":
-        whole, frame = whole.assign(a=whole.a - whole.a.mean()), frame.assign(a=frame.a - frame.a.mean())
+        table = table.assign(a=table.a - table.a.mean())
+        frame = frame.assign(a=frame.a - frame.a.mean())
     elif step == "shuffle":
-        whole = whole.shuffle("count", npartitions=5)
-    train, valid = whole[whole["count"] < 30], whole[whole["count"] >= 30].map_partitions(lambda part: part)
+        table = table.shuffle("count", npartitions=5)
+    train = table[table["count"] < 30]
+    valid = table[table["count"] >= 30].map_partitions(lambda part: part)
     label = train.y.repartition(npartitions=2) if step == "repartitioned label" else train.y
-    data, evals = Dataset(train.drop(columns="y"), label=label), [(Dataset(valid, label="y"), "valid")]
-    result = daskgbm.train(trio, PARAMS | CPU, data, 4, evals=evals)
-    assert sorted(number for number, _ in computed(tmp_path / "log")) == list(range(12))
-    kept = frame[frame["count"] < 30]
-    assert_same_predictions(result.booster, plain(PARAMS, kept, 4), features(kept))
+
+    data = Dataset(train.drop(columns="y"), label=label)
+    result = daskgbm.train(trio, PARAMS | CPU, data, 4, evals=[(Dataset(valid, label="y"), "valid")])
+
+    assert sorted(number for number, _ in read_log(tmp_path / "log")) == list(range(12))
+    training_rows = frame[frame["count"] < 30]
+    assert_same_predictions(result.booster, plain(PARAMS, training_rows, 4), features(training_rows))
     assert not any(trio.run(lambda dask_worker: len(dask_worker.data)).values())
 
 
 def test_x_and_y_of_one_array_are_computed_together(client):
     frame = mixed().drop(columns="city").astype(float)
-    whole = da.from_array(frame.to_numpy(), (500, -1)).map_blocks(
-        lambda rows: np.random.default_rng().permutation(rows)
-    )
-    result = daskgbm.train(client, CPU, Dataset(whole[:, :-1], label=whole[:, -1]), 5)
+    # Each computation shuffles the rows differently, so X and y correspond only if they come from one computation.
+    array = da.from_array(frame.to_numpy(), (500, -1))
+    shuffled = array.map_blocks(lambda rows: np.random.default_rng().permutation(rows))
+    result = daskgbm.train(client, CPU, Dataset(shuffled[:, :-1], label=shuffled[:, -1]), 5)
     assert np.corrcoef(result.booster.inplace_predict(features(frame).to_numpy()), frame.y)[0, 1] > 0.6
 
 
 def test_only_a_lost_workers_partitions_are_computed_again_and_they_must_be_the_same(tmp_path):
-    frame, log = mixed(), tmp_path / "log"
+    frame = mixed()
+    log = tmp_path / "log"
     with slow_cluster(2) as client:
         victim = worker_processes(client)[1]
-        data = Dataset(counting(frame, log), label="y")
+        data = Dataset(make_logging_frame(frame, log), label="y")
         result = train_with_faults(client, PARAMS | CPU, data, 30, {3: victim.kill})
         assert_same_predictions(result.booster, plain(PARAMS, frame, 30), features(frame))
-        lost = [number for number, pid in computed(log) if pid == victim.pid]
+        lost = [number for number, pid in read_log(log) if pid == victim.pid]
         assert lost
-        assert Counter(number for number, _ in computed(log)) == Counter([*range(12), *lost])
+        assert Counter(number for number, _ in read_log(log)) == Counter([*range(12), *lost])
 
-        def kill_a_holder():
-            psutil.Process(computed(log)[-1][1]).kill()
+        def kill_worker_with_partitions():
+            psutil.Process(read_log(log)[-1][1]).kill()
 
-        random = counting(frame, log, change=lambda part: part.assign(a=np.random.default_rng().random(len(part))))
+        def randomize_column(part):
+            return part.assign(a=np.random.default_rng().random(len(part)))
+
+        irreproducible = make_logging_frame(frame, log, transform=randomize_column)
         with pytest.raises(InputError, match="computed again, and now has other rows"):
-            train_with_faults(client, PARAMS | CPU, Dataset(random, label="y"), 30, {3: kill_a_holder})
+            train_with_faults(
+                client, PARAMS | CPU, Dataset(irreproducible, label="y"), 30, {3: kill_worker_with_partitions}
+            )
 
 
 def test_a_run_on_a_collection_resumes_only_on_the_same_rows(client, tmp_path):
@@ -111,38 +123,48 @@ def test_a_run_on_a_collection_resumes_only_on_the_same_rows(client, tmp_path):
         daskgbm.train(client, PARAMS | CPU, Dataset(dd.from_pandas(frame, npartitions=4), label="y"), 6, out=tmp_path)
 
 
-def lazy(data, partitions=3):
+def to_dask(data, partitions=3):
     return dd.from_pandas(data, npartitions=partitions, sort=False)
 
 
-X, Y = mixed(300).drop(columns="y"), mixed(300).y
+def dataset_with_array_label(frame, *, features_as_array):
+    """Return a dataset whose feature and label come from one Dask DataFrame, and whose label is a Dask Array."""
+    feature = frame[["a"]]
+    return Dataset(feature.values if features_as_array else feature, label=frame.b.values)
+
+
+X = mixed(300).drop(columns="y")
+Y = mixed(300).y
 
 
 @pytest.mark.parametrize(
-    ("make", "message"),
+    ("make_dataset", "message"),
     [
         (lambda: Dataset(X, label=Y[:-1]), "'y' has 299 rows, but the features have 300"),
-        (lambda: Dataset(lazy(X), label=lazy(Y[:-1], 2)), "'y' has 299 rows, but the Dask DataFrame has 300"),
+        (lambda: Dataset(to_dask(X), label=to_dask(Y[:-1], 2)), "'y' has 299 rows, but the Dask DataFrame has 300"),
         (lambda: Dataset(X, label=Y.sample(frac=1, random_state=0)), "in another order"),
-        (lambda: Dataset(lazy(X), label=lazy(Y.sample(frac=1, random_state=0), 2)), "in another order"),
+        (lambda: Dataset(to_dask(X), label=to_dask(Y.sample(frac=1, random_state=0), 2)), "in another order"),
         (lambda: Dataset(X.assign(odd=[1, "a", 2.5] * 100), label=Y), "Column 'odd' of the DataFrame has no one type"),
         (lambda: Dataset(X[["a", "b"]].to_numpy(), label=[0, 1] * 149), "has 298 rows, but the features have 300"),
-        (lambda: Dataset((s := lazy(X).shuffle("a"))[["a"]].values, label=s.b.values), "shuffle each on its own"),
-        (lambda: Dataset((s := lazy(X).sort_values("a"))[["a"]], label=s.b.values), "shuffle each on its own"),
-        (lambda: Dataset(lazy(X), label="cty"), "Did you mean 'city'"),
-        (lambda: Dataset(lazy(X.assign(y=Y)).query("a > 99"), label="y"), "No rows in the Dask DataFrame"),
+        (lambda: dataset_with_array_label(to_dask(X).shuffle("a"), features_as_array=True), "shuffle each on its own"),
+        (
+            lambda: dataset_with_array_label(to_dask(X).sort_values("a"), features_as_array=False),
+            "shuffle each on its own",
+        ),
+        (lambda: Dataset(to_dask(X), label="cty"), "Did you mean 'city'"),
+        (lambda: Dataset(to_dask(X.assign(y=Y)).query("a > 99"), label="y"), "No rows in the Dask DataFrame"),
         (lambda: Dataset(Y.to_numpy(), label=Y), "must have rows and columns"),
         (lambda: Dataset("t.parquet", label=Y), "given by a column's name"),
         (lambda: Dataset(pd.concat([X, X], axis=1), label=Y), "more than one column named 'a'"),
     ],
 )
-def test_what_cannot_be_matched_up_is_refused(client, make, message):
+def test_inconsistent_inputs_are_refused(client, make_dataset, message):
     with pytest.raises(InputError, match=message):
-        daskgbm.train(client, CPU, make(), 1)
+        daskgbm.train(client, CPU, make_dataset(), 1)
 
 
-def test_an_error_in_the_users_own_step_is_reported_as_it_is(client):
-    broken = lazy(X.assign(y=Y)).map_partitions(lambda part: 1 / 0, meta=X.assign(y=Y)[:0])
+def test_an_error_in_the_users_dask_graph_is_reported_with_its_type(client):
+    broken = to_dask(X.assign(y=Y)).map_partitions(lambda part: 1 / 0, meta=X.assign(y=Y)[:0])
     with pytest.raises(DaskGBMError, match="could not compute the data: ZeroDivisionError"):
         daskgbm.train(client, CPU, Dataset(broken, label="y"), 1)
 
