@@ -30,9 +30,7 @@ def frame_from_tasks(tasks: Sequence[Any], meta: pd.DataFrame) -> dd.DataFrame:
 
 def table_to_pandas(table: pa.Table) -> pd.DataFrame:
     """Convert a table so that every partition gets the same dtypes, whichever categories and nulls it holds."""
-    columns = [
-        column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column for column in table
-    ]
+    columns = [_decode_dictionary(column) for column in table]
     return pa.table(columns, names=table.column_names).to_pandas(types_mapper=_choose_pandas_dtype)
 
 
