@@ -1,4 +1,4 @@
-"""A run from an earlier model names the settings that it does not keep."""
+"""A warm start names the settings of the earlier run that it does not keep."""
 
 import re
 import shutil
@@ -19,56 +19,62 @@ PARAMS = {"objective": "binary:logistic", "learning_rate": 0.05, "monotone_const
 OPTIONS = {"class_weight": {"fraud": 9}, "positive_class": "fraud"}
 
 
-def changed_settings(notices):
-    """Return the names in the notices so far, and forget those notices."""
+def pop_changed_settings(notices):
+    """Return the names of the settings in the notices so far, and clear the notices."""
     names = set(re.findall(r"[:;] (\w+) was ", notices.getvalue()))
-    notices.truncate(notices.seek(0))
+    notices.seek(0)
+    notices.truncate()
     return names
 
 
 @pytest.fixture
 def yesterday(client, tmp_path):
+    """Return the result of an earlier run, whose run folder is "yesterday"."""
     data = Dataset(write(OLD, tmp_path / "old"), label="y", where="count < 39")
     return daskgbm.train(client, PARAMS | CPU, data, 2, out=tmp_path / "yesterday", **OPTIONS)
 
 
 def test_every_changed_setting_is_named(client, yesterday, tmp_path, notices):
     shutil.copy(tmp_path / "yesterday/model.ubj", tmp_path / "copy.ubj")
-    dropped, data = {"eta", "monotone_constraints", "class_weight", "max_depth"}, Dataset(NEW, label="y")
+    data = Dataset(NEW, label="y")
+    changed = {"eta", "monotone_constraints", "class_weight", "max_depth"}
+    # Only a run folder records the row filter.
     for model, expected in (
-        (tmp_path / "yesterday", dropped | {"where"}),
-        (tmp_path / "yesterday/model.ubj", dropped | {"where"}),
-        (tmp_path / "copy.ubj", dropped),
-        (yesterday, dropped),
+        (tmp_path / "yesterday", changed | {"where"}),
+        (tmp_path / "yesterday/model.ubj", changed | {"where"}),
+        (tmp_path / "copy.ubj", changed),
+        (yesterday, changed),
     ):
         daskgbm.train(client, CPU | {"max_depth": 2}, data, 1, xgb_model=model)
         assert "eta was 0.05 and is now not set" in notices.getvalue()
-        assert changed_settings(notices) == expected
+        assert pop_changed_settings(notices) == expected
     assert b"count < 39" not in (tmp_path / "copy.ubj").read_bytes()
 
     today = daskgbm.train(client, PARAMS | CPU | {"nthread": 1}, data, 1, xgb_model=yesterday, **OPTIONS)
     daskgbm.train(client, PARAMS | CPU, data, 1, xgb_model=today, tier="disk", **OPTIONS)
-    assert not changed_settings(notices)
+    assert not pop_changed_settings(notices)
 
 
 def test_the_documented_recipe_keeps_the_settings_night_after_night(client, yesterday, tmp_path, monkeypatch, notices):
     monkeypatch.chdir(tmp_path)
     write(NEW, tmp_path / "new")
     rows = NEW[NEW["count"] < 39]
-    fraud, margins = rows.y == "fraud", yesterday.booster.inplace_predict(features(rows), predict_type="margin")
+    fraud = rows.y == "fraud"
+    margins = yesterday.booster.inplace_predict(features(rows), predict_type="margin")
     matrix = xgboost.DMatrix(features(rows), fraud, weight=1 + 8 * fraud, base_margin=margins, enable_categorical=True)
-    for earlier, options, rounds in (("yesterday", [], 3), ("today", ["--overwrite"], 6)):
+
+    for earlier, options, new_rounds in (("yesterday", [], 3), ("today", ["--overwrite"], 6)):
         command = f"train new --config {earlier}/run.yaml --init-model {earlier} --rounds 3 --out today".split()
         CliRunner().invoke(app, [*command, *options, "--scheduler", client.scheduler.address], catch_exceptions=False)
-        found = xgboost.Booster(model_file="today/model.ubj").inplace_predict(features(rows))
-        np.testing.assert_allclose(found, xgboost.train(PARAMS, matrix, rounds).predict(matrix), atol=1e-5)
-    assert not changed_settings(notices)
+        predicted = xgboost.Booster(model_file="today/model.ubj").inplace_predict(features(rows))
+        np.testing.assert_allclose(predicted, xgboost.train(PARAMS, matrix, new_rounds).predict(matrix), atol=1e-5)
+    assert not pop_changed_settings(notices)
 
 
 def test_the_settings_of_a_run_folder_from_an_earlier_release_are_compared(client, notices):
     stored = Path(__file__).parents[2] / "compatibility/format-1"
     daskgbm.train(client, CPU, Dataset(stored / "train.csv", label="y"), 1, xgb_model=stored / "run")
-    assert changed_settings(notices) == {"max_depth", "eval_metric", "early_stopping_rounds"}
+    assert pop_changed_settings(notices) == {"max_depth", "eval_metric", "early_stopping_rounds"}
 
 
 def test_a_model_without_settings_gets_a_general_notice(client, notices):

@@ -1,4 +1,4 @@
-"""The storage options of an earlier model, and the seed of a prepared holdout."""
+"""Which storage options read the model of a warm start, and how a trial records the seed of its holdout."""
 
 import fsspec
 import numpy as np
@@ -17,7 +17,7 @@ FRAME = mixed(400)
 
 
 class Vault(MemoryFileSystem):
-    """A store in memory whose every bucket has its name as its key."""
+    """A store in memory in which reading from a bucket needs the bucket's name as the key."""
 
     protocol = "vault"
 
@@ -37,6 +37,7 @@ class Vault(MemoryFileSystem):
 
 @pytest.fixture
 def earlier():
+    """Store a model at vault://models/stock.ubj, and return it."""
     fsspec.register_implementation("vault", Vault, clobber=True)
     booster = plain({}, FRAME, 2)
     Vault().pipe_file("/models/stock.ubj", bytes(booster.save_raw("ubj")))
@@ -48,9 +49,8 @@ def test_train_reads_the_earlier_model_with_the_storage_options(client, earlier)
     options = {"xgb_model": "vault://models/stock.ubj", "storage_options": {"key": "models"}}
     result = daskgbm.train(client, CPU, Dataset(FRAME, label="y"), 1, **options)
     rows = features(FRAME)
-    np.testing.assert_allclose(
-        result.booster.inplace_predict(rows, iteration_range=(0, 2)), earlier.inplace_predict(rows), atol=1e-6
-    )
+    first_rounds = result.booster.inplace_predict(rows, iteration_range=(0, 2))
+    np.testing.assert_allclose(first_rounds, earlier.inplace_predict(rows), atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -67,13 +67,14 @@ def test_train_reads_the_earlier_model_with_the_storage_options(client, earlier)
 )
 def test_explicit_options_come_first_unless_they_are_for_the_run_folder(earlier, data_key, explicit_key, out):
     data = Dataset("vault://data/train.parquet", label="y", storage_options={"key": data_key})
-    options = explicit_key and {"key": explicit_key}
+    options = {"key": explicit_key} if explicit_key else None
     request = TrainRequest.of(CPU, data, xgb_model="vault://models/stock.ubj", storage_options=options, out=out)
-    assert request.earlier.rounds == 2
+    assert request.init_model.rounds == 2
 
 
 def test_a_trial_records_the_seed_of_its_prepared_holdout(client, tmp_path):
-    data, trial = Dataset(write(FRAME, tmp_path / "data"), label="y"), tmp_path / "trial"
+    data = Dataset(write(FRAME, tmp_path / "data"), label="y")
+    trial = tmp_path / "trial"
     with daskgbm.prepare(client, CPU | {"seed": 7}, data, valid_fraction=0.3) as prepared:
         daskgbm.train(client, CPU, prepared, 2, out=trial)
     with pytest.raises(InputError, match="valid_seed was 7 and is now 0"):

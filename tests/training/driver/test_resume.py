@@ -1,4 +1,4 @@
-"""Running the same call again on a run folder."""
+"""Repeating a call on its run folder resumes the run, or is refused if the arguments or the data have changed."""
 
 import json
 import shutil
@@ -23,6 +23,7 @@ STORED = Path(__file__).parents[2] / "compatibility/format-1"
 
 @pytest.fixture
 def train(client, tmp_path):
+    """Write the folder "data", and return a function that by default trains on it into the folder "run"."""
     write(mixed(), tmp_path / "data", 3)
 
     def train(rounds, params=CPU, data="data", columns=None, **options):
@@ -32,7 +33,7 @@ def train(client, tmp_path):
     return train
 
 
-def contents(folder):
+def read_contents(folder):
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}
 
 
@@ -41,28 +42,30 @@ def make_unfinished(run):
     (run / "run.json").write_text(json.dumps(record(run) | {"status": "running"}))
 
 
-def assert_plain(result, rounds):
+def assert_equals_plain_xgboost(result, rounds):
     assert_same_predictions(result.booster, plain({}, mixed(), rounds), features(mixed()))
 
 
 def test_a_finished_run_does_nothing_and_more_rounds_continue_it_from_another_mount(train, tmp_path, notices):
     first = train(4)
-    before = contents(tmp_path / "run")
+    before = read_contents(tmp_path / "run")
     again = train(4)
-    assert contents(tmp_path / "run") == before
-    assert (again.booster.save_raw(), again.plan) == (first.booster.save_raw(), first.plan)
+    assert read_contents(tmp_path / "run") == before
+    assert again.booster.save_raw() == first.booster.save_raw()
+    assert again.plan == first.plan
 
     shutil.copytree(tmp_path / "data", tmp_path / "mount", copy_function=shutil.copy)
     shutil.rmtree(tmp_path / "data")
-    assert_plain(train(7, CPU | {"nthread": 1}, "mount", tier="disk"), 7)
+    assert_equals_plain_xgboost(train(7, CPU | {"nthread": 1}, "mount", tier="disk"), 7)
     assert "Resuming after 4 rounds" in notices.getvalue()
 
 
 @pytest.mark.parametrize("params", [{"subsample": 0.5, "colsample_bynode": 0.5}, {"booster": "dart", "rate_drop": 0.3}])
-def test_random_draws_go_on_where_they_stopped(train, params):
+def test_random_draws_continue_where_they_stopped(train, params):
     train(3, params | CPU)
-    resumed, straight = train(8, params | CPU), train(8, params | CPU, out=None)
-    assert_same_predictions(resumed.booster, straight.booster, features(mixed()))
+    resumed = train(8, params | CPU)
+    uninterrupted = train(8, params | CPU, out=None)
+    assert_same_predictions(resumed.booster, uninterrupted.booster, features(mixed()))
 
 
 def test_a_run_that_stopped_early_stays_stopped(train, tmp_path):
@@ -83,11 +86,13 @@ def test_a_run_that_stopped_early_stays_stopped(train, tmp_path):
 )
 def test_changed_arguments_are_refused_by_name(train, tmp_path, change, message):
     train(3)
-    before = contents(tmp_path / "run")
+    before = read_contents(tmp_path / "run")
     with pytest.raises(InputError, match=f"{message}.*--overwrite"):
         train(**{"rounds": 5} | change)
-    assert contents(tmp_path / "run") == before
-    assert train(**{"rounds": 1, "overwrite": True} | change).booster.num_boosted_rounds() == change.get("rounds", 1)
+    assert read_contents(tmp_path / "run") == before
+
+    overwritten = train(**{"rounds": 1, "overwrite": True} | change)
+    assert overwritten.booster.num_boosted_rounds() == change.get("rounds", 1)
 
 
 @pytest.mark.parametrize(
@@ -109,22 +114,31 @@ def test_files_that_arrive_during_an_unfinished_run_are_left_out(train, tmp_path
     train(3)
     make_unfinished(tmp_path / "run")
     (tmp_path / "data/part-0a.parquet").write_bytes(b"still being uploaded")
-    assert_plain(train(6), 6)
+    assert_equals_plain_xgboost(train(6), 6)
     assert "Leaving out 1 file that joined the training set after the run began" in notices.getvalue()
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda data: data[: len(data) // 2], lambda data: data[:-999] + bytes([data[-999] ^ 1]) + data[-998:]]
-)
+def cut_in_half(content):
+    return content[: len(content) // 2]
+
+
+def flip_one_bit(content):
+    damaged = bytearray(content)
+    damaged[-999] ^= 1
+    return bytes(damaged)
+
+
+@pytest.mark.parametrize("damage", [cut_in_half, flip_one_bit])
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(train, tmp_path, notices, damage):
     for rounds in (1, 2, 3, 4):
         train(rounds)
     make_unfinished(tmp_path / "run")
-    kept = sorted((tmp_path / "run/checkpoints").iterdir())
-    assert [path.name for path in kept] == [f"round-0000000{rounds}.zip" for rounds in (2, 3, 4)]
-    kept[-1].write_bytes(damage(kept[-1].read_bytes()))
+    checkpoints = sorted((tmp_path / "run/checkpoints").iterdir())
+    assert [path.name for path in checkpoints] == [f"round-0000000{rounds}.zip" for rounds in (2, 3, 4)]
+
+    checkpoints[-1].write_bytes(damage(checkpoints[-1].read_bytes()))
     with pytest.warns(UserWarning, match="damaged checkpoint .*round-00000004"):
-        assert_plain(train(6), 6)
+        assert_equals_plain_xgboost(train(6), 6)
     assert notices.getvalue().count("Resuming after 3 rounds") == 2
 
     for path in (tmp_path / "run/checkpoints").iterdir():
@@ -136,7 +150,8 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(train, tmp_path, noti
 def test_a_finished_model_is_neither_shortened_nor_left_damaged(train, tmp_path):
     train(6)
     (tmp_path / "run/model.ubj").write_bytes(b"oops")
-    assert_plain(train(6), 6)
+    assert_equals_plain_xgboost(train(6), 6)
+
     (tmp_path / "run/checkpoints/round-00000006.zip").write_bytes(b"oops")
     with pytest.warns(UserWarning, match="damaged"), pytest.raises(InputError, match="it has 6 rounds"):
         train(2)
@@ -147,14 +162,16 @@ def test_a_new_folder_among_listed_files_is_left_out(client, tmp_path, notices):
     daskgbm.train(client, CPU, Dataset(sorted(files), label="y"), 2, out=tmp_path / "run")
     make_unfinished(tmp_path / "run")
     files += write(mixed(seed=1), tmp_path / "day-2").iterdir()
-    assert_plain(daskgbm.train(client, CPU, Dataset(sorted(files), label="y"), 4, out=tmp_path / "run"), 4)
+    assert_equals_plain_xgboost(
+        daskgbm.train(client, CPU, Dataset(sorted(files), label="y"), 4, out=tmp_path / "run"), 4
+    )
     assert "day-2/part-0.parquet" in notices.getvalue()
 
 
-def test_a_run_folder_behind_an_fsspec_url(train, tmp_path):
+def test_a_run_folder_behind_an_fsspec_url_resumes_and_predicts(train, tmp_path):
     url = f"memory://runs/{tmp_path.name}"
     train(2, out=url)
-    assert_plain(train(4, out=url), 4)
+    assert_equals_plain_xgboost(train(4, out=url), 4)
     assert json.loads(fsspec.filesystem("memory").cat(f"{url}/run.json"))["attempts"] == 2
     assert len(daskgbm.predict(None, url, Dataset(tmp_path / "data")).compute()) == 3000
 
@@ -165,7 +182,8 @@ def test_a_writer_on_another_machine_blocks_only_while_it_lives(tmp_path, monkey
     with RunFolder(tmp_path) as first:
         with pytest.raises(InputError, match="is being written by process"), RunFolder(tmp_path):
             pass
-        # As if it were frozen: it beats no more, and wakes up to find a successor.
+
+        # The first writer acts as if it were frozen: its heartbeat stops, and it wakes up to find a successor.
         first._claim._released.set()
         with RunFolder(tmp_path), pytest.raises(DaskGBMError, match="Another run has taken over"):
             first.write_record({})
@@ -176,20 +194,21 @@ def test_a_writer_on_another_machine_blocks_only_while_it_lives(tmp_path, monkey
 def test_a_stored_run_of_format_1_opens_and_resumes(client, tmp_path):
     """The folder is what users have on their disks. Never write it again: add one for each new format."""
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
-    run, rows = tmp_path / "run", pd.read_csv(tmp_path / "train.csv")
+    run = tmp_path / "run"
+    rows = pd.read_csv(tmp_path / "train.csv")
     before = record(run)
     stored = xgboost.Booster(model_file=run / "model.ubj")
-    prepared_state = stored.inplace_predict(features(rows))
-    np.testing.assert_allclose(
-        daskgbm.predict(None, run, Dataset(tmp_path / "train.csv")).compute().prediction, prepared_state
-    )
+    predictions = daskgbm.predict(None, run, Dataset(tmp_path / "train.csv")).compute().prediction
+    np.testing.assert_allclose(predictions, stored.inplace_predict(features(rows)))
 
     params = {"objective": "binary:logistic", "max_depth": 2, "eval_metric": "auc"} | CPU
     options = {"evals": [(Dataset(tmp_path / "valid.parquet"), "valid")], "early_stopping_rounds": 10, "out": run}
     result = daskgbm.train(client, params, Dataset(tmp_path / "train.csv", label="y"), 6, **options)
     assert result.history["valid"]["auc"][:3] == before["history"]["valid"]["auc"]
     assert (record(run)["rounds"], record(run)["attempts"]) == (6, 2)
+
     # XGBoost's defaults have changed since, so the stored rounds are not those that it would grow today.
-    expected = plain(params, rows.assign(y=rows.y == "yes"), result.booster.num_boosted_rounds() - 3, xgb_model=stored)
+    new_rounds = result.booster.num_boosted_rounds() - 3
+    expected = plain(params, rows.assign(y=rows.y == "yes"), new_rounds, xgb_model=stored)
     assert expected.num_boosted_rounds() > 3
     assert_same_predictions(result.booster, expected, features(rows))
