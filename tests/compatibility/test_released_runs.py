@@ -25,16 +25,22 @@ PARAMS = CPU | {"max_depth": 2}
 
 @pytest.fixture
 def data(tmp_path):
+    """Copy the stored runs to the test's folder, and return their training set."""
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
     return Dataset(tmp_path / "train.csv", label="y", weight="w")
 
 
 def assert_resumed(run, name, notices):
     assert "Resuming after 2 rounds" in notices.getvalue()
-    assert (record(run)["status"], record(run)["rounds"], record(run)["attempts"]) == ("finished", 6, 2)
-    booster, rows = xgboost.Booster(model_file=run / "model.ubj"), pd.read_csv(STORED / "train.csv")[["a", "b"]]
-    np.testing.assert_allclose(booster.inplace_predict(rows), pd.read_csv(STORED / "predictions.csv")[name], atol=1e-5)
-    # The release's own report and configuration are not taken for the user's.
+    run_record = record(run)
+    assert (run_record["status"], run_record["rounds"], run_record["attempts"]) == ("finished", 6, 2)
+
+    booster = xgboost.Booster(model_file=run / "model.ubj")
+    rows = pd.read_csv(STORED / "train.csv")[["a", "b"]]
+    expected = pd.read_csv(STORED / "predictions.csv")[name]
+    np.testing.assert_allclose(booster.inplace_predict(rows), expected, atol=1e-5)
+
+    # The report and the configuration that the release wrote are replaced, and not mistaken for the user's files.
     assert "Finished" in (run / "report.html").read_text()
     assert yaml.safe_load((run / "run.yaml").read_text())["data"] == [str(run.parent / "train.csv")]
 
