@@ -12,8 +12,9 @@ import daskgbm
 from tests.helpers import mixed, write
 
 TABLE = mixed(400)
-NAMES = ["a", "b", "count"]
-X, Y = TABLE[NAMES].to_numpy(), TABLE.y.to_numpy()
+FEATURES = ["a", "b", "count"]
+X = TABLE[FEATURES].to_numpy()
+Y = TABLE.y.to_numpy()
 BOOSTER = xgboost.train({}, xgboost.DMatrix(X, Y), 3)
 EXPECTED = BOOSTER.inplace_predict(X)
 
@@ -29,14 +30,14 @@ def assert_close(lazy, expected):
 
 
 @pytest.mark.parametrize("source", ["dask array", "unknown chunks", "dask frame", "numpy", "pandas", "files"])
-def test_predictions_become_an_array(client, tmp_path, source):
+def test_predictions_can_be_converted_to_a_dask_array(client, tmp_path, source):
     data = {
         "dask array": da.from_array(X, chunks=(100, 2)),
-        "unknown chunks": dd.from_pandas(TABLE[NAMES], 3).values,
-        "dask frame": dd.from_pandas(TABLE[NAMES], 3),
+        "unknown chunks": dd.from_pandas(TABLE[FEATURES], 3).values,
+        "dask frame": dd.from_pandas(TABLE[FEATURES], 3),
         "numpy": X,
-        "pandas": TABLE[NAMES],
-        "files": daskgbm.Dataset(write(TABLE[NAMES], tmp_path, 3)),
+        "pandas": TABLE[FEATURES],
+        "files": daskgbm.Dataset(write(TABLE[FEATURES], tmp_path, 3)),
     }[source]
     frame = daskgbm.predict(client, BOOSTER, data)
     assert_close(frame.prediction.values, EXPECTED)
@@ -44,30 +45,34 @@ def test_predictions_become_an_array(client, tmp_path, source):
     assert_close(da.from_array(Y, chunks=70) - frame.prediction.to_dask_array(lengths=True), Y - EXPECTED)
 
 
-def test_residuals_of_dask_arrays(client):
-    both = da.from_array(np.c_[X, Y], chunks=(100, 4))
-    predictions = daskgbm.predict(client, BOOSTER, both[:, :3]).prediction
-    assert_close(both[:, 3] - predictions, Y - EXPECTED)
-    assert_close(predictions - both[:, 3], EXPECTED - Y)
+def test_predictions_can_be_subtracted_from_a_dask_array(client):
+    table = da.from_array(np.c_[X, Y], chunks=(100, 4))
+    predictions = daskgbm.predict(client, BOOSTER, table[:, :3]).prediction
+    assert_close(table[:, 3] - predictions, Y - EXPECTED)
+    assert_close(predictions - table[:, 3], EXPECTED - Y)
 
 
-def test_a_kept_column_of_objects(client):
-    rows = da.from_array(np.array([[*row, name] for row, name in zip(X, TABLE.city, strict=True)], object), (150, 4))
-    found = daskgbm.predict(client, BOOSTER, rows, keep=3).compute()
-    assert found["3"].tolist() == TABLE.city.tolist()
+def test_a_kept_column_of_an_object_array_keeps_its_values(client):
+    cells = np.array([[*row, city] for row, city in zip(X, TABLE.city, strict=True)], object)
+    rows = da.from_array(cells, chunks=(150, 4))
+    scored = daskgbm.predict(client, BOOSTER, rows, keep=3).compute()
+    assert scored["3"].tolist() == TABLE.city.tolist()
 
 
 def test_an_unsorted_index_and_empty_chunks_are_kept_as_they_are(client):
-    backwards = TABLE[NAMES].set_axis(TABLE.index[::-1])
-    found = daskgbm.predict(client, BOOSTER, backwards).prediction.compute()
-    pd.testing.assert_series_equal(found, pd.Series(EXPECTED, backwards.index, name="prediction"))
-    assert_close(daskgbm.predict(client, BOOSTER, da.from_array(X, chunks=((150, 0, 250, 0), 3))).prediction, EXPECTED)
+    backwards = TABLE[FEATURES].set_axis(TABLE.index[::-1])
+    scored = daskgbm.predict(client, BOOSTER, backwards).prediction.compute()
+    pd.testing.assert_series_equal(scored, pd.Series(EXPECTED, backwards.index, name="prediction"))
+
+    with_empty_chunks = da.from_array(X, chunks=((150, 0, 250, 0), 3))
+    assert_close(daskgbm.predict(client, BOOSTER, with_empty_chunks).prediction, EXPECTED)
 
 
-def test_a_few_columns_of_parquet_files(client, tmp_path):
+def test_predictions_for_a_few_columns_of_parquet_files_line_up_with_the_rows(client, tmp_path):
     """Dask merges partitions when it reads few columns, and so the manual asks for optimize()."""
-    frame = dd.read_parquet(write(TABLE.assign(**{f"spare{i}": Y for i in range(9)}), tmp_path, 4))
-    predictions = daskgbm.predict(client, BOOSTER, frame[NAMES]).prediction
+    wide_table = TABLE.assign(**{f"spare{i}": Y for i in range(9)})
+    frame = dd.read_parquet(write(wide_table, tmp_path, 4))
+    predictions = daskgbm.predict(client, BOOSTER, frame[FEATURES]).prediction
     assert_close(frame.assign(score=predictions).score, EXPECTED)
     assert_close(frame.y - predictions, Y - EXPECTED)
     assert_close(predictions.optimize().to_dask_array(lengths=True), EXPECTED)

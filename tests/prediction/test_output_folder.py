@@ -1,4 +1,4 @@
-"""Two commands on one output folder, and what a killed command leaves there."""
+"""Two commands that write to one output folder, and what a killed command leaves in that folder."""
 
 import os
 import shutil
@@ -23,11 +23,11 @@ from tests.helpers import mixed, plain, run, write
 
 BOOSTER = plain({}, mixed(), 2)
 IDS = {"first": list(range(300)), "second": list(range(1000, 1200))}
-#: Runs the command, and kills it right after the first call of a method.
-KILLED = """import os, signal
+#: This script runs the command, and kills itself right after the first call of the method that replaces {0}.
+SELF_KILLING_SCRIPT = """import os, signal
 from fsspec.implementations.local import LocalFileSystem
 from daskgbm.cli.app import main
-from daskgbm.reporting.progress import Display
+from daskgbm.reporting.progress import ProgressDisplay
 method = {0}
 {0} = lambda *arguments: (method(*arguments), os.kill(os.getpid(), signal.SIGKILL))
 main()
@@ -36,6 +36,7 @@ main()
 
 @pytest.fixture
 def command(client, tmp_path):
+    """Write the model and the datasets, and return a function that gives the arguments to predict for a dataset."""
     BOOSTER.save_model(tmp_path / "model.ubj")
     for name, ids in IDS.items():
         write(mixed(len(ids)).assign(id=ids), tmp_path / name, 4)
@@ -45,75 +46,88 @@ def command(client, tmp_path):
 
 @pytest.fixture
 def predict(client, tmp_path, command):
-    def write_predictions(name, listener=None, output=None, overwrite=False):
-        output = output or PredictionWriter(tmp_path / "out", {}, overwrite=overwrite)
-        asked = PredictRequest(BOOSTER, ["id"], OutputKinds(), "cpu")
-        prepared = from_files.plan_prediction(client, get_spec(Dataset(tmp_path / name), "data"), asked)
-        return output.write(client, prepared, listener or Listener())
+    """Return a function that does in this process what the command does."""
+
+    def write_predictions(name, listener=None, writer=None, overwrite=False):
+        writer = writer or PredictionWriter(tmp_path / "out", {}, overwrite=overwrite)
+        request = PredictRequest(BOOSTER, ["id"], OutputKinds(), "cpu")
+        job = from_files.plan_prediction(client, get_spec(Dataset(tmp_path / name), "data"), request)
+        return writer.write(client, job, listener or Listener())
 
     return write_predictions
 
 
-def assert_holds(folder, name):
+def assert_holds_predictions_for(folder, name):
     assert pd.read_parquet(folder).id.tolist() == IDS[name]
     assert dd.read_parquet(folder).id.compute(scheduler="sync").tolist() == IDS[name]
 
 
 def kill_after(method, arguments):
-    done = subprocess.run([sys.executable, "-c", KILLED.format(method), *arguments], capture_output=True, text=True)
-    assert done.returncode == -signal.SIGKILL, done.stderr
+    script = SELF_KILLING_SCRIPT.format(method)
+    process = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
+    assert process.returncode == -signal.SIGKILL, process.stderr
 
 
 def test_a_second_command_is_refused_while_the_first_writes(command, predict, tmp_path):
-    ended = []
-    predict("first", Saboteur({"Predicting": lambda: ended.append(run(*command("second"), "--overwrite"))}))
-    assert ended[0].returncode == 2
-    assert f"{tmp_path / 'out'} is being written by process {os.getpid()}" in ended[0].stderr
-    assert_holds(tmp_path / "out", "first")
+    processes = []
+
+    def run_second_command():
+        processes.append(run(*command("second"), "--overwrite"))
+
+    predict("first", Saboteur({"Predicting": run_second_command}))
+
+    (second,) = processes
+    assert second.returncode == 2
+    assert f"{tmp_path / 'out'} is being written by process {os.getpid()}" in second.stderr
+    assert_holds_predictions_for(tmp_path / "out", "first")
     assert not list(tmp_path.glob("out/.*"))
 
 
 def test_a_folder_that_was_filled_in_the_meantime_is_not_replaced(predict, tmp_path):
-    late = PredictionWriter(tmp_path / "out", {}, overwrite=False)
+    late_writer = PredictionWriter(tmp_path / "out", {}, overwrite=False)
     predict("first")
     with pytest.raises(InputError, match="already holds predictions"):
-        predict("second", output=late)
-    assert_holds(tmp_path / "out", "first")
+        predict("second", writer=late_writer)
+    assert_holds_predictions_for(tmp_path / "out", "first")
 
 
-def test_a_writer_that_was_taken_for_dead_leaves_its_successors_rows(predict, tmp_path):
+def test_a_writer_that_lost_its_lock_leaves_its_successors_rows(predict, tmp_path):
     def take_over():
         (tmp_path / "out/.writer.json").unlink()
         predict("second")
 
     with pytest.raises(DaskGBMError, match=r"taken over|Cannot write"):
         predict("first", Saboteur({"Predicting": take_over}))
-    assert_holds(tmp_path / "out", "second")
+    assert_holds_predictions_for(tmp_path / "out", "second")
 
 
 def test_a_killed_command_leaves_the_earlier_predictions_readable(command, predict, tmp_path):
     predict("first")
-    kill_after("Display.advance", [*command("second"), "--overwrite"])
+    kill_after("ProgressDisplay.advance", [*command("second"), "--overwrite"])
     assert list(tmp_path.glob("out/.daskgbm-*/*"))
-    assert_holds(tmp_path / "out", "first")
+    assert_holds_predictions_for(tmp_path / "out", "first")
+
     predict("second", overwrite=True)
-    assert_holds(tmp_path / "out", "second")
+    assert_holds_predictions_for(tmp_path / "out", "second")
     assert not list(tmp_path.glob("out/.*"))
 
 
-def test_half_published_predictions_are_not_taken_for_whole(command, predict, tmp_path):
+def test_half_published_predictions_cannot_be_read(command, predict, tmp_path):
     kill_after("LocalFileSystem.mv", command("first"))
-    for read in (pd.read_parquet, lambda folder: dd.read_parquet(folder).compute(scheduler="sync")):
-        with pytest.raises(pa.ArrowInvalid, match="Parquet"):
-            read(tmp_path / "out")
+    with pytest.raises(pa.ArrowInvalid, match="Parquet"):
+        pd.read_parquet(tmp_path / "out")
+    with pytest.raises(pa.ArrowInvalid, match="Parquet"):
+        dd.read_parquet(tmp_path / "out").compute(scheduler="sync")
+
     predict("first")
-    assert_holds(tmp_path / "out", "first")
+    assert_holds_predictions_for(tmp_path / "out", "first")
 
 
 def test_an_earlier_versions_staging_folder_is_removed_and_other_hidden_files_stay(predict, tmp_path):
-    (staging := tmp_path / "out/.daskgbm-0123abcd").mkdir(parents=True)
+    staging = tmp_path / "out/.daskgbm-0123abcd"
+    staging.mkdir(parents=True)
     shutil.copy(tmp_path / "second/part-0.parquet", staging / "predictions-000000.parquet")
     (tmp_path / "out/.gitignore").write_text("*")
     predict("first")
-    assert_holds(tmp_path / "out", "first")
+    assert_holds_predictions_for(tmp_path / "out", "first")
     assert [path.name for path in tmp_path.glob("out/.*")] == [".gitignore"]

@@ -18,10 +18,13 @@ from daskgbm.prediction import from_files
 from daskgbm.prediction.request import PredictRequest
 
 BOOSTER = xgboost.train({}, xgboost.DMatrix(pd.DataFrame({"x": [0.0, 1.0]}), [0, 1]), 1)
+#: No float holds this integer exactly.
 BIG = 2**60 + 1
-NOON, FAR = datetime(2024, 1, 2, 12), datetime(9999, 12, 31)
-PRECISE = pd.Timestamp("2024-01-02 12:00:00.123456789")
-NO_VALUES = pa.nulls(2, pa.float64())
+NOON = datetime(2024, 1, 2, 12)
+#: A timestamp in nanoseconds cannot hold this date.
+FAR_FUTURE = datetime(9999, 12, 31)
+NANOSECOND_TIME = pd.Timestamp("2024-01-02 12:00:00.123456789")
+ALL_NULL = pa.nulls(2, pa.float64())
 
 
 def write_files(folder, columns):
@@ -34,15 +37,15 @@ def write_files(folder, columns):
     return Dataset(folder)
 
 
-def read_kept(data, client=None):
-    prepared = from_files.plan_prediction(
-        client, get_spec(data, "data"), PredictRequest(BOOSTER, ["k"], OutputKinds(), "cpu")
-    )
-    tables = [table for part in prepared.parts for table in part.tables(prepared.model)]
-    return pa.concat_tables([prepared.schema.empty_table(), *tables])["k"]
+def read_kept(data):
+    """Predict without a cluster, and return the kept column "k" as Arrow data."""
+    request = PredictRequest(BOOSTER, ["k"], OutputKinds(), "cpu")
+    job = from_files.plan_prediction(None, get_spec(data, "data"), request)
+    tables = [table for task in job.parts for table in task.tables(job.model)]
+    return pa.concat_tables([job.schema.empty_table(), *tables])["k"]
 
 
-@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("swap_files", [False, True])
 @pytest.mark.parametrize(
     ("first", "second", "dtype"),
     [
@@ -56,8 +59,8 @@ def read_kept(data, client=None):
         (pa.array([Decimal("1.25")]), pa.array([BIG]), pa.decimal128(38, 2)),
         (pa.array(np.float16([0.5])), pa.array([1], pa.int8()), pa.float16()),
         (pa.array([True]), pa.array([7]), pa.int64()),
-        (pa.array([NOON], pa.timestamp("ms")), pa.array([PRECISE], pa.timestamp("ns")), pa.timestamp("ns")),
-        (pa.array([FAR], pa.timestamp("ms")), pa.array([NOON], pa.timestamp("ns")), pa.timestamp("ms")),
+        (pa.array([NOON], pa.timestamp("ms")), pa.array([NANOSECOND_TIME], pa.timestamp("ns")), pa.timestamp("ns")),
+        (pa.array([FAR_FUTURE], pa.timestamp("ms")), pa.array([NOON], pa.timestamp("ns")), pa.timestamp("ms")),
         (
             pa.array([NOON.replace(tzinfo=UTC)], pa.timestamp("ms", "Asia/Tokyo")),
             pa.array([NOON.replace(tzinfo=UTC, microsecond=1)], pa.timestamp("us", "UTC")),
@@ -67,13 +70,14 @@ def read_kept(data, client=None):
         (pa.array([timedelta(200_000)], pa.duration("s")), pa.array([10**9], pa.duration("ns")), pa.duration("s")),
         (pa.array(["a"]).dictionary_encode(), pa.array(["b"], pa.large_string()), pa.large_string()),
         (pa.array([[1]]), pa.array([[2.5]]), pa.list_(pa.float64())),
-        *((NO_VALUES, pa.array([value]), pa.scalar(value).type) for value in ("007", BIG, True, NOON, [1])),
+        *((ALL_NULL, pa.array([value]), pa.scalar(value).type) for value in ("007", BIG, True, NOON, [1])),
         (pa.nulls(1, pa.string()), pa.array([BIG]), pa.int64()),
     ],
     ids=lambda value: str(getattr(value, "type", value)),
 )
-def test_values_are_unchanged(tmp_path, first, second, dtype, order):
-    first, second = (first, second)[::order]
+def test_two_stored_types_become_one_that_holds_all_values(tmp_path, first, second, dtype, swap_files):
+    if swap_files:
+        first, second = second, first
     kept = read_kept(write_files(tmp_path, [first, second]))
     assert kept.to_pylist() == first.to_pylist() + second.to_pylist()
     assert kept.type == dtype
@@ -99,11 +103,11 @@ def test_values_are_unchanged(tmp_path, first, second, dtype, order):
             [pa.array([[("a", cell)]], pa.map_(pa.string(), pa.scalar(cell).type)) for cell in ("007", 7)],
             [[("a", "007")], [("a", "7")]],
         ),
-        ([[str(PRECISE)]], [PRECISE]),
-        ([[f"{PRECISE}+00:00"]], [PRECISE.tz_localize("UTC")]),
+        ([[str(NANOSECOND_TIME)]], [NANOSECOND_TIME]),
+        ([[f"{NANOSECOND_TIME}+00:00"]], [NANOSECOND_TIME.tz_localize("UTC")]),
     ],
 )
-def test_values_keep_their_meaning_in_another_form(tmp_path, columns, expected):
+def test_values_keep_their_meaning_when_their_type_changes(tmp_path, columns, expected):
     assert read_kept(write_files(tmp_path, columns)).to_pylist() == expected
 
 
@@ -138,11 +142,11 @@ def test_values_inside_lists_and_structs_are_not_changed_to_fit(tmp_path, cells)
 def test_the_workers_agree_on_a_type_that_one_late_value_decides(client, tmp_path):
     ids = [*range(5000), BIG]
     data = write_files(tmp_path, [pa.array([1.0, None] * 2000), pa.array(ids)])
-    found = daskgbm.predict(client, BOOSTER, data, keep="k").compute(scheduler=client)
-    assert found.k.tolist() == [1, pd.NA] * 2000 + ids
+    scored = daskgbm.predict(client, BOOSTER, data, keep="k").compute(scheduler=client)
+    assert scored.k.tolist() == [1, pd.NA] * 2000 + ids
 
 
 @pytest.mark.parametrize("column", [pa.array([list(range(2000))]), pa.array([b"\xff" * 16], pa.binary(16))])
 def test_a_lazy_frame_does_not_turn_lists_or_binary_ids_into_text(tmp_path, column):
-    found = daskgbm.predict(None, BOOSTER, write_files(tmp_path, [column]), keep="k").compute(scheduler="sync")
-    assert found.k.tolist() == column.to_pylist()
+    scored = daskgbm.predict(None, BOOSTER, write_files(tmp_path, [column]), keep="k").compute(scheduler="sync")
+    assert scored.k.tolist() == column.to_pylist()
