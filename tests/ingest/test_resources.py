@@ -1,3 +1,5 @@
+"""Measuring the workers' cores and GPU memory."""
+
 import pytest
 
 import daskgbm
@@ -24,11 +26,12 @@ def test_a_core_is_divided_only_among_the_workers_that_can_use_it(hosts, allowed
     assert share_cores(hosts, allowed) == expected
 
 
-def test_the_trial_in_a_group_can_be_repeated_and_has_a_deadline(client, monkeypatch):
-    """On the CPU, which has no VRAM. A run starts a second tracker on the same worker after this one."""
+def test_the_nccl_trial_can_be_repeated_and_has_a_deadline(client, monkeypatch):
+    """The trial runs on the CPU here, which has no VRAM. A run starts a second tracker on the same worker later."""
     with WorkerPool(client, wait_for_workers(client)) as pool:
         for _ in range(2):
             assert nccl.free_vram_in_group(pool, "cpu") == dict.fromkeys(client.nthreads(), 0)
+
     monkeypatch.setattr(nccl, "_TRIAL_SECONDS", -1)
     with (
         pytest.raises(daskgbm.DaskGBMError, match="NCCL_SOCKET_IFNAME"),
