@@ -1,4 +1,4 @@
-"""Trials on kept matrices give the models of separate runs."""
+"""Trials on prepared matrices give the same models as separate runs."""
 
 import gc
 import os
@@ -7,6 +7,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -17,20 +18,20 @@ from daskgbm.training.worker import matrix_cache
 from tests.faults import record, wait_for, worker_processes
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
-TABLE = mixed().assign(y=lambda own: (own.y > 3).astype(int))
+TABLE = mixed().assign(y=lambda frame: (frame.y > 3).astype(int))
 TABLE = TABLE.drop(columns="city").join(pd.get_dummies(TABLE.city))
 BINARY = CPU | {"objective": "binary:logistic"}
 
 
-def keeps(client):
+def count_cached_matrices(client):
     return sum(client.run(lambda: len(matrix_cache._keeps)).values())
 
 
 def assert_same_run(trial, separate):
     assert_same_predictions(trial.booster, separate.booster, features(TABLE))
     assert list(trial.history) == list(separate.history)
-    for name, own in separate.history.items():
-        assert trial.history[name] == {metric: pytest.approx(values, rel=1e-5) for metric, values in own.items()}
+    for name, scores in separate.history.items():
+        assert trial.history[name] == {metric: pytest.approx(values, rel=1e-5) for metric, values in scores.items()}
 
 
 @pytest.mark.parametrize("tier", ["memory", "disk"])
@@ -41,18 +42,24 @@ def test_trials_read_nothing_and_equal_separate_runs(trio, tmp_path, notices, ti
         {"subsample": 0.5, "seed": 3},
         {"scale_pos_weight": 2, "grow_policy": "lossguide", "max_leaves": 5},
     ]
-    data, options = Dataset(write(TABLE, tmp_path / "data", 2), label="y"), {"valid_where": "count < 8", "tier": tier}
-    separate = [daskgbm.train(trio, BINARY | own, data, 3, **options) for own in trials]
+    data = Dataset(write(TABLE, tmp_path / "data", 2), label="y")
+    options = {"valid_where": "count < 8", "tier": tier}
+    separate_runs = [daskgbm.train(trio, BINARY | params, data, 3, **options) for params in trials]
+
     with daskgbm.prepare(trio, BINARY, data, **options) as prepared:
         shutil.rmtree(tmp_path / "data")
         with ThreadPoolExecutor(2) as pool:
-            results = pool.map(lambda own: daskgbm.train(None, BINARY | own, prepared, 3), trials)
-        for pair in zip(results, separate, strict=True):
-            assert_same_run(*pair)
-        # Other runs can have the workers meanwhile.
-        assert daskgbm.evaluate(trio, separate[0], Dataset(TABLE))["auc"] > 0.8
-        assert (keeps(trio), prepared.plan.tier) == (3, tier)
-    assert (keeps(trio), "again" in notices.getvalue()) == (0, False)
+            results = pool.map(lambda params: daskgbm.train(None, BINARY | params, prepared, 3), trials)
+        for trial, separate in zip(results, separate_runs, strict=True):
+            assert_same_run(trial, separate)
+
+        # Other jobs can use the workers while the matrices are cached.
+        assert daskgbm.evaluate(trio, separate_runs[0], Dataset(TABLE))["auc"] > 0.8
+        assert count_cached_matrices(trio) == 3
+        assert prepared.plan.tier == tier
+
+    assert count_cached_matrices(trio) == 0
+    assert "again" not in notices.getvalue()
     with pytest.raises(InputError, match="has been freed"):
         daskgbm.train(trio, BINARY, prepared)
 
@@ -62,14 +69,14 @@ def test_a_trial_that_needs_other_matrices_gets_them(client, tmp_path, notices, 
     TABLE.to_csv(tmp_path / "all.csv", index=False)
     data = Dataset(tmp_path / "all.csv" if form == "csv" else dd.from_pandas(TABLE, 4), label="y")
     with daskgbm.prepare(client, BINARY, data, evals=[(data, "train")]) as prepared:
-        for own, rebuilds in (
+        for params, total_rebuilds in (
             ({"colsample_bytree": 0.5}, 1),
             ({"colsample_bytree": 0.8, "subsample": 0.7}, 1),
             ({"max_bin": 8}, 2),
         ):
-            trial = daskgbm.train(client, BINARY | own, prepared, 2, evals=[(prepared, "own")])
-            assert_same_run(trial, daskgbm.train(client, BINARY | own, data, 2, evals=[(data, "own")]))
-            assert notices.getvalue().count("Building the prepared matrices again") == rebuilds
+            trial = daskgbm.train(client, BINARY | params, prepared, 2, evals=[(prepared, "renamed")])
+            assert_same_run(trial, daskgbm.train(client, BINARY | params, data, 2, evals=[(data, "renamed")]))
+            assert notices.getvalue().count("Building the prepared matrices again") == total_rebuilds
 
 
 def test_the_held_out_rows_stay_and_a_trial_resumes_in_its_folder(client, tmp_path, notices):
@@ -78,10 +85,11 @@ def test_the_held_out_rows_stay_and_a_trial_resumes_in_its_folder(client, tmp_pa
         for rounds in (2, 4):
             trial = daskgbm.train(client, BINARY | {"seed": 9}, prepared, rounds, out=tmp_path / "run")
     assert_same_run(trial, daskgbm.train(client, BINARY, data, 4, valid_fraction=0.3))
-    assert (record(tmp_path / "run")["attempts"], "again" in notices.getvalue()) == (2, False)
+    assert record(tmp_path / "run")["attempts"] == 2
+    assert "again" not in notices.getvalue()
 
 
-def test_what_cannot_change_is_refused_and_a_failed_trial_spoils_nothing(client, tmp_path):
+def test_what_cannot_change_is_refused_and_a_failed_trial_leaves_the_matrices_usable(client, tmp_path):
     data = Dataset(write(TABLE, tmp_path), label="y")
     with daskgbm.prepare(client, BINARY, data) as prepared:
         for options, message in (
@@ -92,17 +100,17 @@ def test_what_cannot_change_is_refused_and_a_failed_trial_spoils_nothing(client,
         ):
             with pytest.raises(InputError, match=message):
                 daskgbm.train(client, BINARY, prepared, **options)
+
         with pytest.raises(daskgbm.DaskGBMError, match="ZeroDivisionError"):
             daskgbm.train(client, BINARY, prepared, obj=lambda margins, matrix: 1 / 0)
-        assert_same_predictions(
-            daskgbm.train(client, BINARY, prepared, 2).booster, plain(BINARY, TABLE, 2), features(TABLE)
-        )
+        after_failure = daskgbm.train(client, BINARY, prepared, 2)
+        assert_same_predictions(after_failure.booster, plain(BINARY, TABLE, 2), features(TABLE))
 
-        def reweighing(margins, matrix):
+        def objective_that_changes_weights(margins, matrix):
             matrix.set_weight(1 + 9 * matrix.get_label())
-            return margins - matrix.get_label(), 1 + 0 * margins
+            return margins - matrix.get_label(), np.ones_like(margins)
 
-        daskgbm.train(client, BINARY, prepared, 1, obj=reweighing)
+        daskgbm.train(client, BINARY, prepared, 1, obj=objective_that_changes_weights)
         assert_same_run(daskgbm.train(client, BINARY, prepared, 2), daskgbm.train(client, BINARY, data, 2))
 
         write(TABLE[1:], tmp_path)
@@ -110,20 +118,22 @@ def test_what_cannot_change_is_refused_and_a_failed_trial_spoils_nothing(client,
             daskgbm.train(client, BINARY | {"max_bin": 8}, prepared)
 
 
-def test_a_lost_worker_and_a_lost_owner(tmp_path, notices):
-    data, expected = Dataset(write(TABLE, tmp_path, 2), label="y"), plain(BINARY, TABLE, 3)
+def test_matrices_are_rebuilt_after_a_lost_worker_or_lease_and_freed_with_their_owner(tmp_path, notices):
+    data = Dataset(write(TABLE, tmp_path, 2), label="y")
+    expected = plain(BINARY, TABLE, 3)
     with local_cluster("cpu", 2) as client:
         prepared = daskgbm.prepare(client, BINARY, data, tier="disk")
         os.kill(worker_processes(client)[1].pid, signal.SIGKILL)
         assert_same_predictions(daskgbm.train(client, BINARY, prepared, 3).booster, expected, features(TABLE))
         assert "again" in notices.getvalue()
+
         client.wait_for_workers(2)
         del prepared
         gc.collect()
-        wait_for(lambda: not keeps(client), 20)
+        wait_for(lambda: not count_cached_matrices(client), 20)
 
         client.run(lambda: setattr(matrix_cache, "LEASE_SECONDS", 0.5))  # The owner renews far less often.
         with daskgbm.prepare(client, BINARY, data) as prepared:
-            wait_for(lambda: not keeps(client), 20)
+            wait_for(lambda: not count_cached_matrices(client), 20)
             assert_same_predictions(daskgbm.train(client, BINARY, prepared, 3).booster, expected, features(TABLE))
         assert "given them up" in notices.getvalue()

@@ -1,4 +1,4 @@
-"""Custom objectives, metrics and callbacks, against single-process XGBoost."""
+"""Custom objectives, metrics and callbacks work as they do in single-process XGBoost."""
 
 import numpy as np
 import pytest
@@ -10,46 +10,54 @@ from daskgbm import DaskGBMError, Dataset, InputError
 from tests.helpers import CPU, assert_same_predictions, features, mixed
 
 PARAMS = {"max_depth": 3, "min_child_weight": 5}
-X, Y = features(mixed(1500)), mixed(1500).y
+FRAME = mixed(1500)
+X = features(FRAME)
+Y = FRAME.y
 
 
-def matrix(rows=slice(None), label=Y):
+def build_matrix(rows=slice(None), label=Y):
     return xgboost.DMatrix(X[rows], label[rows], enable_categorical=True)
 
 
-def test_a_custom_objective_and_metric_with_uneven_eval_rows(trio):
-    def smooth(margins, data):
+def test_a_custom_objective_and_metric_equal_plain_xgboost_with_uneven_eval_rows(trio):
+    def log_cosh_objective(margins, data):
         error = margins - data.get_label()
         return np.tanh(error), np.ones_like(error)
 
-    def errors(margins, data):
+    def mean_errors(margins, data):
         error = margins - data.get_label()
         return [("absolute", np.abs(error).mean()), ("signed", error.mean())]
 
     # One worker has none of the twenty rows.
-    evals, history = {"few": slice(20), "many": slice(1000)}, {}
-    hooks = {"obj": smooth, "custom_metric": errors}
-    ours = [(Dataset(X[rows], label=Y[rows]), name) for name, rows in evals.items()]
-    result = daskgbm.train(trio, PARAMS | CPU, Dataset(X, label=Y), 4, evals=ours, **hooks)
-    theirs = [(matrix(rows), name) for name, rows in evals.items()]
-    expected = xgboost.train(PARAMS, matrix(), 4, evals=theirs, evals_result=history, verbose_eval=False, **hooks)
+    eval_rows = {"few": slice(20), "many": slice(1000)}
+    hooks = {"obj": log_cosh_objective, "custom_metric": mean_errors}
+    datasets = [(Dataset(X[rows], label=Y[rows]), name) for name, rows in eval_rows.items()]
+    result = daskgbm.train(trio, PARAMS | CPU, Dataset(X, label=Y), 4, evals=datasets, **hooks)
+
+    history = {}
+    matrices = [(build_matrix(rows), name) for name, rows in eval_rows.items()]
+    expected = xgboost.train(
+        PARAMS, build_matrix(), 4, evals=matrices, evals_result=history, verbose_eval=False, **hooks
+    )
+
     assert_same_predictions(result.booster, expected, X)
-    for name in evals:
+    for name in eval_rows:
         assert list(result.history[name]) == ["rmse", "absolute", "signed"]
         np.testing.assert_allclose(list(result.history[name].values()), list(history[name].values()), atol=1e-5)
 
 
 def test_a_custom_multiclass_objective_needs_only_num_class(trio):
     def softmax(margins, data):
-        shares = np.exp(margins) / np.exp(margins).sum(axis=1, keepdims=True)
-        return shares - np.eye(3)[data.get_label().astype(int)], 2 * shares * (1 - shares)
+        probabilities = np.exp(margins) / np.exp(margins).sum(axis=1, keepdims=True)
+        return probabilities - np.eye(3)[data.get_label().astype(int)], 2 * probabilities * (1 - probabilities)
 
-    label, params = np.digitize(Y, [1, 3]), PARAMS | {"num_class": 3}
+    label = np.digitize(Y, [1, 3])
+    params = PARAMS | {"num_class": 3}
     result = daskgbm.train(trio, params | CPU, Dataset(X, label=label), 3, obj=softmax, tier="disk")
-    expected = xgboost.train(params, matrix(label=label), 3, obj=softmax)
-    np.testing.assert_allclose(
-        *(own.predict(matrix(), output_margin=True) for own in (result.booster, expected)), atol=1e-5
-    )
+    expected = xgboost.train(params, build_matrix(label=label), 3, obj=softmax)
+
+    margins = result.booster.predict(build_matrix(), output_margin=True)
+    np.testing.assert_allclose(margins, expected.predict(build_matrix(), output_margin=True), atol=1e-5)
 
 
 def test_a_schedule_and_an_early_stopping_callback_hold_across_a_resume(trio, tmp_path):
@@ -57,13 +65,16 @@ def test_a_schedule_and_an_early_stopping_callback_hold_across_a_resume(trio, tm
         rule = EarlyStopping(rounds=2, data_name="valid", metric_name="mae", min_delta=0.01, save_best=True)
         return [LearningRateScheduler(lambda epoch: 0.8 / (1 + epoch)), rule]
 
-    params, valid = PARAMS | {"eval_metric": ["mae", "mape"]}, mixed(500, seed=1)
+    params = PARAMS | {"eval_metric": ["mae", "mape"]}
+    valid = mixed(500, seed=1)
     data = Dataset(X, label=Y)
     evals = [(Dataset(valid, label="y"), "valid"), (data, "train")]
     for rounds in (3, 60):
         result = daskgbm.train(trio, params | CPU, data, rounds, evals=evals, callbacks=callbacks(), out=tmp_path)
-    theirs = [(xgboost.DMatrix(features(valid), valid.y, enable_categorical=True), "valid"), (matrix(), "train")]
-    expected = xgboost.train(params, matrix(), 60, evals=theirs, callbacks=callbacks(), verbose_eval=False)
+
+    valid_matrix = xgboost.DMatrix(features(valid), valid.y, enable_categorical=True)
+    matrices = [(valid_matrix, "valid"), (build_matrix(), "train")]
+    expected = xgboost.train(params, build_matrix(), 60, evals=matrices, callbacks=callbacks(), verbose_eval=False)
     assert 3 < result.booster.best_iteration == expected.best_iteration < 50
     assert_same_predictions(result.booster, expected, X)
 
@@ -81,11 +92,14 @@ def test_callbacks_run_on_every_rank_and_one_can_stop_all(trio, tmp_path):
 
     data = Dataset(X.assign(constant=1), label=Y)
     result = daskgbm.train(trio, PARAMS | CPU, data, 9, evals=[(data, "train")], callbacks=[Watcher()])
+
+    # Each of the three ranks saw three rounds, and a model with all six features, the constant one included.
     assert [path.read_text() for path in tmp_path.iterdir()] == ["3 6"] * 3
-    assert (result.booster.num_boosted_rounds(), result.booster.attr("watched")) == (3, "yes")
+    assert result.booster.num_boosted_rounds() == 3
+    assert result.booster.attr("watched") == "yes"
 
 
-def test_an_error_in_the_users_code_is_reported_and_not_tried_again(client):
+def test_an_error_in_the_users_code_is_reported_and_not_retried(client):
     with pytest.raises(DaskGBMError, match="failed: ZeroDivisionError"):
         daskgbm.train(client, CPU, Dataset(X, label=Y), 2, obj=lambda margins, data: 1 / 0)
 

@@ -15,20 +15,21 @@ PARAMS = {"objective": "binary:logistic", "max_depth": 2}
 TRAIN, VALID = (frame.assign(y=frame.y > 3) for frame in (mixed(600), mixed(400, seed=1)))
 
 
-def accuracy_named(name):
-    """A mean over rows, which does not depend on the workers."""
+def make_accuracy(name):
+    """Return a custom metric with this name. It is a mean over rows, so it does not depend on the workers."""
     return lambda scores, matrix: (name, float(np.mean((scores > 0.5) == matrix.get_label())))
 
 
 def train(client, params=PARAMS, rounds=30, name="accuracy", **options):
-    data, evals = Dataset(TRAIN, label="y"), [(Dataset(VALID, label="y"), "valid")]
-    return daskgbm.train(client, params | CPU, data, rounds, evals=evals, custom_metric=accuracy_named(name), **options)
+    data = Dataset(TRAIN, label="y")
+    evals = [(Dataset(VALID, label="y"), "valid")]
+    return daskgbm.train(client, params | CPU, data, rounds, evals=evals, custom_metric=make_accuracy(name), **options)
 
 
 @pytest.mark.parametrize("rule", [{"early_stopping_rounds": 5}, {"callbacks": [EarlyStopping(rounds=5)]}])
 def test_maximize_stops_where_plain_xgboost_does(client, rule):
     evals = [(xgboost.DMatrix(features(VALID), VALID.y, enable_categorical=True), "valid")]
-    options = {"custom_metric": accuracy_named("accuracy"), "early_stopping_rounds": 5, "verbose_eval": False}
+    options = {"custom_metric": make_accuracy("accuracy"), "early_stopping_rounds": 5, "verbose_eval": False}
     expected = plain(PARAMS, TRAIN, 30, evals=evals, maximize=True, **options)
     assert train(client, maximize=np.True_, **rule).booster.best_iteration == expected.best_iteration > 0
 
@@ -51,8 +52,11 @@ def test_a_guessed_direction_of_a_custom_metric_gets_one_warning(client, options
         warnings.simplefilter("always")
         train(client, rounds=2, **options)
     messages = [str(warning.message) for warning in caught if "maximize" in str(warning.message)]
-    assert len(messages) == (assumed is not None)
-    assert all(f"that {assumed} is better" in message for message in messages)
+    if assumed is None:
+        assert not messages
+    else:
+        (message,) = messages
+        assert f"that {assumed} is better" in message
 
 
 @pytest.mark.parametrize(
@@ -62,9 +66,9 @@ def test_a_guessed_direction_of_a_custom_metric_gets_one_warning(client, options
         ({"maximize": True, "callbacks": [EarlyStopping(rounds=2, maximize=False)]}, "callback has maximize=False"),
     ],
 )
-def test_an_unclear_direction_is_refused(client, options, message):
+def test_an_unclear_direction_is_refused_before_a_cluster_is_needed(options, message):
     with pytest.raises(InputError, match=message):
-        train(client, **options)
+        train(None, **options)
 
 
 def test_a_run_folder_names_a_changed_direction(client, tmp_path):

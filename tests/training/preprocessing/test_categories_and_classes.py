@@ -1,4 +1,4 @@
-"""Capped levels, class weights and the plan's warnings."""
+"""The limit on categories, class weights, and the plan's warnings about features."""
 
 from collections import Counter
 
@@ -12,33 +12,41 @@ import daskgbm
 from daskgbm import Dataset, InputError
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
-PARAMS, BINARY = {"max_depth": 3}, {"max_depth": 3, "objective": "binary:logistic"}
+PARAMS = {"max_depth": 3}
+BINARY = PARAMS | {"objective": "binary:logistic"}
 TABLE = mixed()
-# With a bin for each value, since XGBoost would place its bins by the class weights too.
+# Rounding gives each value its own bin. Otherwise plain XGBoost would place its bins by the class weights too.
 FRAUD = TABLE.round(1).assign(y=np.where(TABLE.y > 5, "fraud", "honest"))
 
 
 @pytest.mark.parametrize(("rows", "form"), [(3000, "parquet"), (300_000, "parquet"), (300_000, "csv")])
-def test_the_most_frequent_levels_stay_and_the_rest_are_missing(client, tmp_path, rows, form):
+def test_the_most_frequent_categories_stay_and_the_rest_are_missing(client, tmp_path, rows, form):
     random = np.random.default_rng(0)
     ids = np.where(random.random(rows) < 0.4, random.zipf(1.3, rows), random.integers(10**9, size=rows))
-    table = pd.DataFrame({"shop": [f"m{own}" for own in ids], "y": ids % 3 + random.normal(size=rows)})
+    table = pd.DataFrame({"shop": [f"m{shop_id}" for shop_id in ids], "y": ids % 3 + random.normal(size=rows)})
     getattr(table, f"to_{form}")(tmp_path / f"all.{form}", index=False)
     result = daskgbm.train(client, PARAMS | CPU, Dataset(tmp_path, label="y", max_categories=20), 3)
-    top = [level for level, _ in sorted(Counter(table.shop).items(), key=lambda pair: (-pair[1], pair[0]))[:20]]
+
+    counts = Counter(table.shop)
+    top = sorted(counts, key=lambda shop: (-counts[shop], shop))[:20]
     capped = table.assign(shop=table.shop.where(table.shop.isin(top)))
     expected = plain(PARAMS, capped, 3).inplace_predict(features(capped))
     np.testing.assert_allclose(daskgbm.load(result).predict(table), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("asked", ["balanced", {"fraud": 7}])
-def test_class_weights_multiply_the_training_rows_weights_and_no_others(trio, notices, asked):
+@pytest.mark.parametrize(
+    ("class_weight", "sklearn_class_weight"), [("balanced", "balanced"), ({"fraud": 7}, {"honest": 1, "fraud": 7})]
+)
+def test_class_weights_multiply_the_training_rows_weights_and_no_others(
+    trio, notices, class_weight, sklearn_class_weight
+):
     table = FRAUD.assign(w=TABLE["count"] % 3 + 1.0)
     data = Dataset(table, label="y", weight="w")
     result = daskgbm.train(
-        trio, BINARY | CPU, data, 3, evals=[(data, "train")], class_weight=asked, positive_class="fraud"
+        trio, BINARY | CPU, data, 3, evals=[(data, "train")], class_weight=class_weight, positive_class="fraud"
     )
-    weights = compute_sample_weight(asked if asked == "balanced" else {"honest": 1} | asked, table.y)
+
+    weights = compute_sample_weight(sklearn_class_weight, table.y)
     expected = plain(BINARY, table.assign(y=table.y == "fraud", w=table.w * weights), 3, "w")
     assert_same_predictions(result.booster, expected, features(table, "w"))
     loss = log_loss(table.y == "fraud", expected.inplace_predict(features(table, "w")), sample_weight=table.w)
@@ -67,7 +75,7 @@ def test_wrong_classes_are_refused(client, params, options, message):
         daskgbm.train(client, params | CPU, Dataset(FRAUD, label="y"), **options)
 
 
-def test_the_plan_warns_of_what_hurts_and_of_nothing_else(client, tmp_path):
+def test_the_plan_warns_of_harmful_features_and_of_nothing_else(client, tmp_path):
     table = TABLE.assign(
         serial=np.arange(3000),
         account=10**9 + TABLE["count"],
@@ -77,6 +85,8 @@ def test_the_plan_warns_of_what_hurts_and_of_nothing_else(client, tmp_path):
     plan = daskgbm.plan(client, CPU, Dataset(write(table, tmp_path), label="y"), valid_where="serial >= 2500")
     expected = {"serial": "like an id", "account": "float32", "day": "past the training range", "same": "Constant"}
     for warning, (name, words) in zip(plan.warnings, expected.items(), strict=True):
-        assert (repr(name) in warning, words in warning) == (True, True), warning
+        assert repr(name) in warning
+        assert words in warning
     assert "like an id" in str(plan)
+
     assert not daskgbm.plan(client, CPU, Dataset(TABLE, label="y"), valid_fraction=0.2).warnings

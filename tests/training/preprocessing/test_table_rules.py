@@ -1,4 +1,4 @@
-"""What a table means, and how wrong input is refused."""
+"""How a table's columns and labels are interpreted, and how wrong input is refused."""
 
 import json
 
@@ -11,13 +11,14 @@ import daskgbm
 from daskgbm import Dataset, InputError
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
-BINARY, MULTI = {"objective": "binary:logistic"}, {"objective": "multi:softprob"}
+BINARY = {"objective": "binary:logistic"}
+MULTI = {"objective": "multi:softprob"}
 
 
 def test_the_plan_lists_each_column(client, tmp_path):
     frame = mixed(1000).assign(w=1, id="x", nothing=None)
     plan = daskgbm.plan(client, CPU, Dataset(write(frame, tmp_path), label="y", weight="w", exclude="id"))
-    assert [(c.name, c.role, c.kind, c.levels, c.nulls) for c in plan.columns] == [
+    assert [(column.name, column.role, column.kind, column.levels, column.nulls) for column in plan.columns] == [
         ("a", "feature", "number", None, 0),
         ("b", "feature", "number", None, frame.b.isna().sum()),
         ("count", "feature", "number", None, 0),
@@ -31,7 +32,7 @@ def test_the_plan_lists_each_column(client, tmp_path):
     assert "1,000 rows x 6 features on cpu\nTier memory" in str(plan)
 
 
-def test_columns_whose_first_value_stands_deep_in_a_csv_file(client, tmp_path):
+def test_columns_whose_first_value_stands_deep_in_a_csv_file_get_their_kind(client, tmp_path):
     frame = mixed(60_000).astype({"flag": "boolean"})
     frame.loc[:30_000, ["a", "flag", "city"]] = None
     frame.to_csv(tmp_path / "t.csv", index=False)
@@ -53,13 +54,13 @@ def test_names_that_xgboost_refuses_are_escaped(client, tmp_path):
     names = {"a": "age_[0, 18)", "b": 'größe "<5"', "count": "[bold]\\n"}
     frame = mixed().rename(columns=names)
     result = daskgbm.train(client, CPU, Dataset(write(frame, tmp_path / "t"), label="y"), 2, out=tmp_path / "run")
-    prepared_state = xgboost.Booster(model_file=tmp_path / "run/model.ubj")
-    assert prepared_state.feature_names == ["age_%5B0, 18)", 'größe "%3C5"', "%5Bbold%5D\\n", "flag", "city"]
+    saved = xgboost.Booster(model_file=tmp_path / "run/model.ubj")
+    assert saved.feature_names == ["age_%5B0, 18)", 'größe "%3C5"', "%5Bbold%5D\\n", "flag", "city"]
     assert "[bold]\\n" in str(result.plan)
 
 
 @pytest.mark.parametrize(
-    ("params", "classes", "said"),
+    ("params", "classes", "expected_notice"),
     [
         (BINARY, ["no", "yes"], "positive class of 'y' is 'yes'"),
         (BINARY, [False, True], "positive class of 'y' is True"),
@@ -69,13 +70,15 @@ def test_names_that_xgboost_refuses_are_escaped(client, tmp_path):
         (MULTI | {"num_class": 3}, ["a", "b", "c"], "3 classes"),
     ],
 )
-def test_classes_map_in_sorted_order(client, tmp_path, notices, params, classes, said):
-    frame = mixed().assign(y=lambda frame: np.digitize(frame.y, [2, 4][: len(classes) - 1]))
+def test_classes_map_in_sorted_order(client, tmp_path, notices, params, classes, expected_notice):
+    class_edges = [2] if len(classes) == 2 else [2, 4]
+    frame = mixed().assign(y=lambda frame: np.digitize(frame.y, class_edges))
     data = Dataset(write(frame.assign(y=np.array(classes)[frame.y]), tmp_path), label="y")
     booster = daskgbm.train(client, params | CPU, data, 3).booster
-    assert said in notices.getvalue()
-    expected = plain(params | ({"num_class": 3} if len(classes) > 2 else {}), frame, 3)
-    assert_same_predictions(booster, expected, features(frame))
+    assert expected_notice in notices.getvalue()
+
+    plain_params = params if len(classes) == 2 else params | {"num_class": 3}
+    assert_same_predictions(booster, plain(plain_params, frame, 3), features(frame))
 
 
 @pytest.mark.parametrize(("params", "values"), [(BINARY, [0.2, 0.9]), (MULTI | {"num_class": 5}, [1, 3])])
@@ -89,12 +92,16 @@ def test_unlabelled_rows_are_left_out_and_counted(client, tmp_path):
     frame = mixed().assign(y=lambda frame: frame.y.where(frame.city != "Oslo"))
     with pytest.warns(UserWarning, match="with no 'y'"):
         result = daskgbm.train(client, CPU, Dataset(write(frame, tmp_path / "t"), label="y"), 3, out=tmp_path / "run")
-    record, kept = json.loads((tmp_path / "run/run.json").read_text()), frame.dropna(subset="y")
-    assert (record["rows"], record["unlabelled_rows"]) == (len(kept), len(frame) - len(kept))
+
+    record = json.loads((tmp_path / "run/run.json").read_text())
+    kept = frame.dropna(subset="y")
+    assert record["rows"] == len(kept)
+    assert record["unlabelled_rows"] == len(frame) - len(kept)
     assert_same_predictions(result.booster, plain({}, kept, 3), features(kept))
 
 
 ROWS = 12_000
+#: Each case has the columns to replace, the Dataset's options, XGBoost's parameters and the expected message.
 REFUSALS = {
     "misspelt label": ({}, {"label": "Y "}, {}, r"label 'Y ' is not in .*Did you mean 'y'\?"),
     "misspelt exclude": ({}, {"exclude": "ctiy"}, {}, "Did you mean 'city'"),
@@ -126,16 +133,17 @@ def test_wrong_input_is_named_and_leaves_no_run(client, tmp_path, case):
     assert not (tmp_path / "run").exists()
 
 
-def test_no_files_and_a_truncated_file(client, tmp_path):
+def test_no_files_and_a_truncated_file_are_refused(client, tmp_path):
     with pytest.raises(InputError, match=r"No files found at .*\*\.parquet"):
         daskgbm.train(client, CPU, Dataset(tmp_path / "*.parquet", label="y"))
+
     path = write(mixed(), tmp_path, 2) / "part-1.parquet"
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(InputError, match=r"part-1\.parquet is truncated"):
         daskgbm.train(client, CPU, Dataset(tmp_path, label="y"))
 
 
-def test_an_eval_set_with_a_class_that_training_lacks(client, tmp_path):
+def test_an_eval_set_with_a_class_that_training_lacks_is_refused(client, tmp_path):
     train = Dataset(write(mixed().assign(y=["a", "b"] * 1500), tmp_path / "t"), label="y")
     valid = Dataset(write(mixed().assign(y="c"), tmp_path / "v"))
     with pytest.raises(InputError, match="holds 'c', which the training set does not"):
