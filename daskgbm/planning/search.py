@@ -1,5 +1,6 @@
 """The settings that a tier could take, and whether they fit the workers."""
 
+import bisect
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -131,10 +132,7 @@ def describe_shortfall(work: Workload, shards: Sequence[Shard], tier_config: Tie
 def find_smallest(enough: Callable[[int], bool], low: int, high: int) -> int | None:
     if low > high or not enough(high):
         return None
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if enough(middle) else (middle + 1, high)
-    return high
+    return bisect.bisect_left(range(high), True, lo=low, key=enough)
 
 
 def with_sample_limits(work: Workload, shards: Sequence[Shard], tier_config: TierConfig) -> TierConfig:
