@@ -35,6 +35,9 @@ class FeatureShape:
     present: float
     #: Whether it is a flag of which only the true values are stored.
     sparse: bool = False
+    #: Whether its field in the GPU matrix is only as wide as its own bins need, and not as wide as the widest field.
+    #: That depends on XGBoost's version: see `ellpack.has_own_field_widths`.
+    own_field_width: bool = True
 
 
 @dataclass(frozen=True)

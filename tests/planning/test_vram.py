@@ -14,6 +14,12 @@ NUMBER, BOOLEAN = FeatureShape(256, 1), FeatureShape(2, 1)
 FLAG = FeatureShape(1, 0.05, sparse=True)
 
 
+def in_xgboost(version, features):
+    """Return the features as this version of XGBoost stores them."""
+    own_field_width = ellpack.has_own_field_widths(version)
+    return [replace(feature, own_field_width=own_field_width) for feature in features]
+
+
 @pytest.mark.parametrize(
     ("features", "longest_row", "before_3_5", "from_3_5", "full_rows"),
     [
@@ -25,19 +31,20 @@ FLAG = FeatureShape(1, 0.05, sparse=True)
         ([FeatureShape(256, 0.0005)] * 100_000, 50, 156.25, 156.25, False),
     ],
 )
-def test_the_size_of_a_row(monkeypatch, features, longest_row, before_3_5, from_3_5, full_rows):
-    for own_widths, expected in ((False, before_3_5), (True, from_3_5)):
-        monkeypatch.setattr(ellpack, "FIELDS_HAVE_OWN_WIDTHS", own_widths)
-        assert ellpack.row_bytes(features, longest_row) == expected
-        assert ellpack.prefers_full_rows(features, longest_row) == full_rows
+def test_the_size_of_a_row(features, longest_row, before_3_5, from_3_5, full_rows):
+    for version, expected in (("3.4.1", before_3_5), ("3.5.0", from_3_5)):
+        shapes = in_xgboost(version, features)
+        assert ellpack.row_bytes(shapes, longest_row) == expected
+        assert ellpack.prefers_full_rows(shapes, longest_row) == full_rows
 
 
-def test_storing_only_true_values_pays_only_before_3_5(monkeypatch):
-    plain, sparse = [NUMBER] * 100 + [BOOLEAN] * 400, [NUMBER] * 100 + [FLAG] * 400
-    monkeypatch.setattr(ellpack, "FIELDS_HAVE_OWN_WIDTHS", False)
-    assert (ellpack.row_bytes(sparse), ellpack.row_bytes(plain)) == (315, 500)
-    monkeypatch.setattr(ellpack, "FIELDS_HAVE_OWN_WIDTHS", True)
-    assert (ellpack.row_bytes(sparse), ellpack.row_bytes(plain)) == (162.5, 150)
+def test_storing_only_true_values_pays_only_before_3_5():
+    plain = [NUMBER] * 100 + [BOOLEAN] * 400
+    sparse = [NUMBER] * 100 + [FLAG] * 400
+    assert ellpack.row_bytes(in_xgboost("3.4.1", sparse)) == 315
+    assert ellpack.row_bytes(in_xgboost("3.4.1", plain)) == 500
+    assert ellpack.row_bytes(in_xgboost("3.5.0", sparse)) == 162.5
+    assert ellpack.row_bytes(in_xgboost("3.5.0", plain)) == 150
 
 
 def test_a_layout_that_xgboost_chooses_is_planned_for_a_rank_with_no_complete_row():
