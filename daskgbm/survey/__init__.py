@@ -1,1 +1,1 @@
-"""The statistics of one pass over a dataset. Workers fill them, and the driver merges them."""
+"""The survey: statistics from one pass over a dataset. Each worker collects its own, and the driver merges them."""

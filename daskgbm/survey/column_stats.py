@@ -1,4 +1,4 @@
-"""Summaries of one column that merge to the same result in any order, so the workers leave no trace."""
+"""The statistics of one column. They merge to the same result in any order, however the rows were divided."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -10,50 +10,63 @@ from numpy.typing import NDArray
 
 from daskgbm.data.batches import to_float_array
 
-# Multiplying by an odd number scrambles 32 bits, and can be undone.
-SCRAMBLE = np.uint32(0x9E3779B1)
-_UNSCRAMBLE = np.uint32(pow(int(SCRAMBLE), -1, 2**32))
+# Multiplying by an odd number mixes 32 bits, and multiplying by its inverse undoes that.
+_HASH_FACTOR = np.uint32(0x9E3779B1)
+_INVERSE_HASH_FACTOR = np.uint32(pow(int(_HASH_FACTOR), -1, 2**32))
+
+
+def hash_numbers(values: NDArray[np.floating]) -> NDArray[np.uint32]:
+    """Return a hash of each float32 value, from which the value can be recovered."""
+    return values.view(np.uint32) * _HASH_FACTOR
 
 
 @dataclass
 class ColumnStats:
-    """The range and the gaps of a column, and some or all of its values."""
+    """A column's range, its number of missing values, and some or all of its distinct values.
 
-    #: How many distinct numbers to keep. Those kept are the ones that scramble lowest: a fair choice.
-    most_numbers: int = 0
-    #: How many distinct values to count exactly, before giving that up.
-    most_counted: int = 0
+    It is part of a `Survey`, so it is filled on the workers and merged on the driver.
+    """
+
+    #: How many distinct numbers to keep in `kmv_sketch`.
+    max_numbers: int = 0
+    #: How many distinct values to count exactly in `counts`. Counting stops once there are more.
+    max_counted: int = 0
     missing: int = 0
     low: float = np.inf
     high: float = -np.inf
+    #: A k-minimum-values sketch: the lowest hashes, sorted. They are a uniform sample of the distinct numbers.
     kmv_sketch: NDArray[np.uint32] = field(default_factory=lambda: np.empty(0, np.uint32))
     counts: Counter[str | float | bool] = field(default_factory=Counter)
 
     @property
     def overflowed(self) -> bool:
-        return len(self.counts) > self.most_counted
+        """Whether the column has too many distinct values to count, so that `counts` is incomplete."""
+        return len(self.counts) > self.max_counted
 
     @property
     def numbers(self) -> NDArray[np.float32]:
-        """Every distinct number if there are fewer than `most_numbers`, or else that many of them."""
-        return np.unique((self.kmv_sketch * _UNSCRAMBLE).view(np.float32))
+        """The column's distinct numbers in rising order, or a sample of `max_numbers` of them if there are more."""
+        return np.unique((self.kmv_sketch * _INVERSE_HASH_FACTOR).view(np.float32))
 
     @property
     def distinct(self) -> float:
-        """About how many different numbers there are, if any are kept."""
-        kept = len(self.kmv_sketch)
-        return kept if kept < self.most_numbers else kept * 2**32 / (int(self.kmv_sketch[-1]) + 1)
+        """An estimate of how many distinct numbers the column has. It needs `max_numbers` above 0."""
+        size = len(self.kmv_sketch)
+        if size < self.max_numbers:
+            return size
+        return size * 2**32 / (int(self.kmv_sketch[-1]) + 1)
 
     def add(self, column: pa.ChunkedArray) -> None:
-        if self.most_counted and not self.overflowed:
-            self._count(column)
+        if self.max_counted and not self.overflowed:
+            self._count_values(column)
         if pa.types.is_floating(column.type):
             self._add_numbers(to_float_array(column))
             return
+
         self.missing += column.null_count
         if pa.types.is_boolean(column.type) and column.null_count < len(column):
-            seen = np.array([pc.all(column).as_py(), pc.any(column).as_py()], np.float32)
-            self._add_numbers(seen)
+            min_and_max = np.array([pc.all(column).as_py(), pc.any(column).as_py()], np.float32)
+            self._add_numbers(min_and_max)
 
     def add_weighted(self, column: pa.ChunkedArray, has_weight: NDArray[np.bool_]) -> None:
         """Count the missing values of all rows, but take the range and the numbers from the rows with weight."""
@@ -61,38 +74,50 @@ class ColumnStats:
         if has_weight.any():
             self.add(column.filter(has_weight))
 
-    def add_flags(self, trues: int, rows: int) -> None:
-        """A quick `add`, for a column of nothing but 0 and 1."""
-        if self.low > 0 or self.high < 1 or (self.most_numbers and len(self.kmv_sketch) < 2):
-            self._add_numbers(np.array([trues == rows, trues > 0], np.float32))
+    def add_flags(self, true_rows: int, rows: int) -> None:
+        """Do the work of `add` from two counts, for a batch in which the column holds only 0 and 1."""
+        # Once both values have been seen, there is nothing left to learn.
+        if self.low > 0 or self.high < 1 or (self.max_numbers and len(self.kmv_sketch) < 2):
+            min_and_max = np.array([true_rows == rows, true_rows > 0], np.float32)
+            self._add_numbers(min_and_max)
 
     def merge(self, other: "ColumnStats") -> None:
         self.missing += other.missing
-        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
-        self._keep(other.kmv_sketch)
+        self.low = min(self.low, other.low)
+        self.high = max(self.high, other.high)
+        self._add_hashes(other.kmv_sketch)
         self.counts.update(other.counts)
 
-    def _count(self, column: pa.ChunkedArray) -> None:
-        found = pc.value_counts(column.drop_null())
-        values, counts = (found.field(name)[: self.most_counted + 1].to_pylist() for name in ("values", "counts"))
+    def _count_values(self, column: pa.ChunkedArray) -> None:
+        # One value beyond the limit is enough to show an overflow.
+        limit = self.max_counted + 1
+        value_counts = pc.value_counts(column.drop_null())
+        values = value_counts.field("values")[:limit].to_pylist()
+        counts = value_counts.field("counts")[:limit].to_pylist()
         for value, count in zip(values, counts, strict=True):
             self.counts[value] += count
 
     def _add_numbers(self, values: NDArray[np.floating]) -> None:
+        # The minimum is NaN if any value is, and finding it needs no mask.
         if len(values) and np.isnan(values.min()):
-            present = ~np.isnan(values)
-            self.missing += len(values) - int(np.count_nonzero(present))
-            values = values[present]
+            is_present = ~np.isnan(values)
+            self.missing += len(values) - int(np.count_nonzero(is_present))
+            values = values[is_present]
         if not len(values):
             return
-        self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))
-        if self.most_numbers:
-            kmv_sketch = values.view(np.uint32) * SCRAMBLE
-            if len(self.kmv_sketch) == self.most_numbers:
-                kmv_sketch = kmv_sketch[kmv_sketch < self.kmv_sketch[-1]]
-            self._keep(kmv_sketch)
 
-    def _keep(self, kmv_sketch: NDArray[np.uint32]) -> None:
-        if len(kmv_sketch):
-            ordered = np.sort(np.concatenate([self.kmv_sketch, kmv_sketch]))
-            self.kmv_sketch = ordered[np.append(True, ordered[1:] != ordered[:-1])][: self.most_numbers].copy()
+        self.low = min(self.low, float(values.min()))
+        self.high = max(self.high, float(values.max()))
+
+        if self.max_numbers:
+            hashes = hash_numbers(values)
+            if len(self.kmv_sketch) == self.max_numbers:
+                hashes = hashes[hashes < self.kmv_sketch[-1]]
+            self._add_hashes(hashes)
+
+    def _add_hashes(self, hashes: NDArray[np.uint32]) -> None:
+        if len(hashes):
+            ordered = np.sort(np.concatenate([self.kmv_sketch, hashes]))
+            distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+            # A slice would keep the whole array in memory.
+            self.kmv_sketch = distinct[: self.max_numbers].copy()

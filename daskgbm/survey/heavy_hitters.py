@@ -1,7 +1,8 @@
-"""The most frequent of very many levels, in bounded memory and whoever reads which rows.
+"""Finding the most frequent of very many categories, in bounded memory and however the rows are divided.
 
-One pass fills a count-min sketch, which never guesses too low. A second counts exactly the levels that it ranks
-highest. Their rank is fixed before that pass, so none of them is ever dropped on the way.
+A first pass fills a count-min sketch, whose estimates are never too low. A second pass counts exactly the categories
+with the highest estimates. The estimates are fixed before that pass, so none of those categories is ever dropped on
+the way.
 """
 
 from dataclasses import dataclass, field
@@ -13,63 +14,86 @@ from numpy.typing import NDArray
 
 from daskgbm.data.core.checksum import hash_categories
 
-_DEPTH, _BITS = 3, 17
-#: Beyond those that are wanted, for levels that rank too high because they share their cells with frequent ones.
-_SPARE_FACTOR, _FEWEST_SPARE = 3, 10_000
-_SCHEMA = pa.schema({"level": pa.string(), "guess": pa.int64(), "count": pa.int64()})
+#: The sketch has this many rows of cells. Each row is indexed by its own bits of a category's hash.
+_SKETCH_ROWS = 3
+_INDEX_BITS = 17
+#: More candidates are counted than are wanted, because a rare category ranks too high if it shares its cells with
+#: frequent ones.
+_SPARE_CANDIDATES_FACTOR = 3
+_MIN_SPARE_CANDIDATES = 10_000
+_CANDIDATE_SCHEMA = pa.schema({"category": pa.string(), "estimate": pa.int64(), "count": pa.int64()})
 
 
 @dataclass
 class CountMinSketch:
-    cells: NDArray[np.int64] = field(default_factory=lambda: np.zeros((_DEPTH, 2**_BITS), np.int64))
+    """Estimated counts of a column's categories. Workers fill it in the first pass, and the driver merges it."""
+
+    cells: NDArray[np.int64] = field(default_factory=lambda: np.zeros((_SKETCH_ROWS, 2**_INDEX_BITS), np.int64))
 
     def add(self, column: pa.ChunkedArray) -> None:
-        levels, counts = _counted(column)
-        for row, places in zip(self.cells, _places(levels), strict=True):
-            np.add.at(row, places, counts)
+        categories, counts = _count_categories(column)
+        for row, cell_indices in zip(self.cells, _compute_cell_indices(categories), strict=True):
+            np.add.at(row, cell_indices, counts)
 
     def merge(self, other: "CountMinSketch") -> None:
         self.cells += other.cells
 
-    def guess(self, levels: pa.Array) -> NDArray[np.int64]:
-        return np.asarray(np.take_along_axis(self.cells, _places(levels), axis=1).min(axis=0))
+    def estimate_counts(self, categories: pa.Array) -> NDArray[np.int64]:
+        """Return an upper bound on the count of each category."""
+        return np.asarray(np.take_along_axis(self.cells, _compute_cell_indices(categories), axis=1).min(axis=0))
 
 
 @dataclass
 class HeavyHitters:
+    """Exact counts of the categories that a finished sketch ranks highest.
+
+    Workers fill it in the second pass, and the driver merges it.
+    """
+
     sketch: CountMinSketch
-    wanted: int
-    found: pa.Table = field(default_factory=_SCHEMA.empty_table)
+    #: How many categories will be kept in the end.
+    max_categories: int
+    #: The categories that are being counted, with the highest estimate first.
+    candidates: pa.Table = field(default_factory=_CANDIDATE_SCHEMA.empty_table)
 
     def add(self, column: pa.ChunkedArray) -> None:
-        levels, counts = _counted(column)
-        self._take(pa.table([levels, self.sketch.guess(levels), counts], _SCHEMA.names))
+        categories, counts = _count_categories(column)
+        estimates = self.sketch.estimate_counts(categories)
+        self._add_candidates(pa.table([categories, estimates, counts], _CANDIDATE_SCHEMA.names))
 
     def merge(self, other: "HeavyHitters") -> None:
-        self._take(other.found)
+        self._add_candidates(other.candidates)
 
     def counts(self) -> dict[str, int]:
-        return dict(zip(self.found["level"].to_pylist(), self.found["count"].to_pylist(), strict=True))
+        """Return the exact count of each candidate."""
+        return dict(zip(self.candidates["category"].to_pylist(), self.candidates["count"].to_pylist(), strict=True))
 
-    def _take(self, more: pa.Table) -> None:
-        room = self.wanted + max(_SPARE_FACTOR * self.wanted, _FEWEST_SPARE)
-        if len(self.found) == room:
-            more = more.filter(pc.greater_equal(more["guess"], self.found["guess"][-1]))
-        added = pa.concat_tables([self.found, more]).group_by(["level", "guess"]).aggregate([("count", "sum")])
-        ranked = added.select(["level", "guess", "count_sum"]).rename_columns(_SCHEMA.names)
-        self.found = ranked.take(pc.sort_indices(ranked, [("guess", "descending"), ("level", "ascending")])[:room])
+    def _add_candidates(self, new_candidates: pa.Table) -> None:
+        capacity = self.max_categories + max(_SPARE_CANDIDATES_FACTOR * self.max_categories, _MIN_SPARE_CANDIDATES)
+        if len(self.candidates) == capacity:
+            lowest_estimate = self.candidates["estimate"][-1]
+            new_candidates = new_candidates.filter(pc.greater_equal(new_candidates["estimate"], lowest_estimate))
 
+        combined = pa.concat_tables([self.candidates, new_candidates])
+        totals = combined.group_by(["category", "estimate"]).aggregate([("count", "sum")])
+        totals = totals.select(["category", "estimate", "count_sum"]).rename_columns(_CANDIDATE_SCHEMA.names)
 
-def most_frequent(counts: dict[str, int], wanted: int) -> dict[str, int]:
-    """Of equally frequent levels, those that sort first."""
-    return dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))[:wanted])
-
-
-def _counted(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int64]]:
-    found = pc.value_counts(column.cast(pa.string()).drop_null())
-    return found.field("values"), found.field("counts").to_numpy()
+        ranking = pc.sort_indices(totals, [("estimate", "descending"), ("category", "ascending")])
+        self.candidates = totals.take(ranking[:capacity])
 
 
-def _places(levels: pa.Array) -> NDArray[np.intp]:
-    shifts = np.arange(_DEPTH, dtype=np.uint64)[:, None] * np.uint64(_BITS)
-    return np.asarray(hash_categories(levels) >> shifts & np.uint64(2**_BITS - 1), np.intp)
+def most_frequent(counts: dict[str, int], limit: int) -> dict[str, int]:
+    """Return the ``limit`` most frequent categories and their counts. A tie goes to the category that sorts first."""
+    ranking = sorted(counts, key=lambda category: (-counts[category], category))
+    return {category: counts[category] for category in ranking[:limit]}
+
+
+def _count_categories(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int64]]:
+    value_counts = pc.value_counts(column.cast(pa.string()).drop_null())
+    return value_counts.field("values"), value_counts.field("counts").to_numpy()
+
+
+def _compute_cell_indices(categories: pa.Array) -> NDArray[np.intp]:
+    """Return the cell of each category in each row of the sketch."""
+    shifts = np.arange(_SKETCH_ROWS, dtype=np.uint64)[:, None] * np.uint64(_INDEX_BITS)
+    return np.asarray((hash_categories(categories) >> shifts) & np.uint64(2**_INDEX_BITS - 1), np.intp)

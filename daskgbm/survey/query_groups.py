@@ -1,8 +1,13 @@
-"""Keeping the rows of each query together, wherever the splits happen to be cut."""
+"""Keeping the rows of each ranking query together, wherever the splits happen to be cut.
+
+A run is a stretch of adjacent rows with the same query id. If a split begins inside a query, the rows up to the end of
+that query are the split's leading rows. They go to the rank that has the split in which the query begins.
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,87 +21,132 @@ from daskgbm.text import excerpt
 _ADVICE = "Ranking needs each query's rows next to each other: sort the table by it, and give no two queries one id."
 
 
-def find_runs(column: pa.ChunkedArray) -> tuple[NDArray[np.intp], Hashes]:
-    """The first row of each run of one query, and the hash of its id."""
-    keys = np.concatenate([hash_categories(chunk) for chunk in column.chunks])
-    starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
-    return starts, keys[starts]
+class Runs(NamedTuple):
+    """The first row of each run, and the hash of its query id."""
+
+    starts: NDArray[np.intp]
+    hashes: Hashes
+
+
+def find_runs(column: pa.ChunkedArray) -> Runs:
+    """Return the runs in a column of query ids."""
+    hashes = np.concatenate([hash_categories(chunk) for chunk in column.chunks])
+    starts = np.flatnonzero(np.append(True, hashes[1:] != hashes[:-1]))
+    return Runs(starts, hashes[starts])
 
 
 @dataclass
 class QueryGroups:
-    """The runs of each split. It takes 8 bytes for each query."""
+    """The runs of each split, which take 8 bytes for each query.
+
+    It is part of a `Survey`, so it is filled on the workers and merged on the driver.
+    """
 
     column: str
-    runs: dict[int, list[Hashes]] = field(default_factory=dict)
-    #: The length of each split's first run.
-    opening: dict[int, int] = field(default_factory=dict)
+    #: For each split, the hash of each run's query id, in one array for each batch that began a run.
+    run_hashes: dict[int, list[Hashes]] = field(default_factory=dict)
+    #: For each split, the length of its first run.
+    first_run_rows: dict[int, int] = field(default_factory=dict)
 
-    def add(self, table: pa.Table, ids: NDArray[np.uint64]) -> None:
-        values = table[self.column]
-        if values.null_count:
+    def add(self, table: pa.Table, row_ids: NDArray[np.uint64]) -> None:
+        query_ids = table[self.column]
+        if query_ids.null_count:
             raise InputError(f"The qid {self.column!r} has missing values, but every labelled row needs a query.")
-        splits, firsts = np.unique(ids >> np.uint64(OFFSET_BITS), return_index=True)
-        for split, (first, stop) in zip(splits.tolist(), itertools.pairwise([*firsts, len(ids)]), strict=True):
-            starts, keys = find_runs(values[first:stop])
-            if (again := _repeated(keys)) is not None:
-                query = excerpt(values[first + starts[again[1]]].as_py())
-                raise InputError(f"The rows with {query} in the qid {self.column!r} lie apart. {_ADVICE}")
-            runs, length = self.runs.setdefault(split, []), int(np.append(starts, stop - first)[1])
-            goes_on = bool(runs and runs[-1][-1] == keys[0])
-            if not runs or (goes_on and sum(map(len, runs)) == 1):
-                self.opening[split] = self.opening.get(split, 0) + length
-            if len(keys := keys[goes_on:]):
-                runs.append(keys)
+
+        splits, starts = np.unique(row_ids >> np.uint64(OFFSET_BITS), return_index=True)
+        for split, (start, stop) in zip(splits.tolist(), itertools.pairwise([*starts, len(row_ids)]), strict=True):
+            self._extend_split(split, query_ids[start:stop])
 
     def merge(self, other: "QueryGroups") -> None:
-        self.runs |= other.runs
-        self.opening |= other.opening
+        self.run_hashes |= other.run_hashes
+        self.first_run_rows |= other.first_run_rows
 
-    def leading_rows(self, where: Callable[[int], str]) -> dict[int, int]:
-        """For each split that begins inside a query, how many of its rows that query takes."""
-        leads, own, last = {}, {}, None
-        for split in sorted(self.runs):
-            keys = np.concatenate(self.runs[split])
-            if goes_on := bool(keys[0] == last):
-                leads[split] = self.opening[split]
-            own[split], last = keys[goes_on:], keys[-1]
-        if (again := _repeated(np.concatenate(list(own.values())))) is not None:
-            places = np.searchsorted(np.cumsum([len(keys) for keys in own.values()]), again, "right")
-            files = " and in ".join(dict.fromkeys(where(list(own)[place]) for place in places))
-            raise InputError(f"The qid {self.column!r} has a query whose rows lie apart, in {files}. {_ADVICE}")
-        return leads
+    def leading_rows(self, get_file_name: Callable[[int], str]) -> dict[int, int]:
+        """Return the number of leading rows of each split that begins inside a query.
+
+        Raise `InputError` if the rows of a query are not adjacent. ``get_file_name`` names a split's file for that.
+        """
+        leading_rows = {}
+        new_queries_by_split = {}
+        previous_hash = None
+        for split in sorted(self.run_hashes):
+            hashes = np.concatenate(self.run_hashes[split])
+            if hashes[0] == previous_hash:
+                leading_rows[split] = self.first_run_rows[split]
+                new_queries_by_split[split] = hashes[1:]
+            else:
+                new_queries_by_split[split] = hashes
+            previous_hash = hashes[-1]
+
+        self._check_queries_begin_once(new_queries_by_split, get_file_name)
+        return leading_rows
+
+    def _extend_split(self, split: int, query_ids: pa.ChunkedArray) -> None:
+        """Add the next rows of one split."""
+        starts, hashes = find_runs(query_ids)
+        if (duplicate := _find_duplicate(hashes)) is not None:
+            query = excerpt(query_ids[starts[duplicate[1]]].as_py())
+            raise InputError(f"The rows with {query} in the qid {self.column!r} lie apart. {_ADVICE}")
+
+        earlier_runs = self.run_hashes.setdefault(split, [])
+        continues_last_run = bool(earlier_runs and earlier_runs[-1][-1] == hashes[0])
+        is_in_first_run = not earlier_runs or (continues_last_run and sum(map(len, earlier_runs)) == 1)
+        if is_in_first_run:
+            run_rows = int(starts[1]) if len(starts) > 1 else len(query_ids)
+            self.first_run_rows[split] = self.first_run_rows.get(split, 0) + run_rows
+
+        new_hashes = hashes[1:] if continues_last_run else hashes
+        if len(new_hashes):
+            earlier_runs.append(new_hashes)
+
+    def _check_queries_begin_once(
+        self, new_queries_by_split: Mapping[int, Hashes], get_file_name: Callable[[int], str]
+    ) -> None:
+        duplicate = _find_duplicate(np.concatenate(list(new_queries_by_split.values())))
+        if duplicate is None:
+            return
+        splits = list(new_queries_by_split)
+        split_ends = np.cumsum([len(hashes) for hashes in new_queries_by_split.values()])
+        file_names = [get_file_name(splits[index]) for index in np.searchsorted(split_ends, duplicate, "right")]
+        files = " and in ".join(dict.fromkeys(file_names))
+        raise InputError(f"The qid {self.column!r} has a query whose rows lie apart, in {files}. {_ADVICE}")
 
 
-def rows_with_whole_queries(rows: Mapping[int, int], leads: Mapping[int, int]) -> dict[int, int]:
-    """For each split in which queries begin, the rows of those queries."""
-    whole = {split: count - leads.get(split, 0) for split, count in rows.items()}
-    for split, parent in _parents(rows, leads).items():
-        whole[parent] += leads[split]
-    return {split: count for split, count in whole.items() if count}
+def rows_with_whole_queries(split_rows: Mapping[int, int], leading_rows: Mapping[int, int]) -> dict[int, int]:
+    """Return, for each split in which queries begin, the number of rows in those queries."""
+    query_rows = {split: rows - leading_rows.get(split, 0) for split, rows in split_rows.items()}
+    for split, parent in _find_parent_splits(split_rows, leading_rows).items():
+        query_rows[parent] += leading_rows[split]
+    return {split: rows for split, rows in query_rows.items() if rows}
 
 
-def query_windows(rows: Mapping[int, int], leads: Mapping[int, int], own: Iterable[int]) -> dict[int, tuple[int, int]]:
-    """The splits that hold the queries which begin in ``own``, each with the range of its rows to take."""
-    found = {split: (leads.get(split, 0), rows[split]) for split in own}
-    for split in [split for split, parent in _parents(rows, leads).items() if parent in found]:
-        found[split] = (0, rows[split] if split in found else leads[split])
-    return dict(sorted(found.items()))
+def query_windows(
+    split_rows: Mapping[int, int], leading_rows: Mapping[int, int], splits: Iterable[int]
+) -> dict[int, tuple[int, int]]:
+    """Return what to read for the queries that begin in ``splits``: a start and a stop row for each split."""
+    windows = {split: (leading_rows.get(split, 0), split_rows[split]) for split in splits}
+    parents = _find_parent_splits(split_rows, leading_rows)
+    continuations = [split for split, parent in parents.items() if parent in windows]
+    for split in continuations:
+        stop = split_rows[split] if split in windows else leading_rows[split]
+        windows[split] = (0, stop)
+    return dict(sorted(windows.items()))
 
 
-def _parents(rows: Mapping[int, int], leads: Mapping[int, int]) -> dict[int, int]:
-    """For each split that begins inside a query, the split in which that query begins."""
-    parents, parent = {}, -1
-    for split in sorted(rows):
-        if split in leads:
+def _find_parent_splits(split_rows: Mapping[int, int], leading_rows: Mapping[int, int]) -> dict[int, int]:
+    """Return, for each split that begins inside a query, the split in which that query begins."""
+    parents = {}
+    parent = -1
+    for split in sorted(split_rows):
+        if split in leading_rows:
             parents[split] = parent
-        if leads.get(split, 0) < rows[split]:
+        if leading_rows.get(split, 0) < split_rows[split]:
             parent = split
     return parents
 
 
-def _repeated(keys: Hashes) -> list[int] | None:
-    """Two places with the same key."""
-    ordered = np.sort(keys)
-    twice = ordered[1:][ordered[1:] == ordered[:-1]]
-    return np.flatnonzero(keys == twice[0])[:2].tolist() if len(twice) else None
+def _find_duplicate(hashes: Hashes) -> list[int] | None:
+    """Return two positions that hold the same hash, or ``None`` if all hashes differ."""
+    ordered = np.sort(hashes)
+    duplicates = ordered[1:][ordered[1:] == ordered[:-1]]
+    return np.flatnonzero(hashes == duplicates[0])[:2].tolist() if len(duplicates) else None

@@ -1,4 +1,4 @@
-"""The weights that place the bins. As in XGBoost's own sketch, a row of weight 0 has no part in them."""
+"""The row weights with which the bin edges are computed. As in XGBoost's own sketch, a row of weight 0 is ignored."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,19 +19,25 @@ SKETCH_WEIGHT = "<sketch weight>"
 
 @dataclass(frozen=True)
 class SketchWeights:
-    """A row's own weight, or 0 if its class has the weight 0. Other class weights do not move the bins."""
+    """The rule for a row's weight in the sketch: its own weight, or 0 if its class has the weight 0.
 
+    Other class weights do not move the bin edges.
+    """
+
+    #: The weight column, if the dataset has one.
     column: str | None
     label: str
     #: The classes of weight 0, as the user named them.
     ignored_classes: tuple[Any, ...]
 
     @classmethod
-    def of(cls, spec: DatasetSpec, roles: Roles) -> "SketchWeights | None":
-        """Return ``None`` if all rows count alike."""
-        by_class = spec.class_weight if isinstance(spec.class_weight, tuple) else ()
-        ignored = tuple(label for label, weight in by_class if weight == 0)
-        return cls(roles.weight, roles.label, ignored) if roles.weight is not None or ignored else None
+    def for_dataset(cls, spec: DatasetSpec, roles: Roles) -> "SketchWeights | None":
+        """Return the rule for a training set, or ``None`` if all its rows have the same weight."""
+        class_weights = spec.class_weight if isinstance(spec.class_weight, tuple) else ()
+        ignored = tuple(label for label, weight in class_weights if weight == 0)
+        if roles.weight is None and not ignored:
+            return None
+        return cls(roles.weight, roles.label, ignored)
 
     def compute(self, table: pa.Table) -> NDArray[np.float32]:
         """Return the weight of each row of a table whose rows all have a label."""
@@ -39,6 +45,7 @@ class SketchWeights:
             weights = np.ones(len(table), np.float32)
         else:
             weights = to_float_array(table[self.column]).astype(np.float32)
+
         if self.ignored_classes:
             labels = table[self.label]
             if pa.types.is_dictionary(labels.type):
@@ -48,13 +55,13 @@ class SketchWeights:
         return weights
 
     def _is_ignored(self, label: str | float | bool) -> bool:
-        return any(names_class(given, label) for given in self.ignored_classes)
+        return any(names_class(class_name, label) for class_name in self.ignored_classes)
 
 
-def names_class(given: Any, label: str | float | bool) -> bool:
-    """Return whether the user's name for a class, which is text on a command line, means this value of the label."""
+def names_class(class_name: Any, label: str | float | bool) -> bool:
+    """Return whether the user's name for a class means this label. On a command line, every name is text."""
     if isinstance(label, str):
-        return str(given) == label
+        return str(class_name) == label
     with suppress(ValueError, TypeError):
-        return float({"true": 1, "false": 0}.get(str(given).lower(), given)) == label
+        return float({"true": 1, "false": 0}.get(str(class_name).lower(), class_name)) == label
     return False
