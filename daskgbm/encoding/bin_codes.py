@@ -1,8 +1,8 @@
-"""Values as the numbers of their bins, which take a byte each and offer the same splits."""
+"""Replacing values by the numbers of their bins. These bin codes mostly take one byte, and offer the same splits."""
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,68 +12,101 @@ from daskgbm.encoding.packing import Packing
 from daskgbm.planning.memory import code_bytes
 
 Codes = NDArray[np.unsignedinteger[Any]]
-_CELLS = 2**11
+
+_GRID_CELLS = 2**11
+#: This keeps the grid's scale finite in float32 when the cuts are very close together.
+_MAX_GRID_SCALE = 1e30
+#: XGBoost takes the code for missing as a float32, which is exact only up to here.
+_MAX_MISSING_CODE = 2**24
+
+
+class CodeFormat(NamedTuple):
+    """How the bin codes of one table are stored."""
+
+    dtype: np.dtype[Any]
+    #: The code that stands for missing, or NaN if the table has no missing values.
+    missing: float
 
 
 class BinEncoder:
-    """Make it outside the communicator. A category's code is its own."""
+    """Converts values to bin codes, and converts thresholds between the two, for the sampled tier.
+
+    Each rank has one for the length of an attempt. Create it outside the communicator, because it builds matrices.
+    A category's bin code is its category code.
+    """
 
     def __init__(self, bins: Bins, packing: Packing) -> None:
-        self.types, self.max_bin, self._counts = packing.feature_types, bins.max_bin, bins.counts(packing)
+        self.types = packing.feature_types
+        self.max_bin = bins.max_bin
+        self._bin_counts = bins.counts(packing)
         self._cuts = get_cuts(bins.reference(packing))
-        pairs = zip(self._cuts, self.types, strict=True)
-        self._finders = [None if kind == "c" else _Finder(cuts[1:-1]) for cuts, kind in pairs]
-        #: Gives each code a bin of its own.
-        self.reference = build_reference([np.arange(n, dtype=np.float32) for n in self._counts], packing, bins.max_bin)
+        self._finders = [
+            None if feature_type == "c" else _Finder(cuts[1:-1])
+            for cuts, feature_type in zip(self._cuts, self.types, strict=True)
+        ]
 
-    def storage(self, dense: bool) -> tuple[np.dtype[Any], float]:
-        """The type of a table's codes, and the one that stands for missing."""
-        dtype = np.dtype(f"u{code_bytes(max(self._counts), dense)}")
-        return dtype, np.nan if dense else float(min(np.iinfo(dtype).max, 2**24))
+        all_codes = [np.arange(count, dtype=np.float32) for count in self._bin_counts]
+        #: The matrix to pass as ``ref=`` for rows of bin codes. It gives each code a bin of its own.
+        self.reference = build_reference(all_codes, packing, bins.max_bin)
 
-    def encode(self, values: NDArray[np.float32], dense: bool, each: Callable[..., Any] = map) -> Codes:
-        """``each`` maps a function over the columns."""
+    def storage(self, dense: bool) -> CodeFormat:
+        """Return the format of a table's codes. ``dense`` says that the table has no missing values."""
+        dtype = np.dtype(f"u{code_bytes(max(self._bin_counts), dense)}")
+        missing = np.nan if dense else float(min(np.iinfo(dtype).max, _MAX_MISSING_CODE))
+        return CodeFormat(dtype, missing)
+
+    def encode(self, values: NDArray[np.float32], dense: bool, map_columns: Callable[..., Any] = map) -> Codes:
+        """Return the bin codes of a matrix, in row-major order. ``map_columns`` is ``map``, or a thread pool's."""
         dtype, missing = self.storage(dense)
-        codes: Codes = np.empty(values.shape[::-1], dtype)
+        codes_by_column: Codes = np.empty(values.shape[::-1], dtype)
 
-        def fill(place: int) -> None:
-            column, finder = np.ascontiguousarray(values[:, place]), self._finders[place]
-            found = column if finder is None else finder(column)
-            codes[place] = found if dense else np.where(np.isnan(column), int(missing), found)
+        def encode_column(index: int) -> None:
+            column = np.ascontiguousarray(values[:, index])
+            finder = self._finders[index]
+            codes = column if finder is None else finder(column)
+            codes_by_column[index] = codes if dense else np.where(np.isnan(column), int(missing), codes)
 
-        list(each(fill, range(len(codes))))
-        return np.ascontiguousarray(codes.T)
+        list(map_columns(encode_column, range(len(codes_by_column))))
+        return np.ascontiguousarray(codes_by_column.T)
 
     def cut(self, column: int, threshold: float) -> float:
-        """The value at which a threshold on codes parts the rows."""
-        return float(self._cuts[column][math.ceil(min(max(threshold, 0), self._counts[column]))])
+        """Return the value that divides a column's rows as a threshold on its bin codes does."""
+        code = math.ceil(min(max(threshold, 0), self._bin_counts[column]))
+        return float(self._cuts[column][code])
 
     def threshold(self, column: int, cut: float) -> float:
+        """Return the threshold on a column's bin codes that divides its rows as the value ``cut`` does."""
         return float(np.searchsorted(self._cuts[column], np.float32(cut)))
 
 
 class _Finder:
-    """``np.searchsorted(cuts, values, "right")``, several times as fast: an even grid finds all but the last steps."""
+    """Computes ``np.searchsorted(cuts, values, "right")`` for one column, several times as fast as NumPy.
+
+    An even grid over the range of the cuts gives each value the number of cuts in earlier cells. A vectorised binary
+    search then takes only as many steps as the fullest cell needs.
+    """
 
     def __init__(self, cuts: Values) -> None:
         self._low, self._high = cuts[[0, -1]] if len(cuts) else np.zeros(2, np.float32)
         span = float(self._high) - float(self._low)
-        self._scale = np.float32(min(_CELLS / span, 1e30) if span else 1)
-        crowds = np.bincount(self._cells(cuts), minlength=1)
-        self._before = (np.cumsum(crowds) - crowds).astype(np.int32)
-        self._steps = [1 << bit for bit in reversed(range(int(crowds.max()).bit_length()))]
+        self._scale = np.float32(min(_GRID_CELLS / span, _MAX_GRID_SCALE) if span else 1)
+
+        cuts_per_cell = np.bincount(self._find_cells(cuts), minlength=1)
+        self._cuts_before_cell = (np.cumsum(cuts_per_cell) - cuts_per_cell).astype(np.int32)
+        self._steps = [1 << bit for bit in reversed(range(int(cuts_per_cell.max()).bit_length()))]
+        # A step past the last cut is clipped to this NaN, which no value passes.
         self._cuts = np.append(cuts, np.float32(np.nan))
 
     def __call__(self, values: Values) -> NDArray[np.intp]:
-        found: NDArray[np.intp] = self._before.take(self._cells(values), mode="clip").astype(np.intp)
+        codes: NDArray[np.intp] = self._cuts_before_cell.take(self._find_cells(values), mode="clip").astype(np.intp)
         for step in self._steps:
-            passed = self._cuts[step - 1 :].take(found, mode="clip") <= values
-            found += passed if step == 1 else passed * step
-        return found
+            passed = self._cuts[step - 1 :].take(codes, mode="clip") <= values
+            codes += passed if step == 1 else passed * step
+        return codes
 
-    def _cells(self, values: Values) -> NDArray[np.intp]:
-        """Rounding may be as coarse as it likes, since it keeps the order, and the cuts meet the same."""
-        places: Values = np.fmin(np.fmax(values, self._low), self._high)
-        places *= self._scale
-        places -= self._low * self._scale
-        return places.astype(np.intp)
+    def _find_cells(self, values: Values) -> NDArray[np.intp]:
+        """Return each value's grid cell. Rounding does no harm: it keeps the order, and affects the cuts alike."""
+        positions: Values = np.fmin(np.fmax(values, self._low), self._high)
+        positions *= self._scale
+        positions -= self._low * self._scale
+        return positions.astype(np.intp)
