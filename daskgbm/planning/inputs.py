@@ -1,4 +1,4 @@
-"""What the planner is told: of the workers, the tables and the trees."""
+"""What the planner is told about the workers, the tables and the trees."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,19 +8,20 @@ from daskgbm.planning.sampling import SampleFraction
 
 @dataclass(frozen=True)
 class WorkerResources:
-    """What one worker can use, in bytes."""
+    """What one worker can use. Sizes are in bytes."""
 
     address: str
     name: str
     threads: int
-    #: The most that its process may hold, and what it holds before any data.
+    #: The most memory that the worker's process may hold.
     ram: int
+    #: The memory that the process holds before it has any data.
     ram_in_use: int
     scratch: str
-    #: Workers with the same `disk` share its free space.
+    #: An id of the scratch folder's disk. Workers with the same id share its free space.
     disk: str
     disk_free: int
-    #: Zero when training on the CPU.
+    #: The most GPU memory that the worker may use, or 0 when training on the CPU.
     vram: int = 0
     #: The GPU memory that was free, whatever the user's limit. Measured peaks are counted from here.
     vram_free: int = 0
@@ -28,12 +29,12 @@ class WorkerResources:
 
 @dataclass(frozen=True)
 class FeatureShape:
-    """A column as XGBoost gets it."""
+    """What decides the size of one column, as XGBoost gets it."""
 
     bins: int
-    #: The share of rows that have a value.
+    #: The fraction of the rows that have a value.
     present: float
-    #: Whether it is a flag of which only the true values are stored.
+    #: Whether the column is a 0/1 flag of which only the true values are stored.
     sparse: bool = False
     #: Whether its field in the GPU matrix is only as wide as its own bins need, and not as wide as the widest field.
     #: That depends on XGBoost's version: see `ellpack.has_own_field_widths`.
@@ -42,17 +43,22 @@ class FeatureShape:
 
 @dataclass(frozen=True)
 class TableShape:
-    #: The labelled rows of each split.
+    """What decides the size of one dataset."""
+
+    #: The number of labelled rows in each split.
     split_rows: Mapping[int, int]
     features: tuple[FeatureShape, ...]
-    #: One row as it is read, and as it is spilled.
+    #: The size of one row as it is read, and as it is spilled.
     row_bytes: float
+    #: The size of the buffers that decoding a file takes.
     decoder_bytes: int
+    #: Whether every column is encoded as float32, so that a batch needs no widened copy.
     all_float: bool = True
     weighted: bool = False
+    #: Whether the survey spills the decoded rows, because reading them again is costly.
     spilled: bool = False
-    #: Who spilled each split, as a place in the list of workers. A replacement takes over the place, so that a
-    #: resumed run has the same shards, and samples the same rows.
+    #: The worker that spilled each split, as an index into the list of workers. A replacement worker takes over the
+    #: index, so that a resumed run has the same shards and samples the same rows.
     preferred_workers: Mapping[int, int] = field(default_factory=dict)
     #: Whether a batch is a sparse matrix on the CPU.
     sparse: bool = False
@@ -65,14 +71,17 @@ class TableShape:
 
     @property
     def dense(self) -> bool:
+        """Whether the table has no missing values."""
         return all(feature.present == 1 for feature in self.features)
 
 
 @dataclass(frozen=True)
 class TreeShape:
-    #: Predictions for each row.
+    """The training parameters that affect memory."""
+
+    #: The number of predictions for each row.
     outputs: int = 1
-    #: Zero means no limit, as in XGBoost.
+    #: As in XGBoost, 0 means no limit, for both the depth and the leaves.
     max_depth: int = 6
     max_leaves: int = 0
     #: Whether a leaf holds all outputs, so that a histogram does too.
@@ -89,23 +98,30 @@ class TreeShape:
 
 @dataclass(frozen=True)
 class Workload:
+    """A training job, as far as the planner needs to know it."""
+
     train: TableShape
     evals: tuple[TableShape, ...]
     trees: TreeShape
     gpu: bool
-    #: Whether rows form queries.
+    #: Whether the rows form ranking queries.
     grouped: bool = False
-    #: The bytes of a row's margins, bounds and further targets, and of what ranking keeps for it.
+    #: The bytes of a row's margins, bounds and further targets, and of what ranking keeps for the row.
     row_extras: int = 0
     #: Why one worker must have all rows, if it must.
     single_worker_reason: str | None = None
-    #: Whether the sampled tier could train it.
+    #: Whether the sampled tier could train this job.
     samplable: bool = False
     fraction: SampleFraction = field(default_factory=SampleFraction)
     #: How often a worker has run out of GPU memory under a plan that was predicted to fit.
     vram_failures: int = 0
 
     @property
+    def tables(self) -> tuple[TableShape, ...]:
+        """The training set, and then each eval set."""
+        return (self.train, *self.evals)
+
+    @property
     def batch_row_bytes(self) -> float:
-        """A row of a batch as XGBoost gets it."""
+        """The size of one row of a batch as XGBoost gets it: sparse, or else a float32 for each column."""
         return self.train.row_bytes if self.train.sparse and not self.gpu else 4 * len(self.train.features)

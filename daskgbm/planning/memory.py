@@ -1,4 +1,8 @@
-"""How much RAM, VRAM and disk one rank takes. docs/reference/memory-and-tiers.md gives the origin of each figure."""
+"""Predicting how much RAM, VRAM and disk one rank takes.
+
+docs/reference/memory-and-tiers.md gives the origin of each figure. Sizes are in bytes. An argument ``table_rows`` is a
+rank's number of rows of the training set, and then of each eval set.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,50 +12,72 @@ from daskgbm.planning import ellpack
 from daskgbm.planning.inputs import FeatureShape, TableShape, TreeShape, WorkerResources, Workload
 
 MIB = 2**20
-#: Code, thread stacks and allocator slack that appear only once a worker reads and trains.
-_WARM_UP_BYTES = 64 * MIB
-_BRISK_BYTES, _BRISK_ROWS = 8 * MIB, 2**16
-#: Kernels that are loaded on first use, and XGBoost's small buffers. NCCL's share is measured, and not part of this.
-_CUDA_RESERVE_BYTES = 64 * MIB
-#: On the CPU XGBoost holds the page in use and reads three ahead.
-_PAGES_IN_FLIGHT = 4
-#: On a GPU every paged matrix, an eval set's too, keeps buffers for this many pages.
-_GPU_PAGES_FOR_EACH_MATRIX = 2
-#: XGBoost splits this many nodes at once on a GPU. Their children's histograms exist whatever the cache's limit.
-_GPU_NODES_AT_ONCE = 1024
+
 #: How many pages the sampled tier has on a GPU at once.
 GPU_PAGES_SCANNED_AT_ONCE = 2
 #: AUC takes this many rows at a time on a GPU.
 GPU_AUC_CHUNK_ROWS = 2**20
+#: On the CPU XGBoost expands 256 nodes at a time, so this many histograms exist whatever the cache's limit.
+MIN_CACHED_NODES = 512
+
+#: Code, thread stacks and allocator slack that appear only once a worker reads and trains.
+_WARM_UP_BYTES = 64 * MIB
+#: Kernels that are loaded on first use, and XGBoost's small buffers. NCCL's share is measured, and not part of this.
+_CUDA_RESERVE_BYTES = 64 * MIB
+#: A batch on the CPU is no larger than the larger of these two.
+_CPU_BATCH_BYTES = 8 * MIB
+_CPU_BATCH_ROWS = 2**16
+#: One batch is being decoded, one is waiting, and one is in use.
+_BATCHES_IN_FLIGHT = 3
+#: On a GPU one batch is being binned, while the next arrives in compact types, is widened, and is made row-major.
+_GPU_BATCH_COPIES = 4
+#: On the CPU XGBoost holds the page in use and reads three ahead.
+_CPU_PAGES_IN_FLIGHT = 4
+#: On a GPU every paged matrix, an eval set's too, keeps buffers for this many pages.
+_GPU_PAGES_PER_MATRIX = 2
+#: XGBoost splits this many nodes at once on a GPU. Their children's histograms exist whatever the cache's limit.
+_GPU_NODES_AT_ONCE = 1024
+#: XGBoost's default ``max_cached_hist_node`` on the CPU.
+_CPU_DEFAULT_CACHED_NODES = 2**16
 #: What each page on the CPU keeps, for each node that is split at once. Small pages make deep trees costly.
 _PARTITION_BYTES = 10 * 2**10
-#: XGBoost lists the rows of a column that fewer than this share of them have.
-_SPARSE_COLUMN = 0.2
-#: On the CPU XGBoost expands 256 nodes at a time, so this many histograms exist whatever the cache's limit.
-FEWEST_CACHED_NODES = 512
+#: On the CPU XGBoost stores row indices for a column that has a value in a smaller fraction of the rows.
+_SPARSE_COLUMN_THRESHOLD = 0.2
+#: A histogram has a gradient and a hessian for each bin, of 64 bits each.
+_HISTOGRAM_BIN_BYTES = 16
+#: The working space for each row of a chunk of the AUC on a GPU.
+_AUC_WORKSPACE_ROW_BYTES = 48
+#: A rank has fewer than 2**32 rows, so a depth beyond this adds no nodes.
+_MAX_DEPTH = 32
 
 
 @dataclass(frozen=True)
 class Resampling:
+    """How the sampled tier draws its samples."""
+
+    #: The sample's fraction of the training rows.
     fraction: float
     #: How many rounds grow on one sample.
     rounds: int
-    #: The most rows that each rank can hold, should the draw favour it.
+    #: The most sampled rows that each rank can hold, in case a draw gives it more than its share.
     max_sample_rows: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class TierConfig:
-    """The choices that decide a rank's memory."""
+    """The settings that decide a rank's memory. The driver chooses them for an attempt, and all ranks use the same."""
 
     tier: str
     batch_rows: int
+    #: The ``max_cached_hist_node`` to train with, or ``None`` for XGBoost's default.
     cached_nodes: int | None = None
-    #: For the ``host`` tier: the share of the matrix outside VRAM, and the size of its pages.
+    #: For the ``host`` tier, the fraction of the matrix that is outside VRAM.
     cache_host_ratio: float | None = None
+    #: For the ``host`` tier, the size of a page.
     page_bytes: int = 0
-    #: For the ``disk`` tier: the most that a row takes in the cache.
+    #: For the ``disk`` tier, the most that a row takes in the cache.
     cache_row_bytes: float = 0
+    #: Set only for the ``sampled`` tier.
     resampling: Resampling | None = None
 
     def with_pages_of(self, rows: int) -> "TierConfig":
@@ -62,210 +88,315 @@ class TierConfig:
 
 @dataclass(frozen=True)
 class Usage:
+    """One rank's predicted peaks."""
+
     ram: int
     vram: int
     disk: int
 
 
+def predict_usage(
+    workload: Workload, worker: WorkerResources, table_rows: Sequence[int], tier_config: TierConfig
+) -> Usage:
+    """Return the peaks of a rank on this worker, from reading its rows to the end of training."""
+    tables = zip(table_rows, workload.tables, strict=True)
+    spill = int(sum(rows * table.row_bytes for rows, table in tables if table.spilled))
+    spill_in_ram = min(spill, spill_budget(worker.ram))
+
+    batches = int(_BATCHES_IN_FLIGHT * _largest_batch_rows(table_rows, tier_config) * workload.train.row_bytes)
+    decoder = max(table.decoder_bytes for table in workload.tables)
+    reading = batches + decoder + spill_in_ram
+
+    if tier_config.resampling is not None:
+        usage = _predict_sampled_usage(workload, table_rows, tier_config, threads=worker.threads, reading=reading)
+    elif workload.gpu:
+        usage = _predict_gpu_usage(workload, table_rows, tier_config, reading=reading)
+    else:
+        usage = _predict_cpu_usage(workload, table_rows, tier_config, threads=worker.threads, reading=reading)
+    return Usage(
+        ram=worker.ram_in_use + _WARM_UP_BYTES + usage.ram,
+        vram=usage.vram,
+        disk=spill - spill_in_ram + usage.disk,
+    )
+
+
+def _predict_cpu_usage(
+    workload: Workload, table_rows: Sequence[int], tier_config: TierConfig, *, threads: int, reading: int
+) -> Usage:
+    """Return the peaks of an exact tier on the CPU. ``reading`` is the RAM that reading the rows takes."""
+    batch_rows = _largest_batch_rows(table_rows, tier_config)
+    matrix = matrix_bytes(workload, table_rows)
+    page = matrix_bytes(workload, [min(rows, batch_rows) for rows in table_rows])
+    resident = matrix if tier_config.tier == "memory" else min(matrix, _CPU_PAGES_IN_FLIGHT * page)
+
+    # A batch of nothing but float32 is used as it was encoded.
+    widened_batch = 0 if workload.train.all_float else int(batch_rows * workload.batch_row_bytes)
+    building = reading + widened_batch + 16 * sum(table_rows)
+
+    histograms = histogram_bytes(workload, table_rows[0], tier_config.cached_nodes) + threads * node_bytes(workload)
+    boosting = row_state_bytes(workload, table_rows) + histograms
+    if tier_config.tier == "disk":
+        page_count = math.ceil(table_rows[0] / batch_rows)
+        nodes_at_once = min(max_histogram_nodes(workload.trees, batch_rows) // 2, MIN_CACHED_NODES // 2)
+        boosting += page_count * nodes_at_once * _PARTITION_BYTES
+
+    return Usage(ram=resident + max(building, boosting), vram=0, disk=matrix if tier_config.tier == "disk" else 0)
+
+
+def _predict_gpu_usage(
+    workload: Workload, table_rows: Sequence[int], tier_config: TierConfig, *, reading: int
+) -> Usage:
+    """Return the peaks of an exact tier on a GPU. ``reading`` is the RAM that reading would take on the CPU."""
+    trees = workload.trees
+    batch_rows = _largest_batch_rows(table_rows, tier_config)
+    matrix = matrix_bytes(workload, table_rows)
+    matrix_on_host = math.ceil(matrix * (tier_config.cache_host_ratio or 0))
+    pages = _gpu_page_bytes(workload, table_rows, tier_config)
+
+    resident = {"memory": matrix, "host": matrix - matrix_on_host + pages, "disk": pages}[tier_config.tier]
+    building = _GPU_BATCH_COPIES * int(batch_rows * workload.batch_row_bytes)
+    boosting = histogram_bytes(workload, table_rows[0], tier_config.cached_nodes)
+    if trees.computes_auc:
+        boosting += _AUC_WORKSPACE_ROW_BYTES * min(max(table_rows), GPU_AUC_CHUNK_ROWS)
+    vram = _CUDA_RESERVE_BYTES + row_state_bytes(workload, table_rows) + resident + max(building, boosting)
+
+    # CuPy rounds each pinned block up to a power of two, and one more batch is read while the others are encoded.
+    pinned_reading = 2 * reading + int(batch_rows * workload.train.row_bytes)
+    label_row_bytes = 8 + (8 * trees.outputs if trees.computes_auc else 0)
+    ram = pinned_reading + label_row_bytes * sum(table_rows) + matrix_on_host
+
+    if tier_config.tier == "disk":
+        return Usage(ram=ram + pages, vram=vram, disk=matrix)
+    return Usage(ram=ram, vram=vram, disk=0)
+
+
+def _predict_sampled_usage(
+    workload: Workload, table_rows: Sequence[int], tier_config: TierConfig, *, threads: int, reading: int
+) -> Usage:
+    """Return the peaks of the sampled tier. ``reading`` is the RAM that reading the rows takes."""
+    resampling = tier_config.resampling
+    assert resampling is not None
+    outputs = workload.trees.outputs
+    batch_rows = _largest_batch_rows(table_rows, tier_config)
+    sample_rows = math.ceil(resampling.fraction * table_rows[0])
+    codes_per_row = code_row_bytes(workload.train)
+
+    # First, each batch is widened to float32, turned into bin codes, and written to disk as a page.
+    paging = reading + batch_rows * (4 * len(workload.train.features) + 2 * codes_per_row)
+    disk = sample_rows * codes_per_row
+    leaves_per_row = resampling.rounds * outputs * leaf_bytes(workload.trees)
+    for rows, table in zip(table_rows, workload.tables, strict=True):
+        disk += rows * (code_row_bytes(table) + row_metadata_bytes(workload, table) + leaves_per_row)
+
+    # These are the sample's labels, weights and margins, before XGBoost has its own copy.
+    metadata = sample_rows * (8 + 4 * outputs)
+    growing = _sample_training_bytes(workload, sample_rows, tier_config.cached_nodes)
+    assigning_leaves = batch_rows * (3 * codes_per_row + 10 * resampling.rounds * outputs)
+    # What the allocator has given to the scanning threads stays with them.
+    pages_at_once = GPU_PAGES_SCANNED_AT_ONCE if workload.gpu else threads
+    scanning = min(pages_at_once * batch_rows, max(table_rows)) * (48 + 48 * outputs)
+
+    if workload.gpu:
+        boosting = scanning + assigning_leaves + 2 * metadata
+        vram = _CUDA_RESERVE_BYTES + growing + assigning_leaves + scanning
+    else:
+        boosting = scanning + max(assigning_leaves, metadata + growing + threads * node_bytes(workload))
+        vram = 0
+    return Usage(ram=max(paging, boosting), vram=vram, disk=disk)
+
+
+def _sample_training_bytes(workload: Workload, sample_rows: int, cached_nodes: int | None) -> int:
+    """Return what XGBoost takes to grow trees on a sample: the per-row state, the matrix and the histograms."""
+    table = workload.train
+    if workload.gpu:
+        row_bytes = ellpack.worst_case_row_bytes(table.features, table.longest_row)
+    else:
+        row_bytes = table_row_bytes(table, gpu=False)
+
+    # Every sampled row also has a weight, and a base margin for each output.
+    state = sample_rows * (_training_row_bytes(workload) + 4 + 4 * workload.trees.outputs)
+    return state + int(sample_rows * row_bytes) + histogram_bytes(workload, sample_rows, cached_nodes)
+
+
+# Batches
+
+
 def spill_budget(ram: int) -> int:
-    """The RAM in which a worker keeps costly rows, before the rest go to disk."""
+    """Return the RAM in which a worker keeps spilled rows. The rest of them go to disk."""
     return ram // 16
 
 
 def batch_bytes(ram: int) -> int:
-    """The float32 size of a batch that a worker can afford."""
+    """Return the size, as float32, of a batch that a worker can afford."""
     return min(max(ram // 48, 2 * MIB), 64 * MIB)
 
 
 def cpu_batch_rows(row_bytes: float, ram: int) -> int:
-    """The rows of a batch on the CPU: few enough to stay in its cache, yet enough to pay for each column's calls."""
-    return max(1, int(min(batch_bytes(ram), max(_BRISK_BYTES, _BRISK_ROWS * row_bytes)) / row_bytes))
+    """Return the rows of a CPU batch: few enough to stay in the cache, yet enough to repay each column's calls."""
+    size = min(batch_bytes(ram), max(_CPU_BATCH_BYTES, _CPU_BATCH_ROWS * row_bytes))
+    return max(1, int(size / row_bytes))
 
 
-def read_ahead_bytes(batch: int) -> int:
-    return min(batch, 256 * MIB)
+def read_ahead_bytes(batch_size: int) -> int:
+    """Return how many bytes may be read ahead of the batch in use."""
+    return min(batch_size, 256 * MIB)
 
 
-def row_state_bytes(work: Workload, rows: Sequence[int]) -> int:
-    """What stays resident for the rows of the training set and of each eval set, whatever the tier."""
-    further = work.trees.outputs - 1
-    train = _training_row_bytes(work) + 4 * work.train.weighted + _auc_row_bytes(work, work.train)
-    evals = (12 + 4 * table.weighted + 8 * further + _auc_row_bytes(work, table) for table in work.evals)
-    return sum(count * (each + work.row_extras) for count, each in zip(rows, (train, *evals), strict=True))
+def _largest_batch_rows(table_rows: Sequence[int], tier_config: TierConfig) -> int:
+    return min(tier_config.batch_rows, max(table_rows))
 
 
-def _training_row_bytes(work: Workload) -> int:
+# Per-row state
+
+
+def row_state_bytes(workload: Workload, table_rows: Sequence[int]) -> int:
+    """Return what stays in memory for the rows in every exact tier: labels, weights, margins and gradients."""
+    # An eval row has a label, and for each output a cached margin and a working copy of it.
+    eval_row_bytes = 4 + 8 * workload.trees.outputs
+
+    total = 0
+    for index, (rows, table) in enumerate(zip(table_rows, workload.tables, strict=True)):
+        row_bytes = _training_row_bytes(workload) if index == 0 else eval_row_bytes
+        total += rows * (row_bytes + _weight_bytes(table) + _auc_row_bytes(workload, table) + workload.row_extras)
+    return total
+
+
+def _training_row_bytes(workload: Workload) -> int:
     """Return what XGBoost keeps for an unweighted training row, besides its features."""
-    trees = work.trees
+    trees = workload.trees
     # Each output has a cached margin, a working copy of it and a gradient pair.
-    outputs = 16 * trees.outputs + 8 * trees.outputs * trees.projects_gradients
-    if not work.gpu:
-        return 24 + outputs
-    # The label, two row indices for partitioning, and the row's leaf.
-    fixed = 4 + 8 + 4
+    output_bytes = 16 * trees.outputs
+    if trees.projects_gradients:
+        output_bytes += 8 * trees.outputs
+    if not workload.gpu:
+        return 24 + output_bytes
+
+    # A GPU keeps the label, two row indices for partitioning, and the row's leaf.
+    fixed_bytes = 4 + 8 + 4
     if trees.vector_leaves:
-        return fixed + outputs + 16 * trees.outputs
-    # One output's gradient pair as 64-bit integers, and before that its copy out of the matrix of all outputs.
-    return fixed + outputs + 16 + (8 if trees.outputs > 1 else 0)
+        return fixed_bytes + output_bytes + 16 * trees.outputs
+    # One output's gradient pair is converted to 64-bit integers, after being copied out of the matrix of all outputs.
+    return fixed_bytes + output_bytes + 16 + (8 if trees.outputs > 1 else 0)
 
 
-def _auc_row_bytes(work: Workload, table: TableShape) -> int:
+def _auc_row_bytes(workload: Workload, table: TableShape) -> int:
     """Return the size of XGBoost's copy of the scores and of ours. A GPU also keeps our copy of label and weight."""
-    if not work.trees.computes_auc:
+    if not workload.trees.computes_auc:
         return 0
-    return 8 * work.trees.outputs + (4 + 4 * table.weighted if work.gpu else 0)
+    return 8 * workload.trees.outputs + (4 + _weight_bytes(table) if workload.gpu else 0)
 
 
-def matrix_bytes(work: Workload, rows: Sequence[int]) -> int:
-    tables = (work.train, *work.evals)
-    each = (table_row_bytes(table, work.gpu) for table in tables)
-    return int(sum(count * size for count, size in zip(rows, each, strict=True)))
+def _weight_bytes(table: TableShape) -> int:
+    return 4 if table.weighted else 0
 
 
-def cache_row_bytes(work: Workload) -> float:
-    return max(table_row_bytes(table, work.gpu) for table in (work.train, *work.evals))
+# The binned matrix
+
+
+def matrix_bytes(workload: Workload, table_rows: Sequence[int]) -> int:
+    """Return the total size of a rank's binned matrices."""
+    tables = zip(table_rows, workload.tables, strict=True)
+    return int(sum(rows * table_row_bytes(table, workload.gpu) for rows, table in tables))
+
+
+def cache_row_bytes(workload: Workload) -> float:
+    """Return the most that a row of any table takes in XGBoost's disk cache."""
+    return max(table_row_bytes(table, workload.gpu) for table in workload.tables)
 
 
 def table_row_bytes(table: TableShape, gpu: bool) -> float:
+    """Return the size of one row of a table's binned matrix."""
     return binned_row_bytes(table.features, gpu, table.longest_row)
 
 
-def histogram_bytes(work: Workload, rows: int, cached_nodes: int | None) -> int:
-    nodes = max_histogram_nodes(work.trees, rows)
-    if not work.gpu:
-        return min(nodes, max(cached_nodes or 2**16, min(nodes // 2, FEWEST_CACHED_NODES))) * node_bytes(work)
+def binned_row_bytes(features: Sequence[FeatureShape], gpu: bool, longest_row: int | None = None) -> float:
+    """Return the size of one row of a binned matrix with these columns."""
+    if gpu:
+        return ellpack.row_bytes(features, longest_row)
+
+    # The CPU keeps the bins twice. By row, there is an 8-byte offset and then a bin number for each value. By column,
+    # there is a slot for each value, with a bin number and one bit that marks a missing value.
+    bin_bytes = code_bytes(max(feature.bins for feature in features), dense=True)
+    missing_per_row = sum(1 - feature.present for feature in features)
+    if not missing_per_row:
+        return 8 + len(features) * (2 * bin_bytes + 1 / 8)
+
+    # With any missing value, a bin number in the copy by row takes 4 bytes.
+    by_row = 8 + 4 * (len(features) - missing_per_row)
+    slots = sum(1 if feature.present >= _SPARSE_COLUMN_THRESHOLD else feature.present for feature in features)
+    # One sparse column gives every slot of every column a row index.
+    row_index_bytes = 8 if any(feature.present < _SPARSE_COLUMN_THRESHOLD for feature in features) else 0
+    return by_row + slots * (bin_bytes + 1 / 8 + row_index_bytes)
+
+
+def _gpu_page_bytes(workload: Workload, table_rows: Sequence[int], tier_config: TierConfig) -> int:
+    """Return the VRAM for the pages that are being copied to the GPU or worked on."""
+    buffers = 0.0
+    largest_page = 0.0
+    for rows, table in zip(table_rows, workload.tables, strict=True):
+        row_bytes = table_row_bytes(table, gpu=True)
+        # Batches are joined into a page until it has reached its planned size.
+        page = min(rows * row_bytes, tier_config.page_bytes + tier_config.batch_rows * row_bytes)
+        buffers += min(rows * row_bytes, _GPU_PAGES_PER_MATRIX * page)
+        largest_page = max(largest_page, page)
+    # While both of a matrix's buffers are in use, XGBoost allocates a third for the moment.
+    return int(buffers + largest_page)
+
+
+# Histograms
+
+
+def histogram_bytes(workload: Workload, rows: int, cached_nodes: int | None) -> int:
+    """Return the peak size of one tree's histograms, with ``cached_nodes`` as ``max_cached_hist_node``."""
+    nodes = max_histogram_nodes(workload.trees, rows)
+    if not workload.gpu:
+        unavoidable = min(nodes // 2, MIN_CACHED_NODES)
+        return min(nodes, max(cached_nodes or _CPU_DEFAULT_CACHED_NODES, unavoidable)) * node_bytes(workload)
+
     cached = min(nodes, cached_nodes or nodes)
     # The cache grows by copying itself. Nodes that it has no room for go to a second buffer.
     overflow = min(nodes // 2, 2 * _GPU_NODES_AT_ONCE) if cached < nodes else 0
-    return (cached + max(cached // 2, overflow)) * node_bytes(work)
+    return (cached + max(cached // 2, overflow)) * node_bytes(workload)
 
 
-def node_bytes(work: Workload) -> int:
-    outputs = work.trees.outputs if work.trees.vector_leaves else 1
-    return 16 * sum(feature.bins for feature in work.train.features) * outputs
+def node_bytes(workload: Workload) -> int:
+    """Return the size of one node's histogram."""
+    outputs = workload.trees.outputs if workload.trees.vector_leaves else 1
+    return _HISTOGRAM_BIN_BYTES * sum(feature.bins for feature in workload.train.features) * outputs
 
 
 def max_histogram_nodes(trees: TreeShape, rows: int) -> int:
-    """How many nodes of one tree can have a histogram: all but those of the deepest level."""
-    by_depth = 1 << min(trees.max_depth or 32, 32)
-    return max(1, min(by_depth, 2 * trees.max_leaves or by_depth, rows))
+    """Return how many nodes of one tree can have a histogram. The nodes of the deepest level have none."""
+    limit_by_depth = _max_leaves_by_depth(trees)
+    limit_by_leaves = 2 * trees.max_leaves or limit_by_depth
+    return max(1, min(limit_by_depth, limit_by_leaves, rows))
 
 
-def predict_usage(work: Workload, worker: WorkerResources, rows: Sequence[int], tier_config: TierConfig) -> Usage:
-    """The peak of a rank with ``rows`` of the training set and of each eval set."""
-    tables = (work.train, *work.evals)
-    spill = int(sum(count * table.row_bytes for count, table in zip(rows, tables, strict=True) if table.spilled))
-    spill_ram = min(spill, spill_budget(worker.ram))
-    batch_rows = min(tier_config.batch_rows, max(rows))
-    base = worker.ram_in_use + _WARM_UP_BYTES
-    widened = int(batch_rows * work.batch_row_bytes)
-    # A batch each being decoded, waiting and in use.
-    reading = int(3 * batch_rows * work.train.row_bytes) + max(table.decoder_bytes for table in tables) + spill_ram
-    if tier_config.resampling is not None:
-        building = reading + batch_rows * (4 * len(work.train.features) + 2 * code_row_bytes(work.train))
-        own = _sampled_usage(work, worker.threads, rows, tier_config, tier_config.resampling)
-        return Usage(base + max(building, own.ram), own.vram, spill - spill_ram + own.disk)
-
-    state, matrix = row_state_bytes(work, rows), matrix_bytes(work, rows)
-    histograms = histogram_bytes(work, rows[0], tier_config.cached_nodes)
-    disk = spill - spill_ram + (matrix if tier_config.tier == "disk" else 0)
-
-    if work.gpu:
-        on_host = math.ceil(matrix * (tier_config.cache_host_ratio or 0))
-        pages = _gpu_page_bytes(work, rows, tier_config)
-        resident = {"memory": matrix, "host": matrix - on_host + pages, "disk": pages}[tier_config.tier]
-        # One batch is being binned, while the next arrives compact, is widened, and is turned row-major.
-        building = 4 * widened
-        vram = _CUDA_RESERVE_BYTES + state + resident + max(building, histograms + _auc_chunk_bytes(work, max(rows)))
-        labels = (8 + 8 * work.trees.outputs * work.trees.computes_auc) * sum(rows)
-        # CuPy rounds each pinned block up to a power of two, and one more batch is read while the others are encoded.
-        reading = 2 * reading + int(batch_rows * work.train.row_bytes)
-        return Usage(base + reading + labels + on_host + (pages if tier_config.tier == "disk" else 0), vram, disk)
-
-    page = matrix_bytes(work, [min(count, batch_rows) for count in rows])
-    paged = min(matrix, _PAGES_IN_FLIGHT * page)
-    resident = matrix if tier_config.tier == "memory" else paged
-    # A batch of nothing but float32 is used as it was encoded.
-    building = reading + widened * (not work.train.all_float) + 16 * sum(rows)
-    boosting = state + histograms + worker.threads * node_bytes(work)
-    if tier_config.tier == "disk":
-        pages = math.ceil(rows[0] / batch_rows)
-        level = min(max_histogram_nodes(work.trees, batch_rows) // 2, FEWEST_CACHED_NODES // 2)
-        boosting += pages * level * _PARTITION_BYTES
-    return Usage(base + resident + max(building, boosting), 0, disk)
+def _max_leaves_by_depth(trees: TreeShape) -> int:
+    return 1 << min(trees.max_depth or _MAX_DEPTH, _MAX_DEPTH)
 
 
-def _gpu_page_bytes(work: Workload, rows: Sequence[int], tier_config: TierConfig) -> int:
-    """Return the VRAM for the pages that are being copied to the GPU or worked on."""
-    buffers, largest = 0.0, 0.0
-    for count, table in zip(rows, (work.train, *work.evals), strict=True):
-        row_bytes = table_row_bytes(table, gpu=True)
-        # Batches are joined into a page until it has reached its planned size.
-        page = min(count * row_bytes, tier_config.page_bytes + tier_config.batch_rows * row_bytes)
-        buffers += min(count * row_bytes, _GPU_PAGES_FOR_EACH_MATRIX * page)
-        largest = max(largest, page)
-    # While both of a matrix's buffers are in use, XGBoost allocates a third for the moment.
-    return int(buffers + largest)
-
-
-def _auc_chunk_bytes(work: Workload, rows: int) -> int:
-    return 48 * min(rows, GPU_AUC_CHUNK_ROWS) if work.trees.computes_auc else 0
-
-
-def _sampled_usage(
-    work: Workload, threads: int, rows: Sequence[int], tier_config: TierConfig, resampling: Resampling
-) -> Usage:
-    """Once the rows are paged."""
-    outputs, codes, batch_rows = work.trees.outputs, code_row_bytes(work.train), min(tier_config.batch_rows, max(rows))
-    drawn = math.ceil(resampling.fraction * rows[0])
-    # The rows' labels, weights and margins, before XGBoost has its copy.
-    facts = drawn * (8 + 4 * outputs)
-    state = drawn * (_training_row_bytes(work) + 4 + 4 * outputs)
-    features, longest_row = work.train.features, work.train.longest_row
-    row_bytes = ellpack.worst_case_row_bytes(features, longest_row) if work.gpu else binned_row_bytes(features, False)
-    growing = state + int(drawn * row_bytes)
-    growing += histogram_bytes(work, drawn, tier_config.cached_nodes)
-    routing = batch_rows * (3 * codes + 10 * resampling.rounds * outputs)
-    # What the allocator has given to the scanning threads stays with them.
-    pages = GPU_PAGES_SCANNED_AT_ONCE if work.gpu else threads
-    scanning = min(pages * batch_rows, max(rows)) * (48 + 48 * outputs)
-    leaves = resampling.rounds * outputs * leaf_bytes(work.trees)
-    tables = zip(rows, (work.train, *work.evals), strict=True)
-    disk = drawn * codes + sum(n * (code_row_bytes(own) + row_metadata_bytes(work, own) + leaves) for n, own in tables)
-    if work.gpu:
-        return Usage(scanning + routing + 2 * facts, _CUDA_RESERVE_BYTES + growing + routing + scanning, disk)
-    return Usage(scanning + max(routing, facts + growing + threads * node_bytes(work)), 0, disk)
+# The sampled tier's pages
 
 
 def code_bytes(bins: int, dense: bool) -> int:
-    """The size of a bin's number. With gaps, one more number stands for missing."""
-    return next(size for size in (1, 2, 4) if bins + (not dense) <= 2 ** (8 * size))
+    """Return the size of a bin code. Unless the table is dense, one more code stands for missing."""
+    code_count = bins if dense else bins + 1
+    return next(size for size in (1, 2, 4) if code_count <= 2 ** (8 * size))
 
 
 def code_row_bytes(table: TableShape) -> int:
-    return len(table.features) * code_bytes(
-        max(feature.bins for feature in table.features), table.dense and not table.sparse
-    )
+    """Return the size of one row's bin codes."""
+    most_bins = max(feature.bins for feature in table.features)
+    return len(table.features) * code_bytes(most_bins, dense=table.dense and not table.sparse)
 
 
-def row_metadata_bytes(work: Workload, table: TableShape) -> int:
-    """A paged row's label, weight and margins."""
-    return 4 * (1 + table.weighted + work.trees.outputs)
+def row_metadata_bytes(workload: Workload, table: TableShape) -> int:
+    """Return the size of a paged row's label, weight and margins."""
+    return 4 + _weight_bytes(table) + 4 * workload.trees.outputs
 
 
 def leaf_bytes(trees: TreeShape) -> int:
-    return code_bytes(min(1 << min(trees.max_depth or 32, 32), trees.max_leaves or 2**32), True)
-
-
-def binned_row_bytes(features: Sequence[FeatureShape], gpu: bool, longest_row: int | None = None) -> float:
-    if gpu:
-        return ellpack.row_bytes(features, longest_row)
-    widest, lacking = max(feature.bins for feature in features), sum(1 - feature.present for feature in features)
-    # The CPU keeps the bins twice, by row and by column.
-    width = 1 if widest <= 2**8 else 2 if widest <= 2**16 else 4
-    if not lacking:
-        return 8 + len(features) * (2 * width + 1 / 8)
-    slots = sum(1 if feature.present >= _SPARSE_COLUMN else feature.present for feature in features)
-    # One sparse column gives every slot of every column a row number.
-    numbered = any(feature.present < _SPARSE_COLUMN for feature in features)
-    return 8 + 4 * (len(features) - lacking) + slots * (width + 1 / 8 + 8 * numbered)
+    """Return the size of the number that says which leaf of a tree a row is in."""
+    limit_by_depth = _max_leaves_by_depth(trees)
+    return code_bytes(min(limit_by_depth, trees.max_leaves or limit_by_depth), dense=True)

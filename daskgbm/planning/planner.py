@@ -1,34 +1,28 @@
-"""Choosing the tier, the batch size and the shards, or refusing with what would fit."""
+"""Choosing the tier, the batch size and the shards, or refusing the job and saying what would fit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from daskgbm.errors import InputError
-from daskgbm.planning import memory
+from daskgbm.planning import memory, search
 from daskgbm.planning.advice import suggest_remedies
 from daskgbm.planning.inputs import WorkerResources, Workload
 from daskgbm.planning.memory import Resampling, TierConfig, Usage
 from daskgbm.planning.plan import Plan, TierPlan, WorkerPlan
-from daskgbm.planning.sampling import SampleFraction
-from daskgbm.planning.search import (
-    candidate_configs,
-    describe_shortfall,
-    find_fitting_config,
-    footprint,
-    with_sample_limits,
-)
 from daskgbm.planning.shards import Shard, make_shards
 from daskgbm.planning.traffic import read_bytes_per_tree
 from daskgbm.text import format_count, format_size
 
+#: The values that ``tier=`` takes.
 TIERS = ("auto", "memory", "host", "disk", "sampled")
+#: The plan warns about a sample with fewer rows.
 _POOR_SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
 class ExecutionPlan:
-    """A plan, with what the ranks need to carry it out."""
+    """The plan that the user sees, with what the ranks need to carry it out. The driver makes one for each attempt."""
 
     plan: Plan
     shards: tuple[Shard, ...]
@@ -36,105 +30,161 @@ class ExecutionPlan:
 
 
 def make_execution_plan(
-    work: Workload, workers: Sequence[WorkerResources], tier: str = "auto", oom_level: int = 0
+    workload: Workload, workers: Sequence[WorkerResources], tier: str = "auto", oom_level: int = 0
 ) -> ExecutionPlan:
-    """The fastest way to train within every worker's limits. It is exact unless ``tier`` asks otherwise.
+    """Return the fastest way to train within every worker's limits. It is exact unless ``tier`` is ``sampled``.
 
-    ``thrift`` is how often a worker has run out of memory all the same. The plan is then so many tiers lower, and
-    the leanest of its tier, or its sample is halved so often.
+    ``oom_level`` is how often a worker has run out of memory under earlier plans. Each time moves ``auto`` down by one
+    tier, or halves the sample of the sampled tier. The tier's leanest settings are then tried first.
+
+    Raises:
+        InputError: Nothing fits. The message says what would.
     """
-    shards = make_shards(work, workers)
-    tiers = _exact_tiers(work) if tier == "auto" else ("memory" if tier == "host" and not work.gpu else tier,)
-    reason = "as asked." if tiers[0] == tier else "on the CPU, the host tier is the memory tier."
-    if tier == "auto":
-        reason = f"the binned matrix fits in {'VRAM' if work.gpu else 'RAM'}."
-    if oom_level and tier == "auto":
-        tiers, reason = tiers[min(oom_level, len(tiers) - 1) :], "a worker ran out of memory."
-    if (
-        oom_level
-        and tier == "sampled"
-        and (usual := find_fitting_config(_afresh(work), shards, tier))
-        and usual.resampling
-    ):
-        most = min(usual.resampling.fraction / 2**oom_level, work.fraction.maximum)
-        work = replace(work, fraction=replace(work.fraction, maximum=most))
-    for candidate in tiers:
-        options = list(candidate_configs(work, shards, candidate))
-        for tier_config in sorted(options, key=partial(footprint, work, shards)) if oom_level else options:
-            if describe_shortfall(work, shards, tier_config) is None:
-                tier_config = with_sample_limits(work, shards, tier_config)
-                return ExecutionPlan(_plan(work, workers, shards, tier_config, reason), shards, tier_config)
-        least = min(options, key=partial(footprint, work, shards))
-        reason = f"in the {candidate} tier, {describe_shortfall(work, shards, least)}."
-    raise InputError(f"Cannot fit: {reason}\n{suggest_remedies(work, shards, tiers)}")
+    shards = make_shards(workload, workers)
+    tiers, reason = _choose_tiers(workload, tier, oom_level)
+    if oom_level and tier == "sampled":
+        workload = _with_smaller_sample(workload, shards, halvings=oom_level)
+    footprint = partial(search.predict_footprint, workload, shards)
+
+    for candidate_tier in tiers:
+        configs = list(search.iter_candidate_configs(workload, shards, candidate_tier))
+        if oom_level:
+            configs.sort(key=footprint)
+        for tier_config in configs:
+            if search.config_fits(workload, shards, tier_config):
+                tier_config = search.with_sample_limits(workload, shards, tier_config)
+                plan = _build_plan(workload, workers, shards, tier_config=tier_config, reason=reason)
+                return ExecutionPlan(plan, shards, tier_config)
+
+        # Why this tier does not fit is the reason for the next tier, or for the refusal.
+        shortfall = search.describe_shortfall(workload, shards, min(configs, key=footprint))
+        reason = f"in the {candidate_tier} tier, {shortfall}."
+    raise InputError(f"Cannot fit: {reason}\n{suggest_remedies(workload, shards, tiers)}")
 
 
-def _exact_tiers(work: Workload) -> tuple[str, ...]:
-    return ("memory", "host", "disk") if work.gpu else ("memory", "disk")
+def _choose_tiers(workload: Workload, tier: str, oom_level: int) -> tuple[tuple[str, ...], str]:
+    """Return the tiers to try in order, and the reason to give if the first of them fits."""
+    if tier == "host" and not workload.gpu:
+        return ("memory",), "on the CPU, the host tier is the memory tier."
+    if tier != "auto":
+        return (tier,), "as asked."
+
+    tiers = _list_exact_tiers(workload)
+    if oom_level:
+        return tiers[min(oom_level, len(tiers) - 1) :], "a worker ran out of memory."
+    return tiers, f"the binned matrix fits in {'VRAM' if workload.gpu else 'RAM'}."
 
 
-def _afresh(work: Workload) -> Workload:
-    return replace(work, fraction=SampleFraction())
+def _list_exact_tiers(workload: Workload) -> tuple[str, ...]:
+    """Return the exact tiers of the job's device, the fastest first."""
+    return ("memory", "host", "disk") if workload.gpu else ("memory", "disk")
 
 
-def _plan(
-    work: Workload, workers: Sequence[WorkerResources], shards: Sequence[Shard], tier_config: TierConfig, reason: str
+def _with_smaller_sample(workload: Workload, shards: Sequence[Shard], halvings: int) -> Workload:
+    """Return the workload with its sample limited to the largest that is predicted to fit, halved so many times."""
+    largest_fraction = search.find_largest_fraction(workload, shards)
+    if largest_fraction is None:
+        return workload
+    maximum = min(largest_fraction / 2**halvings, workload.fraction.maximum)
+    return replace(workload, fraction=replace(workload.fraction, maximum=maximum))
+
+
+def _build_plan(
+    workload: Workload,
+    workers: Sequence[WorkerResources],
+    shards: Sequence[Shard],
+    *,
+    tier_config: TierConfig,
+    reason: str,
 ) -> Plan:
-    ranks = {shard.worker.address: shard for shard in shards}
-    rows = []
-    for worker in workers:
-        shard = ranks.get(worker.address)
-        used = memory.predict_usage(work, worker, shard.rows, tier_config) if shard else Usage(worker.ram_in_use, 0, 0)
-        count = shard.rows[0] if shard else 0
-        rows.append(
-            WorkerPlan(worker.name, count, used.ram, used.vram, used.disk, worker.ram, worker.vram, worker.scratch)
-        )
-    device = "cuda" if work.gpu else "cpu"
-    share = tier_config.cache_host_ratio
-    notes: tuple[str, ...] = () if share is None else (f"{share:.0%} of the matrix stays in host memory.",)
-    notes += (
-        (f"One worker trains on all rows: {work.single_worker_reason}.",)
-        if work.single_worker_reason and len(workers) > 1
-        else ()
+    """Return the plan for the user. The caller adds what only the survey knows, such as the columns."""
+    shards_by_address = {shard.worker.address: shard for shard in shards}
+    worker_plans = tuple(
+        _build_worker_plan(workload, worker, shards_by_address.get(worker.address), tier_config) for worker in workers
     )
-    tiers = _tiers(work, shards, tier_config)
+    resampling = tier_config.resampling
     plan = Plan(
-        tier_config.tier, reason, device, work.train.rows, 0, tier_config.batch_rows, tuple(rows), (), notes, tiers
+        tier=tier_config.tier,
+        reason=reason,
+        device="cuda" if workload.gpu else "cpu",
+        rows=workload.train.rows,
+        unlabelled_rows=0,
+        batch_rows=tier_config.batch_rows,
+        workers=worker_plans,
+        tiers=_compare_tiers(workload, shards, tier_config),
+        resample_fraction=resampling.fraction if resampling else None,
+        resample_rounds=resampling.rounds if resampling else None,
     )
-    if own := tier_config.resampling:
-        plan = replace(plan, resample_fraction=own.fraction, resample_rounds=own.rounds)
-        return replace(plan, notes=notes + _of_sample(plan, own))
-    return replace(plan, notes=notes + _recommendation(plan))
+
+    notes = []
+    if tier_config.cache_host_ratio is not None:
+        notes.append(f"{tier_config.cache_host_ratio:.0%} of the matrix stays in host memory.")
+    if workload.single_worker_reason and len(workers) > 1:
+        notes.append(f"One worker trains on all rows: {workload.single_worker_reason}.")
+    notes += _describe_sample(plan, resampling) if resampling else _recommend_sampled_tier(plan)
+    return replace(plan, notes=tuple(notes))
 
 
-def _of_sample(plan: Plan, own: Resampling) -> tuple[str, ...]:
-    drawn = round(own.fraction * plan.rows)
-    how = f"{100 * own.fraction:.3g}% of the rows, about {drawn:,}, redrawn every {format_count(own.rounds, 'round')}"
-    notes = [f"Trees grow on {how}, so the model is approximate." if own.fraction < 1 else "The sample is all rows."]
-    if own.fraction < 1 and drawn < _POOR_SAMPLE_ROWS:
-        notes.append("So few rows make a poor model. Raise --resample-fraction.")
-    if any(tier.fits and tier.tier == "memory" for tier in plan.tiers):
+def _build_worker_plan(
+    workload: Workload, worker: WorkerResources, shard: Shard | None, tier_config: TierConfig
+) -> WorkerPlan:
+    if shard is None:
+        usage = Usage(ram=worker.ram_in_use, vram=0, disk=0)
+    else:
+        usage = memory.predict_usage(workload, worker, shard.rows, tier_config)
+    return WorkerPlan(
+        name=worker.name,
+        rows=0 if shard is None else shard.rows[0],
+        ram_bytes=usage.ram,
+        vram_bytes=usage.vram,
+        disk_bytes=usage.disk,
+        ram_limit_bytes=worker.ram,
+        vram_limit_bytes=worker.vram,
+        scratch=worker.scratch,
+    )
+
+
+def _compare_tiers(workload: Workload, shards: Sequence[Shard], chosen: TierConfig) -> tuple[TierPlan, ...]:
+    """Return, for each tier that could train the job, whether it fits and how much it reads."""
+    tiers = list(_list_exact_tiers(workload))
+    if workload.samplable:
+        tiers.append("sampled")
+
+    tier_plans = []
+    for tier in tiers:
+        fitting_config = chosen if tier == chosen.tier else search.find_fitting_config(workload, shards, tier)
+        tier_config = fitting_config or next(search.iter_candidate_configs(workload, shards, tier))
+        tier_plans.append(TierPlan(tier, fitting_config is not None, read_bytes_per_tree(workload, tier_config)))
+    return tuple(tier_plans)
+
+
+def _describe_sample(plan: Plan, resampling: Resampling) -> list[str]:
+    """Return the notes for a plan of the sampled tier."""
+    notes = []
+    if resampling.fraction < 1:
+        sample_rows = round(resampling.fraction * plan.rows)
+        notes.append(
+            f"Trees grow on {100 * resampling.fraction:.3g}% of the rows, about {sample_rows:,}, "
+            f"redrawn every {format_count(resampling.rounds, 'round')}, so the model is approximate."
+        )
+        if sample_rows < _POOR_SAMPLE_ROWS:
+            notes.append("So few rows make a poor model. Raise `resample_fraction=`.")
+    else:
+        notes.append("The sample is all rows.")
+
+    if any(tier_plan.fits and tier_plan.tier == "memory" for tier_plan in plan.tiers):
         notes.append("The memory tier fits too, and is exact.")
-    return tuple(notes)
+    return notes
 
 
-def _tiers(work: Workload, shards: Sequence[Shard], chosen: TierConfig) -> tuple[TierPlan, ...]:
-    found = []
-    for tier in _exact_tiers(work) + ("sampled",) * work.samplable:
-        tier_config = chosen if tier == chosen.tier else find_fitting_config(work, shards, tier)
-        read = read_bytes_per_tree(work, tier_config or next(candidate_configs(work, shards, tier)))
-        found.append(TierPlan(tier, tier_config is not None, read))
-    return tuple(found)
-
-
-def _recommendation(plan: Plan) -> tuple[str, ...]:
-    """The sampled tier, if the cache outgrows the memory that is left for the page cache."""
-    tiers = {own.tier: own for own in plan.tiers if own.fits}
-    bound = any(worker.disk_bytes > worker.ram_limit_bytes - worker.ram_bytes for worker in plan.workers)
-    if plan.tier != "disk" or not bound or "sampled" not in tiers:
-        return ()
-    exact, sampled = (format_size(tiers[tier].read_bytes_per_tree) for tier in ("disk", "sampled"))
-    return (
-        f"The cache outgrows the workers' memory, so the disk may set the pace. Consider --tier sampled, which is "
-        f"approximate, and reads {sampled} for each tree in place of {exact}.",
-    )
+def _recommend_sampled_tier(plan: Plan) -> list[str]:
+    """Return a note that recommends the sampled tier, if the disk cache outgrows the RAM left for the page cache."""
+    read_bytes = {tier_plan.tier: tier_plan.read_bytes_per_tree for tier_plan in plan.tiers if tier_plan.fits}
+    is_disk_bound = any(worker.disk_bytes > worker.ram_limit_bytes - worker.ram_bytes for worker in plan.workers)
+    if plan.tier != "disk" or not is_disk_bound or "sampled" not in read_bytes:
+        return []
+    return [
+        'The cache outgrows the workers\' memory, so the disk may set the pace. Consider `tier="sampled"`, which is '
+        f"approximate, and reads {format_size(read_bytes['sampled'])} for each tree "
+        f"in place of {format_size(read_bytes['disk'])}."
+    ]

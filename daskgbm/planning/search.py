@@ -8,143 +8,213 @@ from dataclasses import replace
 
 from daskgbm.planning import memory
 from daskgbm.planning.inputs import Workload
-from daskgbm.planning.memory import MIB, Resampling, TierConfig
-from daskgbm.planning.sampling import rounds_per_sample
+from daskgbm.planning.memory import MIB, Resampling, TierConfig, Usage
+from daskgbm.planning.sampling import SampleFraction, rounds_per_sample
 from daskgbm.planning.shards import Shard
 from daskgbm.text import format_size
 
-#: The share of a limit that a plan may fill. The rest covers the error of the prediction.
-HEADROOM = 0.9
-#: The share that a rank may fill if the draw gives it more rows than its part.
-_CRAMMED = 0.95
-_MOST_ROWS = 2**32 - 1
-_SMALLEST_BATCH_BYTES = 2 * MIB
+#: The fraction of a limit that a plan may fill. The rest covers the error of the prediction.
+_MAX_FILL = 0.9
+#: The fraction of a limit that a rank may fill if a draw gives it more than its share of the sample.
+_MAX_FILL_BY_SAMPLE = 0.95
+#: XGBoost numbers a rank's rows with 32 bits.
+_MAX_RANK_ROWS = 2**32 - 1
+_MIN_BATCH_BYTES = 2 * MIB
+_MAX_GPU_BATCH_BYTES = 1024 * MIB
+#: On the CPU a batch of the ``disk`` tier is a page, and each page has a cost of its own, so larger batches may fit
+#: where smaller ones do not.
+_LARGER_PAGE_SCALES = (2, 4, 8, 16)
 
 
-def candidate_configs(work: Workload, shards: Sequence[Shard], tier: str) -> Iterator[TierConfig]:
-    """A tier's settings, the preferred ones first."""
-    ram, vram = (min(getattr(shard.worker, name) for shard in shards) for name in ("ram", "vram"))
-    rows = max(max(shard.rows) for shard in shards)
-    # A GPU wants large batches, the more so as pages on disk are not merged.
-    usual = min(vram // 32, ram // 24, 1024 * MIB) if work.gpu else memory.batch_bytes(ram)
-    widest = max(work.batch_row_bytes, *(table.row_bytes for table in (work.train, *work.evals)))
-    if tier == "sampled":  # Pages are dense, and worked on by the CPU.
-        widest, usual = max(widest, 4 * len(work.train.features), 64 * work.trees.outputs), memory.batch_bytes(ram)
-    if tier in ("memory", "sampled") and not work.gpu:
-        usual = math.ceil(memory.cpu_batch_rows(widest, ram) * widest)
-    scales = [0.5**halvings for halvings in range(max(1, (usual // _SMALLEST_BATCH_BYTES).bit_length()))]
-    if tier == "disk" and not work.gpu:
-        scales += [2, 4, 8, 16]  # A batch is then a page, and each page has a cost of its own.
-    row_bytes = memory.cache_row_bytes(work) if tier == "disk" else 0
+def find_fitting_config(workload: Workload, shards: Sequence[Shard], tier: str) -> TierConfig | None:
+    """Return the most preferred settings of a tier that fit, or ``None`` if none do."""
+    for tier_config in iter_candidate_configs(workload, shards, tier):
+        if config_fits(workload, shards, tier_config):
+            return tier_config
+    return None
+
+
+def find_largest_fraction(workload: Workload, shards: Sequence[Shard]) -> float | None:
+    """Return the sampled tier's fraction if only the workers limit it, or ``None`` if no sample fits."""
+    tier_config = find_fitting_config(replace(workload, fraction=SampleFraction()), shards, "sampled")
+    return tier_config.resampling.fraction if tier_config and tier_config.resampling else None
+
+
+def iter_candidate_configs(workload: Workload, shards: Sequence[Shard], tier: str) -> Iterator[TierConfig]:
+    """Yield a tier's possible settings, the preferred ones first. They need not fit."""
+    ram = min(shard.worker.ram for shard in shards)
+    vram = min(shard.worker.vram for shard in shards)
+    most_rows = max(max(shard.rows) for shard in shards)
+
+    row_bytes = _compute_widest_row_bytes(workload, tier)
+    preferred_bytes = _choose_batch_bytes(workload, tier, row_bytes, ram=ram, vram=vram)
+    scales = [0.5**halvings for halvings in range(max(1, (preferred_bytes // _MIN_BATCH_BYTES).bit_length()))]
+    if tier == "disk" and not workload.gpu:
+        scales += _LARGER_PAGE_SCALES
+
+    node_limits = _list_node_limits(workload, most_rows, memory_limit=vram if workload.gpu else ram)
+    cache_row_bytes = memory.cache_row_bytes(workload) if tier == "disk" else 0
     for scale in scales:
-        batch_rows = min(rows, max(1, int(scale * usual / widest)))
-        for nodes in _node_limits(work, rows, vram if work.gpu else ram):
-            tier_config = TierConfig(tier, batch_rows, nodes, cache_row_bytes=row_bytes)
+        batch_rows = min(most_rows, max(1, int(scale * preferred_bytes / row_bytes)))
+        for cached_nodes in node_limits:
+            tier_config = TierConfig(tier, batch_rows, cached_nodes, cache_row_bytes=cache_row_bytes)
             if tier == "host":
                 tier_config = replace(tier_config, page_bytes=int(scale * vram) // 32)
-                tier_config = replace(tier_config, cache_host_ratio=_host_ratio(work, shards, tier_config))
-            yield _largest_sample(work, shards, tier_config) if tier == "sampled" else tier_config
+                tier_config = replace(tier_config, cache_host_ratio=_choose_host_ratio(workload, shards, tier_config))
+            elif tier == "sampled":
+                tier_config = _with_largest_sample(workload, shards, tier_config)
+            yield tier_config
 
 
-def _largest_sample(work: Workload, shards: Sequence[Shard], tier_config: TierConfig) -> TierConfig:
-    """That fits, or else the smallest."""
-    fractions, rounds = work.fraction.candidates(work.train.rows), rounds_per_sample(work.trees.outputs)
-    options = [replace(tier_config, resampling=Resampling(fraction, rounds)) for fraction in fractions]
-    place = find_smallest(lambda place: not describe_shortfall(work, shards, options[place]), 0, len(options) - 1)
-    return options[-1 if place is None else place]
+def config_fits(workload: Workload, shards: Sequence[Shard], tier_config: TierConfig) -> bool:
+    return describe_shortfall(workload, shards, tier_config) is None
 
 
-def find_fitting_config(work: Workload, shards: Sequence[Shard], tier: str) -> TierConfig | None:
-    return next(
-        (
-            tier_config
-            for tier_config in candidate_configs(work, shards, tier)
-            if not describe_shortfall(work, shards, tier_config)
-        ),
-        None,
-    )
-
-
-def footprint(work: Workload, shards: Sequence[Shard], tier_config: TierConfig) -> int:
-    usages = (memory.predict_usage(work, shard.worker, shard.rows, tier_config) for shard in shards)
-    return max(used.ram + used.vram for used in usages)
-
-
-def _node_limits(work: Workload, rows: int, budget: int) -> list[int | None]:
-    """Limits on the histogram cache: deep trees on a wide table would else run out of memory rounds later."""
-    if work.trees.cached_nodes is not None:
-        return [work.trees.cached_nodes]
-    nodes = memory.max_histogram_nodes(work.trees, rows)
-    frugal = max(1, min(nodes // 2, memory.FEWEST_CACHED_NODES))
-    affordable = max(frugal, budget // 4 // memory.node_bytes(work))
-    if work.gpu:  # XGBoost's own limit there is low, and each node that it drops costs a scan of the matrix.
-        return [min(nodes, affordable), frugal]
-    return [None if nodes <= affordable else affordable, frugal]
-
-
-def _host_ratio(work: Workload, shards: Sequence[Shard], tier_config: TierConfig) -> float:
-    """Return the share of the matrix that has to leave VRAM. XGBoost's own choice ignores the per-row state."""
-    ratio = 0.0
+def describe_shortfall(workload: Workload, shards: Sequence[Shard], tier_config: TierConfig) -> str | None:
+    """Return a phrase on the first limit that these settings exceed, or ``None`` if they fit."""
+    bytes_by_disk: Counter[str] = Counter()
     for shard in shards:
-        excess = memory.predict_usage(work, shard.worker, shard.rows, tier_config).vram - HEADROOM * shard.worker.vram
-        ratio = max(ratio, excess / max(1, memory.matrix_bytes(work, shard.rows)))
-    least_percent = min(100, math.ceil(100 * ratio))
-    if not work.vram_failures:
-        return least_percent / 100
+        matrix_rows = _count_matrix_rows(shard, tier_config)
+        if matrix_rows > _MAX_RANK_ROWS:
+            return f"worker {shard.worker.name} would have {matrix_rows:,} rows, and XGBoost takes {_MAX_RANK_ROWS:,}"
+        usage = memory.predict_usage(workload, shard.worker, shard.rows, tier_config)
+        if shortfall := _describe_memory_shortfall(workload, shard, tier_config, usage):
+            return shortfall
+        bytes_by_disk[shard.worker.disk] += usage.disk
 
-    # The prediction was too low, so each failure halves what stays in VRAM, as far as the host has room for the rest.
-    def overflows_host(percent: int) -> bool:
-        return describe_shortfall(work, shards, replace(tier_config, cache_host_ratio=percent / 100)) is not None
-
-    wanted_percent = 100 - (100 - least_percent) // 2**work.vram_failures
-    too_many = find_smallest(overflows_host, least_percent + 1, wanted_percent)
-    return (wanted_percent if too_many is None else too_many - 1) / 100
-
-
-def describe_shortfall(work: Workload, shards: Sequence[Shard], tier_config: TierConfig) -> str | None:
-    """What does not fit, if anything."""
-    disks: Counter[str] = Counter()
     for shard in shards:
-        worker, rows = shard.worker, shard.rows[0]
-        held = max(shard.rows) if tier_config.resampling is None else math.ceil(tier_config.resampling.fraction * rows)
-        if held > _MOST_ROWS:
-            return f"worker {worker.name} would have {held:,} rows, and XGBoost takes {_MOST_ROWS:,}"
-        used = memory.predict_usage(work, worker, shard.rows, tier_config)
-        for kind, need, limit in (("VRAM", used.vram, worker.vram), ("RAM", used.ram, worker.ram)):
-            if need > HEADROOM * limit:
-                state = format_size(memory.row_state_bytes(work, shard.rows))
-                part = f" ({state} of it per-row state)" * (tier_config.tier == "disk" and (kind == "VRAM") == work.gpu)
-                what = f"a sample of {held:,}" if tier_config.resampling else f"{rows:,}"
-                return (
-                    f"worker {worker.name} needs {format_size(need / HEADROOM)} of {kind} for {what} rows{part}, "
-                    f"and has {format_size(limit)}"
-                )
-        disks[worker.disk] += used.disk
-    for worker in (shard.worker for shard in shards):
-        if disks[worker.disk] > HEADROOM * worker.disk_free:
+        worker = shard.worker
+        if bytes_by_disk[worker.disk] > _MAX_FILL * worker.disk_free:
             return (
-                f"worker {worker.name} needs {format_size(disks[worker.disk] / HEADROOM)} on the scratch disk of "
-                f"{worker.scratch}, which has {format_size(worker.disk_free)} free"
+                f"worker {worker.name} needs {format_size(bytes_by_disk[worker.disk] / _MAX_FILL)} on the scratch "
+                f"disk of {worker.scratch}, which has {format_size(worker.disk_free)} free"
             )
     return None
 
 
-def find_smallest(enough: Callable[[int], bool], low: int, high: int) -> int | None:
-    if low > high or not enough(high):
-        return None
-    return bisect.bisect_left(range(high), True, lo=low, key=enough)
+def predict_footprint(workload: Workload, shards: Sequence[Shard], tier_config: TierConfig) -> int:
+    """Return the most RAM plus VRAM that any rank takes, by which settings are compared."""
+    usages = (memory.predict_usage(workload, shard.worker, shard.rows, tier_config) for shard in shards)
+    return max(usage.ram + usage.vram for usage in usages)
 
 
-def with_sample_limits(work: Workload, shards: Sequence[Shard], tier_config: TierConfig) -> TierConfig:
+def with_sample_limits(workload: Workload, shards: Sequence[Shard], tier_config: TierConfig) -> TierConfig:
+    """Return the settings with each rank's `Resampling.max_sample_rows` filled in. Exact tiers are left as they are."""
     if (resampling := tier_config.resampling) is None:
         return tier_config
 
-    def room(shard: Shard) -> int:
-        def too_many(rows: int) -> bool:
-            more = replace(tier_config, resampling=replace(resampling, fraction=rows / shard.rows[0]))
-            used = memory.predict_usage(work, shard.worker, shard.rows, more)
-            return used.ram > _CRAMMED * shard.worker.ram or used.vram > _CRAMMED * shard.worker.vram
+    def find_row_limit(shard: Shard) -> int:
+        worker = shard.worker
+        train_rows = shard.rows[0]
 
-        return min(find_smallest(too_many, 1, shard.rows[0]) or shard.rows[0], _MOST_ROWS)
+        def is_too_many(sample_rows: int) -> bool:
+            trial = replace(tier_config, resampling=replace(resampling, fraction=sample_rows / train_rows))
+            usage = memory.predict_usage(workload, worker, shard.rows, trial)
+            return usage.ram > _MAX_FILL_BY_SAMPLE * worker.ram or usage.vram > _MAX_FILL_BY_SAMPLE * worker.vram
 
-    return replace(tier_config, resampling=replace(resampling, max_sample_rows=tuple(map(room, shards))))
+        return min(find_smallest(is_too_many, 1, train_rows) or train_rows, _MAX_RANK_ROWS)
+
+    return replace(tier_config, resampling=replace(resampling, max_sample_rows=tuple(map(find_row_limit, shards))))
+
+
+def find_smallest(predicate: Callable[[int], bool], low: int, high: int) -> int | None:
+    """Return the smallest integer from ``low`` to ``high`` for which ``predicate`` holds, or ``None`` if there is none.
+
+    Once the predicate holds for an integer, it must hold for all larger ones.
+    """
+    if low > high or not predicate(high):
+        return None
+    return bisect.bisect_left(range(high), True, lo=low, key=predicate)
+
+
+def _compute_widest_row_bytes(workload: Workload, tier: str) -> float:
+    """Return the size of a batch's row in the largest form that it takes."""
+    row_bytes = max(workload.batch_row_bytes, *(table.row_bytes for table in workload.tables))
+    if tier == "sampled":
+        # A page is dense even if the input is sparse, and scanning it takes working space for each output.
+        return max(row_bytes, 4 * len(workload.train.features), 64 * workload.trees.outputs)
+    return row_bytes
+
+
+def _choose_batch_bytes(workload: Workload, tier: str, row_bytes: float, *, ram: int, vram: int) -> int:
+    """Return the size of a batch that is tried first."""
+    if not workload.gpu and tier in ("memory", "sampled"):
+        return math.ceil(memory.cpu_batch_rows(row_bytes, ram) * row_bytes)
+    # The sampled tier's pages are prepared by the CPU even when a GPU trains.
+    if not workload.gpu or tier == "sampled":
+        return memory.batch_bytes(ram)
+    # A GPU wants large batches, the more so because pages on disk are not merged.
+    return min(vram // 32, ram // 24, _MAX_GPU_BATCH_BYTES)
+
+
+def _list_node_limits(workload: Workload, rows: int, memory_limit: int) -> list[int | None]:
+    """Return the values of ``max_cached_hist_node`` to try, the preferred one first.
+
+    Without a limit, deep trees on a wide table would run out of memory many rounds into the run.
+    """
+    if workload.trees.cached_nodes is not None:
+        return [workload.trees.cached_nodes]
+
+    nodes = memory.max_histogram_nodes(workload.trees, rows)
+    minimal = max(1, min(nodes // 2, memory.MIN_CACHED_NODES))
+    affordable = max(minimal, memory_limit // 4 // memory.node_bytes(workload))
+    if workload.gpu:
+        # XGBoost's own limit is low on a GPU, and each node that it drops costs a scan of the matrix.
+        return [min(nodes, affordable), minimal]
+    return [None if nodes <= affordable else affordable, minimal]
+
+
+def _choose_host_ratio(workload: Workload, shards: Sequence[Shard], tier_config: TierConfig) -> float:
+    """Return the fraction of the matrix that has to leave VRAM. XGBoost's own choice ignores the per-row state."""
+    ratio = 0.0
+    for shard in shards:
+        usage = memory.predict_usage(workload, shard.worker, shard.rows, tier_config)
+        excess = usage.vram - _MAX_FILL * shard.worker.vram
+        ratio = max(ratio, excess / max(1, memory.matrix_bytes(workload, shard.rows)))
+    least_percent = min(100, math.ceil(100 * ratio))
+    if not workload.vram_failures:
+        return least_percent / 100
+
+    def overflows_host(percent: int) -> bool:
+        return not config_fits(workload, shards, replace(tier_config, cache_host_ratio=percent / 100))
+
+    # The prediction was too low, so each failure halves what stays in VRAM, as far as the host has room for the rest.
+    target_percent = 100 - (100 - least_percent) // 2**workload.vram_failures
+    overflowing_percent = find_smallest(overflows_host, least_percent + 1, target_percent)
+    return (target_percent if overflowing_percent is None else overflowing_percent - 1) / 100
+
+
+def _with_largest_sample(workload: Workload, shards: Sequence[Shard], tier_config: TierConfig) -> TierConfig:
+    """Return the settings with the largest sample fraction that fits, or with the smallest if none does."""
+    rounds = rounds_per_sample(workload.trees.outputs)
+    fractions = workload.fraction.list_candidates(workload.train.rows)
+    configs = [replace(tier_config, resampling=Resampling(fraction, rounds)) for fraction in fractions]
+    first_fitting = find_smallest(lambda index: config_fits(workload, shards, configs[index]), 0, len(configs) - 1)
+    return configs[-1 if first_fitting is None else first_fitting]
+
+
+def _count_matrix_rows(shard: Shard, tier_config: TierConfig) -> int:
+    """Return the rows of the largest matrix that a rank gives to XGBoost."""
+    if tier_config.resampling is None:
+        return max(shard.rows)
+    return math.ceil(tier_config.resampling.fraction * shard.rows[0])
+
+
+def _describe_memory_shortfall(workload: Workload, shard: Shard, tier_config: TierConfig, usage: Usage) -> str | None:
+    worker = shard.worker
+    for memory_name, needed, limit in (("VRAM", usage.vram, worker.vram), ("RAM", usage.ram, worker.ram)):
+        if needed <= _MAX_FILL * limit:
+            continue
+
+        if tier_config.resampling is None:
+            purpose = f"{shard.rows[0]:,} rows"
+        else:
+            purpose = f"a sample of {_count_matrix_rows(shard, tier_config):,} rows"
+        # With the matrix on disk, the per-row state explains why the job still does not fit.
+        if tier_config.tier == "disk" and memory_name == ("VRAM" if workload.gpu else "RAM"):
+            purpose += f" ({format_size(memory.row_state_bytes(workload, shard.rows))} of it per-row state)"
+        return (
+            f"worker {worker.name} needs {format_size(needed / _MAX_FILL)} of {memory_name} for {purpose}, "
+            f"and has {format_size(limit)}"
+        )
+    return None

@@ -65,7 +65,7 @@ def test_a_plan_respects_its_budgets_and_a_refusal_names_a_limit_that_works(work
     try:
         plan = make_execution_plan(work, workers(count, ram, vram * work.gpu, disk), tier).plan
     except InputError as refusal:
-        advice = re.search(r"aise --memory-limit to (\w+)", str(refusal))
+        advice = re.search(r"aise `memory_limit=` to (\w+)", str(refusal))
         if advice is None:
             return
         ram = parse_bytes(advice[1])
@@ -126,9 +126,9 @@ def test_a_refusal_says_what_would_fit():
     with pytest.raises(InputError, match=r"Cannot fit: .*worker 0 needs .* per-row state.*\n.*at least 3 workers"):
         make_execution_plan(workload(4 * 10**8, 10), workers(1))
     assert make_execution_plan(workload(4 * 10**8, 10), workers(3)).plan.tier == "disk"
-    with pytest.raises(InputError, match="Train with --tier disk"):
+    with pytest.raises(InputError, match='Train with `tier="disk"`'):
         make_execution_plan(workload(10**8), workers(1), "memory")
-    with pytest.raises(InputError, match=r"scratch disk of /scratch, which has 1.0 GiB free.*\n.*--scratch"):
+    with pytest.raises(InputError, match=r"scratch disk of /scratch, which has 1.0 GiB free.*\n.*`scratch=`"):
         make_execution_plan(workload(10**8), workers(1, disk=GIB))
 
 
@@ -138,10 +138,10 @@ def test_the_sampled_tier_is_recommended_and_never_chosen():
 
     assert "sampled" not in " ".join(plan(10**6, 200).notes)
     bound = plan(10**8, 200)
-    assert (bound.tier, "Consider --tier sampled" in bound.notes[-1]) == ("disk", True)
+    assert (bound.tier, 'Consider `tier="sampled"`' in bound.notes[-1]) == ("disk", True)
     read = {tier.tier: tier.read_bytes_per_tree for tier in bound.tiers}
     assert read["memory"] == 0 < 10 * read["sampled"] < read["disk"]
-    with pytest.raises(InputError, match="train with --tier sampled, which is approximate"):
+    with pytest.raises(InputError, match='train with `tier="sampled"`, which is approximate'):
         plan(10**9, 10)
 
 
@@ -157,7 +157,7 @@ def test_the_sample_follows_the_memory_and_not_the_table():
     assert plan(10**9, 32 * GIB).resample_fraction > 3 * plan(10**9).resample_fraction
     assert plan(10**9, oom_level=1).resample_fraction == plan(10**9).resample_fraction / 2
     greedy = replace(workload(10**9, 10), samplable=True, fraction=SampleFraction(0.9))
-    with pytest.raises(InputError, match=f"Lower --resample-fraction to {plan(10**9).resample_fraction}"):
+    with pytest.raises(InputError, match=f"Lower `resample_fraction=` to {plan(10**9).resample_fraction}"):
         make_execution_plan(greedy, workers(1), "sampled")
 
 
