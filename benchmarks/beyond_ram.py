@@ -6,23 +6,35 @@ import sys
 from pathlib import Path
 
 import tables
-from measure import Outcome, measure
+from measure import MIB, Outcome, measure
 
-MIB = 2**20
 ROUNDS = 3
+FEATURES = 200
+
+# The targets. The last two compare the whole table with a tenth of it.
+MAX_PLAN_ERROR = 0.25
+MAX_TIME_RATIO = 13
+MAX_BYTES_PER_ROW = 60
 
 
 def train(data: Path, options: argparse.Namespace) -> tuple[Outcome, int]:
-    """The measurements, and the predicted peak of the worker."""
+    """Train in the disk tier. Return the measurements, and the worker's planned peak in bytes."""
     run = options.folder / "run"
     command = [sys.executable, "-m", "daskgbm", "train", data, "--label", "label", "--out", run, "--overwrite"]
     command += ["--rounds", ROUNDS, "-p", "objective=binary:logistic", "--device", "cpu", "--tier", "disk"]
     command += ["--memory-limit", options.memory_limit * MIB, "--scratch", options.folder]
-    tables.evict(data)
+    tables.evict_from_page_cache(data)
     outcome = measure(command, options.folder / "log", cap=options.cap * MIB or None)
     if outcome.status != 0:
         raise SystemExit(outcome.output)
     return outcome, json.loads((run / "run.json").read_text())["plan"]["workers"][0]["ram_bytes"]
+
+
+def train_peer(data: Path, options: argparse.Namespace) -> Outcome:
+    command = [sys.executable, Path(__file__).parent / "peers/xgboost_dask.py", data, options.folder / "peer.ubj"]
+    command += ["--rounds", ROUNDS, "--depth", 6]
+    tables.evict_from_page_cache(data)
+    return measure(command, options.folder / "log", cap=options.cap * MIB or None, timeout=options.peer_seconds)
 
 
 def main() -> int:
@@ -36,29 +48,32 @@ def main() -> int:
 
     print("| program | rows | outcome | seconds | worker's peak, MiB | predicted, MiB | killed for memory |")
     print("|---|---|---|---|---|---|---|")
-    met, runs = True, []
+    met = True
+    outcomes = []
     for rows in (options.rows // 10, options.rows):
-        data = tables.written_numbers(options.folder, rows, 200)
+        data = tables.write_numbers(options.folder, rows, FEATURES)
         outcome, predicted = train(data, options)
-        peak = outcome.largest_process
-        figures = f"{outcome.seconds:.0f} | {peak // MIB} | {predicted // MIB} | {outcome.kills}"
+        peak = outcome.process_peak_bytes
+        figures = f"{outcome.seconds:.0f} | {peak // MIB} | {predicted // MIB} | {outcome.oom_kills}"
         print(f"| daskgbm | {rows:,} | trained | {figures} |", flush=True)
-        met &= abs(predicted - peak) <= 0.25 * peak and peak <= options.memory_limit * MIB and not outcome.kills
-        runs.append(outcome)
+        met &= abs(predicted - peak) <= MAX_PLAN_ERROR * peak
+        met &= peak <= options.memory_limit * MIB and not outcome.oom_kills
+        outcomes.append(outcome)
+
     if options.peer_seconds:
-        tables.evict(data)
-        peer = [sys.executable, Path(__file__).parent / "peers/xgboost_dask.py", data, options.folder / "peer.ubj"]
-        peer += ["--rounds", ROUNDS, "--depth", 6]
-        outcome = measure(peer, options.folder / "log", cap=options.cap * MIB or None, timeout=options.peer_seconds)
-        verdict = {0: "trained", None: "stopped unfinished"}.get(outcome.status, "failed")
-        figures = f"{outcome.seconds:.0f} | {outcome.largest_process // MIB} | | {outcome.kills}"
+        outcome = train_peer(data, options)
+        verdict = outcome.describe_status(success="trained", timeout="stopped unfinished")
+        figures = f"{outcome.seconds:.0f} | {outcome.process_peak_bytes // MIB} | | {outcome.oom_kills}"
         print(f"| xgboost.dask | {options.rows:,} | {verdict} | {figures} |")
 
-    small, large = runs
-    growth = (large.largest_process - small.largest_process) / (0.9 * options.rows)
-    ratio = large.seconds / small.seconds
-    print(f"\nTen times the rows took {ratio:.1f} times as long, and {growth:.0f} B more for each further row.")
-    return 0 if met and ratio <= 13 and growth <= 60 else 1
+    small, large = outcomes
+    bytes_per_row = (large.process_peak_bytes - small.process_peak_bytes) / (0.9 * options.rows)
+    time_ratio = large.seconds / small.seconds
+    print(
+        f"\nTen times the rows took {time_ratio:.1f} times as long, "
+        f"and {bytes_per_row:.0f} B more for each further row."
+    )
+    return 0 if met and time_ratio <= MAX_TIME_RATIO and bytes_per_row <= MAX_BYTES_PER_ROW else 1
 
 
 if __name__ == "__main__":

@@ -20,20 +20,29 @@ import psutil
 import tables
 import xgboost
 
-ROWS, WIDTH, ROUNDS = 200_000, 30, 100
+ROWS = 200_000
+WIDTH = 30
+ROUNDS = 100
 HANG_SECONDS = 600
-#: A run is given up, by design, after five losses in a row with no progress.
-KILLS_A_RUN = 4
+#: By design, daskgbm gives up after five failures in a row without progress, so a run gets fewer kills than that.
+KILLS_PER_RUN = 4
+#: The share of the kills that hit the whole job, and not one worker.
+WHOLE_JOB_SHARE = 0.15
+TOLERANCE = 1e-5
 
 
 @dataclass
-class Tally:
+class Totals:
+    """What has happened in all runs so far."""
+
     kills: Counter[str] = field(default_factory=Counter)
-    #: Seconds from a worker's death until the driver went on, the wait for its replacement included.
-    recoveries: list[float] = field(default_factory=list)
+    #: The seconds from each worker's death to the driver's retry, including the wait for a replacement.
+    recovery_seconds: list[float] = field(default_factory=list)
 
 
 class Job:
+    """A ``daskgbm train`` command that runs in a process group of its own."""
+
     def __init__(self, data: Path, out: Path, scratch: Path, tier: str) -> None:
         command = [sys.executable, "-m", "daskgbm", "train", data, "--label", "label", "--valid", data, "--out", out]
         command += ["--rounds", ROUNDS, "--workers", 3, "--device", "cpu", "--tier", tier, "--checkpoint-every", 10]
@@ -46,62 +55,77 @@ class Job:
             text=True,
             start_new_session=True,
         )
-        self.said: list[tuple[float, str]] = []
-        threading.Thread(target=self._listen, daemon=True).start()
+        #: Each line, with the time at which it arrived.
+        self.stderr_lines: list[tuple[float, str]] = []
+        threading.Thread(target=self._read_stderr, daemon=True).start()
 
-    def _listen(self) -> None:
+    def _read_stderr(self) -> None:
         for line in self.process.stderr:
-            self.said.append((time.monotonic(), line))
+            self.stderr_lines.append((time.monotonic(), line))
 
-    def workers(self) -> list[psutil.Process]:
+    def find_workers(self) -> list[psutil.Process]:
         with suppress(psutil.Error):
             return [child for child in self.process.children() if "spawn_main" in " ".join(child.cmdline())]
         return []
 
 
-def disturbed_run(data: Path, out: Path, scratch: Path, chance: random.Random, tally: Tally) -> list[str]:
-    """Returns what went wrong."""
-    tier = chance.choice(["memory", "disk"])
-    job, deaths = Job(data, out, scratch, tier), []
-    for _ in range(KILLS_A_RUN):
-        time.sleep(chance.uniform(0.5, 9))
+def run_with_kills(data: Path, out: Path, scratch: Path, rng: random.Random, totals: Totals) -> list[str]:
+    """Train while killing processes, and start the job again if it was killed. Return what went wrong."""
+    tier = rng.choice(["memory", "disk"])
+    job = Job(data, out, scratch, tier)
+    deaths: list[float] = []
+    for _ in range(KILLS_PER_RUN):
+        time.sleep(rng.uniform(0.5, 9))
         if job.process.poll() is not None:
             break
-        if chance.random() < 0.15:
+        if rng.random() < WHOLE_JOB_SHARE:
             os.killpg(job.process.pid, signal.SIGKILL)
             job.process.wait()
-            tally.kills["the whole job"] += 1
-            job, deaths = Job(data, out, scratch, tier), []
-        elif workers := job.workers():
+            totals.kills["the whole job"] += 1
+            job = Job(data, out, scratch, tier)
+            deaths = []
+        elif workers := job.find_workers():
             with suppress(psutil.NoSuchProcess):
-                chance.choice(workers).kill()
-                tally.kills["a worker"] += 1
+                rng.choice(workers).kill()
+                totals.kills["a worker"] += 1
                 deaths.append(time.monotonic())
+
     try:
         status = job.process.wait(HANG_SECONDS)
     except psutil.TimeoutExpired:
         os.killpg(job.process.pid, signal.SIGKILL)
         status = "a hang"
-    for moment, line in job.said:
+
+    for moment, line in job.stderr_lines:
         if "Going on" in line and (before := [death for death in deaths if death < moment]):
-            tally.recoveries.append(moment - before[-1])
-    return [] if status == 0 else [f"status {status}: {''.join(line for _, line in job.said)}"]
+            totals.recovery_seconds.append(moment - before[-1])
+    return [] if status == 0 else [f"status {status}: {''.join(line for _, line in job.stderr_lines)}"]
 
 
-def differences(out: Path, expected: Path, rows: np.ndarray) -> list[str]:
-    found, wanted = (json.loads((run / "run.json").read_text()) for run in (out, expected))
-    wrong = [key for key in ("status", "rows", "rounds") if found[key] != wanted[key]]
-    histories = [record["history"]["valid"]["logloss"] for record in (found, wanted)]
-    if len(histories[0]) != ROUNDS or not np.allclose(*histories, rtol=0, atol=1e-5):
+def find_differences(out: Path, expected: Path, rows: np.ndarray) -> list[str]:
+    """Return the ways in which the run in ``out`` differs from the undisturbed run."""
+    record, expected_record = (json.loads((run / "run.json").read_text()) for run in (out, expected))
+    wrong = [key for key in ("status", "rows", "rounds") if record[key] != expected_record[key]]
+
+    histories = [run["history"]["valid"]["logloss"] for run in (record, expected_record)]
+    if len(histories[0]) != ROUNDS or not np.allclose(*histories, rtol=0, atol=TOLERANCE):
         wrong.append("history")
+
     predictions = (xgboost.Booster(model_file=run / "model.ubj").inplace_predict(rows) for run in (out, expected))
-    return wrong + ["predictions"] * (not np.allclose(*predictions, rtol=0, atol=1e-5))
+    if not np.allclose(*predictions, rtol=0, atol=TOLERANCE):
+        wrong.append("predictions")
+    return wrong
 
 
-def leftovers(scratch: Path) -> list[str]:
+def find_leftovers(scratch: Path) -> list[str]:
+    """Return the processes and the scratch files that a job has left behind."""
     time.sleep(1)
-    processes = (p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("TMPDIR") == str(scratch))
-    return [f"left behind: {thing}" for thing in (*processes, *scratch.iterdir())]
+    processes = [
+        process
+        for process in psutil.process_iter(["environ"])
+        if (process.info["environ"] or {}).get("TMPDIR") == str(scratch)
+    ]
+    return [f"left behind: {leftover}" for leftover in (*processes, *scratch.iterdir())]
 
 
 def main() -> int:
@@ -110,22 +134,28 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    data = tables.written_numbers(options.folder, ROWS, WIDTH)
+    data = tables.write_numbers(options.folder, ROWS, WIDTH)
     root = options.folder.resolve() / f"chaos-{os.getpid()}"
-    (scratch := root / "scratch").mkdir(parents=True)
+    scratch = root / "scratch"
+    scratch.mkdir(parents=True)
     if Job(data, root / "undisturbed", scratch, "memory").process.wait():
         raise SystemExit("The undisturbed run failed.")
 
-    chance, tally, runs, failures = random.Random(options.seed), Tally(), 0, 0
+    rng = random.Random(options.seed)
+    totals = Totals()
+    runs = failures = 0
     rows = np.random.default_rng(0).standard_normal((10_000, WIDTH), np.float32)
-    while tally.kills.total() < options.kills:
-        out = root / f"run-{(runs := runs + 1)}"
-        problems = disturbed_run(data, out, scratch, chance, tally) or differences(out, root / "undisturbed", rows)
-        problems += leftovers(scratch)
+    while totals.kills.total() < options.kills:
+        runs += 1
+        out = root / f"run-{runs}"
+        problems = run_with_kills(data, out, scratch, rng, totals) or find_differences(out, root / "undisturbed", rows)
+        problems += find_leftovers(scratch)
         failures += bool(problems)
-        print(f"run {runs}, {tally.kills.total()} kills so far: {problems or 'right'}", flush=True)
-    print(f"\n{runs} runs, kills of {dict(tally.kills)}, {failures} wrong.")
-    median, longest = statistics.median(tally.recoveries), max(tally.recoveries)
+        print(f"run {runs}, {totals.kills.total()} kills so far: {problems or 'right'}", flush=True)
+
+    print(f"\n{runs} runs, kills of {dict(totals.kills)}, {failures} wrong.")
+    median = statistics.median(totals.recovery_seconds)
+    longest = max(totals.recovery_seconds)
     print(f"From a worker's death to the next attempt: median {median:.1f} s, at most {longest:.1f} s.")
     return int(failures > 0)
 

@@ -12,7 +12,7 @@ from measure import measure
 
 from daskgbm.cluster.machine import gpu_count
 
-_SECONDS = 580
+_TOTAL_SECONDS = 580
 _HERE = Path(__file__).parent
 
 
@@ -23,21 +23,24 @@ def main() -> int:
     if not gpu_count():  # The tests would all skip, and so seem to pass.
         sys.exit("This machine has no NVIDIA GPU, or dask-cuda is not installed.")
     folder.mkdir(parents=True, exist_ok=True)
-    # Each step's name, the most seconds that it may take, and its arguments. The last one gets what is left.
+
+    # Each step has a name, a time limit in seconds and Python's arguments. The last step gets the time that is left.
     steps = [
         ("self-test", 90, ["-m", "daskgbm", "doctor", "--self-test", "--device", "cuda", "--json"]),
         ("tests", 220, ["-m", "pytest", "-q", "--tb=short", "-m", "gpu", _HERE.parent / "tests"]),
         ("vram", 140, [_HERE / "vram.py", folder]),
-        ("peers", _SECONDS, [_HERE / "compare.py", folder, "--device", "cuda", "--repeats", 1]),
+        ("peers", _TOTAL_SECONDS, [_HERE / "compare.py", folder, "--device", "cuda", "--repeats", 1]),
     ]
-    deadline, failed = time.monotonic() + _SECONDS, []
-    for name, most_seconds, arguments in steps:
-        seconds = min(most_seconds, deadline - time.monotonic())
+    deadline = time.monotonic() + _TOTAL_SECONDS
+    failed = []
+    for name, max_seconds, arguments in steps:
+        seconds = min(max_seconds, deadline - time.monotonic())
         outcome = measure([sys.executable, *arguments], folder / f"{name}.log", timeout=seconds)
-        verdict = {0: "passed", None: "ran out of time"}.get(outcome.status, "failed")
+        verdict = outcome.describe_status(success="passed", timeout="ran out of time")
         print(f"{outcome.output}\n== {name}: {verdict} after {outcome.seconds:.0f} s\n", flush=True)
         if outcome.status != 0:
             failed.append(name)
+
     print(f"Failed: {', '.join(failed)}." if failed else "All GPU checks have passed.")
     return 1 if failed else 0
 

@@ -1,4 +1,4 @@
-"""Running a command as a whole process tree, perhaps under a memory cap, and measuring it."""
+"""Running a command, perhaps under a memory cap, and measuring the time and memory of its whole process tree."""
 
 import os
 import subprocess
@@ -10,69 +10,101 @@ from pathlib import Path
 
 import psutil
 
+MIB = 2**20
+_SAMPLE_SECONDS = 0.1
+
 
 @dataclass(frozen=True)
 class Outcome:
-    #: ``None`` if it ran out of time.
+    """How a command ended, and what it used."""
+
+    #: The exit status, or ``None`` if the command ran out of time.
     status: int | None
     seconds: float
     #: The highest resident size of any one process.
-    largest_process: int
+    process_peak_bytes: int
     #: The highest sum of the resident sizes of all processes, sampled ten times a second.
-    whole_tree: int
-    #: How many processes the kernel killed for memory, and the cap's own peak, page cache included.
-    kills: int
-    capped_peak: int
+    tree_peak_bytes: int
+    #: The number of processes that the kernel killed because the cap was out of memory.
+    oom_kills: int
+    #: The highest use of the cap, including the page cache.
+    cap_peak_bytes: int
     output: str
+
+    def describe_status(self, *, success: str, timeout: str) -> str:
+        if self.status is None:
+            return timeout
+        return success if self.status == 0 else "failed"
 
 
 def measure(command: Sequence[object], log: Path, *, cap: int | None = None, timeout: float = 3600) -> Outcome:
-    with _memory_cap(cap) as group, log.open("w") as output:
-        enter = [] if group is None else ["sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', group]
-        began, largest, whole = time.monotonic(), 0, 0
-        root = psutil.Popen([*map(str, [*enter, *command])], stdout=output, stderr=subprocess.STDOUT)
+    """Run the command with its output in ``log``, and end all of its processes. ``cap`` is in bytes."""
+    with _create_cgroup(cap) as cgroup, log.open("w") as output:
+        if cgroup is not None:
+            command = ["sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', cgroup, *command]
+        start_time = time.monotonic()
+        root = psutil.Popen(list(map(str, command)), stdout=output, stderr=subprocess.STDOUT)
+
         tree = {root}
-        while root.poll() is None and time.monotonic() - began < timeout:
+        process_peak = tree_peak = 0
+        while root.poll() is None and time.monotonic() - start_time < timeout:
             with suppress(psutil.Error):
                 tree.update(root.children(recursive=True))
-                largest = max(largest, *(_status(process, "VmHWM") for process in tree))
-                whole = max(whole, sum(_status(process, "VmRSS") for process in tree))
+                process_peak = max(process_peak, *(_read_memory_bytes(process, "VmHWM") for process in tree))
+                tree_peak = max(tree_peak, sum(_read_memory_bytes(process, "VmRSS") for process in tree))
             with suppress(psutil.TimeoutExpired):
-                root.wait(0.1)
-        status, seconds = root.poll(), time.monotonic() - began
+                root.wait(_SAMPLE_SECONDS)
+        status = root.poll()
+        seconds = time.monotonic() - start_time
+
         for process in tree:
             with suppress(psutil.Error):
                 process.kill()
         psutil.wait_procs(list(tree), timeout=10)
-        kills, peak = (0, 0) if group is None else _cap_figures(group)
-    return Outcome(status, seconds, largest, whole, kills, peak, log.read_text())
+
+        return Outcome(
+            status=status,
+            seconds=seconds,
+            process_peak_bytes=process_peak,
+            tree_peak_bytes=tree_peak,
+            oom_kills=0 if cgroup is None else _count_oom_kills(cgroup),
+            cap_peak_bytes=0 if cgroup is None else int((cgroup / "memory.max_usage_in_bytes").read_text()),
+            output=log.read_text(),
+        )
 
 
-def _status(process: psutil.Process, size: str) -> int:
+def _read_memory_bytes(process: psutil.Process, field: str) -> int:
+    """Return a size from /proc/PID/status, or 0 if the process has ended."""
     with suppress(OSError, IndexError):
-        return int(Path(f"/proc/{process.pid}/status").read_text().partition(f"{size}:")[2].split()[0]) * 1024
+        kibibytes = Path(f"/proc/{process.pid}/status").read_text().partition(f"{field}:")[2].split()[0]
+        return int(kibibytes) * 1024
     return 0
 
 
 @contextmanager
-def _memory_cap(limit: int | None) -> Iterator[Path | None]:
-    """A control group under this process's own. It needs root, and the memory controller of cgroup v1."""
+def _create_cgroup(limit: int | None) -> Iterator[Path | None]:
+    """Yield a control group with a memory limit, below this process's own group, or ``None`` without a limit.
+
+    This needs root, and the memory controller of cgroup v1.
+    """
     if limit is None:
         yield None
         return
-    lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
-    own = next((path for _, controllers, path in lines if controllers == "memory"), None)
-    if own is None:
+
+    entries = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
+    parent = next((path for _, controllers, path in entries if controllers == "memory"), None)
+    if parent is None:
         raise SystemExit("The cap needs cgroup v1. With v2, pass --cap 0 and run under systemd-run -p MemoryMax=...")
-    group = Path(f"/sys/fs/cgroup/memory{own}/daskgbm-benchmark-{os.getpid()}")
-    group.mkdir()
+
+    cgroup = Path(f"/sys/fs/cgroup/memory{parent}/daskgbm-benchmark-{os.getpid()}")
+    cgroup.mkdir()
     try:
-        (group / "memory.limit_in_bytes").write_text(str(limit))
-        yield group
+        (cgroup / "memory.limit_in_bytes").write_text(str(limit))
+        yield cgroup
     finally:
-        group.rmdir()
+        cgroup.rmdir()
 
 
-def _cap_figures(group: Path) -> tuple[int, int]:
-    control = dict(line.split() for line in (group / "memory.oom_control").read_text().splitlines())
-    return int(control["oom_kill"]), int((group / "memory.max_usage_in_bytes").read_text())
+def _count_oom_kills(cgroup: Path) -> int:
+    counters = dict(line.split() for line in (cgroup / "memory.oom_control").read_text().splitlines())
+    return int(counters["oom_kill"])

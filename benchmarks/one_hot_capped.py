@@ -1,4 +1,4 @@
-"""Train 16M x 420 one-hot, 27 GB as float32, under a 2 GiB cap. Exits with 1 unless daskgbm finishes unharmed."""
+"""Train a 16M x 420 one-hot table, 27 GB as float32, under a 2 GiB cap. Exits with 1 if daskgbm fails or is killed."""
 
 import argparse
 import json
@@ -6,11 +6,9 @@ import shutil
 import sys
 from pathlib import Path
 
-import contest
 import tables
-from measure import measure
-
-MIB = 2**20
+import workloads
+from measure import MIB, measure
 
 
 def main() -> int:
@@ -20,22 +18,26 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--peer-seconds", type=int, default=60, help="how long lightgbm.dask may try")
     options = parser.parse_args()
-    data, out = tables.written(options.folder, "one-hot", tables.one_hot, 16_000_000), options.folder / "out"
-    ours = [*contest.command(contest.OURS, data, out, "cpu", 1, options.rounds), "--tier", "auto", "-p", "max_depth=6"]
-    peer = contest.command(contest.LIGHTGBM, data, out, "cpu", 1, options.rounds)
+
+    data = tables.write_table(options.folder, "one-hot", tables.make_one_hot, 16_000_000)
+    out = options.folder / "out"
+    ours = workloads.build_command(workloads.OURS, data, out, device="cpu", workers=1, rounds=options.rounds)
+    ours += ["--tier", "auto", "-p", "max_depth=6"]
+    peer = workloads.build_command(workloads.LIGHTGBM, data, out, device="cpu", workers=1, rounds=options.rounds)
 
     met = False
-    for program, command, timeout in ((contest.OURS, ours, 3600), (contest.LIGHTGBM, peer, options.peer_seconds)):
+    for program, command, timeout in ((workloads.OURS, ours, 3600), (workloads.LIGHTGBM, peer, options.peer_seconds)):
         shutil.rmtree(out, ignore_errors=True)
-        tables.evict(data)
+        tables.evict_from_page_cache(data)
         outcome = measure(command, options.folder / "log", cap=options.cap * MIB or None, timeout=timeout)
-        verdict = {0: "trained", None: "stopped unfinished"}.get(outcome.status, "failed")
-        peak = f"peak {outcome.whole_tree // MIB} MiB, {outcome.kills} killed for memory"
+        verdict = outcome.describe_status(success="trained", timeout="stopped unfinished")
+        peak = f"peak {outcome.tree_peak_bytes // MIB} MiB, {outcome.oom_kills} killed for memory"
         print(f"{program}: {verdict} after {outcome.seconds:.0f} s, {peak}", flush=True)
-        if program == contest.OURS and outcome.status == 0:
-            met, plan = not outcome.kills, json.loads((out / "run.json").read_text())["plan"]
+        if program == workloads.OURS and outcome.status == 0:
+            met = not outcome.oom_kills
+            plan = json.loads((out / "run.json").read_text())["plan"]
             predicted = plan["workers"][0]["ram_bytes"] // MIB
-            print(f"{plan['tier']} tier, worker {outcome.largest_process // MIB} MiB, predicted {predicted} MiB")
+            print(f"{plan['tier']} tier, worker {outcome.process_peak_bytes // MIB} MiB, predicted {predicted} MiB")
     return int(not met)
 
 

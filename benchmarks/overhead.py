@@ -31,9 +31,9 @@ def instrument(client: Client, plain_first: bool) -> None:
                 "ours": lambda: ours(context, job, matrices),
             }
             for name in sorted(calls, reverse=plain_first):
-                began = time.perf_counter()
+                start_time = time.perf_counter()
                 calls[name]()
-                times[name] = time.perf_counter() - began
+                times[name] = time.perf_counter() - start_time
             vars(dask_worker)[TIMES] = times
 
         rank._boost = both
@@ -47,7 +47,7 @@ def main() -> int:
     parser.add_argument("--rows", type=int, default=500_000)
     parser.add_argument("--repeats", type=int, default=4)
     options = parser.parse_args()
-    data, ratios = daskgbm.Dataset(tables.written_numbers(options.folder, options.rows, 50), label="label"), []
+    data, ratios = daskgbm.Dataset(tables.write_numbers(options.folder, options.rows, 50), label="label"), []
     with local_cluster("cpu") as client:
         for repeat in range(options.repeats):
             instrument(client, plain_first=bool(repeat % 2))

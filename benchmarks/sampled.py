@@ -1,110 +1,148 @@
-"""The sampled tier beside the exact ones: speed under a cap, accuracy, and a narrow table. Exits with 1 on a miss."""
+"""Compare the sampled tier with the exact tiers: speed under a memory cap, accuracy, and a long narrow table.
+
+Exits with 1 if a target is missed.
+"""
 
 import argparse
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import tables
-from measure import Outcome, measure
+from measure import MIB, Outcome, measure
 
-MIB = 2**20
+# The targets for speed, against the disk tier.
+MIN_SPEEDUP = 5
+MIN_READ_REDUCTION = 10
+# The targets for accuracy: the AUC lost against exact training, and the share won back of a fixed sample's loss.
+MAX_AUC_LOSS = 0.003
+MIN_RECOVERED_SHARE = 2 / 3
 
 
 @dataclass(frozen=True)
-class Course:
+class TimedRun:
+    """One run of timed_training.py."""
+
     outcome: Outcome
-    #: What timed_training.py printed.
-    news: list[dict]
+    #: The lines of JSON that the script printed.
+    events: list[dict]
 
     @property
     def plan(self) -> dict:
-        return next(one["plan"] for one in self.news if "plan" in one)
+        return next(event["plan"] for event in self.events if "plan" in event)
 
     @property
     def rounds(self) -> list[dict]:
-        return [one for one in self.news if "round" in one]
+        return [event for event in self.events if "round" in event]
 
-    def per_round(self, figure: str) -> float:
-        """From the last row that was taken in. The sampled tier's draws and passes are all part of it."""
-        ready = [one for one in self.news if "advanced" in one][-1]
-        return (self.rounds[-1][figure] - ready[figure]) / len(self.rounds)
+    def mean_per_round(self, figure: str) -> float:
+        """Return the ``"seconds"`` or the bytes ``"read"`` per round, counted from the moment the last row was loaded.
 
-    def row(self, name: str) -> str:
-        plan, last, peak = self.plan, self.rounds[-1], self.outcome.largest_process
-        read = next(tier["read_bytes_per_tree"] for tier in plan["tiers"] if tier["tier"] == plan["tier"])
-        figures = (
-            *(name, plan["resample_fraction"] or "", last["round"], f"{last['seconds']:.0f}"),
-            *(f"{self.per_round('seconds'):.2f}", f"{self.per_round('read') / MIB:,.0f} ({read / MIB:,.0f})"),
-            *(f"{peak // MIB} ({plan['workers'][0]['ram_bytes'] // MIB})", f"{last['auc']:.4f}"),
+        The figure therefore includes all of the sampled tier's draws and passes over the data.
+        """
+        last_load = [event for event in self.events if "advanced" in event][-1]
+        return (self.rounds[-1][figure] - last_load[figure]) / len(self.rounds)
+
+    def format_row(self, name: str) -> str:
+        plan = self.plan
+        last_round = self.rounds[-1]
+        planned_read = next(tier["read_bytes_per_tree"] for tier in plan["tiers"] if tier["tier"] == plan["tier"])
+        cells = (
+            name,
+            plan["resample_fraction"] or "",
+            last_round["round"],
+            f"{last_round['seconds']:.0f}",
+            f"{self.mean_per_round('seconds'):.2f}",
+            f"{self.mean_per_round('read') / MIB:,.0f} ({planned_read / MIB:,.0f})",
+            f"{self.outcome.process_peak_bytes // MIB} ({plan['workers'][0]['ram_bytes'] // MIB})",
+            f"{last_round['auc']:.4f}",
         )
-        return f"| {' | '.join(map(str, figures))} |"
+        return f"| {' | '.join(map(str, cells))} |"
 
 
-def train(folder: Path, rows: int, width: int, *, cap: int = 0, seconds: int = 7200, files: int = 0, **flags) -> Course:
-    data, valid = tables.written_numbers(folder, rows, width), folder / f"valid-{width}.parquet"
-    pq.write_table(tables.held_out(partial(tables.numbers, width=width)), valid)
-    paths = sorted(data.iterdir())[:files] or [data]
+def train(
+    folder: Path, rows: int, width: int, *, cap: int = 0, seconds: int = 7200, files: int = 0, **flags: object
+) -> TimedRun:
+    """Run timed_training.py with ``flags``. ``cap`` is in MiB, and ``files`` limits training to the first files."""
+    data = tables.write_numbers(folder, rows, width)
+    valid = folder / f"valid-{width}.parquet"
+    pq.write_table(tables.make_held_out(partial(tables.make_numbers, width=width)), valid)
+
+    paths = sorted(data.iterdir())[:files] if files else [data]
     command = [sys.executable, Path(__file__).parent / "timed_training.py", folder, *paths, "--valid", valid]
-    command += [word for name, value in flags.items() for word in (f"--{name}", value)]
+    for name, value in flags.items():
+        command += [f"--{name}", value]
+
     if cap:
-        tables.evict(data)
+        tables.evict_from_page_cache(data)
     outcome = measure(command, folder / "log", cap=cap * MIB or None, timeout=seconds)
-    return Course(outcome, [json.loads(line) for line in outcome.output.splitlines() if line.startswith("{")])
+    return TimedRun(outcome, [json.loads(line) for line in outcome.output.splitlines() if line.startswith("{")])
 
 
-def show(title: str, courses: Mapping[str, Course]) -> None:
+def print_table(title: str, runs: Mapping[str, TimedRun]) -> None:
     headings = "run | fraction | rounds | seconds | s a round | MiB read a tree (plan) | peak MiB (plan) | AUC"
     print(f"\n### {title}\n\n| {headings} |\n{'|---' * 8}|")
-    for name, course in courses.items():
-        if course.outcome.status or course.outcome.kills or not course.rounds:
-            raise SystemExit(f"{name} failed, or was killed for memory:\n{course.outcome.output[-3000:]}")
-        print(course.row(name), flush=True)
+    for name, run in runs.items():
+        if run.outcome.status or run.outcome.oom_kills or not run.rounds:
+            raise SystemExit(f"{name} failed, or ran out of memory:\n{run.outcome.output[-3000:]}")
+        print(run.format_row(name), flush=True)
 
 
-def speed(options: argparse.Namespace) -> bool:
-    wide = partial(train, options.folder, 8_000_000, 200)
-    sampled = wide(cap=options.cap, tier="sampled")
-    disk = wide(cap=options.cap, tier="disk", seconds=options.disk_seconds)
-    courses = {"sampled, capped": sampled, "disk, capped": disk, "memory, no cap": wide(tier="memory")}
-    show("8M x 200, depth 6", courses)
-    faster, fewer = (disk.per_round(figure) / sampled.per_round(figure) for figure in ("seconds", "read"))
-    print(f"\n{faster:.1f} times the disk tier's rounds a second, and {fewer:.0f} times fewer bytes for each tree.")
-    draw(courses, options.folder / "tiers.svg")
-    return faster >= 5 and fewer >= 10
+def check_speed(options: argparse.Namespace) -> bool:
+    train_wide = partial(train, options.folder, 8_000_000, 200)
+    sampled = train_wide(cap=options.cap, tier="sampled")
+    disk = train_wide(cap=options.cap, tier="disk", seconds=options.disk_seconds)
+    runs = {"sampled, capped": sampled, "disk, capped": disk, "memory, no cap": train_wide(tier="memory")}
+    print_table("8M x 200, depth 6", runs)
+
+    speedup = disk.mean_per_round("seconds") / sampled.mean_per_round("seconds")
+    reduction = disk.mean_per_round("read") / sampled.mean_per_round("read")
+    print(
+        f"\n{speedup:.1f} times the disk tier's rounds a second, and {reduction:.0f} times fewer bytes for each tree."
+    )
+    draw_chart(runs, options.folder / "tiers.svg")
+    return speedup >= MIN_SPEEDUP and reduction >= MIN_READ_REDUCTION
 
 
-def accuracy(options: argparse.Namespace) -> bool:
-    deep = partial(train, options.folder, 4_000_000, 50, rounds=200, depth=8, eta=options.eta)
-    courses = {"sampled": deep(tier="sampled", fraction=0.2), "exact": deep(), "one fixed fifth": deep(files=8)}
-    show(f"4M x 50, depth 8, eta {options.eta}", courses)
-    sampled, exact, fixed = (course.rounds[-1]["auc"] for course in courses.values())
-    way = (sampled - fixed) / (exact - fixed)
-    print(f"\n{sampled - exact:+.4f} from exact training, and {way:.0%} of the way to it from the fixed sample.")
-    return exact - sampled <= 0.003 and way >= 2 / 3
+def check_accuracy(options: argparse.Namespace) -> bool:
+    train_deep = partial(train, options.folder, 4_000_000, 50, rounds=200, depth=8, eta=options.eta)
+    runs = {
+        "sampled": train_deep(tier="sampled", fraction=0.2),
+        "exact": train_deep(),
+        "one fixed fifth": train_deep(files=8),
+    }
+    print_table(f"4M x 50, depth 8, eta {options.eta}", runs)
+
+    sampled, exact, fixed = (run.rounds[-1]["auc"] for run in runs.values())
+    recovered = (sampled - fixed) / (exact - fixed)
+    print(f"\n{sampled - exact:+.4f} from exact training, and {recovered:.0%} of the way to it from the fixed sample.")
+    return exact - sampled <= MAX_AUC_LOSS and recovered >= MIN_RECOVERED_SHARE
 
 
-def narrow(options: argparse.Namespace) -> bool:
-    long = partial(train, options.folder, 60_000_000, 10, cap=options.cap, rounds=20)
-    show("60M x 10, depth 6", {"sampled, capped": long(tier="sampled")})
-    _, refused, reason = long().outcome.output.rpartition("Cannot fit:")
-    print(f"\nThe exact tiers: {refused}{reason}" if refused else "\nThe exact tiers did not refuse it.")
-    return bool(refused)
+def check_narrow_table(options: argparse.Namespace) -> bool:
+    """Return whether the exact tiers refuse a table that the sampled tier can train under the same cap."""
+    train_long = partial(train, options.folder, 60_000_000, 10, cap=options.cap, rounds=20)
+    print_table("60M x 10, depth 6", {"sampled, capped": train_long(tier="sampled")})
+
+    _, refusal, reason = train_long().outcome.output.rpartition("Cannot fit:")
+    print(f"\nThe exact tiers: {refusal}{reason}" if refusal else "\nThe exact tiers did not refuse it.")
+    return bool(refusal)
 
 
-def draw(courses: Mapping[str, Course], path: Path) -> None:
+def draw_chart(runs: Mapping[str, TimedRun], path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
     figure = Figure((8, 3.6), layout="constrained")
     axes = figure.subplots()
-    for (name, course), colour in zip(courses.items(), ("#1f6feb", "#d1242f", "#6e7781"), strict=True):
-        curve: Sequence[list[float]] = [[one[figure] for one in course.rounds] for figure in ("seconds", "auc")]
-        axes.plot(*curve, ".-", color=colour, markersize=4, label=f"{name}: {len(course.rounds)} rounds")
+    for (name, run), colour in zip(runs.items(), ("#1f6feb", "#d1242f", "#6e7781"), strict=True):
+        seconds = [event["seconds"] for event in run.rounds]
+        aucs = [event["auc"] for event in run.rounds]
+        axes.plot(seconds, aucs, ".-", color=colour, markersize=4, label=f"{name}: {len(run.rounds)} rounds")
     axes.set(xlabel="seconds from the start", ylabel="held-out AUC", xlim=0)
     axes.set_title("Time to accuracy: 8M x 200 float32, depth 6", loc="left", fontsize=10, fontweight="bold")
     axes.legend(frameon=False)
@@ -114,7 +152,7 @@ def draw(courses: Mapping[str, Course], path: Path) -> None:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (speed, accuracy, narrow)}
+    parts = {"speed": check_speed, "accuracy": check_accuracy, "narrow": check_narrow_table}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the data and the caches: about 15 GB")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)

@@ -15,25 +15,27 @@ from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.controller import Driver
 
 
-class Stopwatch(Listener):
+class EventPrinter(Listener):
+    """Prints each event as a line of JSON, with the seconds so far and the bytes that the workers have read."""
+
     def __init__(self) -> None:
-        self._began = time.monotonic()
+        self._start_time = time.monotonic()
 
     def planned(self, plan):
-        self._say(plan=plan_to_json(plan))
+        self._print_event(plan=plan_to_json(plan))
 
     def begin(self, stage, total):
-        self._say(stage=stage)
+        self._print_event(stage=stage)
 
     def advance(self, steps):
-        self._say(advanced=steps)
+        self._print_event(advanced=steps)
 
     def boosted(self, iteration, rounds, scores):
-        self._say(round=iteration + 1, auc=scores["valid"]["auc"])
+        self._print_event(round=iteration + 1, auc=scores["valid"]["auc"])
 
-    def _say(self, **news: object) -> None:
+    def _print_event(self, **fields: object) -> None:
         read = sum(child.io_counters().read_bytes for child in psutil.Process().children(recursive=True))
-        print(json.dumps({"seconds": time.monotonic() - self._began, "read": read, **news}), flush=True)
+        print(json.dumps({"seconds": time.monotonic() - self._start_time, "read": read, **fields}), flush=True)
 
 
 def main() -> None:
@@ -47,6 +49,7 @@ def main() -> None:
     parser.add_argument("--depth", type=int, default=6)
     parser.add_argument("--eta", type=float, default=0.3)
     options = parser.parse_args()
+
     params = {"objective": "binary:logistic", "eval_metric": "auc", "max_depth": options.depth, "eta": options.eta}
     request = TrainRequest.of(
         params | {"device": "cpu"},
@@ -57,9 +60,10 @@ def main() -> None:
         resample_fraction=options.fraction,
         scratch=options.folder,
     )
-    stopwatch = Stopwatch()
+    # The clock starts before the cluster does.
+    printer = EventPrinter()
     with local_cluster("cpu", 1) as client:
-        Driver(client, request, stopwatch).train()
+        Driver(client, request, printer).train()
 
 
 if __name__ == "__main__":

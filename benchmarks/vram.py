@@ -1,6 +1,6 @@
 """Train a table whose binned matrix is four times the VRAM budget, and compare planned with measured VRAM.
 
-Exits with 1 if a tier fails, passes the budget, or is more than 10% from its plan. With ``--device cpu`` it only shows
+Exits with 1 if a tier fails, exceeds the budget, or is more than 10% from its plan. With ``--device cpu`` it only shows
 that the script runs.
 """
 
@@ -17,13 +17,15 @@ from dask.utils import parse_bytes
 import daskgbm
 from daskgbm.cluster.local import local_cluster
 
-FEATURES, TIMES_THE_BUDGET, TOLERANCE = 400, 4, 0.1
+FEATURES = 400
+TIMES_THE_BUDGET = 4
+TOLERANCE = 0.1
 MIB = 2**20
 
 
-def linked_table(folder: Path, rows: int) -> Path:
+def write_linked_table(folder: Path, rows: int) -> Path:
     """Return a folder of hard links to one file, which is quick to make and small on disk."""
-    first = tables.written_numbers(folder, tables.FILE_ROWS, FEATURES) / "part-0.parquet"
+    first = tables.write_numbers(folder, tables.FILE_ROWS, FEATURES) / "part-0.parquet"
     linked = folder / f"linked-{rows}"
     linked.mkdir(exist_ok=True)
     for part in range(math.ceil(rows / tables.FILE_ROWS)):
@@ -44,21 +46,27 @@ def main() -> int:
     met = True
     print("| tier | worker | seconds | planned VRAM, MiB | measured, MiB | verdict |\n|---|---|---|---|---|---|")
     with local_cluster(options.device, scratch=str(options.folder)) as client:
+        # The binned matrix has one byte for each value.
         rows = len(client.nthreads()) * TIMES_THE_BUDGET * options.budget // FEATURES
-        data = daskgbm.Dataset(linked_table(options.folder, rows), label="label")
+        data = daskgbm.Dataset(write_linked_table(options.folder, rows), label="label")
         for tier in ("host", "disk", "sampled"):
-            out, began = options.folder / f"vram-{tier}", time.monotonic()
+            out = options.folder / f"vram-{tier}"
+            start_time = time.monotonic()
             settings = {"tier": tier, "device_memory_limit": options.budget, "out": out, "overwrite": True}
             plan = daskgbm.train(client, params, data, options.rounds, **settings).plan
-            seconds, record = time.monotonic() - began, json.loads((out / "run.json").read_text())
+            seconds = time.monotonic() - start_time
+            record = json.loads((out / "run.json").read_text())
+
             for worker in plan.workers:
                 peak = record["peak_vram_bytes"].get(worker.name, 0)
-                close = abs(peak - worker.vram_bytes) <= TOLERANCE * peak
-                good = close and peak <= options.budget and record["attempts"] == 1
-                verdict = "not measured" if options.device == "cpu" else "met" if good else "MISSED"
+                is_close_to_plan = abs(peak - worker.vram_bytes) <= TOLERANCE * peak
+                worker_met = is_close_to_plan and peak <= options.budget and record["attempts"] == 1
+                verdict = "met" if worker_met else "MISSED"
+                if options.device == "cpu":
+                    verdict = "not measured"
                 figures = f"{seconds:.1f} | {worker.vram_bytes / MIB:,.0f} | {peak / MIB:,.0f}"
                 print(f"| {tier} | {worker.name} | {figures} | {verdict} |", flush=True)
-                met &= good
+                met &= worker_met
     return 0 if met else 1
 
 

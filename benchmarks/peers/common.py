@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 
-def arguments() -> argparse.Namespace:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     parser.add_argument("data", type=Path)
     parser.add_argument("model", type=Path)
@@ -17,43 +17,44 @@ def arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def xgboost_params(options: argparse.Namespace) -> dict[str, Any]:
+def build_xgboost_params(options: argparse.Namespace) -> dict[str, Any]:
     return {"objective": "binary:logistic", "max_depth": options.depth, "device": options.device}
 
 
-def files(folder: Path) -> list[Path]:
+def list_files(folder: Path) -> list[Path]:
+    """Return the files in the order of their numbers, so that part-10 comes after part-9."""
     return sorted(folder.iterdir(), key=lambda path: int(path.stem.rpartition("-")[2]))
 
 
-def categories(folder: Path) -> dict[str, Any]:
-    """The dtype of each text column. The peers are spared a pass: the first file has every level."""
+def read_category_dtypes(folder: Path) -> dict[str, Any]:
+    """Return the dtype of each text column. The first file has every category, which saves the peers a pass."""
     import pandas
     import pyarrow.parquet as pq
 
-    first = files(folder)[0]
-    text = [field.name for field in pq.read_schema(first) if field.type == "string"]
-    levels = pandas.read_parquet(first, columns=text)
-    return {name: pandas.CategoricalDtype(sorted(levels[name].unique())) for name in text}
+    first_file = list_files(folder)[0]
+    text_columns = [field.name for field in pq.read_schema(first_file) if field.type == "string"]
+    frame = pandas.read_parquet(first_file, columns=text_columns)
+    return {name: pandas.CategoricalDtype(sorted(frame[name].unique())) for name in text_columns}
 
 
-def read(path: Path, dtypes: dict[str, Any]) -> Any:
+def read_file(path: Path, dtypes: dict[str, Any]) -> Any:
     import pandas
 
     frame = pandas.read_parquet(path)
     return frame.astype(dtypes) if dtypes else frame
 
 
-def lazy_frame(folder: Path) -> Any:
+def open_lazy_frame(folder: Path) -> Any:
     import dask.dataframe
 
     # With read_parquet, Dask fuses the reads of X and of y differently, and xgboost.dask refuses them.
-    dtypes = categories(folder)
-    meta = read(files(folder)[0], dtypes).iloc[:0].copy()
-    return dask.dataframe.from_map(read, files(folder), dtypes=dtypes, meta=meta)
+    dtypes = read_category_dtypes(folder)
+    meta = read_file(list_files(folder)[0], dtypes).iloc[:0].copy()
+    return dask.dataframe.from_map(read_file, list_files(folder), dtypes=dtypes, meta=meta)
 
 
-def client(options: argparse.Namespace) -> Any:
-    """A cluster whose workers may use their cores: by default Dask holds OpenMP to one thread."""
+def start_client(options: argparse.Namespace) -> Any:
+    """Start a cluster whose workers may use all of their cores. By default, Dask limits OpenMP to one thread."""
     import dask
     from distributed import Client
 

@@ -4,9 +4,9 @@ import common
 import lightgbm
 
 if __name__ == "__main__":
-    options = common.arguments()
-    with common.client(options) as client:
-        frame = common.lazy_frame(options.data)
+    options = common.parse_arguments()
+    with common.start_client(options) as client:
+        frame = common.open_lazy_frame(options.data)
         model = lightgbm.DaskLGBMClassifier(
             client=client,
             n_estimators=options.rounds,

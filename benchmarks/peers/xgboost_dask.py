@@ -6,13 +6,13 @@ import common
 import xgboost.dask
 
 if __name__ == "__main__":
-    options = common.arguments()
-    with common.client(options) as client:
-        frame = common.lazy_frame(options.data)
+    options = common.parse_arguments()
+    with common.start_client(options) as client:
+        frame = common.open_lazy_frame(options.data)
         if options.device == "cuda" and find_spec("dask_cudf"):
             frame = frame.to_backend("cudf")
         matrix = xgboost.dask.DaskQuantileDMatrix(
             client, frame.drop(columns="label"), frame["label"], enable_categorical=True
         )
-        output = xgboost.dask.train(client, common.xgboost_params(options), matrix, options.rounds)
+        output = xgboost.dask.train(client, common.build_xgboost_params(options), matrix, options.rounds)
         output["booster"].save_model(options.model)
