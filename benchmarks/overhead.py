@@ -1,4 +1,4 @@
-"""What segments and default checkpoints add to one plain xgboost.train call. Exits with 1 from 3% on."""
+"""Time what segments and default checkpoints add to one plain xgboost.train call. Exits with 1 if they add 3%."""
 
 import argparse
 import statistics
@@ -8,37 +8,47 @@ from pathlib import Path
 
 import tables
 import xgboost
-from distributed import Client
+from distributed import Client, Worker
 
 import daskgbm
 from daskgbm.cluster.local import local_cluster
+from daskgbm.cluster.worker_context import WorkerContext
+from daskgbm.training.protocol import RankJob
 from daskgbm.training.worker import rank
+from daskgbm.training.worker.exact import ExactTrainer
 
-ROUNDS, PARAMS = 1000, {"objective": "binary:logistic", "max_depth": 6, "eta": 0.05}
+ROUNDS = 1000
+PARAMS = {"objective": "binary:logistic", "max_depth": 6, "eta": 0.05}
+#: The target: daskgbm's time over that of the plain call stays below this ratio.
+MAX_RATIO = 1.03
+
+# The benchmark keeps these two attributes on the Dask worker.
+ORIGINAL_BOOST = "daskgbm-benchmark-boost"
 TIMES = "daskgbm-benchmark-times"
 
 
-def instrument(client: Client, plain_first: bool) -> None:
-    """Make the rank time its rounds, and a plain call on the very same matrix before or after them."""
+def install_timer(client: Client, plain_first: bool) -> None:
+    """Make the rank time its boosting loop, and a plain call on the same matrix before or after the loop."""
 
-    def on_worker(dask_worker: object) -> None:
-        ours = vars(dask_worker).setdefault("daskgbm-benchmark-boost", rank._boost)
+    def patch_worker(dask_worker: Worker) -> None:
+        original_boost = vars(dask_worker).setdefault(ORIGINAL_BOOST, rank._boost)
 
-        def both(context: rank.WorkerContext, job: rank.RankJob, matrices: rank.Matrices) -> None:
-            params, times = PARAMS | {"nthread": job.shard.worker.threads}, {}
+        def time_both(context: WorkerContext, job: RankJob, trainer: ExactTrainer) -> None:
+            params = PARAMS | {"nthread": job.shard.worker.threads}
             calls = {
-                "plain": lambda: xgboost.train(params, matrices[0], ROUNDS),
-                "ours": lambda: ours(context, job, matrices),
+                "plain": lambda: xgboost.train(params, trainer._train, ROUNDS),
+                "ours": lambda: original_boost(context, job, trainer),
             }
-            for name in sorted(calls, reverse=plain_first):
+            times = {}
+            for name in ("plain", "ours") if plain_first else ("ours", "plain"):
                 start_time = time.perf_counter()
                 calls[name]()
                 times[name] = time.perf_counter() - start_time
             vars(dask_worker)[TIMES] = times
 
-        rank._boost = both
+        rank._boost = time_both
 
-    client.run(on_worker)
+    client.run(patch_worker)
 
 
 def main() -> int:
@@ -47,16 +57,20 @@ def main() -> int:
     parser.add_argument("--rows", type=int, default=500_000)
     parser.add_argument("--repeats", type=int, default=4)
     options = parser.parse_args()
-    data, ratios = daskgbm.Dataset(tables.write_numbers(options.folder, options.rows, 50), label="label"), []
+    data = daskgbm.Dataset(tables.write_numbers(options.folder, options.rows, 50), label="label")
+
+    ratios = []
     with local_cluster("cpu") as client:
         for repeat in range(options.repeats):
-            instrument(client, plain_first=bool(repeat % 2))
+            install_timer(client, plain_first=repeat % 2 == 1)
             daskgbm.train(client, PARAMS | {"device": "cpu"}, data, ROUNDS, out=options.folder / "run", overwrite=True)
             (times,) = client.run(lambda dask_worker: vars(dask_worker)[TIMES]).values()
             ratios.append(times["ours"] / times["plain"])
             print(f"plain {times['plain']:.1f} s, daskgbm {times['ours']:.1f} s: {ratios[-1]:.3f}", flush=True)
-    print(f"Median ratio: {statistics.median(ratios):.3f}")
-    return int(statistics.median(ratios) >= 1.03)
+
+    median_ratio = statistics.median(ratios)
+    print(f"Median ratio: {median_ratio:.3f}")
+    return int(median_ratio >= MAX_RATIO)
 
 
 if __name__ == "__main__":
