@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskgbm.data.core.convert import clean_text, convert_column
+from daskgbm.data.core.convert import BadValue, clean_text, convert_values
 from daskgbm.data.core.kinds import FALSE, TRUE, Kind, kind_of_type
 from daskgbm.data.core.spec import TextOptions
 from daskgbm.encoding.layout import Feature
@@ -37,12 +37,12 @@ def column(values: pa.Array, name: str, kind: Kind, options: TextOptions) -> pa.
             values = clean_text(values.cast(pa.string()), options.na_values)
             is_boolean = pc.is_in(values, pa.array([*TRUE, *FALSE]))
             if pc.any(is_boolean).as_py():
-                booleans = convert_column(pc.if_else(is_boolean, values, None), kind, options, name, WHERE)
+                booleans = convert_values(pc.if_else(is_boolean, values, None), kind, options)
                 return pc.coalesce(booleans, column(pc.if_else(is_boolean, None, values), name, kind, options))
     try:
-        return convert_column(values, kind, options, name, WHERE)
-    except InputError as error:  # Its advice is on the options of training.
-        raise InputError(re.sub(r"(?<=\.) [^.]*--.*", "", str(error))) from None
+        return convert_values(values, kind, options)
+    except BadValue as error:  # The advice is left out, because it is about the options of a Dataset.
+        raise InputError(f"Column {name!r} of {WHERE} {error.problem}") from None
 
 
 def converts_by_value(dtype: Any, options: TextOptions) -> bool:

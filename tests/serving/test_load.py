@@ -98,6 +98,26 @@ def test_a_bad_value_is_named(trained, change, message):
         daskgbm.load(trained[0]).predict(NEW.iloc[0].to_dict() | change)
 
 
+@pytest.mark.parametrize("num_rows", [1, 100])
+@pytest.mark.parametrize(
+    ("name", "value", "problem"),
+    [
+        ("a", "1,5", "holds '1,5', which is not a plain number."),
+        ("a", "n. --a", "holds 'n. --a', which is not a plain number."),
+        ("a", float("inf"), "holds inf, and XGBoost takes only finite float32 values."),
+        ("time", "yesterday", "holds 'yesterday', which is not a date in ISO 8601."),
+        ("zip", 1.5, "holds 1.5, but categories must be text or whole numbers."),
+        ("city", b"\xff", "holds bytes that are not UTF-8 text."),
+        ("city", {"name": "Oslo"}, "is nested, as in {'name': 'Oslo'}."),
+    ],
+)
+def test_an_error_gives_no_advice_about_reading_files(trained, num_rows, name, value, problem):
+    rows = NEW[:num_rows].assign(**{name: [value] * num_rows})
+    with pytest.raises(InputError) as caught:
+        daskgbm.load(trained[0]).predict(rows)
+    assert str(caught.value) == f"Column {name!r} of the rows {problem}"
+
+
 def test_numpys_own_values_and_an_empty_column_of_times(trained):
     model, row = daskgbm.load(trained[0]), NEW.iloc[0].to_dict()
     odd = {"a": np.array(row["a"]), "day": np.datetime64(row["day"]), "b": np.ma.masked}

@@ -27,18 +27,31 @@ _TICKS_A_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
 class BadValue(Exception):
-    """Says what is wrong with a column, in words that follow its name."""
+    """A column holds a value that cannot be converted. The message continues a sentence that names the column.
+
+    The advice is about the options of a `Dataset`. It is kept apart from the problem, because `Model.predict` has no
+    such options and reports the problem alone.
+    """
+
+    def __init__(self, problem: str, advice: str = "") -> None:
+        super().__init__(problem, advice)
+        self.problem = problem
+        self.advice = advice
+
+    def __str__(self) -> str:
+        return f"{self.problem} {self.advice}" if self.advice else self.problem
 
 
 def convert_column(values: pa.Array, kind: Kind, options: TextOptions, name: str, where: str) -> pa.Array:
-    """The column ``name`` as ``ARROW_TYPES[kind]``. Times become days since 1970."""
+    """Call `convert_values`, and report a bad value as an `InputError` about the column ``name`` of ``where``."""
     try:
-        return _convert(values, kind, options)
-    except BadValue as problem:
-        raise InputError(f"Column {name!r} of {where} {problem}") from None
+        return convert_values(values, kind, options)
+    except BadValue as error:
+        raise InputError(f"Column {name!r} of {where} {error}") from None
 
 
-def _convert(values: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
+def convert_values(values: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
+    """Return the values in the Arrow type of ``kind``, or raise `BadValue`. Times become days since 1970."""
     if kind is Kind.BOOLEAN and isinstance(values, pa.BooleanArray):  # One-hot tables have thousands.
         return (
             pc.if_else(pc.equal(values, bool(options.missing)), None, values) if options.missing in (0, 1) else values
@@ -51,7 +64,8 @@ def _convert(values: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
         return pa.nulls(len(values), ARROW_TYPES[kind])
     stored = kind_of_type(values.type)
     if stored is Kind.NESTED:
-        raise BadValue(f"is nested, as in {excerpt(values.drop_null()[0].as_py())}. Flatten it, or use --exclude.")
+        example = excerpt(values.drop_null()[0].as_py())
+        raise BadValue(f"is nested, as in {example}.", "Flatten it, or use `exclude=`.")
     if kind in (Kind.CATEGORY, Kind.EMPTY):
         return _levels(values)
     if stored is Kind.CATEGORY:
@@ -68,7 +82,7 @@ def _convert(values: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
     if kind is Kind.BOOLEAN:
         if types.is_floating(values.type):  # A cast would make NaN true.
             values = pc.if_else(values.is_null(nan_is_null=True), None, values.cast(pa.float64()))
-        return _convert(values.cast(pa.bool_()), kind, options)
+        return convert_values(values.cast(pa.bool_()), kind, options)
     if kind is Kind.NUMBER and options.missing is not None:
         marked = pc.equal(values.cast(pa.float32(), safe=False), pa.scalar(options.missing, pa.float32()))
         values = pc.if_else(marked, None, values.cast(pa.float32()) if types.is_float16(values.type) else values)
@@ -105,20 +119,24 @@ def clean_text(text: pa.Array, markers: Iterable[str]) -> pa.Array:
 
 def parse(text: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
     """Text as booleans, timestamps or float64. The first value that is none is named in a `BadValue`."""
-    settle = "If that means missing, add it with --na-value. For categories use --categorical."
+    advice = "If that means missing, add it with `na_values=`. For categories use `categorical=`."
     if kind is Kind.BOOLEAN:
-        parser, problem = _booleans, f"is neither true nor false. {settle}"
+        parser = _booleans
+        problem = "is neither true nor false."
     elif kind is Kind.TIME:
         parser = _timestamps
-        problem = f"is not a date in ISO 8601 or in the --date-format given (such as '%d/%m/%Y'). {settle}"
+        other_format = "" if options.date_format is None else f" or in the format {options.date_format!r}"
+        problem = f"is not a date in ISO 8601{other_format}."
+        advice = f"Give its format with `date_format=`, such as '%d/%m/%Y'. {advice}"
     else:
         parser = _numbers
-        problem = f"is not a plain number. {settle} For decimal commas use --decimal ','."
+        problem = "is not a plain number."
+        advice = f'{advice} For decimal commas use `decimal=","`.'
     try:
         return parser(text, options)
     except pa.ArrowInvalid:
         culprit = _first_failure(text, lambda part: parser(part, options))
-        raise BadValue(f"holds {excerpt(culprit)}, which {problem}") from None
+        raise BadValue(f"holds {excerpt(culprit)}, which {problem}", advice) from None
 
 
 def _first_failure(values: pa.Array, attempt: Callable[[pa.Array], object]) -> object:
@@ -179,8 +197,8 @@ def _finite(values: pa.Array, dtype: pa.DataType) -> pa.Array:
         past = np.isinf(plain) if dtype == pa.float32() else np.abs(plain) > np.finfo(np.float32).max
         if past.any():
             raise BadValue(
-                f"holds {values[int(past.argmax())].as_py()}, and XGBoost takes only finite float32 values. "
-                "Replace it with a number or a null, name it with --na-value, or use --exclude."
+                f"holds {values[int(past.argmax())].as_py()}, and XGBoost takes only finite float32 values.",
+                "Replace it with a number or a null, name it with `na_values=`, or use `exclude=`.",
             )
     return numbers
 
@@ -189,7 +207,7 @@ def _text(values: pa.Array) -> pa.Array:
     try:
         return values.cast(pa.string())
     except pa.ArrowInvalid:
-        raise BadValue("holds bytes that are not UTF-8 text. Decode them, or use --exclude.") from None
+        raise BadValue("holds bytes that are not UTF-8 text.", "Decode them, or use `exclude=`.") from None
 
 
 def _levels(values: pa.Array) -> pa.Array:
@@ -207,4 +225,7 @@ def _whole(values: pa.Array) -> pa.Array:
         return values.cast(pa.int64())
     except pa.ArrowInvalid:
         culprit = _first_failure(values, lambda part: part.cast(pa.int64()))
-        raise BadValue(f"holds {culprit}, but --categorical takes text or whole numbers.") from None
+        raise BadValue(
+            f"holds {culprit}, but categories must be text or whole numbers.",
+            "To use it as a number, leave it out of `categorical=`.",
+        ) from None
