@@ -1,5 +1,6 @@
 """Bringing a column, however it was stored, to the one Arrow type of its kind."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -139,15 +140,18 @@ def parse(text: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
         raise BadValue(f"holds {excerpt(culprit)}, which {problem}", advice) from None
 
 
-def _first_failure(values: pa.Array, attempt: Callable[[pa.Array], object]) -> object:
-    while len(values) > 1:
-        half = len(values) // 2
+def _first_failure(values: pa.Array, convert: Callable[[pa.Array], object]) -> object:
+    """Return the first value that ``convert`` refuses. Arrow's error does not give the value's position."""
+
+    def fails_up_to(last: int) -> bool:
         try:
-            attempt(values[:half])
-            values = values[half:]
+            convert(values[: last + 1])
         except pa.ArrowInvalid:
-            values = values[:half]
-    return values[0].as_py()
+            return True
+        return False
+
+    # The whole column is known to fail, so the last position needs no test.
+    return values[bisect_left(range(len(values) - 1), True, key=fails_up_to)].as_py()
 
 
 def _numbers(text: pa.Array, options: TextOptions) -> pa.Array:
