@@ -1,4 +1,8 @@
-"""The two exceptions that daskgbm raises, and the phrases that its messages share."""
+"""The two exceptions that daskgbm raises.
+
+Users' pickles name this module. Workers copy an error with ``type(error)(str(error))``, so every subclass must accept
+its message as its only argument.
+"""
 
 import errno
 
@@ -6,7 +10,7 @@ import errno
 class DaskGBMError(Exception):
     """A failure that daskgbm can explain. Its message is complete without a traceback."""
 
-    #: The name of the worker on which it happened, if it happened on one.
+    #: The name of the worker on which the failure happened, if it happened on one.
     worker: str | None = None
 
 
@@ -15,11 +19,12 @@ class InputError(DaskGBMError, ValueError):
 
 
 def is_full_disk(error: OSError) -> bool:
+    """Return whether a write failed because the disk is full, or because of a quota or a limit on file size."""
     return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def scratch_full_error(worker: object, place: str) -> DaskGBMError:
+def scratch_full_error(worker: object, folder: str) -> DaskGBMError:
     return DaskGBMError(
-        f"The scratch disk of worker {worker} is full, at {place}. "
-        "Free some space, or point --scratch at a larger disk."
+        f"The scratch disk of worker {worker} is full, at {folder}. "
+        "Free some space, or point `scratch=` at a larger disk."
     )

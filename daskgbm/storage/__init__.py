@@ -1,1 +1,1 @@
-"""Local paths and object stores, through fsspec."""
+"""Reading and writing local paths and object stores through fsspec, on the driver and on the workers."""

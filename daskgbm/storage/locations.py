@@ -7,6 +7,9 @@ from typing import Any
 
 import fsspec
 
+#: A local path or a URL, as a user gives it.
+Location = str | os.PathLike[str]
+
 _URL = re.compile(r"[\w+.-]+(::[\w+.-]+)*://")
 #: These filesystems cannot wrap another one, so "::" in their URLs is part of a name and not an fsspec chain.
 _UNCHAINED_PROTOCOLS = ("file", "local", "memory", "s3", "s3a", "gs", "gcs", "az", "abfs", "abfss")
@@ -14,6 +17,12 @@ _UNCHAINED_PROTOCOLS = ("file", "local", "memory", "s3", "s3a", "gs", "gcs", "az
 
 def is_url(location: str) -> bool:
     return _URL.match(location) is not None
+
+
+def absolute_location(location: Location) -> str:
+    """Return a URL as it is, and make a path absolute, because workers have their own working directories."""
+    path = os.fspath(location)
+    return path if is_url(path) else os.path.abspath(os.path.expanduser(path))
 
 
 def resolve_location(location: str, storage_options: Mapping[str, Any]) -> tuple[fsspec.AbstractFileSystem, str]:
@@ -26,12 +35,3 @@ def resolve_location(location: str, storage_options: Mapping[str, Any]) -> tuple
         return system, path
     system, _ = fsspec.url_to_fs(location.partition("::")[0], **storage_options)
     return system, system._strip_protocol(location)
-
-
-Location = str | os.PathLike[str]
-
-
-def absolute_location(location: Location) -> str:
-    """A URL as it is, or a path made absolute: workers have their own working directories."""
-    path = os.fspath(location)
-    return path if is_url(path) else os.path.abspath(os.path.expanduser(path))

@@ -1,90 +1,150 @@
-"""Object stores: exact ranges, another try after a passing error, and no secret in a message."""
+"""Reading from object stores: exact byte ranges, retries after transient errors, and messages without secrets."""
 
 import io
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any, TypeVar
 
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.storage.locations import resolve_location
 
 T = TypeVar("T")
-#: On top of the stores' own clients, which retry a request but not always a body that breaks off.
-_PAUSES = (0.5, 2.0, 6.0)
-_LASTING = (FileNotFoundError, FileExistsError, NotADirectoryError, PermissionError, ImportError, TypeError, ValueError)
-_SECRET_NAME = re.compile(r"key|secret|token|pass|credential|connection|auth", re.IGNORECASE)
+
+#: The pause before each retry. The stores' own clients retry a request too, but not always a body that breaks off.
+_RETRY_PAUSE_SECONDS = (0.5, 2.0, 6.0)
+_PERMANENT_ERRORS = (
+    DaskGBMError,
+    FileExistsError,
+    FileNotFoundError,
+    ImportError,
+    NotADirectoryError,
+    PermissionError,
+    TypeError,
+    ValueError,
+)
+_PERMANENT_STATUSES = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+
+_SECRET_OPTION_NAME = re.compile(r"key|secret|token|pass|credential|connection|auth", re.IGNORECASE)
+#: Shorter text would match too much of an ordinary message.
+_MIN_SECRET_LENGTH = 4
+#: A key or a signature inside a connection string, which an error may quote alone.
+_SECRET_IN_OPTION = re.compile(rf"(?:Key|Signature|sig)=([^;&]{{{_MIN_SECRET_LENGTH},}})")
+#: A user name with a password, or a query string.
 _SECRET_IN_URL = re.compile(r"(?<=://)[^/\s:@]*:[^\s@]*@|\?[\w-]+=[^\s'\"]*")
 
 
 def redact(text: str, options: Mapping[str, Any] | None = None) -> str:
-    """Without the passwords and signed queries of URLs, and without the secrets among storage options."""
-    for secret in sorted(_secrets(options or {}), key=len, reverse=True):
+    """Return the text without the passwords and signed queries of URLs, and without the secrets in storage options."""
+    # One secret can contain another, so the longest is replaced first.
+    for secret in sorted(_find_secrets(options or {}), key=len, reverse=True):
         text = text.replace(secret, "***")
     return _SECRET_IN_URL.sub("", text) if "://" in text else text
 
 
-def _secrets(options: Mapping[str, Any], secret: bool = False) -> Iterator[str]:
+def _find_secrets(options: Mapping[str, Any], inside_secret: bool = False) -> Iterator[str]:
+    """Yield the text of each option whose name, or whose enclosing option's name, suggests a secret."""
     for name, value in options.items():
-        named = secret or bool(_SECRET_NAME.search(str(name)))
+        is_secret = inside_secret or bool(_SECRET_OPTION_NAME.search(str(name)))
         if isinstance(value, Mapping):
-            yield from _secrets(value, named)
-        elif named and isinstance(value, str) and len(value) > 3:
+            yield from _find_secrets(value, is_secret)
+        elif is_secret and isinstance(value, str) and len(value) >= _MIN_SECRET_LENGTH:
             yield value
-            yield from re.findall(r"(?:Key|Signature|sig)=([^;&]{4,})", value)
+            yield from _SECRET_IN_OPTION.findall(value)
 
 
 def with_retries(call: Callable[[], T]) -> T:
-    """The call's result, after a few tries if need be."""
-    for pause in _PAUSES:
+    """Return the result of ``call``, which is retried a few times unless its error is permanent."""
+    for pause in _RETRY_PAUSE_SECONDS:
         try:
             return call()
-        except Exception as error:  # The errors of the cloud SDKs are no OSErrors.
+        except Exception as error:  # The errors of the cloud SDKs are not OSErrors.
             if is_permanent(error):
                 raise
         time.sleep(pause)
     return call()
 
 
-def explain_error(error: Exception, what: str, options: Mapping[str, Any]) -> DaskGBMError:
-    """Raise it ``from None``: the cause may quote a secret."""
-    cause = " ".join(str(error).split()) or type(error).__name__
-    return (InputError if is_permanent(error) else DaskGBMError)(redact(f"{what}: {cause}", options))
-
-
 def is_permanent(error: Exception) -> bool:
+    """Return whether a retry would fail in the same way."""
     status = getattr(error, "status_code", getattr(error, "status", None))
-    return isinstance(error, (*_LASTING, DaskGBMError)) or status in (400, 401, 403, 404)
+    return isinstance(error, _PERMANENT_ERRORS) or status in _PERMANENT_STATUSES
 
 
-def etag_of(info: Mapping[str, Any]) -> str | None:
-    return next((str(info[key]).strip('"') for key in ("ETag", "etag") if info.get(key)), None)
+def explain_error(error: Exception, context: str, options: Mapping[str, Any]) -> DaskGBMError:
+    """Return an error that says "``context``: cause" without secrets. A permanent cause gives an `InputError`.
+
+    Raise the result ``from None``, because the original error may quote a secret.
+    """
+    cause = " ".join(str(error).split()) or type(error).__name__
+    error_type = InputError if is_permanent(error) else DaskGBMError
+    return error_type(redact(f"{context}: {cause}", options))
 
 
-def is_unchanged(location: str, options: Mapping[str, Any], path: str, size: int, etag: str | None) -> bool:
-    """Return whether an object still has this size and ETag, at the cost of one request."""
+def get_etag(info: Mapping[str, Any]) -> str | None:
+    """Return the ETag in fsspec's information on an object, if the store gave one."""
+    etag = info.get("ETag") or info.get("etag")
+    return str(etag).strip('"') if etag else None
 
-    def fetch_info() -> Mapping[str, Any]:
-        system, _ = resolve_location(location, options)
+
+@dataclass(frozen=True, repr=False)
+class RemoteObject:
+    """One object in a store, with all that a worker needs to reach it. The fields may hold secrets."""
+
+    #: The URL as the user gave it, which may be the object's folder or a glob.
+    location: str
+    options: Mapping[str, Any]
+    #: The object's path in the filesystem of that URL.
+    path: str
+
+    def read_range(self, start: int, stop: int) -> bytes:
+        try:
+            return with_retries(lambda: self._fetch_range(start, stop))
+        except MemoryError:
+            raise
+        except Exception as error:  # The errors of the cloud SDKs are not OSErrors.
+            raise self._explain_read_error(error) from None
+
+    def is_unchanged(self, size: int, etag: str | None) -> bool:
+        """Return whether the object still has this size and ETag, at the cost of one request."""
+        try:
+            info = with_retries(self._fetch_info)
+        except FileNotFoundError:
+            return False
+        except Exception as error:  # The errors of the cloud SDKs are not OSErrors.
+            raise self._explain_read_error(error) from None
+
+        # Some stores, such as a web server, give an ETag only in some of their answers.
+        same_etag = etag is None or get_etag(info) in (None, etag)
+        return same_etag and info["size"] == size
+
+    def _fetch_range(self, start: int, stop: int) -> bytes:
+        system, _ = resolve_location(self.location, self.options)
+        content = system.cat_file(self.path, start=start, end=stop)
+        if len(content) != stop - start:
+            raise OSError(f"{len(content):,} bytes came, where {stop - start:,} were asked for")
+        return bytes(content)
+
+    def _fetch_info(self) -> Mapping[str, Any]:
+        system, _ = resolve_location(self.location, self.options)
         system.invalidate_cache()
-        return dict(system.info(path))
+        return dict(system.info(self.path))
 
-    try:
-        info = with_retries(fetch_info)
-    except FileNotFoundError:
-        return False
-    except Exception as error:  # The errors of the cloud SDKs are not OSErrors.
-        raise explain_error(error, f"Cannot read {redact(path)} of {location}", options) from None
-    # Some stores, such as a web server, give an ETag only in some of their answers.
-    same_etag = etag is None or etag_of(info) in (None, etag)
-    return same_etag and info["size"] == size
+    def _explain_read_error(self, error: Exception) -> DaskGBMError:
+        return explain_error(error, f"Cannot read {redact(self.path)} of {self.location}", self.options)
 
 
 class RangeReader(io.RawIOBase):
-    """A file that fetches just the bytes that are asked for. fsspec's own read far ahead."""
+    """A file object that fetches only the bytes that are read, whereas fsspec's file objects read far ahead.
 
-    def __init__(self, location: str, options: Mapping[str, Any], path: str, size: int) -> None:
-        self._location, self._options, self._path, self._size = location, options, path, size
+    A reader lives for one pass over an object, usually on a worker, and its only state is its position.
+    """
+
+    def __init__(self, remote_object: RemoteObject, size: int) -> None:
+        self._object = remote_object
+        self._size = size
         self._position = 0
 
     def readable(self) -> bool:
@@ -94,19 +154,15 @@ class RangeReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        self._position = origins[whence] + offset
         return self._position
 
     def read(self, size: int = -1) -> bytes:
-        start, stop = self._position, self._size if size < 0 else min(self._size, self._position + size)
-        if start >= stop:
+        stop = self._size if size < 0 else min(self._size, self._position + size)
+        if self._position >= stop:
             return b""
-        try:
-            content = with_retries(lambda: self._fetch(start, stop))
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise explain_error(error, f"Cannot read {redact(self._path)} of {self._location}", self._options) from None
+        content = self._object.read_range(self._position, stop)
         self._position = stop
         return content
 
@@ -117,10 +173,3 @@ class RangeReader(io.RawIOBase):
         content = self.read(len(buffer))
         buffer[: len(content)] = content
         return len(content)
-
-    def _fetch(self, start: int, stop: int) -> bytes:
-        system, _ = resolve_location(self._location, self._options)
-        content = system.cat_file(self._path, start=start, end=stop)
-        if len(content) != stop - start:
-            raise OSError(f"{len(content):,} bytes came, where {stop - start:,} were asked for")
-        return bytes(content)
