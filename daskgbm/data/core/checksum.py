@@ -12,37 +12,53 @@ from daskgbm.data.core.kinds import Kind, kind_of_type
 from daskgbm.data.core.sparse import arrow_to_csr
 
 Hashes = NDArray[np.uint64]
-_FACTOR = np.uint64(0x100000001B3)
+#: A row's hash is multiplied by this before each column is added, so that the order of the columns counts.
+_FNV_PRIME = np.uint64(0x100000001B3)
 
 
 def hash_categories(values: pa.Array) -> Hashes:
-    """Equal for equal text, whatever the dictionary. Null is 0."""
+    """Return a hash for each value. Equal text has an equal hash in any dictionary, and a null has the hash 0."""
     encoded = values if pa.types.is_dictionary(values.type) else values.dictionary_encode()
-    levels = pd.util.hash_array(encoded.dictionary.to_numpy(zero_copy_only=False).astype(object), categorize=False)
-    places = encoded.indices.cast(pa.int64()).fill_null(len(levels)).to_numpy()
-    hashes: Hashes = np.append(levels, np.uint64(0))[places]
+    categories = encoded.dictionary.to_numpy(zero_copy_only=False).astype(object)
+    category_hashes = pd.util.hash_array(categories, categorize=False)
+
+    null_code = len(category_hashes)
+    codes = encoded.indices.cast(pa.int64()).fill_null(null_code).to_numpy()
+    hashes: Hashes = np.append(category_hashes, np.uint64(0))[codes]
     return hashes
 
 
 def checksum_batch(rows: pa.RecordBatch, first: int | None) -> int:
-    """The digests of a table's batches add up to its own. The rows' order counts only if ``first`` numbers them."""
+    """Return a checksum of a batch. The checksums of a table's batches add up to the table's, modulo 2**64.
+
+    Args:
+        rows: The batch.
+        first: The position of the batch's first row in the table, or ``None`` to ignore the order of the rows.
+    """
     hashes = np.zeros(len(rows), np.uint64) if first is None else np.arange(first, first + len(rows), dtype=np.uint64)
     for values in rows.columns:
-        hashes *= _FACTOR
-        with suppress(pa.ArrowException, TypeError):  # Nested columns, which reading refuses.
-            hashes += _hashes(values)
+        hashes *= _FNV_PRIME
+        with suppress(pa.ArrowException, TypeError):  # A nested column cannot be hashed. Reading it reports the error.
+            hashes += _hash_column(values)
     return int(splitmix64(hashes).sum())
 
 
-def _hashes(values: pa.Array) -> NDArray[np.unsignedinteger]:
+def _hash_column(values: pa.Array) -> NDArray[np.unsignedinteger]:
+    """Return an unsigned integer for each value. A value of fixed width is represented by its own bits."""
     kind = kind_of_type(values.type)
     if kind is Kind.SPARSE:
-        starts, indices, numbers = arrow_to_csr(values)
-        each = splitmix64(indices.astype(np.uint64) << np.uint64(32) | numbers.view(np.uint32))
-        return np.diff(np.append(np.uint64(0), np.cumsum(each))[starts])
+        return _hash_sparse_rows(values)
     if kind in (Kind.NUMBER, Kind.BOOLEAN, Kind.TIME):
-        plain = values.to_numpy(zero_copy_only=False)
-        if plain.dtype != object:
-            bits: NDArray[np.unsignedinteger] = plain.view(f"u{plain.itemsize}")
+        array = values.to_numpy(zero_copy_only=False)
+        if array.dtype != object:
+            bits: NDArray[np.unsignedinteger] = array.view(f"u{array.itemsize}")
             return bits
     return hash_categories(values)
+
+
+def _hash_sparse_rows(rows: pa.Array) -> Hashes:
+    """Return, for each row, the sum of the hashes of its (index, value) pairs."""
+    row_starts, indices, values = arrow_to_csr(rows)
+    entry_hashes = splitmix64(indices.astype(np.uint64) << np.uint64(32) | values.view(np.uint32))
+    running_sums = np.append(np.uint64(0), np.cumsum(entry_hashes))
+    return np.diff(running_sums[row_starts])

@@ -1,4 +1,4 @@
-"""What a column's values mean, told from its Arrow type or from its text."""
+"""The kinds of columns, and how a column's kind is inferred from its Arrow type or from its text."""
 
 import itertools
 import re
@@ -12,36 +12,51 @@ import pyarrow.types as types
 
 
 class Kind(StrEnum):
+    """What a column's values mean, which decides how they are converted. Models store these values."""
+
     NUMBER = "number"
-    #: A number kept as float64: a label, whose classes float32 could merge.
+    #: A number that is kept as float64. Labels are, because float32 could merge two classes.
     PRECISE = "precise"
     BOOLEAN = "boolean"
     TIME = "time"
     CATEGORY = "category"
-    #: No value seen, so no type known.
+    #: The column has no value so far, so its type is unknown.
     EMPTY = "empty"
+    #: A list, a struct or a map, which cannot be a feature.
     NESTED = "nested"
-    #: A survival bound: a number that may be infinite.
+    #: A survival bound, which is a number that may be infinite.
     BOUND = "bound"
-    #: All features of a sparse row, in the one column `ENTRIES`.
+    #: All features of a sparse row, in one column.
     SPARSE = "sparse"
 
 
+#: The name of the column that holds sparse rows.
 ENTRIES = "<entries>"
-ENTRY = pa.struct({"index": pa.int32(), "value": pa.float32()})
-#: A guess, for the passes that come before the entries have been counted.
-_SPARSE_ROW_BYTES = 1024
+SPARSE_ENTRY_TYPE = pa.struct({"index": pa.int32(), "value": pa.float32()})
+BOOLEAN_WORDS = ("true", "True", "TRUE", "false", "False", "FALSE")
 
-TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
+#: The size of a converted value. A boolean takes two bits, of which one marks a null. The size of a sparse row is a
+#: guess, for the passes that come before its entries have been counted.
+_VALUE_BYTES = {Kind.BOOLEAN: 0.25, Kind.PRECISE: 8, Kind.SPARSE: 1024}
+_DEFAULT_VALUE_BYTES = 4
 
-# Wider than what is parsed, on purpose: "1,5", "$3" and "01/02/2024" must end in a message, not in categories.
+#: A text column has a kind if this share of its rows, or this share of its distinct values, looks like that kind.
+_MIN_SHARE_OF_ROWS = 0.9
+_MIN_SHARE_OF_DISTINCT = 0.8
+#: Up to this many distinct amounts, such as "36 months" and "60 months", are categories.
+_MAX_AMOUNTS_AS_CATEGORIES = 20
+
+# These patterns match more than can be parsed, on purpose. Values such as "1,5", "$3" and "01/02/2024" must lead to an
+# error that explains them, and must not become categories unnoticed.
 _SIGNS = r"[\W_]{0,3}?(?:[A-Z]{1,2}\$ ?-?)?"
 _NUMBER_LIKE = re.compile(
     rf"{_SIGNS}(?:(?:[.,]?\d+|\d{{1,3}}(?:[.,'\u2019\s]\d{{2,3}})*[.,'\u2019\s]\d{{3}})(?:[.,]\d*)?"
     r"(?:e[+-]?\d+)?|inf(?:inity)?)\W{0,3}",
     re.IGNORECASE,
 )
+#: A number after a currency code, or before a unit.
 _AMOUNT = re.compile(r"([A-Z]{3}) -?\d[\d.,]*|-?\d[\d.,]* ?([^\d\s.,]{1,8})")
+#: What people and programs write for a missing value.
 _MARKER = re.compile(
     r"""
     [\W_]+
@@ -58,7 +73,6 @@ _MARKER = re.compile(
 #: Beside whole numbers these may be categories, as in the results 1, X and 2. Beside decimals they mean missing.
 _LIKELY_MARKER = re.compile(r"\W*(?:(?:[^\W\d]\W*){1,2}|x+|empty|blank|void|invalid|err(?:or)?|tb[acd])\W*", re.I)
 _DECIMAL = re.compile(r"\d*[.,]\d+")
-_FEW_LEVELS = 20
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE_LIKE = re.compile(
     r"(?:\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d{4}|\d\d?/\d\d?/\d\d"
@@ -79,44 +93,41 @@ def kind_of_type(dtype: pa.DataType) -> Kind:
         return Kind.TIME
     if types.is_null(dtype):
         return Kind.EMPTY
-    if dtype == pa.large_list(ENTRY):
+    if dtype == pa.large_list(SPARSE_ENTRY_TYPE):
         return Kind.SPARSE
     return Kind.NESTED if types.is_nested(dtype) else Kind.CATEGORY
 
 
 def row_bytes(kinds: Iterable[Kind]) -> float:
-    """The size of a converted row."""
-    return sum({Kind.BOOLEAN: 0.25, Kind.PRECISE: 8, Kind.SPARSE: _SPARSE_ROW_BYTES}.get(kind, 4) for kind in kinds)
+    """Return the size of a converted row that has columns of these kinds."""
+    return sum(_VALUE_BYTES.get(kind, _DEFAULT_VALUE_BYTES) for kind in kinds)
 
 
 def number_like(text: str) -> bool:
+    """Return whether a person would read the text as a number, even if it cannot be parsed, as "$1,200"."""
     return _NUMBER_LIKE.fullmatch(text) is not None
 
 
 def marks_missing(text: str) -> bool:
-    """Whether people write this for "no value". It is not taken for that unless the user says so."""
+    """Return whether people write this text for a missing value. It is read as missing only if the user says so."""
     return _MARKER.fullmatch(text) is not None
 
 
 def kind_of_text(counts: Mapping[str, int]) -> Kind:
-    """The kind of a text column, from how often each of its values occurs."""
+    """Return the kind of a text column, given how often each of its values occurs."""
     if not counts:
         return Kind.EMPTY
-    if all(value in TRUE or value in FALSE for value in counts):
+    if all(value in BOOLEAN_WORDS for value in counts):
         return Kind.BOOLEAN
+
     counts = {value: count for value, count in counts.items() if not marks_missing(value)}
     if not counts:
         return Kind.CATEGORY
-    total = sum(counts.values())
-    for kind, pattern in ((Kind.TIME, _DATE_LIKE), (Kind.NUMBER, _NUMBER_LIKE)):
-        matched = [count for value, count in counts.items() if pattern.fullmatch(value)]
-        # By distinct values too: a number column can be mostly one word.
-        if sum(matched) >= 0.9 * total or len(matched) >= 0.8 * len(counts):
-            return kind
-    word = find_word_among_numbers(counts)
-    if word is not None and _LIKELY_MARKER.fullmatch(word) and any(_DECIMAL.search(value) for value in counts):
+    if _mostly_match(_DATE_LIKE, counts):
+        return Kind.TIME
+    if _mostly_match(_NUMBER_LIKE, counts) or _are_decimals_and_a_marker(counts) or _are_amounts(counts):
         return Kind.NUMBER
-    return Kind.NUMBER if _are_amounts(counts) else Kind.CATEGORY
+    return Kind.CATEGORY
 
 
 def kind_of_folders(counts: Mapping[str, int], markers: Collection[str]) -> Kind:
@@ -131,15 +142,8 @@ def find_word_among_numbers(values: Collection[str]) -> str | None:
     return words[0] if len(words) == 1 and len(values) > 2 else None
 
 
-def _are_amounts(values: Collection[str]) -> bool:
-    """Whether these are many numbers with one unit, as "12 kg" or "USD 5". A few, as "36 months", are levels."""
-    matches = (_AMOUNT.fullmatch(value) for value in values)
-    units = Counter(re.sub("^[kKMB]$", "K", match[1] or match[2]) for match in matches if match)
-    return len(values) > _FEW_LEVELS and max(units.values(), default=0) >= 0.8 * len(values)
-
-
 def common_kind(kinds: Iterable[Kind]) -> Kind | None:
-    """The kind that holds all of these, if there is one."""
+    """Return the kind that can hold values of all of these kinds, or ``None`` if there is none."""
     distinct = set(kinds) - {Kind.EMPTY}
     if distinct == {Kind.NUMBER, Kind.BOOLEAN}:
         return Kind.NUMBER
@@ -149,6 +153,37 @@ def common_kind(kinds: Iterable[Kind]) -> Kind | None:
 
 
 def has_no_values(values: pa.Array) -> bool:
-    if pa.types.is_floating(values.type):
+    """Return whether every value is null or NaN."""
+    if types.is_floating(values.type):
         return not pc.any(pc.invert(pc.is_nan(values.cast(pa.float64())))).as_py()
     return bool(values.null_count == len(values))
+
+
+def _mostly_match(pattern: re.Pattern[str], counts: Mapping[str, int]) -> bool:
+    matching_counts = [count for value, count in counts.items() if pattern.fullmatch(value)]
+    if sum(matching_counts) >= _MIN_SHARE_OF_ROWS * sum(counts.values()):
+        return True
+    # The distinct values count too, because most rows of a number column can hold one and the same word.
+    return len(matching_counts) >= _MIN_SHARE_OF_DISTINCT * len(counts)
+
+
+def _are_decimals_and_a_marker(values: Collection[str]) -> bool:
+    """Return whether the values are numbers, some with decimals, and one word that probably means missing."""
+    word = find_word_among_numbers(values)
+    if word is None or not _LIKELY_MARKER.fullmatch(word):
+        return False
+    return any(_DECIMAL.search(value) for value in values)
+
+
+def _are_amounts(values: Collection[str]) -> bool:
+    """Return whether the values are many numbers with one unit, such as "12 kg" or "USD 5"."""
+    if len(values) <= _MAX_AMOUNTS_AS_CATEGORIES:
+        return False
+
+    units = Counter[str]()
+    for value in values:
+        if match := _AMOUNT.fullmatch(value):
+            unit = match[1] or match[2]
+            is_magnitude = unit in ("k", "K", "M", "B")  # "5k" and "2M" belong in one column.
+            units["K" if is_magnitude else unit] += 1
+    return max(units.values(), default=0) >= _MIN_SHARE_OF_DISTINCT * len(values)

@@ -1,4 +1,4 @@
-"""Which rows of a table a dataset takes."""
+"""Which rows of a table a dataset takes. `daskgbm.data.filtering` parses and applies these descriptions."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,71 +6,92 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Expression:
-    """An operation on other terms, or else a ``column`` or a ``literal`` with its `value`."""
+    """A node in the syntax tree of a SQL condition."""
 
+    #: An operator or a function. A leaf has ``"column"`` or ``"literal"``.
     operation: str
     operands: tuple["Expression", ...] = ()
+    #: A column's name, or a literal's value.
     value: Any = None
 
     @property
     def columns(self) -> list[str]:
-        own = [self.value] if self.operation == "column" else []
-        return list(dict.fromkeys([*own, *(name for operand in self.operands for name in operand.columns)]))
+        """The distinct columns that the expression reads, in the order in which they appear."""
+        names = [self.value] if self.operation == "column" else []
+        for operand in self.operands:
+            names += operand.columns
+        return list(dict.fromkeys(names))
 
 
 @dataclass(frozen=True)
 class Condition:
-    #: As the user wrote it.
+    """A SQL condition, as the user wrote it and as it was parsed."""
+
     text: str
     term: Expression = field(compare=False)
 
 
 @dataclass(frozen=True)
 class Holdout:
+    """One side of a random division of the rows into a validation set and a training set."""
+
+    #: The share of the rows, or of the groups, that is held out for validation.
     fraction: float
-    #: Rows with one value in this column stay together.
+    #: Rows that have the same value in this column stay together.
     group: str | None
     seed: int
-    #: Whether these are the held-out rows, or all the others.
+    #: Whether the dataset takes the held-out rows, as opposed to all the others.
     held: bool
 
 
 @dataclass(frozen=True)
 class Selection:
+    """All the rules by which a dataset leaves out rows of its table."""
+
     where: Condition | None = None
-    #: Rows of which this is true belong to another dataset. Those for which it is null stay.
+    #: Rows for which this condition is true belong to another dataset. Rows for which it is null stay.
     exclude_where: Condition | None = None
     holdout: Holdout | None = None
+    #: About how many rows to read at most.
     limit: int | None = None
 
     @property
     def term(self) -> Expression | None:
-        """Both conditions in one."""
-        terms = [self.where.term] if self.where else []
-        terms += [Expression("not", (Expression("is_true", (self.exclude_where.term,)),))] if self.exclude_where else []
-        return Expression("and", tuple(terms)) if terms else None
+        """One expression that is true for the rows that pass both conditions, or ``None`` if there is no condition."""
+        conjuncts = []
+        if self.where:
+            conjuncts.append(self.where.term)
+        if self.exclude_where:
+            is_excluded = Expression("is_true", (self.exclude_where.term,))
+            conjuncts.append(Expression("not", (is_excluded,)))
+        return Expression("and", tuple(conjuncts)) if conjuncts else None
 
     @property
     def columns(self) -> list[str]:
-        group = [self.holdout.group] if self.holdout and self.holdout.group else []
-        return list(dict.fromkeys([*(self.term.columns if self.term else ()), *group]))
+        """The distinct columns that decide whether a row is taken."""
+        names = self.term.columns if self.term else []
+        if self.holdout and self.holdout.group:
+            names.append(self.holdout.group)
+        return list(dict.fromkeys(names))
 
     @property
     def is_whole(self) -> bool:
+        """Whether the dataset takes every row."""
         return self == Selection()
 
-    def no_rows(self, where: str) -> str:
-        """The message if it leaves nothing of the table at ``where``."""
-        demands = [f"matches the condition {self.where.text}"] if self.where else []
-        demands += [f"is left for training by the condition {self.exclude_where.text}"] if self.exclude_where else []
-        if own := self.holdout:
-            by = f" of the values of {own.group!r}" if own.group else ""
-            demands.append(
-                f"is {'held out' if own.held else 'left for training'} by a fraction of {own.fraction:g}{by}"
-            )
+    def no_rows(self, dataset_name: str) -> str:
+        """Return the error message for a selection that leaves no row."""
+        requirements = []
+        if self.where:
+            requirements.append(f"matches the condition {self.where.text}")
+        if self.exclude_where:
+            requirements.append(f"is left for training by the condition {self.exclude_where.text}")
+        if holdout := self.holdout:
+            side = "held out" if holdout.held else "left for training"
+            of_groups = f" of the values of {holdout.group!r}" if holdout.group else ""
+            requirements.append(f"is {side} by a fraction of {holdout.fraction:g}{of_groups}")
+
+        problem = f"No row of {dataset_name} {' and '.join(requirements) or 'is left'}"
         if self.limit is None:
-            return f"No row of {where} {' and '.join(demands)}."
-        return (
-            f"No row of {where} {' and '.join(demands or ['is left'])}, among the {self.limit:,} or so that "
-            "--limit-rows takes. Raise it, or leave it out."
-        )
+            return f"{problem}."
+        return f"{problem}, among the {self.limit:,} or so that `limit_rows=` takes. Raise it, or leave it out."

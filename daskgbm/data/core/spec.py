@@ -1,4 +1,4 @@
-"""A `Dataset`'s arguments, checked and in one spelling."""
+"""A `Dataset`'s arguments, validated and normalised."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -11,12 +11,14 @@ from daskgbm.data.core.selection import Selection
 from daskgbm.errors import InputError
 from daskgbm.storage.remote import redact
 
+#: The most categories that a column may have if it is declared to be categorical.
 MOST_DECLARED_LEVELS = 100_000
 #: What pandas reads as missing, so that a model sees the same table through either reader.
 NA_VALUES = (
     *("", "NA", "N/A", "n/a", "#N/A", "#N/A N/A", "#NA", "<NA>", "NULL", "null", "None"),
     *("NaN", "nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
 )
+_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class TextOptions:
     na_values: tuple[str, ...] = NA_VALUES
     decimal: str = "."
     date_format: str | None = None
-    #: XGBoost's ``missing``. Unlike `na_values` it leaves labels and weights alone.
+    #: XGBoost's ``missing``. Unlike `na_values`, it does not apply to labels and weights.
     missing: float | None = None
     #: Whether `NA_VALUES` apply. ``None`` follows the training set or the model, and otherwise means yes.
     keep_default_na: bool | None = None
@@ -59,23 +61,25 @@ class TextOptions:
 
         A marker that the user named for this dataset, and not for ``training``, still means missing.
         """
-        overruled = set(self.na_values) - {""} - (set(self.user_na_values) - set(training.user_na_values))
+        added_markers = set(self.user_na_values) - set(training.user_na_values)
+        overruled_markers = set(self.na_values) - {""} - added_markers
+
+        def needs_protection(category: str) -> bool:
+            trimmed = category.strip()
+            if trimmed in self.na_values:
+                return trimmed in overruled_markers
+            return category != trimmed
+
         known = []
-        for name, values in categories.items():
-            padded_or_marker = tuple(
-                value
-                for value in values
-                if (value.strip() in overruled if value.strip() in self.na_values else value != value.strip())
-            )
-            if padded_or_marker:
-                known.append((name, padded_or_marker))
+        for name, column_categories in categories.items():
+            if protected := tuple(filter(needs_protection, column_categories)):
+                known.append((name, protected))
         return replace(self, known_categories=tuple(known))
 
     @cached_property
     def na_numbers(self) -> list[float]:
-        """The missing values that are numbers. They match by value: -999 is "-999.0" too, and in Parquet."""
-        pattern = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf)"
-        return [float(value) for value in self.na_values if re.fullmatch(pattern, value, re.IGNORECASE)]
+        """The null markers that are numbers. They match by value, so -999 matches "-999.0" and a number in Parquet."""
+        return [float(marker) for marker in self.na_values if _NUMBER.fullmatch(marker)]
 
     def __post_init__(self) -> None:
         if self.delimiter is not None and (len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n'):
@@ -86,47 +90,60 @@ class TextOptions:
 
 @dataclass(frozen=True)
 class DatasetSpec:
+    """Where a dataset's rows are, how to read them, and which role each column has.
+
+    The driver builds a spec without reading any data, and sends it to the workers.
+    """
+
+    #: Absolute paths, globs or URLs, which may hold secrets. A collection has its title here.
     paths: tuple[str, ...] = field(repr=False)
-    #: The targets, or the lower and the upper bound.
+    #: The columns of the targets, or of the lower and the upper survival bound.
     labels: tuple[str, ...] = ()
+    #: Whether the labels are survival bounds.
     bounded: bool = False
     weight: str | None = None
+    #: The columns of the base margin, one for each of the model's outputs.
     margins: tuple[str, ...] = ()
     qid: str | None = None
+    #: ``None`` means every column that has no other role and is not excluded.
     features: tuple[str, ...] | None = None
     exclude: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     feature_weights: Mapping[str, float] | tuple[float, ...] | None = None
     max_categories: int | None = None
     selection: Selection = field(default_factory=Selection)
-    #: For the training set: ``"balanced"``, or pairs of a label and its weight.
+    #: Only a training set has this. It is ``"balanced"``, or pairs of a label and its weight.
     class_weight: str | tuple[tuple[Any, float], ...] | None = None
     positive_class: Any = None
     format: str | None = None
     text: TextOptions = TextOptions()
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    #: In place of files. It stays with the driver: the workers get the spec `without_collection`.
+    #: The frames or arrays that take the place of files. The workers get the spec `without_collection`.
     collection: Collection | None = field(default=None, repr=False)
-    #: Whether columns have names of their own, and the width that a sparse matrix has even if its last are empty.
+    #: Whether the columns have real names, as opposed to their positions.
     named: bool = True
+    #: The number of columns of a sparse matrix, which its entries do not show if the last columns are empty.
     width: int = 0
-    #: The columns of an Arrow table that hold a pandas index. Parquet files have their own.
+    #: The columns of an Arrow table that hold a pandas index. A Parquet file records its own.
     index_columns: frozenset[str] = frozenset()
-    #: The features of the model that is being continued, which stay features even if they are a pandas index.
+    #: The features of the model of a warm start, which stay features even if they are a pandas index.
     model_features: frozenset[str] = field(default=frozenset(), repr=False)
 
     @property
     def display_name(self) -> str:
-        """The dataset, for a message."""
+        """What a message calls the dataset. The name holds no secret."""
         return ", ".join(map(redact, self.paths))
 
     @property
     def non_feature_columns(self) -> tuple[str, ...]:
-        """The columns that are no features."""
+        """The columns of the labels, base margins, weight and query id."""
         return (*self.labels, *self.margins, *(name for name in (self.weight, self.qid) if name is not None))
 
     def read_like(self, training: TextOptions) -> "DatasetSpec":
-        """With the training set's missing values and date format too: without them -999 would be a number."""
+        """Return a spec that also has the training set's null markers and date format.
+
+        Without them, a marker such as -999 would be missing in training and a number here.
+        """
         keep_default_na = training.keep_default_na if self.text.keep_default_na is None else self.text.keep_default_na
         text = replace(
             self.text.with_na_values(self.text.user_na_values + training.user_na_values, keep_default_na),
@@ -139,7 +156,8 @@ class DatasetSpec:
         return replace(self, collection=None)
 
     def options_for(self, location: object) -> Mapping[str, Any]:
-        """The storage options, if ``location`` is in the same kind of store as the data."""
+        """Return the dataset's storage options if ``location`` is a URL with the data's protocol, and else none."""
         protocol, separator, _ = str(location).partition("://")
-        alike = separator and any(path.startswith(protocol + separator) for path in self.paths)
-        return self.storage_options if alike else {}
+        if separator and any(path.startswith(protocol + separator) for path in self.paths):
+            return self.storage_options
+        return {}

@@ -1,4 +1,4 @@
-"""The unit of work, and what every file format provides."""
+"""Splits, which are the unit of work, and the interface through which every file format provides them."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,38 +10,41 @@ import pyarrow as pa
 from daskgbm.data.core.files import File
 from daskgbm.data.core.kinds import Kind
 
-#: About how much a reader decodes at once.
+#: A reader decodes about this many bytes at once.
 PIECE_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True)
 class Split:
-    """A stretch of one file. Splits depend on the data alone, never on the workers."""
+    """A range of rows in one file. Splits depend on the data alone, never on the workers."""
 
-    #: The place among the dataset's splits. With a row's offset in the split, it is that row's id.
+    #: The position among the dataset's splits. A row's id consists of this index and the row's offset in the split.
     index: int
+    #: The position of the split's file among the dataset's files.
     file: int
-    #: In the format's own unit: bytes for text, and else rows.
+    #: The range is in the format's own unit: bytes for text, and rows for anything else.
     start: int
     stop: int
-    #: Estimated for text.
+    #: The number of rows, which for text is an estimate.
     rows: int
 
 
 class Piece(NamedTuple):
     """Consecutive rows of one split."""
 
+    #: The split's index.
     split: int
+    #: The position of the first row in the split.
     offset: int
     rows: pa.RecordBatch
 
 
-#: Applied to each decoded batch before it is cut into pieces.
+#: A function that a reader applies to each decoded batch, before it cuts the batch into pieces.
 ConvertBatch = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 
 class TableFile(Protocol):
-    """An inspected file of some format."""
+    """A file of any format, or a partition of a collection, whose columns and size have been inspected."""
 
     @property
     def file(self) -> File: ...
@@ -51,18 +54,18 @@ class TableFile(Protocol):
 
     @property
     def unnamed(self) -> frozenset[str]:
-        """Columns that are a writer's by-product, such as a pandas index."""
+        """The columns that are a by-product of the program that wrote the file, such as a pandas index."""
 
     @property
     def declared_categories(self) -> frozenset[str]:
-        """Columns that the file itself marks as categorical."""
+        """The columns that the file itself marks as categorical."""
 
     @property
     def rows(self) -> int: ...
 
     @property
     def is_text(self) -> bool:
-        """Whether `rows` and `columns` are judged from the file's beginning, and decoding is slow."""
+        """Whether the file is text, which is slow to decode, and whose rows and columns are judged from its start."""
 
     @property
     def decoder_bytes(self) -> int:
@@ -70,45 +73,52 @@ class TableFile(Protocol):
 
     @property
     def holder(self) -> str | None:
-        """The address of the worker that has the rows, if not every worker can read them as cheaply."""
+        """The address of the worker that holds the rows, or ``None`` if all workers can read them equally cheaply."""
 
-    def unit(self, split: Split) -> int:
-        """The same for the splits that can only be fetched together."""
+    def unit(self, split: Split, /) -> int:
+        """Return a number that is equal for splits that can only be fetched together, as those of one row group."""
 
-    def cut(self, rows: int) -> Iterator[tuple[int, int, int]]:
-        """The start, stop and rows of stretches that cover the file, each of about ``rows`` rows at most."""
+    def cut(self, max_rows: int, /) -> Iterator[tuple[int, int, int]]:
+        """Yield the start, stop and number of rows of ranges that cover the file, each of up to about ``max_rows``."""
 
-    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], finish: ConvertBatch) -> Iterator[Piece]:
-        """The rows of adjoining splits. The kinds are a hint of what ``finish`` will make of the columns."""
+    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], convert: ConvertBatch, /) -> Iterator[Piece]:
+        """Yield the rows of adjacent splits. The kinds are a hint of what ``convert`` will make of the columns."""
 
 
 def group_adjacent(splits: Iterable[Split]) -> list[list[Split]]:
-    """The runs of splits that can be read in one go."""
-    runs: list[list[Split]] = []
+    """Group the splits that follow each other in one file, so that each group can be read in one pass."""
+    groups: list[list[Split]] = []
+    previous = None
     for split in splits:
-        if not runs or (runs[-1][-1].file, runs[-1][-1].stop) != (split.file, split.start):
-            runs.append([])
-        runs[-1].append(split)
-    return runs
+        if previous is None or (previous.file, previous.stop) != (split.file, split.start):
+            groups.append([])
+        groups[-1].append(split)
+        previous = split
+    return groups
 
 
-def even_cuts(edges: Sequence[int], rows: int) -> Iterator[tuple[int, int, int]]:
-    """As `TableFile.cut`, for a format that counts in rows. No stretch crosses an edge."""
+def even_cuts(edges: Sequence[int], max_rows: int) -> Iterator[tuple[int, int, int]]:
+    """Cut the rows between each two edges into ranges of equal size. Yield each start, stop and number of rows."""
     for first, last in itertools.pairwise(edges):
-        if parts := -(-(last - first) // rows):
-            marks = (first + (last - first) * part // parts for part in range(parts + 1))
-            yield from ((start, stop, stop - start) for start, stop in itertools.pairwise(marks))
+        num_rows = last - first
+        if not num_rows:
+            continue
+        num_ranges = -(-num_rows // max_rows)  # This division rounds up.
+        bounds = (first + num_rows * index // num_ranges for index in range(num_ranges + 1))
+        for start, stop in itertools.pairwise(bounds):
+            yield start, stop, stop - start
 
 
 def iter_pieces(splits: Sequence[Split], batches: Iterable[pa.RecordBatch]) -> Iterator[Piece]:
-    """The rows of adjoining splits that count in rows, cut at their edges."""
-    remaining = iter(splits)
-    split = next(remaining)
+    """Cut the batches of adjacent splits wherever a split ends. The splits' ranges must be in rows."""
+    remaining_splits = iter(splits)
+    split = next(remaining_splits)
     position = split.start
-    for rows in batches:
-        while rows.num_rows:
+    for batch in batches:
+        while batch.num_rows:
             if position == split.stop:
-                split = next(remaining)
-            taken = min(rows.num_rows, split.stop - position)
-            yield Piece(split.index, position - split.start, rows.slice(0, taken))
-            rows, position = rows.slice(taken), position + taken
+                split = next(remaining_splits)
+            num_rows = min(batch.num_rows, split.stop - position)
+            yield Piece(split.index, position - split.start, batch.slice(0, num_rows))
+            batch = batch.slice(num_rows)
+            position += num_rows

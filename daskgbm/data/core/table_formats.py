@@ -10,7 +10,7 @@ from fsspec.implementations.local import LocalFileSystem
 from daskgbm.errors import InputError
 from daskgbm.storage import remote
 
-#: The folder in which each format records which of a table's files are current.
+#: The folder in which a format records which of a table's files are current, and the format's name with its article.
 LOG_FOLDERS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 
 
@@ -22,7 +22,10 @@ def table_error(table: str, table_format: str) -> InputError:
 
 
 class TableDetector:
-    """Looks for a table above the files that a folder or glob matched. It asks about each folder only once."""
+    """Looks for a table above the files that a folder or glob matched.
+
+    A detector lives for the listing of one dataset, in the process that lists, and checks each folder only once.
+    """
 
     def __init__(self) -> None:
         self._checked: set[tuple[fsspec.AbstractFileSystem, str]] = set()
@@ -33,7 +36,8 @@ class TableDetector:
         local = isinstance(system, LocalFileSystem)
         if local:  # A link may lead into a table.
             folders |= {os.path.realpath(folder) for folder in folders}
-        for folder in sorted({parent for deepest in folders for parent in _with_parents(deepest)}):
+
+        for folder in sorted({parent for deepest in folders for parent in _walk_up(deepest)}):
             # An object store would take several requests for each of thousands of partitions.
             is_partition = "=" in posixpath.basename(folder) and len(folder) > len(root)
             if (system, folder) not in self._checked and (local or not is_partition):
@@ -42,9 +46,11 @@ class TableDetector:
 
 
 def _check_folder(system: fsspec.AbstractFileSystem, folder: str) -> None:
+    """Raise an error if a folder is a Delta or Hudi table, or the data folder of an Iceberg table."""
     for name, table_format in LOG_FOLDERS.items():
         if _list_if_possible(system, posixpath.join(folder, name)) is not None:
             raise table_error(folder, table_format)
+
     parent, name = posixpath.split(folder)
     if name == "data":
         entries = _list_if_possible(system, posixpath.join(parent, "metadata")) or []
@@ -62,7 +68,8 @@ def _list_if_possible(system: fsspec.AbstractFileSystem, folder: str) -> list[st
         return None
 
 
-def _with_parents(folder: str) -> Iterator[str]:
+def _walk_up(folder: str) -> Iterator[str]:
+    """Yield a folder and each folder above it."""
     while folder.strip("/"):
         yield folder
         folder = posixpath.dirname(folder)

@@ -16,6 +16,8 @@ from daskgbm.data.core.kinds import Kind
 from daskgbm.training.preprocessing.build import ManifestBuilder
 from tests.helpers import CPU, plain, read, source_of
 
+#: A file of this many rows is too large to be checksummed whole.
+LARGE = 150_000
 FORMATS = {
     "t.parquet": lambda frame: frame.to_parquet(compression=None, use_dictionary=False),
     "t.csv": lambda frame: frame.to_csv(index=False).encode(),
@@ -24,28 +26,31 @@ FORMATS = {
 }
 
 
-def versions(name, rows):
+def make_versions(name, rows):
     """Return two files of equal size, rows and statistics, in which two labels have changed places."""
     first = pd.DataFrame({"x": np.arange(rows), "y": np.arange(rows) % 2})
-    second, middle = first.copy(), rows // 3
-    second.loc[middle : middle + 1, "y"] = 1 - second.y
+    second = first.copy()
+    changed_row = rows // 3
+    second.loc[changed_row : changed_row + 1, "y"] = 1 - second.y
     contents = FORMATS[name](first), FORMATS[name](second)
     assert len(contents[0]) == len(contents[1])
     return contents
 
 
-def write_yesterday(path, content):
+def write_old_file(path, content):
+    """Write a file with an old modification time, so that a later write changes the time on any filesystem."""
     path.write_bytes(content)
     os.utime(path, (1e9, 1e9))
     return path
 
 
 @pytest.mark.parametrize("name", FORMATS)
-@pytest.mark.parametrize("rows", [100, 150_000])
+@pytest.mark.parametrize("rows", [100, LARGE])
 @pytest.mark.parametrize("in_place", [True, False])
 def test_a_file_with_other_content_is_refused(tmp_path, name, rows, in_place):
-    first, second = versions(name, rows)
-    source = source_of(path := write_yesterday(tmp_path / name, first))
+    first, second = make_versions(name, rows)
+    path = write_old_file(tmp_path / name, first)
+    source = source_of(path)
     written = path if in_place else tmp_path / "new"
     written.write_bytes(second)
     written.replace(path)
@@ -56,8 +61,9 @@ def test_a_file_with_other_content_is_refused(tmp_path, name, rows, in_place):
 @pytest.mark.parametrize("name", ["t.parquet", "t.csv"])
 @pytest.mark.parametrize("truncated", [True, False])
 def test_a_change_in_the_middle_of_a_read_is_refused(tmp_path, name, truncated):
-    first, second = versions(name, 700_000)
-    pieces = source_of(path := write_yesterday(tmp_path / name, first)).read(dict.fromkeys("xy", Kind.NUMBER))
+    first, second = make_versions(name, 700_000)
+    path = write_old_file(tmp_path / name, first)
+    pieces = source_of(path).read(dict.fromkeys("xy", Kind.NUMBER))
     next(pieces)
     path.write_bytes(second[:999] if truncated else second)
     with pytest.raises(InputError, match="changed while it was being read"):
@@ -65,20 +71,24 @@ def test_a_change_in_the_middle_of_a_read_is_refused(tmp_path, name, truncated):
 
 
 def test_a_small_file_that_is_written_again_with_the_same_content_is_read(tmp_path):
-    content, _ = versions("t.parquet", 100)
-    source = source_of(path := write_yesterday(tmp_path / "t.parquet", content))
+    content, _ = make_versions("t.parquet", 100)
+    path = write_old_file(tmp_path / "t.parquet", content)
+    source = source_of(path)
     path.write_bytes(content)
     assert read(source).num_rows == 100
 
 
 def test_another_machine_may_have_its_own_copy_but_no_other_file(tmp_path, monkeypatch):
-    content, _ = versions("t.parquet", 150_000)
-    source = pickle.loads(pickle.dumps(source_of(path := write_yesterday(tmp_path / "t.parquet", content))))
+    content, _ = make_versions("t.parquet", LARGE)
+    path = write_old_file(tmp_path / "t.parquet", content)
+    source = pickle.loads(pickle.dumps(source_of(path)))
     path.chmod(0o600)
-    assert read(source).num_rows == 150_000
+    assert read(source).num_rows == LARGE
+
     monkeypatch.setattr("socket.gethostname", lambda: "another-node")
     shutil.copy(path, tmp_path / "copy").replace(path)
-    assert read(source).num_rows == 150_000
+    assert read(source).num_rows == LARGE
+
     path.write_bytes(FORMATS["t.parquet"](pd.read_parquet(path) + 1))
     with pytest.raises(InputError, match="changed while it was being read"):
         read(source)
@@ -86,18 +96,21 @@ def test_another_machine_may_have_its_own_copy_but_no_other_file(tmp_path, monke
 
 def test_machines_cloned_from_one_image_may_each_have_a_copy(tmp_path, monkeypatch):
     """Such machines have the same host name and the same device numbers."""
-    content, _ = versions("t.parquet", 150_000)
-    monkeypatch.setattr("daskgbm.storage.local_identity._BOOT_ID", boot_id := tmp_path / "boot_id")
+    content, _ = make_versions("t.parquet", LARGE)
+    boot_id = tmp_path / "boot_id"
+    monkeypatch.setattr("daskgbm.storage.local_identity._BOOT_ID", boot_id)
     boot_id.write_text("first")
-    source = source_of(path := write_yesterday(tmp_path / "t.parquet", content))
+    path = write_old_file(tmp_path / "t.parquet", content)
+    source = source_of(path)
     boot_id.write_text("second")
     shutil.copy(path, tmp_path / "copy").replace(path)
-    assert read(source).num_rows == 150_000
+    assert read(source).num_rows == LARGE
 
 
 def test_a_run_resumes_after_a_large_file_was_copied_again(client, tmp_path, notices):
-    content, _ = versions("t.parquet", 150_000)
-    data = Dataset(path := write_yesterday(tmp_path / "t.parquet", content), label="y")
+    content, _ = make_versions("t.parquet", LARGE)
+    path = write_old_file(tmp_path / "t.parquet", content)
+    data = Dataset(path, label="y")
     daskgbm.train(client, CPU, data, 1, out=tmp_path / "run")
     shutil.copy(path, tmp_path / "copy").replace(path)
     assert daskgbm.train(client, CPU, data, 2, out=tmp_path / "run").booster.num_boosted_rounds() == 2
@@ -105,7 +118,8 @@ def test_a_run_resumes_after_a_large_file_was_copied_again(client, tmp_path, not
 
 
 def test_a_store_without_etags_is_checked_by_the_footer(tmp_path):
-    memory, frame = fsspec.filesystem("memory"), pd.DataFrame({"x": np.arange(100.0)})
+    memory = fsspec.filesystem("memory")
+    frame = pd.DataFrame({"x": np.arange(100.0)})
     memory.pipe(f"{tmp_path}/t.parquet", FORMATS["t.parquet"](frame))
     source = source_of(f"memory://{tmp_path}")
     memory.pipe(f"{tmp_path}/t.parquet", FORMATS["t.parquet"](frame + 1))
@@ -114,8 +128,8 @@ def test_a_store_without_etags_is_checked_by_the_footer(tmp_path):
 
 
 def test_a_file_replaced_after_the_survey_stops_training(client, tmp_path, monkeypatch):
-    frame, path = pd.DataFrame({"x": np.arange(1000.0), "y": np.arange(1000.0)}), tmp_path / "t.parquet"
-    write_yesterday(path, frame.to_parquet())
+    frame = pd.DataFrame({"x": np.arange(1000.0), "y": np.arange(1000.0)})
+    path = write_old_file(tmp_path / "t.parquet", frame.to_parquet())
     survey = ManifestBuilder.manifest
 
     def survey_and_replace(self):
@@ -129,8 +143,8 @@ def test_a_file_replaced_after_the_survey_stops_training(client, tmp_path, monke
 
 
 def test_a_file_replaced_before_lazy_predictions_are_computed_is_refused(tmp_path):
-    first, second = versions("t.parquet", 100)
-    path = write_yesterday(tmp_path / "t.parquet", first)
+    first, second = make_versions("t.parquet", 100)
+    path = write_old_file(tmp_path / "t.parquet", first)
     predictions = daskgbm.predict(None, plain({}, pd.read_parquet(path), 1), Dataset(path))
     path.write_bytes(second)
     with pytest.raises(InputError, match="changed while it was being read"):

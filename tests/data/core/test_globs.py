@@ -21,7 +21,8 @@ def tree(tmp_path, monkeypatch):
     (tmp_path / "data/b").symlink_to(tmp_path / "disk/b")
 
 
-def positions(data):
+def read_positions(data):
+    """Return the positions in FILES of the files that are read."""
     return sorted(read(source_of(data))["x"].to_pylist())
 
 
@@ -29,7 +30,9 @@ def positions(data):
 def test_a_glob_matches_what_the_standard_library_does(tmp_path, pattern):
     matches = set(glob.glob(f"data/{pattern}", recursive=True))
     assert any(name.startswith("data/b/") for name in matches)
-    assert positions(f"data/{pattern}") == sorted(FILES.index(name.replace("data/b", "disk/b")) for name in matches)
+    assert read_positions(f"data/{pattern}") == sorted(
+        FILES.index(name.replace("data/b", "disk/b")) for name in matches
+    )
 
 
 def test_a_linked_partition_keeps_its_key(tmp_path):
@@ -39,10 +42,10 @@ def test_a_linked_partition_keeps_its_key(tmp_path):
 
 
 @pytest.mark.parametrize("target", ["a", "b", ".", ".."])
-def test_an_alias_or_a_circle_adds_no_rows(tmp_path, target):
+def test_a_link_to_a_sibling_or_an_ancestor_adds_no_rows(tmp_path, target):
     (tmp_path / "data/latest").symlink_to(target)
-    assert positions("data/**/*.csv") == [0, 1, 2, 3, 4]
-    assert positions("data/*/*.csv") == [1, 3]
+    assert read_positions("data/**/*.csv") == [0, 1, 2, 3, 4]
+    assert read_positions("data/*/*.csv") == [1, 3]
 
 
 def test_a_file_that_two_inputs_name_is_refused():

@@ -15,7 +15,7 @@ NAMES = ["a::b", "data:1", "a[1]", "a*", "a?b=c#d", "100% é 日本", " a, b ", 
 
 @pytest.mark.parametrize("name", [*NAMES, os.fsdecode(b"latin-\xe9")], ids=ascii)
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
-def test_a_file_a_folder_and_a_glob_under_any_name(tmp_path, monkeypatch, name, suffix):
+def test_a_file_a_folder_and_a_glob_are_read_under_any_name(tmp_path, monkeypatch, name, suffix):
     monkeypatch.chdir(tmp_path)
     for folder, frame in (("a", -FRAME), ("a1", -FRAME), (name, FRAME)):  # A misread name would match the others.
         (tmp_path / folder).mkdir()
@@ -25,7 +25,7 @@ def test_a_file_a_folder_and_a_glob_under_any_name(tmp_path, monkeypatch, name, 
         assert read(source_of(location)).to_pydict() == FRAME.to_dict("list")
 
 
-def test_two_colons_in_an_object_key(tmp_path):
+def test_two_colons_in_an_object_key_are_part_of_the_name(tmp_path):
     fsspec.filesystem("memory").pipe(f"{tmp_path}/a::b/t.parquet", FRAME.to_parquet())
     assert read(source_of(f"memory://{tmp_path}/a::b")).to_pydict() == FRAME.to_dict("list")
 

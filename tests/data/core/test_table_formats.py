@@ -16,18 +16,20 @@ LOGS = {
 
 @pytest.fixture(params=["file", "memory"])
 def lake(request, tmp_path):
+    """The URL of an empty folder, on the local disk or in a store."""
     return f"{request.param}://{tmp_path}"
 
 
-def put(url, content=b"{}"):
+def write_file(url, content=b"{}"):
     with fsspec.open(url, "wb") as stream:
         stream.write(content)
 
 
 def write_table(lake, log):
-    put(f"{lake}/table/{log}")
+    """Write a table with a log file, a current data file, and a data file whose rows were deleted."""
+    write_file(f"{lake}/table/{log}")
     for name, value in (("current", 1), ("deleted", -1)):
-        put(f"{lake}/table/data/region=eu/{name}.parquet", pd.DataFrame({"x": [value]}).to_parquet())
+        write_file(f"{lake}/table/data/region=eu/{name}.parquet", pd.DataFrame({"x": [value]}).to_parquet())
 
 
 @pytest.mark.parametrize("table_format", LOGS)
@@ -55,5 +57,5 @@ def test_a_link_into_a_table_is_refused(tmp_path):
 
 def test_plain_folders_named_data_and_metadata_beside_a_table_are_read(lake):
     write_table(lake, "metadata/columns.json")
-    put(f"{lake}/other/{LOGS['Delta']}")
+    write_file(f"{lake}/other/{LOGS['Delta']}")
     assert read(source_of(f"{lake}/table/data"))["x"].to_pylist() == [1, -1]
