@@ -1,68 +1,102 @@
-"""Rewriting trees that were grown on packed columns as trees over the user's own features."""
+"""Rewriting trees that were grown on packed columns as trees over the user's own features.
+
+`daskgbm.encoding.packing.ColumnEncoding` describes the encodings that are undone here.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from daskgbm.encoding.packing import ColumnEncoding, Packing, mirror_cuts
+from daskgbm.model.categorical_splits import read_right_codes, write_right_codes
 
+#: One tree of a model's JSON. Most of its values are lists with an element for each node.
 Tree = dict[str, Any]
-_LEAF = -1
-#: What describes a node, as opposed to its place in the tree.
+
+#: A leaf has this in place of the index of its child.
+_NO_CHILD = -1
+_NUMERIC_SPLIT = 0
+#: The fields that move with a node when it changes places with its sibling.
 _NODE_FIELDS = (
-    *("base_weights", "default_left", "left_children", "right_children", "loss_changes"),
-    *("split_conditions", "split_indices", "split_type", "sum_hessian"),
+    "base_weights",
+    "default_left",
+    "left_children",
+    "right_children",
+    "loss_changes",
+    "split_conditions",
+    "split_indices",
+    "split_type",
+    "sum_hessian",
 )
-#: Where XGBoost cuts a column of 0 and 1.
-_FLAG_CUT = 1.0
-_NEVER = float(np.finfo(np.float32).max)
+#: XGBoost splits a column of 0 and 1 at this threshold.
+_ONE_HOT_THRESHOLD = 1.0
+#: A split at this threshold sends every value to the left.
+_ALL_LEFT_THRESHOLD = float(np.finfo(np.float32).max)
 
 
-def unpack_trees(tree: Tree, packing: Packing) -> None:
-    """Change a tree of a model's JSON in place."""
-    spans = zip(tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True)
-    categories = {node: tree["categories"][start : start + size] for node, start, size in spans}
-    # Children come after their parent, so a node has its final place by the time that it is reached.
+def unpack_tree(tree: Tree, packing: Packing) -> None:
+    """Rewrite every split of a tree in place."""
+    right_codes = read_right_codes(tree)
+    # Children come after their parent, so a node has its final position by the time that it is reached.
     for node in range(len(tree["left_children"])):
-        if tree["left_children"][node] != _LEAF and _restate(tree, node, categories, packing):
-            _swap_children(tree, node, categories)
-    nodes = sorted(categories)
-    sizes = [len(categories[node]) for node in nodes]
-    tree["categories_nodes"], tree["categories_sizes"] = nodes, sizes
-    tree["categories_segments"] = np.cumsum([0, *sizes])[:-1].tolist()
-    tree["categories"] = [code for node in nodes for code in categories[node]]
+        if tree["left_children"][node] != _NO_CHILD:
+            sides_changed = _unpack_split(tree, node, right_codes, packing)
+            if sides_changed:
+                _swap_children(tree, node, right_codes)
+    write_right_codes(tree, right_codes)
 
 
-def _restate(tree: Tree, node: int, categories: dict[int, list[int]], packing: Packing) -> bool:
-    """Put a split in terms of a feature. Returns whether left and right have changed sides."""
-    column, cut = packing.columns[tree["split_indices"][node]], tree["split_conditions"][node]
-    feature, missing_left, swap = column.features[0], False, False
+def _unpack_split(tree: Tree, node: int, right_codes: dict[int, list[int]], packing: Packing) -> bool:
+    """Rewrite a split as a split on a feature. Return whether the rows that went left now go right."""
+    column = packing.columns[tree["split_indices"][node]]
+    feature = column.features[0]
+    threshold = tree["split_conditions"][node]
+    missing_goes_left = False
+    sides_changed = False
+
     if column.way is ColumnEncoding.PLAIN:
-        missing_left = tree["default_left"][node]
+        missing_goes_left = tree["default_left"][node]
     elif column.way is ColumnEncoding.BUNDLE:
-        (code,) = categories.pop(node)
-        tree["split_type"][node] = 0
+        (code,) = right_codes.pop(node)
+        tree["split_type"][node] = _NUMERIC_SPLIT
         if code:
-            feature, cut = column.features[code - 1], _FLAG_CUT
-        else:  # No training row has this code: only rounding can choose it, with min_child_weight=0.
-            cut, missing_left = _NEVER, True
+            feature = column.features[code - 1]
+            threshold = _ONE_HOT_THRESHOLD
+        else:  # No training row has code 0. Only rounding can choose it, with min_child_weight=0.
+            threshold = _ALL_LEFT_THRESHOLD
+            missing_goes_left = True
     elif column.way is ColumnEncoding.SPARSE:
-        cut, swap = _FLAG_CUT, not tree["default_left"][node]
+        # False was packed as missing, and must go left as the value 0.
+        threshold = _ONE_HOT_THRESHOLD
+        sides_changed = not tree["default_left"][node]
     elif column.way is ColumnEncoding.GAPS:
-        cut = column.top
+        threshold = column.top
     elif column.way is ColumnEncoding.MIRRORED:
-        cut, missing_left, swap = float(mirror_cuts(cut)), True, True
-    tree["split_indices"][node], tree["split_conditions"][node] = int(packing.layout.places[feature]), cut
-    tree["default_left"][node] = int(missing_left)
-    return swap
+        threshold = float(mirror_cuts(threshold))
+        missing_goes_left = True
+        sides_changed = True
+    # A FILLED column keeps its threshold, and its missing values go right, as the highest value did.
+
+    tree["split_indices"][node] = int(packing.layout.places[feature])
+    tree["split_conditions"][node] = threshold
+    tree["default_left"][node] = int(missing_goes_left)
+    return sides_changed
 
 
-def _swap_children(tree: Tree, node: int, categories: dict[int, list[int]]) -> None:
-    """The nodes change places, because XGBoost's predictor takes the right child to follow the left one."""
+def _swap_children(tree: Tree, node: int, right_codes: dict[int, list[int]]) -> None:
+    """Swap a node's two subtrees.
+
+    The children themselves change places, because XGBoost's predictor assumes that the right child follows the left.
+    """
     left, right = tree["left_children"][node], tree["right_children"][node]
     for name in _NODE_FIELDS:
         tree[name][left], tree[name][right] = tree[name][right], tree[name][left]
-    categories.update({left + right - child: categories.pop(child) for child in (left, right) if child in categories})
+
+    moves = ((left, right), (right, left))
+    moved_codes = {target: right_codes.pop(source) for source, target in moves if source in right_codes}
+    right_codes.update(moved_codes)
+
     for child in (left, right):
-        if tree["left_children"][child] != _LEAF:
-            tree["parents"][tree["left_children"][child]] = tree["parents"][tree["right_children"][child]] = child
+        if tree["left_children"][child] != _NO_CHILD:
+            tree["parents"][tree["left_children"][child]] = child
+            tree["parents"][tree["right_children"][child]] = child

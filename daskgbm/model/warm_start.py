@@ -1,11 +1,12 @@
-"""Going on from an earlier model.
+"""Warm starts: adding trees to the initial model that the user passes as ``xgb_model``.
 
-Its thresholds fall inside this run's bins, so XGBoost would get its margins wrong from the binned matrix. They are
-computed from the raw rows instead, new trees are grown on top of them, and the two forests are joined on export.
+The initial model's thresholds fall inside this run's bins, so XGBoost would compute wrong margins for it from the
+binned matrix. The workers compute those margins from the raw rows instead, and grow the new trees on top of them. The
+two forests are joined on export.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +21,7 @@ from daskgbm.data.source import Source
 from daskgbm.devices.cpu import Device
 from daskgbm.encoding.layout import Feature, Layout
 from daskgbm.errors import InputError
+from daskgbm.model.categorical_splits import read_right_codes, write_right_codes
 from daskgbm.model.schema import Schema, read_schema
 from daskgbm.text import format_list
 from daskgbm.xgb.model_json import (
@@ -34,8 +36,8 @@ from daskgbm.xgb.model_json import (
 
 #: The booster attribute in which a model records the settings of its training, as JSON.
 SETTINGS_ATTRIBUTE = "daskgbm_settings"
-#: Objectives whose margins mean the same.
-_KINDRED = (
+#: The margins of the objectives in each group mean the same, so one objective can continue the model of another.
+_COMPATIBLE_OBJECTIVES = (
     {"multi:softmax", "multi:softprob"},
     {"binary:logistic", "reg:logistic"},
     {"rank:map", "rank:ndcg", "rank:pairwise"},
@@ -46,137 +48,183 @@ _KINDRED = (
 
 @dataclass(frozen=True)
 class InitModel:
+    """The initial model of a warm start. The driver reads it once, and sends it to the workers with each attempt."""
+
+    #: The saved booster.
     model: bytes
     schema: Schema
-    #: Its objective, and that objective's own parameters.
+    #: The model's objective, and that objective's own parameters.
     params: Mapping[str, Any]
+    #: The number of margins for each row.
     outputs: int
     rounds: int
-    #: The settings of its training, if it records them.
+    #: The settings of the model's training, if it records them.
     settings: Mapping[str, Any] | None = None
 
     @classmethod
     def from_booster(cls, booster: xgboost.Booster) -> "InitModel":
-        learner, schema = json.loads(booster.save_config())["learner"], read_schema(booster)
-        if learner["gradient_booster"]["name"] == "gblinear":
-            raise InputError("xgb_model is a linear model, to which no trees can be added.")
-        if schema.uncoded:
+        """Read a booster, or raise an error if no trees can be added to it."""
+        schema = read_schema(booster)
+        if json.loads(booster.save_config())["learner"]["gradient_booster"]["name"] == "gblinear":
+            raise InputError("`xgb_model=` is a linear model, to which no trees can be added.")
+        if schema.code_only_features:
             raise InputError(
-                "xgb_model has categorical features but not their levels, so their codes cannot be matched. "
-                "Models that XGBoost 3.1 or later trained on a frame have them."
+                "The model in `xgb_model=` has categorical features but not their categories, so their codes cannot be "
+                "matched. A model has its categories if XGBoost 3.1 or later trained it on a frame."
             )
-        params, model = objective_params(booster), bytes(booster.save_raw("ubj"))
-        rounds = booster.num_boosted_rounds()
-        shape = booster_to_json(booster[:1] if rounds else booster)["learner"]["learner_model_param"]
-        outputs, settings = max(int(shape["num_class"]), int(shape["num_target"])), booster.attr(SETTINGS_ATTRIBUTE)
-        return cls(model, schema, params, outputs, rounds, None if settings is None else json.loads(settings))
+
+        settings = booster.attr(SETTINGS_ATTRIBUTE)
+        return cls(
+            model=bytes(booster.save_raw("ubj")),
+            schema=schema,
+            params=objective_params(booster),
+            outputs=_count_outputs(booster),
+            rounds=booster.num_boosted_rounds(),
+            settings=None if settings is None else json.loads(settings),
+        )
 
     def with_default_params(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        """The run's parameters, with the model's objective where they name none."""
-        own, asked = self.params["objective"], params.get("objective", self.params["objective"])
-        if asked != own and not any({own, asked} <= kin for kin in _KINDRED):
-            raise InputError(f"xgb_model has the objective {own}, whose margins mean something else than {asked}'s.")
-        inherited = {name: value for name, value in self.params.items() if asked == own or name == "num_class"}
-        return inherited | dict(params)
+        """Return a run's parameters, with the model's objective and that objective's parameters as defaults."""
+        model_objective = self.params["objective"]
+        run_objective = params.get("objective", model_objective)
+        if run_objective == model_objective:
+            return {**self.params, **params}
+
+        if not any({model_objective, run_objective} <= group for group in _COMPATIBLE_OBJECTIVES):
+            raise InputError(
+                f"The model in `xgb_model=` has the objective {model_objective}, "
+                f"whose margins mean something else than those of {run_objective}."
+            )
+        defaults = {"num_class": self.params["num_class"]} if "num_class" in self.params else {}
+        return {**defaults, **params}
 
     def match_roles(self, source: Source, roles: Roles) -> Layout:
-        """The model's layout under the training set's names."""
-        own = self.schema.layout
-        if own.margins and not roles.margins:
+        """Return the model's layout under the training set's column names, or raise an error if they do not match."""
+        model_layout = self.schema.layout
+        if model_layout.margins and not roles.margins:
             raise InputError(
-                f"xgb_model was trained on top of the base margin {format_list(own.margins)}. Give that again."
+                f"The model in `xgb_model=` was trained on top of the base margin {format_list(model_layout.margins)}. "
+                "Give that again with `base_margin=`."
             )
-        if own.targets != roles.labels and set(own.targets) == set(roles.labels):
+        if model_layout.targets != roles.labels and set(model_layout.targets) == set(roles.labels):
             raise InputError(
-                f"xgb_model has its targets in the order {format_list(own.targets)}. Give the labels in that."
+                f"The model in `xgb_model=` has its targets in the order {format_list(model_layout.targets)}. "
+                "Give the labels in that order."
             )
+
         columns = source.stored_columns if roles.sparse else list(roles.features)
         layout = self.schema.match_roles(replace(source.spec, features=None), columns, (), ())
-        if lacking := [feature.name for feature in layout.features if feature.name not in roles.features]:
-            raise InputError(f"xgb_model has the feature {lacking[0]!r}, which {source.spec.display_name} does not.")
+        for feature in layout.features:
+            if feature.name not in roles.features:
+                raise InputError(
+                    f"The model in `xgb_model=` has the feature {feature.name!r}, "
+                    f"which {source.spec.display_name} does not."
+                )
         return layout
 
-    def aligned(self, layout: Layout) -> ModelJson:
-        """The model over a layout that `extends` its own. A new level goes where a missing value does."""
+    def adapt_to(self, layout: Layout) -> ModelJson:
+        """Return the model's JSON for a layout from `extend_layout`, which may have new features and categories.
+
+        The predictions stay the same: a new category goes where a missing value does, and dropout weights are
+        multiplied into the leaves.
+        """
         document = booster_to_json(xgboost.Booster(model_file=bytearray(self.model)))
         set_width(document, layout.width)
-        pairs = enumerate(zip(self.schema.layout.features, layout.features, strict=False))
-        added = {place: range(len(old.levels), len(new.levels)) for place, (old, new) in pairs}
-        forest, weights = get_forest(document), dropout_weights(document)
+        forest = get_forest(document)
+        # The rows come as the layout's codes, which XGBoost must not recode by the model's own categories.
         forest["cats"] = {"enc": [], "feature_segments": [], "sorted_idx": []}
-        for place, tree in enumerate(forest["trees"]):
-            _add_levels(tree, added)
+
+        feature_pairs = zip(self.schema.layout.features, layout.features, strict=False)
+        new_codes = [range(len(old.levels), len(new.levels)) for old, new in feature_pairs]
+        weights = dropout_weights(document)
+        for index, tree in enumerate(forest["trees"]):
+            _route_new_categories(tree, new_codes)
             if weights:
-                _scale(tree, weights[place])
-                weights[place] = 1.0
+                _scale_leaves(tree, weights[index])
+                weights[index] = 1.0
         return document
 
 
-def read_like(init_model: Layout, source: Source, roles: Roles) -> Roles:
-    """The model's features come first, and are read as it read them."""
-    features = {name: roles.features[name] for name in init_model.kinds} | dict(roles.features)
-    declared = roles.declared.union(feature.name for feature in init_model.features if feature.levels)
-    return replace(roles, features=features | feature_column_kinds(source, init_model.kinds), declared=declared)
-
-
-def extend_layout(layout: Layout, init_model: Layout) -> Layout:
-    """With the earlier codes, and the new levels after them."""
-    features = list(layout.features)
-    for place, (old, new) in enumerate(zip(init_model.features, features, strict=False)):
-        if old.integer_levels and new.levels and not new.integer_levels:
-            raise InputError(f"xgb_model has whole numbers as the levels of {new.name!r}, and the data has other text.")
-        if old.levels:
-            added = (level for level in new.levels if old.code_by_spelling(level) is None)
-            levels = tuple(dict.fromkeys((*old.levels, *added)))
-            features[place] = Feature(new.name, Kind.CATEGORY, levels, old.integer_levels, new.capped)
-    return replace(layout, features=tuple(features))
-
-
-def join_trees(document: ModelJson, init_model: ModelJson) -> None:
-    """Put the earlier trees before those of ``document``."""
-    ours, theirs = get_forest(document), get_forest(init_model)
-    count = len(theirs["trees"])
-    if weights := dropout_weights(document):
-        weights[:0] = [1.0] * count
-    ours["iteration_indptr"] = theirs["iteration_indptr"][:-1] + [count + at for at in ours["iteration_indptr"]]
-    ours["trees"], ours["tree_info"] = theirs["trees"] + ours["trees"], theirs["tree_info"] + ours["tree_info"]
-    ours["gbtree_model_param"]["num_trees"] = str(len(ours["trees"]))
-    for place, tree in enumerate(ours["trees"]):
-        tree["id"] = place
-    document["learner"]["learner_model_param"]["base_score"] = init_model["learner"]["learner_model_param"][
-        "base_score"
-    ]
-
-
 class InitModelMargins:
-    """The earlier model's margins for converted rows. It predicts on the CPU."""
+    """Computes the initial model's margins for converted rows. It runs on a worker's CPU while the rows are loaded."""
 
     def __init__(self, init_model: InitModel, layout: Layout, threads: int) -> None:
-        self._booster, self._layout = booster_from_json(init_model.aligned(layout)), layout
+        self._layout = layout
+        self._booster = booster_from_json(init_model.adapt_to(layout))
         self._booster.set_param({"device": "cpu", "nthread": threads})
 
-    def __call__(self, table: pa.Table, own: NDArray[np.float32] | None) -> NDArray[np.float32]:
-        rows = Device().widen(self._layout.encode(table))
-        margins = self._booster.inplace_predict(rows, predict_type="margin", base_margin=own, validate_features=False)
+    def __call__(self, table: pa.Table, base_margins: NDArray[np.float32] | None) -> NDArray[np.float32]:
+        """Return the margins, which start from the dataset's own ``base_margins`` if it has any."""
+        features = Device().widen(self._layout.encode(table))
+        margins = self._booster.inplace_predict(
+            features, predict_type="margin", base_margin=base_margins, validate_features=False
+        )
         return np.array(margins, np.float32)
 
 
-def _add_levels(tree: dict[str, Any], added: Mapping[int, range]) -> None:
-    """A categorical split lists the codes that go right."""
-    spans = zip(tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True)
-    lists = [
-        [
-            *tree["categories"][start : start + size],
-            *(() if tree["default_left"][node] else added[tree["split_indices"][node]]),
-        ]
-        for node, start, size in spans
-    ]
-    tree["categories"], tree["categories_sizes"] = [code for own in lists for code in own], list(map(len, lists))
-    tree["categories_segments"] = np.cumsum([0, *tree["categories_sizes"]])[:-1].tolist()
+def read_like(init_layout: Layout, source: Source, roles: Roles) -> Roles:
+    """Return roles in which the initial model's features come first, and have the kinds that the model gave them."""
+    model_features_first = {name: roles.features[name] for name in init_layout.kinds} | dict(roles.features)
+    features = model_features_first | feature_column_kinds(source, init_layout.kinds)
+    declared = roles.declared.union(feature.name for feature in init_layout.features if feature.levels)
+    return replace(roles, features=features, declared=declared)
 
 
-def _scale(tree: dict[str, Any], weight: float) -> None:
+def extend_layout(layout: Layout, init_layout: Layout) -> Layout:
+    """Return a run's layout in which the initial model's categories keep their codes, and new categories follow."""
+    features = list(layout.features)
+    for position, (old, new) in enumerate(zip(init_layout.features, layout.features, strict=False)):
+        if old.integer_levels and new.levels and not new.integer_levels:
+            raise InputError(
+                f"The model in `xgb_model=` has whole numbers as the categories of {new.name!r}, "
+                "and the data has other text."
+            )
+        if old.levels:
+            new_categories = (category for category in new.levels if old.code_by_spelling(category) is None)
+            categories = tuple(dict.fromkeys((*old.levels, *new_categories)))
+            features[position] = Feature(new.name, Kind.CATEGORY, categories, old.integer_levels, new.capped)
+    return replace(layout, features=tuple(features))
+
+
+def prepend_trees(document: ModelJson, init_document: ModelJson) -> None:
+    """Put the initial model's trees before those of ``document``, which also gets that model's base score."""
+    forest = get_forest(document)
+    init_forest = get_forest(init_document)
+    num_init_trees = len(init_forest["trees"])
+    if weights := dropout_weights(document):
+        weights[:0] = [1.0] * num_init_trees
+
+    round_starts = [num_init_trees + start for start in forest["iteration_indptr"]]
+    forest["iteration_indptr"] = init_forest["iteration_indptr"][:-1] + round_starts
+    forest["trees"] = init_forest["trees"] + forest["trees"]
+    forest["tree_info"] = init_forest["tree_info"] + forest["tree_info"]
+    forest["gbtree_model_param"]["num_trees"] = str(len(forest["trees"]))
+    for index, tree in enumerate(forest["trees"]):
+        tree["id"] = index
+
+    base_score = init_document["learner"]["learner_model_param"]["base_score"]
+    document["learner"]["learner_model_param"]["base_score"] = base_score
+
+
+def _count_outputs(booster: xgboost.Booster) -> int:
+    # One round is enough to show the model's shape, and is much quicker to convert to JSON.
+    first_round = booster[:1] if booster.num_boosted_rounds() else booster
+    model_params = booster_to_json(first_round)["learner"]["learner_model_param"]
+    return max(int(model_params["num_class"]), int(model_params["num_target"]))
+
+
+def _route_new_categories(tree: dict[str, Any], new_codes: Sequence[range]) -> None:
+    """Send each feature's ``new_codes`` to the side of the missing values, at every categorical split."""
+    right_codes = read_right_codes(tree)
+    for node, codes in right_codes.items():
+        if not tree["default_left"][node]:
+            codes.extend(new_codes[tree["split_indices"][node]])
+    write_right_codes(tree, right_codes)
+
+
+def _scale_leaves(tree: dict[str, Any], weight: float) -> None:
+    # A leaf has no child, and keeps its value where another node keeps its threshold.
     nodes = zip(tree["split_conditions"], tree["left_children"], strict=True)
     tree["split_conditions"] = [value * weight if child < 0 else value for value, child in nodes]
-    if "leaf_weights" in tree:
+    if "leaf_weights" in tree:  # A tree with several outputs keeps its leaves' values here.
         tree["leaf_weights"] = [value * weight for value in tree["leaf_weights"]]
