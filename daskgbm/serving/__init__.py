@@ -1,1 +1,1 @@
-"""Predicting inside the caller's own process. Nothing here may import Dask."""
+"""Predicting inside the caller's own process, without a cluster. Nothing here may import Dask."""

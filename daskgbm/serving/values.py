@@ -1,10 +1,14 @@
-"""Raw values as a model's numbers: whole columns as training converts them, and single values by short cuts."""
+"""Converting raw values to the numbers that a model takes, with the same results as in training.
+
+Whole columns go through Arrow, as in training. Arrow takes a tenth of a millisecond for a column however short it is,
+so single values of the usual types take a fast path in plain Python. Any other value falls back to Arrow.
+"""
 
 import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta
+from datetime import MAXYEAR, MINYEAR, UTC, date, datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -12,37 +16,55 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskgbm.data.core.convert import BadValue, clean_text, convert_values
-from daskgbm.data.core.kinds import FALSE, TRUE, Kind, kind_of_type
+from daskgbm.data.core.convert import TICKS_PER_DAY, BadValue, clean_text, convert_values
+from daskgbm.data.core.kinds import BOOLEAN_WORDS, Kind, kind_of_type
 from daskgbm.data.core.spec import TextOptions
 from daskgbm.encoding.layout import Feature
 from daskgbm.errors import InputError
 from daskgbm.text import excerpt
 
-WHERE = "the rows"
-_ARROW_TEXT = frozenset([pa.string(), pa.large_string(), pa.string_view()])
-_ARROW_PLAIN = frozenset([*_ARROW_TEXT, pa.bool_(), pa.date32(), pa.null()])
-Encoder = Callable[[Any], float]
-_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+#: Converts one raw value to a number, which is NaN if the value is missing or an unknown category.
+ValueEncoder = Callable[[Any], float]
+#: Converts one raw value that is not null, or returns ``None`` to leave the value to Arrow.
+_FastPath = Callable[[Any], float | None]
+
+#: What a message calls the input of `Model.predict`.
+INPUT_NAME = "the rows"
+
+_ARROW_TEXT_TYPES = frozenset([pa.string(), pa.large_string(), pa.string_view()])
+_ARROW_SIMPLE_TYPES = frozenset([*_ARROW_TEXT_TYPES, pa.bool_(), pa.date32(), pa.null()])
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_MICROSECONDS_PER_DAY = TICKS_PER_DAY["us"]
+#: From here on, a float64 cannot hold every integer.
+_EXACT_INTEGER_LIMIT = 2**53
+#: Python and Arrow parse the text that these patterns match to the same value.
 _PLAIN_NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?", re.ASCII)
 _PLAIN_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:[0-5]\d)?)?", re.ASCII)
 
 
-def column(values: pa.Array, name: str, kind: Kind, options: TextOptions) -> pa.Array:
-    """Text that stands for a number, a boolean or a time is read as a CSV cell would be."""
-    kind = Kind.NUMBER if kind is Kind.BOOLEAN else kind
-    if kind is Kind.NUMBER and kind_of_type(values.type) is Kind.CATEGORY:
-        with suppress(pa.ArrowException):  # Converting will say what is wrong with it.
-            # A value must mean the same alone as beside any others.
-            values = clean_text(values.cast(pa.string()), options.na_values)
-            is_boolean = pc.is_in(values, pa.array([*TRUE, *FALSE]))
-            if pc.any(is_boolean).as_py():
-                booleans = convert_values(pc.if_else(is_boolean, values, None), kind, options)
-                return pc.coalesce(booleans, column(pc.if_else(is_boolean, None, values), name, kind, options))
+def convert_input_column(values: pa.Array, name: str, kind: Kind, options: TextOptions) -> pa.Array:
+    """Convert a column as training would. Text for a number, a boolean or a time is read like a CSV cell."""
+    if kind is Kind.BOOLEAN:
+        kind = Kind.NUMBER
     try:
+        if kind is Kind.NUMBER and kind_of_type(values.type) is Kind.CATEGORY:
+            return _convert_text_to_numbers(values, options)
         return convert_values(values, kind, options)
     except BadValue as error:  # The advice is left out, because it is about the options of a Dataset.
-        raise InputError(f"Column {name!r} of {WHERE} {error.problem}") from None
+        raise InputError(f"Column {name!r} of {INPUT_NAME} {error.problem}") from None
+
+
+def _convert_text_to_numbers(text: pa.Array, options: TextOptions) -> pa.Array:
+    """Convert text in which booleans and numbers may be mixed, because a value must mean the same in any batch."""
+    with suppress(pa.ArrowException):  # The conversion at the end explains what is wrong with the column.
+        text = clean_text(text.cast(pa.string()), options.na_values)
+        is_boolean = pc.is_in(text, pa.array(BOOLEAN_WORDS))
+        if pc.any(is_boolean).as_py():
+            booleans = convert_values(pc.if_else(is_boolean, text, None), Kind.NUMBER, options)
+            numbers = convert_values(pc.if_else(is_boolean, None, text), Kind.NUMBER, options)
+            return pc.coalesce(booleans, numbers)
+    return convert_values(text, Kind.NUMBER, options)
 
 
 def converts_by_value(dtype: Any, options: TextOptions) -> bool:
@@ -52,16 +74,18 @@ def converts_by_value(dtype: Any, options: TextOptions) -> bool:
     """
     if isinstance(dtype, pa.DataType):
         if pa.types.is_dictionary(dtype):
-            return dtype.value_type in _ARROW_TEXT
+            return dtype.value_type in _ARROW_TEXT_TYPES
         if pa.types.is_floating(dtype):
             return bool(dtype == pa.float64() or not options.na_numbers)
-        return dtype in _ARROW_PLAIN or pa.types.is_integer(dtype) or pa.types.is_timestamp(dtype)
+        return dtype in _ARROW_SIMPLE_TYPES or pa.types.is_integer(dtype) or pa.types.is_timestamp(dtype)
+
     if isinstance(dtype, pd.ArrowDtype):
         return converts_by_value(dtype.pyarrow_dtype, options)
     if isinstance(dtype, pd.CategoricalDtype):
         return bool(dtype.categories.inferred_type == "string")
     if dtype.kind == "f":
         return dtype.type is np.float64 or not options.na_numbers
+    # NumPy's letters stand for booleans, signed and unsigned integers, and times.
     return dtype.kind in "biuM" or isinstance(dtype, np.dtypes.ObjectDType | pd.StringDtype)
 
 
@@ -69,96 +93,121 @@ def list_values(values: Any) -> Sequence[Any]:
     """Return a column's values. Floats keep their width, in which they are compared with the null markers."""
     if isinstance(values, pd.Series | pd.Index):
         return list(values.array)
-    values = values.to_arrow() if hasattr(values, "to_arrow") else values  # Polars.
+    if hasattr(values, "to_arrow"):  # A Polars series has this method.
+        values = values.to_arrow()
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        return list(values.to_numpy(False) if pa.types.is_floating(values.type) else values.to_pylist())
+        return list(values.to_numpy(zero_copy_only=False) if pa.types.is_floating(values.type) else values.to_pylist())
     return list(values)
 
 
-def encoder(feature: Feature, options: TextOptions) -> Encoder:
-    """Arrow takes a tenth of a millisecond for a column however short, so the usual values go round it."""
+def make_value_encoder(feature: Feature, options: TextOptions) -> ValueEncoder:
     if feature.kind is Kind.EMPTY:
         return lambda value: math.nan
-    maker = {Kind.CATEGORY: _level, Kind.TIME: _time}.get(feature.kind, _number)
-    quick = maker(feature, options)
+    if feature.kind is Kind.CATEGORY:
+        fast_path = _make_category_fast_path(feature)
+    elif feature.kind is Kind.TIME:
+        fast_path = _make_time_fast_path(options)
+    else:
+        fast_path = _make_number_fast_path(options)
 
     def encode(value: Any) -> float:
         if isinstance(value, np.ndarray) and not value.ndim:
             value = None if value is np.ma.masked else value[()]
+        # Only NaN differs from itself.
         if value is None or value is pd.NA or value is pd.NaT or (isinstance(value, float) and value != value):
             return math.nan
-        return _by_arrow(value, feature, options) if (found := quick(value)) is None else found
+        number = fast_path(value)
+        return _encode_with_arrow(value, feature, options) if number is None else number
 
     return encode
 
 
-def _by_arrow(value: Any, feature: Feature, options: TextOptions) -> float:
+def _encode_with_arrow(value: Any, feature: Feature, options: TextOptions) -> float:
     try:
-        values = _as_array(value, feature)
+        column = _wrap_in_column(value, feature)
     except (pa.ArrowException, TypeError, OverflowError, ValueError):
         raise InputError(
-            f"Column {feature.name!r} of {WHERE} holds {excerpt(value)}, which is no plain value."
+            f"Column {feature.name!r} of {INPUT_NAME} holds {excerpt(value)}, "
+            "which cannot be read as a number, text, a boolean or a time."
         ) from None
-    values = column(values, feature.name, feature.kind, options)
-    found = (feature.codes(values) if feature.kind is Kind.CATEGORY else values)[0].as_py()
-    return math.nan if found is None else float(found)
+
+    column = convert_input_column(column, feature.name, feature.kind, options)
+    if feature.kind is Kind.CATEGORY:
+        column = feature.codes(column)
+    number = column[0].as_py()
+    return math.nan if number is None else float(number)
 
 
-def _as_array(value: Any, feature: Feature) -> pa.Array:
+def _wrap_in_column(value: Any, feature: Feature) -> pa.Array:
     """Return the Arrow column that a pandas column of this value would become."""
-    has_text_categories = feature.kind is Kind.CATEGORY and not feature.integer_levels
     if isinstance(value, pd.Interval):
         # pandas turns the whole bounds of pandas.cut into floats when the column has missing values.
         value = str(value) if str(value) in feature.levels else re.sub(r"\.0\b", "", str(value))
     elif isinstance(value, pd.Period):
+        has_text_categories = feature.kind is Kind.CATEGORY and not feature.integer_levels
         value = str(value) if has_text_categories else value.ordinal
     elif isinstance(value, np.datetime64 | np.timedelta64 | pd.Timestamp | pd.Timedelta):
         return pa.array(pd.Series([value]))  # A list would lose the unit.
-    elif isinstance(value, int) and value >= 2**63:
+    elif isinstance(value, int) and value >= 2**63:  # Arrow would try to fit the value into an int64.
         value = np.uint64(value)
     return pa.array([value], from_pandas=True)
 
 
-def _number(feature: Feature, options: TextOptions) -> Callable[[Any], float | None]:
-    marks = {np.float32(mark) for mark in (*options.na_numbers, options.missing) if mark is not None}
+def _make_number_fast_path(options: TextOptions) -> _FastPath:
+    markers = {np.float32(marker) for marker in (*options.na_numbers, options.missing) if marker is not None}
 
-    def quick(value: Any) -> float | None:
+    def encode_number(value: Any) -> float | None:
         if isinstance(value, str):
             if value in options.na_values:
                 return math.nan
-            value = float(value) if _PLAIN_NUMBER.fullmatch(value) else None
-        plain = isinstance(value, float | int | np.floating | np.integer | np.bool_)
-        if not plain or isinstance(value, np.timedelta64) or not -(2**53) < value < 2**53:
+            if not _PLAIN_NUMBER.fullmatch(value):
+                return None
+            value = float(value)
+
+        is_number = isinstance(value, float | int | np.floating | np.integer | np.bool_)
+        if not is_number or isinstance(value, np.timedelta64):  # NumPy counts a duration as an integer.
             return None
-        return None if marks and np.float32(value) in marks else float(value)
+        if not -_EXACT_INTEGER_LIMIT < value < _EXACT_INTEGER_LIMIT:
+            return None
+        if markers and np.float32(value) in markers:  # Arrow decides, by comparing in the value's own width.
+            return None
+        return float(value)
 
-    return quick
+    return encode_number
 
 
-def _level(feature: Feature, options: TextOptions) -> Callable[[Any], float | None]:
-    codes = {level: float(code) for code, level in enumerate(feature.levels)}
+def _make_category_fast_path(feature: Feature) -> _FastPath:
+    codes = {category: float(code) for code, category in enumerate(feature.levels)}
 
-    def quick(value: Any) -> float | None:
+    def encode_category(value: Any) -> float | None:
         if isinstance(value, str):
             code = codes.get(value)
-            code = feature.code_by_spelling(value) if code is None else code
+            if code is None:
+                code = feature.code_by_spelling(value)
             return math.nan if code is None else code
-        return codes.get(str(value), math.nan) if type(value) is int else None
+        if type(value) is int:  # isinstance would accept a bool, which Arrow spells differently.
+            return codes.get(str(value), math.nan)
+        return None
 
-    return quick
+    return encode_category
 
 
-def _time(feature: Feature, options: TextOptions) -> Callable[[Any], float | None]:
-    def quick(value: Any) -> float | None:
+def _make_time_fast_path(options: TextOptions) -> _FastPath:
+    def encode_time(value: Any) -> float | None:
         if isinstance(value, str) and options.date_format is None and _PLAIN_TIME.fullmatch(value):
             with suppress(ValueError):
                 value = datetime.fromisoformat(value)
-        if type(value) is date:
+        if type(value) is date:  # isinstance would accept a datetime.
             return float((value - _EPOCH.date()).days)
         if isinstance(value, pd.Timestamp):
-            value = None if value.nanosecond or not 1 < value.year < 9999 else value.to_pydatetime()
+            if value.nanosecond or not MINYEAR < value.year < MAXYEAR:  # Python's datetime may not hold the value.
+                return None
+            value = value.to_pydatetime()
         if not isinstance(value, datetime):
             return None
-        return float(((value if value.tzinfo else value.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND) / 86_400e6
 
-    return quick
+        if not value.tzinfo:
+            value = value.replace(tzinfo=UTC)
+        return float((value - _EPOCH) // _MICROSECOND) / _MICROSECONDS_PER_DAY
+
+    return encode_time

@@ -20,7 +20,7 @@ from tests.helpers import CPU
 DAYS = pd.to_datetime(["1969-12-31", "2024-02-29 23:59:59.5", "2024-03-31 01:30", "2031-01-01", None], format="ISO8601")
 WORDS = [" Private", "NA", "é", "", None]
 NUMBERS = [-0.1, 0.3, 7.0, -999.0, None]
-#: Five values of each type. Training sees the first four, and the null.
+#: Five values of each type, of which the last is null if the type allows that.
 COLUMNS = {
     "float64": pd.Series(NUMBERS),
     "float32": pd.Series(NUMBERS, dtype="float32"),
@@ -54,15 +54,14 @@ COLUMNS = {
 #: These are also trained with ``categorical=``.
 AS_CATEGORIES = ["nullable integer", "boolean", "period", "date", "time of day", "nanoseconds", "zoned", "duration"]
 TABLE = pd.DataFrame(COLUMNS | {f"{name} as category": COLUMNS[name] for name in AS_CATEGORIES})
-#: Python's float cannot say that it was a float32 -0.1, and so the null marker.
+#: These columns stay float32 in records, because as a Python float their -0.1 would not equal the null marker.
 NARROW_FLOATS = ["float32", "nullable float"]
 
 
-def take(choices):
+def make_rows(choices):
     """Build rows in which each column has its chosen values."""
-    return pd.DataFrame({name: TABLE[name].array.take(choices[:, i]) for i, name in enumerate(TABLE)}).astype(
-        {"object text": object}
-    )
+    columns = {name: TABLE[name].array.take(choices[:, position]) for position, name in enumerate(TABLE)}
+    return pd.DataFrame(columns).astype({"object text": object})
 
 
 def to_arrow(rows):
@@ -73,11 +72,10 @@ def to_arrow(rows):
 
 
 def to_polars(rows):
-    """Polars has no periods, and no durations in seconds."""
+    """Convert the rows, with integers for periods and for durations in seconds, which Polars does not have."""
     table = to_arrow(rows)
-    plain = {name: table[name].cast(pa.int64()) for name in ("period", "period as category")}
-    plain["duration as category"] = table["duration as category"].cast(pa.int64())
-    return polars.from_arrow(pa.table({name: plain.get(name, table[name]) for name in table.column_names}))
+    integers = {name: table[name].cast(pa.int64()) for name in ("period", "period as category", "duration as category")}
+    return polars.from_arrow(pa.table({name: integers.get(name, table[name]) for name in table.column_names}))
 
 
 def to_records(rows):
@@ -104,18 +102,19 @@ def trained():
     choices = random.integers(0, 5, (2000, TABLE.shape[1]))
     label = random.normal(size=(TABLE.shape[1], 5))[np.arange(TABLE.shape[1]), choices].sum(axis=1)
     categorical = [f"{name} as category" for name in AS_CATEGORIES]
-    data = Dataset(take(choices), label=label, categorical=categorical, na_values=[-999, -0.1])
+    data = Dataset(make_rows(choices), label=label, categorical=categorical, na_values=[-999, -0.1])
     with local_cluster("cpu", 1) as client:
         booster = daskgbm.train(client, CPU | {"max_depth": 3, "colsample_bytree": 0.2}, data, 150).booster
     assert set(booster.get_score()) == set(TABLE)
     return booster, daskgbm.load(booster)
 
 
-def batch_predictions(booster, data):
+def predict_in_batch(booster, data):
     return daskgbm.predict(None, booster, data).compute(scheduler="sync").prediction.to_numpy()
 
 
 def serve(model, rows, batch_rows, convert):
+    """Predict the rows in batches, each of which ``convert`` brings into the form under test."""
     batches = (convert(rows[start : start + batch_rows]) for start in range(0, len(rows), batch_rows))
     return np.concatenate([model.predict(batch) for batch in batches])
 
@@ -123,10 +122,10 @@ def serve(model, rows, batch_rows, convert):
 @pytest.mark.parametrize("form", FORMS)
 @settings(max_examples=12)
 @given(seed=st.integers(0, 2**32), batch_rows=st.sampled_from([1, 2, 16, 17]) | st.integers(1, 40))
-def test_every_column_type_in_any_batch_size(trained, form, seed, batch_rows):
+def test_every_column_type_gives_the_batch_predictions_in_any_batch_size(trained, form, seed, batch_rows):
     booster, model = trained
-    rows = take(np.random.default_rng(seed).integers(0, 5, (batch_rows + 3, TABLE.shape[1])))
-    expected = batch_predictions(booster, rows)
+    rows = make_rows(np.random.default_rng(seed).integers(0, 5, (batch_rows + 3, TABLE.shape[1])))
+    expected = predict_in_batch(booster, rows)
     np.testing.assert_array_equal(serve(model, rows, batch_rows, FORMS[form]), expected)
 
 
@@ -146,7 +145,8 @@ TEXT_ROWS = st.fixed_dictionaries(
 @pytest.fixture(scope="module", params=["csv", "parquet"])
 def trained_on_padded_text(request, tmp_path_factory):
     """As in the Adult table, each category follows a space. Only the CSV reader trims it."""
-    random, path = np.random.default_rng(0), tmp_path_factory.mktemp("padded") / f"t.{request.param}"
+    random = np.random.default_rng(0)
+    path = tmp_path_factory.mktemp("padded") / f"t.{request.param}"
     values = {
         "work": [" Private", " State gov", "NA"],
         "zip": [10, 20, 30],
@@ -156,7 +156,8 @@ def trained_on_padded_text(request, tmp_path_factory):
     }
     choices = random.integers(0, 3, (len(values), 600))
     frame = pd.DataFrame({name: np.array(values[name])[chosen] for name, chosen in zip(values, choices, strict=True)})
-    getattr(frame.assign(y=[81, 27, 9, 3, 1] @ choices), f"to_{request.param}")(path, index=False)
+    frame["y"] = [81, 27, 9, 3, 1] @ choices  # Each combination of values has its own label.
+    getattr(frame, f"to_{request.param}")(path, index=False)
     with local_cluster("cpu", 1) as client:
         return daskgbm.train(client, CPU, Dataset(path, label="y", categorical="zip", na_values="?"), 30).booster
 
@@ -164,22 +165,26 @@ def trained_on_padded_text(request, tmp_path_factory):
 @pytest.mark.filterwarnings("ignore:Most")
 @settings(max_examples=20)
 @given(records=st.lists(TEXT_ROWS, min_size=1, max_size=20), batch_rows=st.sampled_from([1, 3, 20]))
-def test_the_cells_of_a_csv_file_as_text(trained_on_padded_text, tmp_path_factory, records, batch_rows):
-    booster, rows, path = trained_on_padded_text, pd.DataFrame(records), tmp_path_factory.mktemp("cells") / "t.csv"
+def test_text_is_read_like_the_cells_of_a_csv_file(trained_on_padded_text, tmp_path_factory, records, batch_rows):
+    booster = trained_on_padded_text
+    rows = pd.DataFrame(records)
+    path = tmp_path_factory.mktemp("cells") / "t.csv"
     rows.assign(id=1).to_csv(path, index=False)
-    expected, model = batch_predictions(booster, Dataset(path, delimiter=",", header=True)), daskgbm.load(booster)
-    np.testing.assert_array_equal(batch_predictions(booster, rows), expected)
+    expected = predict_in_batch(booster, Dataset(path, delimiter=",", header=True))
+
+    model = daskgbm.load(booster)
+    np.testing.assert_array_equal(predict_in_batch(booster, rows), expected)
     for convert in (pd.DataFrame, pa.table, lambda batch: batch.to_dict("records")):
         np.testing.assert_array_equal(serve(model, rows, batch_rows, convert), expected)
     np.testing.assert_array_equal(model.predict(pd.concat([rows] * 17)), np.tile(expected, 17))
 
 
-def rows_with(work):
+def make_rows_with_work(work):
     return pd.DataFrame({"work": work, "zip": 10, "age": 0, "paid": True, "day": pd.Timestamp("2024-01-05")})
 
 
 def test_spaces_around_a_category_do_not_make_it_missing(trained_on_padded_text):
-    rows = rows_with([" Private", "Private", " State gov", "State gov "])
+    rows = make_rows_with_work([" Private", "Private", " State gov", "State gov "])
     np.testing.assert_allclose(daskgbm.load(trained_on_padded_text).predict(rows), [0, 0, 81, 81], atol=1)
 
 
@@ -187,6 +192,8 @@ def test_spaces_around_a_category_do_not_make_it_missing(trained_on_padded_text)
 def test_mostly_unknown_categories_give_a_warning(trained_on_padded_text, batch_rows):
     model = daskgbm.load(trained_on_padded_text)
     with warnings.catch_warnings(action="error"):
-        serve(model, rows_with(["Private", "State gov", "rare", None, "?", ""] * 10), batch_rows, pd.DataFrame)
+        serve(
+            model, make_rows_with_work(["Private", "State gov", "rare", None, "?", ""] * 10), batch_rows, pd.DataFrame
+        )
     with pytest.warns(UserWarning, match=r"Most values of 'work'.*it has 'PRIVATE', where training had.*Private"):
-        serve(model, rows_with(["PRIVATE", "PRIVATE", "PRIVATE", "State gov"] * 15), batch_rows, pd.DataFrame)
+        serve(model, make_rows_with_work(["PRIVATE", "PRIVATE", "PRIVATE", "State gov"] * 15), batch_rows, pd.DataFrame)
