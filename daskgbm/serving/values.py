@@ -40,7 +40,17 @@ _MICROSECONDS_PER_DAY = TICKS_PER_DAY["us"]
 _EXACT_INTEGER_LIMIT = 2**53
 #: Python and Arrow parse the text that these patterns match to the same value.
 _PLAIN_NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?", re.ASCII)
-_PLAIN_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:[0-5]\d)?)?", re.ASCII)
+_PLAIN_TIME = re.compile(
+    r"""
+    \d{4}-\d\d-\d\d                 # The date is required.
+    (
+        [T ]\d\d:\d\d               # Hours and minutes may follow,
+        (:\d\d (\.\d{1,6})? )?      # then seconds, down to microseconds,
+        (Z | [+-]\d\d:[0-5]\d)?     # and then a time zone.
+    )?
+    """,
+    re.ASCII | re.VERBOSE,
+)
 
 
 def convert_input_column(values: pa.Array, name: str, kind: Kind, options: TextOptions) -> pa.Array:
