@@ -105,7 +105,7 @@ class RowEncoder:
 
     def _extract_small_table(self, rows: Any) -> Mapping[str, Sequence[Any]] | None:
         """Return a table's columns as Python values, or ``None`` if the table should be encoded column by column."""
-        shape = getattr(rows, "shape", ())
+        shape: Sequence[int] = getattr(rows, "shape", ())
         if len(shape) != 2 or shape[0] > _MAX_ROWS_BY_VALUE:
             return None
 
