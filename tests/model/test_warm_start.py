@@ -40,7 +40,7 @@ def test_a_stock_model_is_continued_as_in_plain_xgboost(trio, tmp_path, init_par
     assert result.booster.num_boosted_rounds() == 7
     np.testing.assert_allclose(result.booster.inplace_predict(rows), expected, atol=1e-5)
     assert result.history["train"]["rmse"][-1] == pytest.approx(root_mean_squared_error(NEW.y, expected), rel=1e-5)
-    np.testing.assert_allclose(result.booster.inplace_predict(rows, (0, 4)), margins, atol=1e-5)
+    np.testing.assert_allclose(result.booster.inplace_predict(rows, iteration_range=(0, 4)), margins, atol=1e-5)
 
     with pytest.raises(InputError, match=r"xgb_model(=`)? was"):
         train(4, xgb_model=plain(PARAMS | init_params, OLD, 2))
@@ -61,7 +61,9 @@ def test_the_objective_classes_and_codes_are_kept_with_new_categories_columns_an
     assert result.history["train"]["mlogloss"][-1] == pytest.approx(expected_loss, rel=1e-5)
 
     init_probabilities = daskgbm.predict(trio, tmp_path, data).compute()
-    np.testing.assert_allclose(result.booster.inplace_predict(features(new), (0, 3)), init_probabilities, atol=1e-6)
+    np.testing.assert_allclose(
+        result.booster.inplace_predict(features(new), iteration_range=(0, 3)), init_probabilities, atol=1e-6
+    )
 
 
 def test_a_model_without_names_is_continued_on_sparse_rows_with_their_own_margins(trio):
