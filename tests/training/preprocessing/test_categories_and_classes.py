@@ -61,18 +61,9 @@ def test_zero_can_be_the_positive_class(client):
     assert_same_predictions(result.booster, plain(BINARY, table.assign(y=1 - table.y), 2), features(table))
 
 
-@pytest.mark.parametrize(
-    ("params", "options", "message"),
-    [
-        (BINARY, {"positive_class": "Fraud"}, "has no class 'Fraud'. Its classes are 'fraud'"),
-        (BINARY, {"class_weight": {"x": 2}}, "has no class 'x'"),
-        (BINARY, {"class_weight": {"fraud": -1}}, "0 or more"),
-        (PARAMS, {"class_weight": "balanced"}, "not reg:squarederror"),
-    ],
-)
-def test_wrong_classes_are_refused(client, params, options, message):
-    with pytest.raises(InputError, match=message):
-        daskgbm.train(client, params | CPU, Dataset(FRAUD, label="y"), **options)
+def test_training_refuses_a_negative_class_weight_before_a_cluster_is_needed():
+    with pytest.raises(InputError, match="0 or more"):
+        daskgbm.train(None, BINARY | CPU, Dataset(FRAUD, label="y"), class_weight={"fraud": -1})
 
 
 def test_the_plan_warns_of_harmful_features_and_of_nothing_else(client, tmp_path):

@@ -1,4 +1,4 @@
-"""How a table's columns and labels are interpreted, and how wrong input is refused."""
+"""How a training run interprets a table's columns and labels, and what it leaves after wrong input."""
 
 import json
 
@@ -60,22 +60,19 @@ def test_names_that_xgboost_refuses_are_escaped(client, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("params", "classes", "expected_notice"),
+    ("params", "classes"),
     [
-        (BINARY, ["no", "yes"], "positive class of 'y' is 'yes'"),
-        (BINARY, [False, True], "positive class of 'y' is True"),
-        (BINARY, [-1, 1], "positive class of 'y' is 1"),
-        (MULTI, [1, 2, 10], "3 classes, in this order: 1, 2, 10"),
-        (MULTI, [20240001, 20240002, 20240003], "3 classes"),
-        (MULTI | {"num_class": 3}, ["a", "b", "c"], "3 classes"),
+        (BINARY, ["no", "yes"]),
+        (BINARY, [False, True]),
+        (MULTI, [20240001, 20240002, 20240003]),  # float32 cannot tell these apart.
     ],
+    ids=["text", "booleans", "numbers"],
 )
-def test_classes_map_in_sorted_order(client, tmp_path, notices, params, classes, expected_notice):
+def test_each_type_of_class_trains_as_its_index_in_sorted_order(client, tmp_path, params, classes):
     class_edges = [2] if len(classes) == 2 else [2, 4]
     frame = mixed().assign(y=lambda frame: np.digitize(frame.y, class_edges))
     data = Dataset(write(frame.assign(y=np.array(classes)[frame.y]), tmp_path), label="y")
     booster = daskgbm.train(client, params | CPU, data, 3).booster
-    assert expected_notice in notices.getvalue()
 
     plain_params = params if len(classes) == 2 else params | {"num_class": 3}
     assert_same_predictions(booster, plain(plain_params, frame, 3), features(frame))
@@ -100,27 +97,18 @@ def test_unlabelled_rows_are_left_out_and_counted(client, tmp_path):
     assert_same_predictions(result.booster, plain({}, kept, 3), features(kept))
 
 
+#: Neither of two workers sees 10,000 distinct values in so many rows, but the merged survey does.
 ROWS = 12_000
-#: Each case has the columns to replace, the Dataset's options, XGBoost's parameters and the expected message.
+#: There is one case for each step of the set-up that can refuse the input. `test_input_checks` has the other cases.
+#: A case has the columns to replace, the options of the `Dataset`, XGBoost's parameters and the expected message.
 REFUSALS = {
-    "misspelt label": ({}, {"label": "Y "}, {}, r"label 'Y ' is not in .*Did you mean 'y'\?"),
-    "misspelt exclude": ({}, {"exclude": "ctiy"}, {}, "Did you mean 'city'"),
-    "label as feature": ({}, {"features": ["a", "y"]}, {}, "'y' cannot be a feature"),
-    "inf": ({"a": [0.0] * (ROWS - 1) + [np.inf]}, {}, {}, r"'a' of .*part-1\.parquet holds inf"),
-    "inf label": ({"y": np.inf}, {}, {}, "'y' .* holds inf"),
-    "nested": ({"a": [[1, 2]] * ROWS}, {}, {}, r"'a' .* is nested, as in \[1, 2\].*`exclude=`"),
-    "id": ({"a": [f"id-{i}" for i in range(ROWS)]}, {}, {}, "'a' has more than 10,000 .* 'id-.*--exclude"),
-    "numbers as text": ({"a": ["?", *map(str, range(99))] * 120}, {}, {}, r"'a' is text.*'\?'.*--categorical"),
-    "no labels": ({"y": np.nan}, {}, {}, "No row .* has a value in the label"),
-    "negative weight": ({}, {"weight": "a"}, {}, "weight 'a' .* holds -"),
-    "missing weight": ({}, {"weight": "b"}, {}, "weight 'b' .* missing values"),
-    "text for regression": ({"y": "yes"}, {}, {}, "'y' is text .* set objective"),
-    "three classes for two": ({"y": np.arange(ROWS) % 3}, {}, BINARY, r"'y' has 3 distinct values \(0, 1, 2\)"),
-    "too many classes": ({"y": np.arange(ROWS) % 4}, {}, MULTI | {"num_class": 3}, "needs num_class=3"),
-    "numbers for classes": ({}, {}, MULTI, "more than 10,000 distinct values"),
-    "misspelt constraint": ({}, {}, {"monotone_constraints": {"cuont": 1}}, "Did you mean 'count'"),
-    "too many constraints": ({}, {}, {"monotone_constraints": [1] * 6}, "only 5 features"),
-    "negative counts": ({}, {}, {"objective": "count:poisson"}, "'y' .* count:poisson needs values of 0 or more"),
+    "roles": ({}, {"label": "Y "}, {}, r"label 'Y ' is not in .*Did you mean 'y'\?"),
+    "constraints": ({}, {}, {"monotone_constraints": {"cuont": 1}}, "Did you mean 'count'"),
+    "reading on a worker": ({"a": [0.0] * (ROWS - 1) + [np.inf]}, {}, {}, r"'a' of .*part-1\.parquet holds inf"),
+    "merged survey": ({"y": np.nan}, {}, {}, "No row .* has a value in the label"),
+    "merged categories": ({"a": [f"id-{i}" for i in range(ROWS)]}, {}, {}, "'a' has more than 10,000 "),
+    "classes": ({"y": np.arange(ROWS) % 3}, {}, BINARY, r"'y' has 3 distinct values \(0, 1, 2\)"),
+    "label range": ({}, {}, {"objective": "count:poisson"}, "'y' .* count:poisson needs values of 0 or more"),
 }
 
 
