@@ -97,7 +97,7 @@ def run_with_kills(data: Path, out: Path, scratch: Path, rng: random.Random, tot
         status = "a hang"
 
     for moment, line in job.stderr_lines:
-        if "Going on" in line and (before := [death for death in deaths if death < moment]):
+        if "Continuing after" in line and (before := [death for death in deaths if death < moment]):
             totals.recovery_seconds.append(moment - before[-1])
     return [] if status == 0 else [f"status {status}: {''.join(line for _, line in job.stderr_lines)}"]
 

@@ -11,8 +11,9 @@ from daskgbm import Dataset
 from daskgbm.cluster.local import local_cluster
 from daskgbm.events import Listener
 from daskgbm.planning.plan import plan_to_json
+from daskgbm.training.config.options import TrainOptions
 from daskgbm.training.config.request import TrainRequest
-from daskgbm.training.driver.controller import Driver
+from daskgbm.training.driver.run import run_training
 
 
 class EventPrinter(Listener):
@@ -51,19 +52,15 @@ def main() -> None:
     options = parser.parse_args()
 
     params = {"objective": "binary:logistic", "eval_metric": "auc", "max_depth": options.depth, "eta": options.eta}
-    request = TrainRequest.of(
-        params | {"device": "cpu"},
-        Dataset(options.train, label="label"),
-        options.rounds,
+    train_options = TrainOptions(
         evals=[(Dataset(options.valid), "valid")],
         tier=options.tier,
         resample_fraction=options.fraction,
         scratch=options.folder,
     )
-    # The clock starts before the cluster does.
-    printer = EventPrinter()
-    with local_cluster("cpu", 1) as client:
-        Driver(client, request, printer).train()
+    dtrain = Dataset(options.train, label="label")
+    request = TrainRequest.build(params | {"device": "cpu"}, dtrain, options.rounds, train_options)
+    run_training(request, local_cluster("cpu", 1), listener=EventPrinter())  # The printer's clock starts first.
 
 
 if __name__ == "__main__":

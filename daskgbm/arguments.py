@@ -1,4 +1,4 @@
-"""Checks of the arguments that several calls share."""
+"""Checking and converting the kinds of argument that several public functions take."""
 
 from collections.abc import Mapping
 from numbers import Integral
@@ -12,9 +12,15 @@ from daskgbm.errors import InputError
 DEVICES = ("auto", "cpu", "cuda")
 
 
-def require_positive_int(number: Any, what: str) -> int:
+def require_known_device(device: object) -> None:
+    if device not in DEVICES:
+        raise InputError(f"Unknown device {device!r}: use auto, cpu or cuda.")
+
+
+def require_positive_int(number: Any, description: str) -> int:
+    """Return the number as an ``int``. ``description`` begins the error's sentence if it is not positive and whole."""
     if not isinstance(number, Integral) or number < 1:
-        raise InputError(f"{what} must be a whole number of 1 or more, not {number!r}.")
+        raise InputError(f"{description} must be a whole number of 1 or more, not {number!r}.")
     return int(number)
 
 
@@ -29,10 +35,11 @@ def plain_value(value: Any) -> Any:
 
 
 def read_mapping(path: Path, *, as_text: bool = False) -> dict[str, Any]:
+    """Read a YAML or JSON file of names and values. With ``as_text``, every value stays text, as on a command line."""
     try:
-        stored = yaml.load(path.read_bytes(), yaml.BaseLoader if as_text else yaml.SafeLoader) or {}
+        content = yaml.load(path.read_bytes(), yaml.BaseLoader if as_text else yaml.SafeLoader) or {}
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read {path}: {error}") from error
-    if not isinstance(stored, dict):
+    if not isinstance(content, dict):
         raise InputError(f"{path} must map names to values, as YAML or JSON.")
-    return {str(name): value for name, value in stored.items()}
+    return {str(name): value for name, value in content.items()}

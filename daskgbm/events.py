@@ -24,6 +24,9 @@ def notice(message: str) -> None:
 class Listener:
     """Receives a job's progress events on the driver. This base class ignores every event."""
 
+    def resumed(self, run_id: str, history: ScoreHistory) -> None:
+        """Take the id and the scores of the stored run that training continues. This event comes before any plan."""
+
     def planned(self, plan: "Plan") -> None:
         """Take the plan that training is about to follow."""
 
@@ -42,6 +45,10 @@ class CompositeListener(Listener):
 
     def __init__(self, listeners: Sequence[Listener]) -> None:
         self._listeners = listeners
+
+    def resumed(self, run_id: str, history: ScoreHistory) -> None:
+        for listener in self._listeners:
+            listener.resumed(run_id, history)
 
     def planned(self, plan: "Plan") -> None:
         for listener in self._listeners:

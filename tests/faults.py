@@ -1,18 +1,18 @@
-"""Real faults at chosen moments."""
+"""Helpers that inject real faults into a training run, at a chosen stage or round."""
 
 import json
 import os
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import dask
 import psutil
 
 from daskgbm.cluster.local import local_cluster
 from daskgbm.events import Listener
+from daskgbm.training.config.options import TrainOptions
 from daskgbm.training.config.request import TrainRequest
-from daskgbm.training.driver.controller import Driver
-from daskgbm.training.driver.run_state import open_run_state
+from daskgbm.training.driver.run import run_training
 
 #: A worker preload that slows each batch and round, so that a fault lands in its stage on any machine.
 SLOW = """import time
@@ -42,16 +42,17 @@ def slow_environment(tmp_path):
 
 
 def worker_processes(client):
-    """By rank."""
-    found = client.run(lambda dask_worker: (dask_worker.name, os.getpid()))
-    return [psutil.Process(pid) for _, pid in sorted(found.values())]
+    """Return the workers' processes, in the order of their ranks."""
+    names_and_pids = client.run(lambda dask_worker: (dask_worker.name, os.getpid()))
+    return [psutil.Process(pid) for _, pid in sorted(names_and_pids.values())]
 
 
-class Saboteur(Listener):
+class FaultInjector(Listener):
     """Calls each fault once: when its stage has been under way for a moment, or after its round."""
 
     def __init__(self, faults):
-        self.faults, self.stage = dict(faults), None
+        self.faults = dict(faults)
+        self.stage = None
 
     def begin(self, stage, total):
         self.stage = stage
@@ -64,11 +65,11 @@ class Saboteur(Listener):
 
 
 def train_with_faults(client, params, data, rounds, faults, out=None, **options):
-    """`daskgbm.train`, with a saboteur in place of the progress bars."""
-    request, saboteur = TrainRequest.of(params, data, rounds, **options), Saboteur(faults)
-    with open_run_state(request, out, overwrite=False) as run_state:
-        result = Driver(client, request, saboteur, run_state).train()
-    assert not saboteur.faults
+    """Do as `daskgbm.train`, and call each of ``faults`` at the stage or after the round that is its key."""
+    request = TrainRequest.build(params, data, rounds, TrainOptions(out=out, **options))
+    injector = FaultInjector(faults)
+    result = run_training(request, nullcontext(client), listener=injector)
+    assert not injector.faults
     return result
 
 

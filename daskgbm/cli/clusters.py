@@ -16,7 +16,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from daskgbm.cli.flag_names import spell_as_flags
-from daskgbm.cli.options import Cluster, Nodes, Reading, with_groups
+from daskgbm.cli.options import ClusterFlags, NodeFlags, ReadingFlags, with_groups
 from daskgbm.errors import DaskGBMError
 
 _SELF_TEST_STEP_SECONDS = 120
@@ -31,7 +31,7 @@ Command = Annotated[
 
 @with_groups
 def launch(
-    per_node: Nodes,
+    per_node: NodeFlags,
     command: Command = None,
     nodes: Annotated[int | None, typer.Option(help="How many machines.", min=1, metavar="N")] = None,
     on: Annotated[LauncherName | None, typer.Option(help="By default ssh if there are hosts, or else local.")] = None,
@@ -53,7 +53,7 @@ def launch(
         on=on,
         nodes=nodes,
         hosts=hosts,
-        per_node=per_node.options(),
+        per_node=per_node.build_options(),
         python=python,
         srun_options=srun_option or (),
         config=config,
@@ -80,7 +80,7 @@ def launch(
 
 @with_groups
 def node(
-    per_node: Nodes,
+    per_node: NodeFlags,
     command: Command = None,
     rank: Annotated[int | None, typer.Option(help="This node's number. The head is 0.", metavar="N")] = None,
     nodes: Annotated[int | None, typer.Option(help="How many nodes there are.", min=1, metavar="N")] = None,
@@ -100,14 +100,14 @@ def node(
 
     topology = find_topology(rank, nodes, head, os.environ)
     key = None if tls_key is None else tls_key.absolute()
-    raise typer.Exit(run_node(topology, per_node.options(), key=key, timeout=timeout, command=command or ()))
+    raise typer.Exit(run_node(topology, per_node.build_options(), key=key, timeout=timeout, command=command or ()))
 
 
 @with_groups
 def doctor(
     context: typer.Context,
-    reading: Reading,
-    cluster: Cluster,
+    reading: ReadingFlags,
+    cluster: ClusterFlags,
     data: Annotated[
         list[str] | None, typer.Argument(help="Data that each worker must read.", metavar="[DATA]...")
     ] = None,
@@ -124,7 +124,7 @@ def doctor(
     from daskgbm.diagnosis.doctor import run_checks
     from daskgbm.diagnosis.report import build_json_report, limit_step_time
 
-    dataset = get_spec(reading.dataset(data), "DATA") if data else None
+    dataset = get_spec(reading.build_dataset(data), "DATA") if data else None
     device = cluster.device or "auto"
     self_test_options = None
     if self_test:
@@ -150,7 +150,7 @@ def doctor(
     raise typer.Exit(0 if report["ok"] else 1)
 
 
-def _build_self_test_options(cluster: Cluster) -> dict[str, Any]:
+def _build_self_test_options(cluster: ClusterFlags) -> dict[str, Any]:
     """Return the keyword arguments for the self-test's trainings."""
     from daskgbm.cluster.machine import parse_size
     from daskgbm.storage.locations import absolute_location

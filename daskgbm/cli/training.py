@@ -1,41 +1,52 @@
-"""The options of ``train`` and ``plan``, and the request that they make."""
+"""The flags of ``train`` and ``plan``, and how they become a `TrainRequest`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from daskgbm.cli.config import Config, booster_params
-from daskgbm.cli.options import Cluster, Reading, Targets, flags, value_of
+from daskgbm.cli.options import ClusterFlags, ReadingFlags, TargetFlags, flag_in_panel, parse_value
 from daskgbm.errors import InputError
 
 if TYPE_CHECKING:
     from daskgbm.training.config.request import TrainRequest
 
-_column, _valid, _training, _cluster = map(flags, ("Columns", "Validation", "Training", "Cluster"))
+_column = flag_in_panel("Columns")
+_valid = flag_in_panel("Validation")
+_training = flag_in_panel("Training")
+_cluster = flag_in_panel("Cluster")
 
 
 @dataclass(frozen=True)
-class Training(Targets):
+class TrainingFlags(TargetFlags):
+    """The flags that say what to train. A flag that has the name of a `TrainOptions` field sets that field."""
+
     feature: Annotated[list[str] | None, _column("A column to learn from. By default, all.", metavar="COL")] = None
-    categorical: Annotated[list[str] | None, _column("A column to take as categories.", metavar="COL")] = None
+    categorical: Annotated[list[str] | None, _column("A column to treat as categories.", metavar="COL")] = None
     max_categories: Annotated[
-        int | None, _column("Keep each category's N most frequent levels.", min=1, metavar="N")
+        int | None, _column("Keep each feature's N most frequent categories.", min=1, metavar="N")
     ] = None
-    positive_class: Annotated[str | None, _column("The label that a binary model scores.", metavar="LABEL")] = None
+    positive_class: Annotated[
+        str | None, _column("The label whose probability a binary model predicts.", metavar="LABEL")
+    ] = None
+
     valid: Annotated[list[str] | None, _valid("Data to score after each round.", metavar="DATA")] = None
     valid_where: Annotated[
-        str | None, _valid("Hold out the rows of DATA that match, or take those of --valid.", metavar="SQL")
+        str | None, _valid("Hold out the rows of DATA that match. With --valid, filter that data.", metavar="SQL")
     ] = None
     valid_fraction: Annotated[float | None, _valid("Hold out this share of the rows.", metavar="F")] = None
-    valid_group: Annotated[str | None, _valid("Hold out rows with one value in it together.", metavar="COL")] = None
+    valid_group: Annotated[
+        str | None, _valid("Hold out together the rows that share a value in this column.", metavar="COL")
+    ] = None
     valid_seed: Annotated[
         int | None, _valid("The seed that draws --valid-fraction. By default, XGBoost's.", metavar="N")
     ] = None
+
     init_model: Annotated[str | None, _training("A run folder or model to add rounds to.", metavar="MODEL")] = None
     class_weight: Annotated[
-        list[str] | None, _training("balanced, or a class's weight in training.", metavar="LABEL=W")
+        list[str] | None, _training("One class's weight in training, or the word balanced.", metavar="LABEL=W")
     ] = None
-    rounds: Annotated[int, _training("The most rounds to boost.", min=1, metavar="N")] = 100
+    rounds: Annotated[int, _training("The maximum number of boosting rounds.", min=1, metavar="N")] = 100
     early_stopping_rounds: Annotated[
         int | None, _training("Stop after N rounds with no better score.", min=1, metavar="N")
     ] = None
@@ -49,62 +60,72 @@ class Training(Targets):
         float | None, _training("The sampled tier's share of the rows. By default, what fits.", metavar="F")
     ] = None
     checkpoint_every: Annotated[
-        int | None, _training("Checkpoint every N rounds, not every 30 s.", min=1, metavar="N")
+        int | None, _training("Checkpoint every N rounds, instead of every 30 seconds.", min=1, metavar="N")
     ] = None
-    stall_timeout: Annotated[float, _cluster("Give up a worker that is silent for so long.", metavar="SECONDS")] = 60
+    stall_timeout: Annotated[
+        float, _cluster("Treat a worker as lost after it has been silent for this long.", metavar="SECONDS")
+    ] = 60
 
-    def request(self, data: Sequence[str], reading: Reading, cluster: Cluster) -> "TrainRequest":
-        from daskgbm.training.config.datasets import VALID, Validation
+    def build_request(
+        self, data: Sequence[str], reading: ReadingFlags, cluster: ClusterFlags, **outputs: Any
+    ) -> "TrainRequest":
+        """Check the flags and return the request. ``outputs`` are further fields of `TrainOptions`, such as ``out``."""
+        from daskgbm.training.config.datasets import VALID
+        from daskgbm.training.config.options import TrainOptions
         from daskgbm.training.config.request import TrainRequest
 
-        columns = self.columns | {"features": self.feature or None, "categorical": self.categorical or ()}
-        columns |= {"max_categories": self.max_categories}
         if self.valid and self.valid_fraction is not None:
             raise InputError("Give either --valid or --valid-fraction.")
         if self.valid_seed is not None and self.valid_fraction is None:
             raise InputError("--valid-seed needs --valid-fraction.")
-        valid_where = None if self.valid else self.valid_where
-        params = self._params() | ({} if cluster.device is None else {"device": cluster.device})
-        return TrainRequest.of(
-            params,
-            reading.dataset(data, **columns),
-            self.rounds,
-            evals=[(reading.dataset(self.valid, where=self.valid_where, **columns), VALID)] if self.valid else [],
-            validation=Validation(valid_where, self.valid_fraction, self.valid_group, self.valid_seed),
-            class_weight=self._class_weight(),
-            positive_class=self.positive_class,
-            xgb_model=self.init_model,
-            storage_options=reading.storage_options,
-            early_stopping_rounds=self.early_stopping_rounds,
-            tier=self.tier,
-            resample_fraction=self.resample_fraction,
-            memory_limit=cluster.memory_limit,
-            device_memory_limit=cluster.device_memory_limit,
-            scratch=cluster.scratch,
-            checkpoint_every=self.checkpoint_every,
-            stall_timeout=self.stall_timeout,
-            config_file=None if self.config is None else str(self.config.absolute()),
-        )
 
-    def _class_weight(self) -> str | dict[str, float] | None:
-        if not self.class_weight or self.class_weight == ["balanced"]:
-            return "balanced" if self.class_weight else None
+        params = self._collect_params()
+        if cluster.device is not None:
+            params["device"] = cluster.device
+
+        columns = self.dataset_arguments | {
+            "features": self.feature or None,
+            "categorical": self.categorical or (),
+            "max_categories": self.max_categories,
+        }
+        dtrain = reading.build_dataset(data, **columns)
+
+        arguments = vars(self) | vars(cluster) | outputs
+        if self.valid:  # --valid-where then filters that data, and holds out no rows of the training set.
+            arguments["evals"] = [(reading.build_dataset(self.valid, where=self.valid_where, **columns), VALID)]
+            arguments["valid_where"] = None
+        arguments |= {
+            "class_weight": self._parse_class_weight(),
+            "xgb_model": self.init_model,
+            "storage_options": reading.storage_options,
+            "storage_options_apply_everywhere": True,
+            "config_file": None if self.config is None else str(self.config.absolute()),
+        }
+        return TrainRequest.build(params, dtrain, self.rounds, TrainOptions.from_arguments(arguments))
+
+    def _parse_class_weight(self) -> str | dict[str, float] | None:
+        if not self.class_weight:
+            return None
+        if self.class_weight == ["balanced"]:
+            return "balanced"
         try:
-            return {label: float(weight) for label, weight in (own.rsplit("=", 1) for own in self.class_weight)}
+            pairs = [setting.rsplit("=", 1) for setting in self.class_weight]
+            return {label: float(weight) for label, weight in pairs}
         except ValueError:
             raise InputError("--class-weight takes balanced, or LABEL=WEIGHT once for each class to weigh.") from None
 
-    def _params(self) -> dict[str, Any]:
+    def _collect_params(self) -> dict[str, Any]:
+        """Return XGBoost's parameters. A ``-p`` overrides the configuration file, even under an alias."""
         from daskgbm.xgb.params import ALIASES
 
-        stored = {} if self.config is None else booster_params(self.config)
-        given: dict[str, Any] = {}
+        from_file = {} if self.config is None else booster_params(self.config)
+        from_flags: dict[str, Any] = {}
         for setting in self.param or ():
             key, equals, text = (part.strip() for part in setting.partition("="))
             if not key or not equals or not text:
                 raise InputError(f"-p takes KEY=VALUE, not {setting!r}.")
             if key == "eval_metric":
-                given.setdefault(key, []).extend(metric.strip(" '\"") for metric in text.strip("[]").split(","))
+                from_flags.setdefault(key, []).extend(metric.strip(" '\"") for metric in text.strip("[]").split(","))
             else:
-                given[ALIASES.get(key, key)] = value_of(text)
-        return {key: value for key, value in stored.items() if ALIASES.get(key, key) not in given} | given
+                from_flags[ALIASES.get(key, key)] = parse_value(text)
+        return {key: value for key, value in from_file.items() if ALIASES.get(key, key) not in from_flags} | from_flags

@@ -6,7 +6,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from importlib.machinery import ModuleSpec
 from multiprocessing import resource_tracker
 from pathlib import Path
@@ -58,6 +58,15 @@ def resolve_client(client: Client | None) -> Client | None:
         return cast(Client, default_client())
     except ValueError:
         return None if configured_scheduler() is None else Client()
+
+
+def client_or_local_cluster(
+    client: Client | None, device: str, memory_limit: int | None, scratch: str | None
+) -> AbstractContextManager[Client]:
+    """Return a context manager for the client that `resolve_client` finds, or else for a new local cluster."""
+    if (client := resolve_client(client)) is not None:
+        return nullcontext(client)
+    return local_cluster(device, None, memory_limit, scratch)
 
 
 @contextmanager

@@ -28,6 +28,7 @@ from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import Listener
 from daskgbm.streaming.placeholders import PLACEHOLDERS_REFUSED
 from daskgbm.text import format_count
+from daskgbm.training.config.options import TrainOptions
 from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.controller import Driver
 from daskgbm.training.driver.run_state import RunState
@@ -170,16 +171,15 @@ class _Trials:
         """Train with batches so small that each rank has several. A retry counts as a failure."""
         params = trial_table.PARAMS | {"device": self.test.device}
         evals = [(train, "train"), (few, "few")]
-        request = TrainRequest.of(
-            params, train, trial_table.ROUNDS, evals=evals, tier=tier, **self.test.options, **options
-        )
+        train_options = TrainOptions(evals=evals, tier=tier, **self.test.options, **options)
+        request = TrainRequest.build(params, train, trial_table.ROUNDS, train_options)
         page_rows = max(2, len(self.table) // self.workers // _BATCHES_FOR_EACH_RANK)
         request = replace(request, limits=replace(request.limits, page_rows=page_rows, requires_cudf=requires_cudf))
 
-        run_state = RunState(request)
-        result = Driver(self.test.client, request, Listener(), run_state).train()
-        if run_state.recoveries:
-            raise MismatchError(f"training needed another attempt. {run_state.recoveries[0]['reason']}")
+        driver = Driver(self.test.client, RunState.start(request), Listener())
+        result = driver.train()
+        if recoveries := driver.state.recoveries:
+            raise MismatchError(f"training needed another attempt. {recoveries[0]['reason']}")
         return result
 
     def _compare_with_reference(self, result: Result, table: pd.DataFrame) -> float:

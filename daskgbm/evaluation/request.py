@@ -1,24 +1,27 @@
-"""What is to be evaluated: the model's task, the metrics, and the dataset's columns for them."""
+"""Checking the arguments of an evaluation, and choosing its metrics and the columns that they need."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import xgboost
 
+from daskgbm.arguments import require_known_device
 from daskgbm.data.core.kinds import Kind
 from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.data.roles import Roles, evaluation_roles
 from daskgbm.data.source import Source
 from daskgbm.encoding.layout import Layout
 from daskgbm.errors import InputError
-from daskgbm.model.schema import read_schema
+from daskgbm.model.schema import Schema, read_schema
+from daskgbm.storage.locations import Location, absolute_location
 from daskgbm.text import format_count
 from daskgbm.xgb import objectives
 from daskgbm.xgb.model_json import objective_params
 from daskgbm.xgb.params import GLOBAL_METRICS, BoosterParams, validate_params
 
-#: By how the objective's name begins. Any other has XGBoost's default.
-_USUAL = {
+#: The metrics to report if none are named, by the beginning of the objective's name. Any other objective gets
+#: XGBoost's default metric.
+_USUAL_METRICS = {
     "binary:logistic": ("logloss", "auc", "aucpr", "error"),
     "multi:": ("mlogloss", "merror"),
     "reg:squarederror": ("rmse", "mae"),
@@ -27,49 +30,92 @@ _USUAL = {
 
 @dataclass(frozen=True)
 class EvalRequest:
+    """The checked arguments of an evaluation."""
+
     booster: xgboost.Booster
     spec: DatasetSpec
+    #: The model's objective, and the metrics to compute.
     params: BoosterParams
     device: str
+    scratch: str | None
 
     @classmethod
-    def build(cls, booster: xgboost.Booster, spec: DatasetSpec, metrics: Sequence[str], device: str) -> "EvalRequest":
-        """Refuses what can be refused before any cluster starts."""
-        schema, params = read_schema(booster), objective_params(booster)
-        layout, objective = schema.layout, params["objective"]
+    def build(
+        cls, booster: xgboost.Booster, spec: DatasetSpec, metrics: Sequence[str], device: str, scratch: Location | None
+    ) -> "EvalRequest":
+        """Check all that can be checked without reading the data, and raise `InputError` for the first mistake."""
+        require_known_device(device)
+        schema = read_schema(booster)
+        model_params = objective_params(booster)
+        objective = model_params["objective"]
         if objective == "survival:cox" or "cox-nloglik" in metrics:
             raise InputError("Cox's likelihood compares each row with all others, so it cannot be streamed.")
-        usual = next((own for prefix, own in _USUAL.items() if objective.startswith(prefix)), ())
-        if spec.qid is not None:
-            usual = tuple(name for name in usual if name not in GLOBAL_METRICS)
-        settings = validate_params(params | {"eval_metric": list(metrics or (*schema.metrics, *usual))})
 
-        labels = spec.labels or (() if objective == "survival:aft" else layout.targets or (layout.label,))
-        spec = replace(schema.select_features(spec.read_like(schema.text)), labels=tuple(filter(None, labels)))
-        if spec.collection is not None and spec.named and layout.named:  # Its other columns need not be computed.
-            margins = spec.margins or tuple(name for name in layout.margins if name in spec.collection.columns)
-            features = tuple(name for name, kind in layout.kinds.items() if kind is not Kind.EMPTY)
-            spec = replace(spec, features=features, exclude=(), margins=margins)
-        return cls(booster, spec, settings, device)
+        metrics = metrics or (*schema.metrics, *_choose_usual_metrics(objective, has_queries=spec.qid is not None))
+        return cls(
+            booster=booster,
+            params=validate_params(model_params | {"eval_metric": list(metrics)}),
+            spec=_select_columns(spec, schema, objective),
+            device=device,
+            scratch=None if scratch is None else absolute_location(scratch),
+        )
 
-    def roles(self, source: Source, layout: Layout, outputs: int) -> tuple[Roles, BoosterParams]:
-        """Without features. ``layout`` is under the dataset's names."""
-        spec, settings = source.spec, self.params
+    def resolve_roles(self, source: Source, layout: Layout, outputs: int) -> tuple[Roles, BoosterParams]:
+        """Return the roles of the columns that are not features, and the parameters that follow from those roles.
+
+        ``layout`` is the model's, under the dataset's column names. ``outputs`` is the model's number of outputs.
+        """
+        spec = source.spec
         if not spec.labels:
-            what = "--label-lower-bound and --label-upper-bound" if settings.objective == "survival:aft" else "--label"
-            raise InputError(f"The model does not name its label. Give {what}, or the same in the Dataset.")
-        text = layout.classes is not None and isinstance(layout.classes[0], str)
-        kind = Kind.BOUND if spec.bounded else Kind.CATEGORY if text else Kind.PRECISE
-        like = Roles({}, spec.labels, kind, None, margins=layout.margins, qid=spec.qid, sparse=source.sparse)
-        roles = replace(evaluation_roles(source, like), sparse=False)
-        objectives.check_objective(settings, roles)
-        settings = objectives.resolve_params(settings, roles, None)
-        if settings.trees.outputs != outputs:
+            is_survival = self.params.objective == "survival:aft"
+            options = "`label_lower_bound=` and `label_upper_bound=`" if is_survival else "`label=`"
+            raise InputError(f"The model does not name its label. Give the dataset's {options}.")
+
+        label_kind = _choose_label_kind(spec, layout)
+        model_roles = Roles(
+            {}, spec.labels, label_kind, None, margins=layout.margins, qid=spec.qid, sparse=source.sparse
+        )
+        roles = replace(evaluation_roles(source, model_roles), sparse=False)
+        objectives.check_objective(self.params, roles)
+
+        params = objectives.resolve_params(self.params, roles, None)
+        if params.trees.outputs != outputs:
             raise InputError(
                 f"The model has {format_count(outputs, 'output')}, for {format_count(len(roles.labels), 'label')}."
             )
-        if settings.grouped and (areas := [name for name in settings.metrics if name in GLOBAL_METRICS]):
+        global_metrics = [name for name in params.metrics if name in GLOBAL_METRICS]
+        if params.grouped and global_metrics:
             raise InputError(
-                f"With queries, {areas[0]} cannot be streamed. Choose other metrics, or leave out the qid."
+                f"With queries, {global_metrics[0]} cannot be streamed. Choose other metrics, or leave out the qid."
             )
-        return roles, settings
+        return roles, params
+
+
+def _choose_usual_metrics(objective: str, *, has_queries: bool) -> list[str]:
+    for prefix, metrics in _USUAL_METRICS.items():
+        if objective.startswith(prefix):
+            return [name for name in metrics if not (has_queries and name in GLOBAL_METRICS)]
+    return []
+
+
+def _select_columns(spec: DatasetSpec, schema: Schema, objective: str) -> DatasetSpec:
+    """Return the dataset with the model's features and reading options, and with the model's label if it names none."""
+    layout = schema.layout
+    labels: Sequence[str | None] = spec.labels
+    if not labels and objective != "survival:aft":
+        labels = layout.targets or (layout.label,)
+    spec = replace(schema.select_features(spec.read_like(schema.text)), labels=tuple(filter(None, labels)))
+
+    if spec.collection is not None and spec.named and layout.named:
+        # Naming the needed columns spares Dask the work of computing the frame's other columns.
+        margins = spec.margins or tuple(name for name in layout.margins if name in spec.collection.columns)
+        features = tuple(name for name, kind in layout.kinds.items() if kind is not Kind.EMPTY)
+        spec = replace(spec, features=features, exclude=(), margins=margins)
+    return spec
+
+
+def _choose_label_kind(spec: DatasetSpec, layout: Layout) -> Kind:
+    if spec.bounded:
+        return Kind.BOUND
+    has_text_classes = layout.classes is not None and isinstance(layout.classes[0], str)
+    return Kind.CATEGORY if has_text_classes else Kind.PRECISE

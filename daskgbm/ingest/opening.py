@@ -1,42 +1,100 @@
-"""Listing, inspecting and fingerprinting the files of a dataset."""
+"""Opening a dataset: the driver has the workers list its files and inspect them, and builds a `Source` from that."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from distributed import Client
 
 from daskgbm.cluster.pool import WorkerPool
-from daskgbm.cluster.worker_context import WorkerContext
 from daskgbm.data.core.files import File
 from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.data.core.splits import TableFile
+from daskgbm.data.frames.partition import Partition
 from daskgbm.data.source import Source, find_spec_files, inspect_files
+from daskgbm.events import Listener
+from daskgbm.ingest.executors import Executor, PoolExecutor
 from daskgbm.ingest.file_fingerprints import FileFingerprint, fingerprint_file
+from daskgbm.ingest.materialize import Materializer
+
+T = TypeVar("T")
 
 
-def find_files(pool: WorkerPool, spec: DatasetSpec) -> list[File]:
-    (files,) = pool.run(_list, {pool.workers[0].address: spec}).values()
+def list_dataset_files(executor: Executor, spec: DatasetSpec) -> list[File]:
+    (files,) = executor.map(find_spec_files, [spec])
     return files
 
 
-def open_source(pool: WorkerPool, spec: DatasetSpec, files: Sequence[File]) -> Source:
-    parts = {address: (spec, part) for address, part in _dealt(pool, files).items()}
-    return Source.from_tables(spec, [table for tables in pool.run(_inspect, parts).values() for table in tables])
+def inspect_dataset_files(executor: Executor, spec: DatasetSpec, files: Sequence[File]) -> list[TableFile]:
+    """Read the footer or the beginning of each file. Files without rows are left out."""
+    return _map_over_chunks(executor, partial(inspect_files, spec), files)
 
 
-def fingerprint_files(pool: WorkerPool, files: Sequence[File]) -> list[FileFingerprint]:
-    return [found for fingerprints in pool.run(_stamp, _dealt(pool, files)).values() for found in fingerprints]
+def fingerprint_files(executor: Executor, files: Sequence[File]) -> list[FileFingerprint]:
+    return _map_over_chunks(executor, _fingerprint_chunk, files)
 
 
-def _dealt(pool: WorkerPool, files: Sequence[File]) -> dict[str, Sequence[File]]:
-    step = -(-len(files) // len(pool.workers))
-    return {member.address: files[i * step : (i + 1) * step] for i, member in enumerate(pool.workers)}
+@dataclass(frozen=True)
+class DatasetListing:
+    """The files of a dataset. Each partition of a frame or an array counts as a file."""
+
+    files: Sequence[File]
+    #: For a frame or an array, its partitions, which are cached on the workers.
+    partitions: Sequence[Partition] | None = None
 
 
-def _stamp(context: WorkerContext, files: Sequence[File]) -> list[FileFingerprint]:
+class DatasetOpener:
+    """Opens the datasets of a training run or an evaluation, anew for each attempt.
+
+    It lives on the driver across attempts, so that no file is inspected twice, and so that only the partitions of a
+    lost worker are computed again. Listing and opening are two steps, so that a resumed run can check the files, and
+    leave out new ones, in between.
+    """
+
+    def __init__(self, client: Client, datasets: Sequence[DatasetSpec], scratch: str | None) -> None:
+        self._datasets = datasets
+        self._materializer = Materializer(client, datasets, scratch)
+        self._file_sources: dict[int, Source] = {}
+
+    def list_files(self, pool: WorkerPool, listener: Listener) -> list[DatasetListing]:
+        """Return a listing for each dataset. This computes the frames and arrays among them."""
+        partitions_by_key = self._materializer.materialize(pool, listener)
+        listings = []
+        for key, spec in enumerate(self._datasets):
+            if key in partitions_by_key:
+                partitions = partitions_by_key[key]
+                listings.append(DatasetListing([partition.file for partition in partitions], partitions))
+            else:
+                listings.append(DatasetListing(list_dataset_files(PoolExecutor(pool), spec)))
+        return listings
+
+    def open_sources(self, pool: WorkerPool, listings: Sequence[DatasetListing]) -> list[Source]:
+        """Return a source for each dataset, over the files that remain in its listing."""
+        return [self._open_source(pool, key, listing) for key, listing in enumerate(listings)]
+
+    def _open_source(self, pool: WorkerPool, key: int, listing: DatasetListing) -> Source:
+        if listing.partitions is not None:
+            listed_paths = {file.relative for file in listing.files}
+            partitions = [partition for partition in listing.partitions if partition.file.relative in listed_paths]
+            return Source.from_tables(self._materializer.specs[key], partitions)
+
+        if key not in self._file_sources:
+            spec = self._datasets[key]
+            tables = inspect_dataset_files(PoolExecutor(pool), spec, listing.files)
+            self._file_sources[key] = Source.from_tables(spec, tables)
+        return self._file_sources[key]
+
+
+def _map_over_chunks(
+    executor: Executor, function: Callable[[Sequence[File]], list[T]], files: Sequence[File]
+) -> list[T]:
+    """Apply the function to consecutive chunks of the files in parallel, and concatenate its results."""
+    chunk_size = max(1, math.ceil(len(files) / executor.parallelism))
+    chunks = [files[start : start + chunk_size] for start in range(0, len(files), chunk_size)]
+    return [result for results in executor.map(function, chunks) for result in results]
+
+
+def _fingerprint_chunk(files: Sequence[File]) -> list[FileFingerprint]:
     return [fingerprint_file(file) for file in files]
-
-
-def _list(context: WorkerContext, spec: DatasetSpec) -> list[File]:
-    return find_spec_files(spec)
-
-
-def _inspect(context: WorkerContext, part: tuple[DatasetSpec, Sequence[File]]) -> list[TableFile]:
-    return inspect_files(*part)

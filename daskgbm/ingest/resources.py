@@ -1,4 +1,7 @@
-"""Asking the workers what they have, and which device to train on."""
+"""Measuring what the workers can use: their device, cores, memory and scratch disk.
+
+The public functions run on the driver. The functions that take a `WorkerContext` run on the workers.
+"""
 
 import os
 import shutil
@@ -17,16 +20,15 @@ from dask.system import cpu_count
 from daskgbm.cluster import machine
 from daskgbm.cluster.pool import WorkerPool, version_mismatch_error
 from daskgbm.cluster.worker_context import WorkerContext
-from daskgbm.devices.probe import get_device, gpu_problem
-from daskgbm.errors import InputError
-from daskgbm.events import notice
+from daskgbm.devices.choice import GpuProbe, choose_device, probe_gpu
+from daskgbm.devices.probe import get_device
 from daskgbm.ingest.nccl import free_vram_in_group
 from daskgbm.planning.inputs import WorkerResources
 
 
 @dataclass(frozen=True)
 class Limits:
-    """What the user allows each worker. ``None`` is all that it has."""
+    """What the user allows each worker to use. ``None`` allows all that the worker has."""
 
     ram: int | None = None
     vram: int | None = None
@@ -38,61 +40,50 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Hardware:
+    """The device to train on, and what each worker can use, in the order of the pool's workers."""
+
+    device: str
+    workers: Sequence[WorkerResources]
+
+
+@dataclass(frozen=True)
 class AllowedCores:
     """The cores that a worker's process may run on."""
 
     ids: frozenset[int]
-    #: How many cores' worth of time its container grants, if that is fewer.
+    #: How many cores' worth of time the worker's container grants, if that is fewer.
     quota: int | None = None
 
 
 @dataclass(frozen=True)
-class _Question:
+class _MeasureJob:
     """What a worker has to be told in order to measure itself."""
 
     device: str
     limits: Limits
-    #: The workers of its machine, itself included.
-    neighbours: int
+    #: The number of workers on the same machine, this one included.
+    workers_on_host: int
+    #: This worker's fair share of the machine's cores.
     cores: int
-    #: Its free GPU memory, if that has been measured together with the other workers.
+    #: The worker's free GPU memory, if that has been measured together with the other workers.
     vram_free: int | None
 
 
-def require_one_xgboost(pool: WorkerPool) -> None:
-    """Versions cut bins and grow trees differently, and the driver does part of that."""
-    for member, version in zip(pool.workers, pool.run_on_all(_xgboost_version, None), strict=True):
-        if version != xgboost.__version__:
-            raise version_mismatch_error("XGBoost", member, version, xgboost.__version__)
+def measure_hardware(pool: WorkerPool, requested_device: str, limits: Limits) -> Hardware:
+    """Choose the device and measure every worker. Raise `InputError` if the workers cannot train together."""
+    _require_same_xgboost(pool)
+    device = choose_device(requested_device, lambda: pool.run_on_all(_probe_worker_gpu, None), may_share_gpus=False)
 
-
-def choose_device(pool: WorkerPool, asked: str) -> str:
-    if asked == "cpu":
-        return asked
-    problem, cards = None, set()
-    for member, (reason, card) in zip(pool.workers, pool.run_on_all(_find_gpu, None), strict=True):
-        if reason is None and (member.host, card) in cards:
-            reason = "it shares its GPU with another worker (dask-cuda starts one for each GPU)"
-        cards.add((member.host, card))
-        problem = problem or (reason and f"worker {member.name} has no usable GPU: {reason}")
-    if problem and asked == "cuda":
-        raise InputError(f"The device is cuda, but {problem}. Use --device cpu to train without one.")
-    if asked == "auto":
-        notice(f"Using device cpu, because {problem}." if problem else "Using device cuda.")
-    return "cpu" if problem else "cuda"
-
-
-def measure_workers(pool: WorkerPool, device: str, limits: Limits) -> list[WorkerResources]:
-    """Return what each worker can use, in the order of the crew."""
-    neighbours = Counter(member.host for member in pool.workers)
-    cores = share_cores([member.host for member in pool.workers], pool.run_on_all(_allowed_cores, None))
+    hosts = [worker.host for worker in pool.workers]
+    core_shares = share_cores(hosts, pool.run_on_all(_read_allowed_cores, None))
     uses_nccl = device == "cuda" and len(pool.workers) > 1
     vram_free = free_vram_in_group(pool, device) if uses_nccl else {}
-    questions = {
-        member.address: _Question(device, limits, neighbours[member.host], share, vram_free.get(member.address))
-        for member, share in zip(pool.workers, cores, strict=True)
+    jobs = {
+        worker.address: _MeasureJob(device, limits, hosts.count(worker.host), cores, vram_free.get(worker.address))
+        for worker, cores in zip(pool.workers, core_shares, strict=True)
     }
-    return list(pool.run(_measure, questions).values())
+    return Hardware(device, list(pool.run(_measure_worker, jobs).values()))
 
 
 def share_cores(hosts: Sequence[str], allowed: Sequence[AllowedCores]) -> list[int]:
@@ -100,51 +91,55 @@ def share_cores(hosts: Sequence[str], allowed: Sequence[AllowedCores]) -> list[i
 
     dask-cuda pins a worker to the socket of its GPU, so a core is divided only among the workers that can use it.
     """
-    users = Counter((host, core) for host, cores in zip(hosts, allowed, strict=True) for core in cores.ids)
-    neighbours = Counter(hosts)
+    workers_on_core = Counter((host, core) for host, cores in zip(hosts, allowed, strict=True) for core in cores.ids)
+    workers_on_host = Counter(hosts)
     shares = []
     for host, cores in zip(hosts, allowed, strict=True):
-        share = sum((Fraction(1, users[host, core]) for core in cores.ids), Fraction())
+        share = sum((Fraction(1, workers_on_core[host, core]) for core in cores.ids), Fraction())
         if cores.quota is not None:
-            share = min(share, Fraction(cores.quota, neighbours[host]))
+            share = min(share, Fraction(cores.quota, workers_on_host[host]))
         shares.append(max(1, int(share)))
     return shares
 
 
-def _allowed_cores(context: WorkerContext, _: None) -> AllowedCores:
-    usable = cpu_count()
-    ids = frozenset(os.sched_getaffinity(0) if sys.platform == "linux" else range(usable))
-    return AllowedCores(ids, usable if usable < len(ids) else None)
+def _require_same_xgboost(pool: WorkerPool) -> None:
+    """Refuse mixed versions, because they cut bins and grow trees differently, and the driver does part of that."""
+    for worker, version in zip(pool.workers, pool.run_on_all(_read_xgboost_version, None), strict=True):
+        if version != xgboost.__version__:
+            raise version_mismatch_error("XGBoost", worker, version, xgboost.__version__)
 
 
-def _xgboost_version(context: WorkerContext, _: None) -> str:
+def _read_xgboost_version(context: WorkerContext, _: None) -> str:
     return xgboost.__version__
 
 
-def _find_gpu(context: WorkerContext, _: None) -> tuple[str | None, str]:
-    if problem := gpu_problem():
-        return problem, ""
-    from daskgbm.devices.cuda import pci_bus_id
-
-    return None, pci_bus_id()
+def _read_allowed_cores(context: WorkerContext, _: None) -> AllowedCores:
+    usable_cores = cpu_count()
+    ids = frozenset(os.sched_getaffinity(0) if sys.platform == "linux" else range(usable_cores))
+    return AllowedCores(ids, usable_cores if usable_cores < len(ids) else None)
 
 
-def _measure(context: WorkerContext, question: _Question) -> WorkerResources:
-    device, limits, neighbours = question.device, question.limits, question.neighbours
+def _probe_worker_gpu(context: WorkerContext, _: None) -> GpuProbe:
+    return probe_gpu(f"worker {context.worker.name}", context.worker.ip)
+
+
+def _measure_worker(context: WorkerContext, job: _MeasureJob) -> WorkerResources:
     worker = context.worker
     # dask-cuda gives a worker one thread for tasks, but decoding, or training on the CPU, needs its share of cores.
-    shared = device == "cuda" or any(preload.name.startswith("dask_cuda") for preload in worker.preloads)
-    threads = limits.threads or (question.cores if shared else worker.state.nthreads)
-    pa.set_cpu_count(max(threads, pa.cpu_count()))  # A nanny's OMP_NUM_THREADS=1 caps Arrow too.
+    is_gpu_worker = job.device == "cuda" or any(preload.name.startswith("dask_cuda") for preload in worker.preloads)
+    threads = job.limits.threads or (job.cores if is_gpu_worker else worker.state.nthreads)
+    pa.set_cpu_count(max(threads, pa.cpu_count()))  # A nanny sets OMP_NUM_THREADS=1, which caps Arrow too.
 
-    ram = limits.ram or machine.memory_limit() // neighbours
+    ram = job.limits.ram or machine.memory_limit() // job.workers_on_host
     manager = worker.memory_manager
     if manager.memory_limit:
         # On the user's own cluster Dask pauses and then kills a worker, and it counts mapped cache pages.
-        terminate = dask.config.get("distributed.worker.memory.terminate") or 1
-        ram = min(ram, int(manager.memory_limit * min(manager.memory_pause_fraction or 1, terminate)))
-    get_device(device).trim()
-    vram_free = get_device(device).free_vram() if question.vram_free is None else question.vram_free
+        terminate_fraction = dask.config.get("distributed.worker.memory.terminate") or 1
+        ram = min(ram, int(manager.memory_limit * min(manager.memory_pause_fraction or 1, terminate_fraction)))
+
+    device = get_device(job.device)
+    device.trim()
+    vram_free = device.free_vram() if job.vram_free is None else job.vram_free
     return WorkerResources(
         address=worker.address,
         name=str(worker.name),
@@ -154,6 +149,6 @@ def _measure(context: WorkerContext, question: _Question) -> WorkerResources:
         scratch=context.scratch_root,
         disk=f"{worker.ip}:{os.stat(context.scratch_dir).st_dev}",
         disk_free=shutil.disk_usage(context.scratch_dir).free,
-        vram=min(vram_free, limits.vram or vram_free),
+        vram=min(vram_free, job.limits.vram or vram_free),
         vram_free=vram_free,
     )

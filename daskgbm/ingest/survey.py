@@ -1,9 +1,13 @@
-"""Opening and surveying a dataset on the workers."""
+"""Surveying a dataset on the cluster: each worker surveys some splits, and the driver merges the results.
+
+`SurveyRunner` runs on the driver. The functions that take a `WorkerContext` run on the workers.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,125 +17,134 @@ from daskgbm.cluster.pool import WorkerPool
 from daskgbm.cluster.worker_context import WorkerContext
 from daskgbm.data.batches import iter_batches
 from daskgbm.data.core.kinds import row_bytes
-from daskgbm.data.source import Source
 from daskgbm.devices.cpu import Device
 from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.unseen_categories import find_unseen_categories, warn_of_unseen_categories
 from daskgbm.events import Listener
+from daskgbm.ingest.split_assignment import assign_source_splits
 from daskgbm.planning.inputs import WorkerResources
 from daskgbm.planning.memory import cpu_batch_rows
-from daskgbm.planning.shards import assign_splits, rebalance
 from daskgbm.streaming.loader import DatasetShard
 from daskgbm.streaming.prefetch import prefetch
 from daskgbm.streaming.worker_spill import explain_full_scratch, get_spill
 from daskgbm.survey.survey import Survey
 
-A = TypeVar("A")
-R = TypeVar("R")
+T = TypeVar("T")
+_SplitInspection = Callable[[WorkerContext, WorkerResources, DatasetShard], T]
+
+#: The working memory that surveying needs for each row of a batch, besides the row itself.
+_SURVEY_BYTES_PER_ROW = 32
 
 
 @dataclass(frozen=True)
-class _Job:
-    share: DatasetShard
-    blank: Survey
-    worker: WorkerResources
-    spills: bool
+class SurveyResult:
+    """The merged survey of a whole dataset."""
 
-
-class SurveyResult(NamedTuple):
     shard: DatasetShard
     survey: Survey
-    #: The place among the workers of the one that read each split.
+    #: For each split, the index of the worker that read it, and that may have spilled it.
     readers: dict[int, int]
 
 
 @dataclass(frozen=True)
+class _SurveyJob:
+    """One worker's part of a survey."""
+
+    shard: DatasetShard
+    empty_survey: Survey
+    worker: WorkerResources
+    spills: bool
+
+
+@dataclass(frozen=True)
 class SurveyRunner:
+    """Runs surveys on the workers of one attempt."""
+
     pool: WorkerPool
     workers: Sequence[WorkerResources]
-    #: Whether they keep the rows that are costly to read, for training.
+    #: Whether the workers keep a local copy of rows that are slow to read (text or remote files), for training.
     spills: bool
     listener: Listener
 
-    def survey(self, share: DatasetShard, blank: Survey) -> SurveyResult:
-        source, workers = share.source, self.workers
-        addresses, units = [worker.address for worker in workers], {unit[0].index: unit for unit in source.units()}
-        rows = {first: sum(split.rows for split in unit) for first, unit in units.items()}
-        preferred_workers = rebalance(rows, addresses, holders) if (holders := source.holders) else None
-        shards = {
-            address: [split.index for first in own for split in units[first]]
-            for address, own in assign_splits(rows, addresses, preferred_workers).items()
-        }
-        jobs = {
-            worker.address: _Job(share.select_splits(shards[worker.address]), blank, worker, self.spills)
-            for worker in workers
-            if shards[worker.address]
-        }
-        self.listener.begin("Surveying", source.rows)
-        merged, *others = self.pool.run(_survey, jobs, lambda rows: self.listener.advance(sum(rows))).values()
-        while others:
-            merged.merge(others.pop())
-        merged.expand(source.spec)
-        return SurveyResult(
-            share, merged, {split: place for place, splits in enumerate(shards.values()) for split in splits}
+    def survey(self, dataset: DatasetShard, empty_survey: Survey) -> SurveyResult:
+        """Read the whole dataset once. Each worker fills its own copy of ``empty_survey``."""
+        source = dataset.source
+        splits_by_address = assign_source_splits(
+            source, [worker.address for worker in self.workers], prefer_holders=True
         )
+        jobs = {}
+        readers = {}
+        for worker_index, worker in enumerate(self.workers):
+            if split_indices := [split.index for split in splits_by_address[worker.address]]:
+                shard = dataset.select_splits(split_indices)
+                jobs[worker.address] = _SurveyJob(shard, empty_survey, worker, self.spills)
+                readers.update(dict.fromkeys(split_indices, worker_index))
+
+        self.listener.begin("Surveying", source.rows)
+        merged, *others = self.pool.run(_survey_shard, jobs, self.report_rows).values()
+        while others:
+            merged.merge(others.pop())  # Popping frees each worker's survey as soon as it is merged.
+        merged.expand(source.spec)
+        return SurveyResult(dataset, merged, readers)
+
+    def report_rows(self, row_counts: list[int]) -> None:
+        """Advance the progress bar by the rows that the workers say they have read."""
+        self.listener.advance(sum(row_counts))
 
     def warn_of_unseen_categories(self, surveyed: SurveyResult, layout: Layout) -> None:
-        warn_of_unseen_categories(
-            self._peek(surveyed, _unknown_levels, layout), surveyed.shard.source.spec.display_name, layout
-        )
+        """Warn if the first rows of an eval set have categories that the training set lacks."""
+        unseen = self._run_on_first_split(surveyed, partial(_find_unseen_categories, layout))
+        warn_of_unseen_categories(unseen, surveyed.shard.source.spec.display_name, layout)
 
     def find_integer_columns(self, surveyed: SurveyResult, names: list[str]) -> set[str]:
-        return self._peek(surveyed, _integers, names)
+        """Return those of the named columns whose first rows are all whole numbers."""
+        return self._run_on_first_split(surveyed, partial(_find_integer_columns, names))
 
-    def _peek(
-        self,
-        surveyed: SurveyResult,
-        job: Callable[[WorkerContext, tuple[WorkerResources, DatasetShard, A]], R],
-        question: A,
-    ) -> R:
-        """At the first split that has rows, on the worker that has read it."""
-        first = min(surveyed.survey.kept_rows)
-        reader = self.workers[surveyed.readers[first]]
-        return self.pool.run(job, {reader.address: (reader, surveyed.shard.select_splits([first]), question)})[
-            reader.address
-        ]
+    def _run_on_first_split(self, surveyed: SurveyResult, function: _SplitInspection[T]) -> T:
+        """Apply the function to the first split that has rows, on the worker that surveyed that split."""
+        first_split = min(surveyed.survey.kept_rows)
+        reader = self.workers[surveyed.readers[first_split]]
+        job = (function, reader, surveyed.shard.select_splits([first_split]))
+        return self.pool.run(_inspect_first_split, {reader.address: job})[reader.address]
 
 
-def _unknown_levels(
-    context: WorkerContext, question: tuple[WorkerResources, DatasetShard, Layout]
-) -> dict[str, list[str]]:
-    worker, share, layout = question
-    with explain_full_scratch(context):
-        return find_unseen_categories(share.read(get_spill(context, worker)), layout)
-
-
-def _integers(context: WorkerContext, question: tuple[WorkerResources, DatasetShard, list[str]]) -> set[str]:
-    _, share, names = question
-    return stored_as_integers(share.source, names)
-
-
-def _survey(context: WorkerContext, job: _Job) -> Survey:
-    pieces = job.share.read(get_spill(context, job.worker) if job.spills else None)
-    rows = cpu_batch_rows(row_bytes(job.share.roles.column_kinds.values()) + 32, job.worker.ram // 2)
-    ready = prefetch(iter_batches(pieces, rows), lambda batch: batch.table.nbytes, 1)
-    with explain_full_scratch(context), closing(ready):
-        job.blank.fill(ready, job.worker.threads, context.send)
+def _survey_shard(context: WorkerContext, job: _SurveyJob) -> Survey:
+    pieces = job.shard.read(get_spill(context, job.worker) if job.spills else None)
+    bytes_per_row = row_bytes(job.shard.roles.column_kinds.values()) + _SURVEY_BYTES_PER_ROW
+    batch_rows = cpu_batch_rows(bytes_per_row, job.worker.ram // 2)
+    batches = prefetch(iter_batches(pieces, batch_rows), lambda batch: batch.table.nbytes, 1)
+    survey = job.empty_survey
+    with explain_full_scratch(context), closing(batches):
+        survey.fill(batches, job.worker.threads, context.send)
     Device().trim()
-    return job.blank
+    return survey
 
 
-def stored_as_integers(source: Source, names: list[str]) -> set[str]:
-    """Judged by the first rows."""
-    with closing(source.read({}, names)) as pieces:
-        rows = next(pieces).rows
+def _inspect_first_split(context: WorkerContext, job: tuple[_SplitInspection[T], WorkerResources, DatasetShard]) -> T:
+    function, worker, shard = job
+    return function(context, worker, shard)
 
-    def is_whole(values: pa.Array) -> bool:
-        if pa.types.is_string(values.type):
-            return bool(pc.all(pc.match_substring_regex(values, r"^[+-]?\d+([.,]0)?$")).as_py())
-        if pa.types.is_float64(values.type):  # As pandas stores integers with gaps.
-            plain = values.to_numpy(zero_copy_only=False)
-            return bool(np.isfinite(plain).any() and not (plain[np.isfinite(plain)] % 1).any())
-        return bool(pa.types.is_integer(values.type) or getattr(values.type, "scale", None) == 0)
 
-    return {name for name in names if is_whole(rows.column(name))}
+def _find_unseen_categories(
+    layout: Layout, context: WorkerContext, worker: WorkerResources, shard: DatasetShard
+) -> dict[str, list[str]]:
+    with explain_full_scratch(context):
+        return find_unseen_categories(shard.read(get_spill(context, worker)), layout)
+
+
+def _find_integer_columns(
+    names: list[str], context: WorkerContext, worker: WorkerResources, shard: DatasetShard
+) -> set[str]:
+    with closing(shard.source.read({}, names)) as pieces:
+        first_rows = next(pieces).rows
+    return {name for name in names if _holds_whole_numbers(first_rows.column(name))}
+
+
+def _holds_whole_numbers(values: pa.Array) -> bool:
+    if pa.types.is_string(values.type):
+        return bool(pc.all(pc.match_substring_regex(values, r"^[+-]?\d+([.,]0)?$")).as_py())
+    if pa.types.is_float64(values.type):  # pandas stores an integer column with missing values as float64.
+        numbers = values.to_numpy(zero_copy_only=False)
+        finite = numbers[np.isfinite(numbers)]
+        return bool(finite.size and not (finite % 1).any())
+    return bool(pa.types.is_integer(values.type) or getattr(values.type, "scale", None) == 0)

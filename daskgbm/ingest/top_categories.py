@@ -1,9 +1,13 @@
-"""Keeping only the most frequent levels of each categorical feature."""
+"""Keeping only the most frequent categories of each feature, for a dataset with ``max_categories``.
+
+A survey counts a column's categories exactly up to a limit. For a column with more, two further passes are needed:
+the first fills a count-min sketch, and the second counts exactly the candidates that the sketch points to.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from daskgbm.cluster.worker_context import WorkerContext
@@ -17,57 +21,81 @@ from daskgbm.streaming.loader import DatasetShard
 from daskgbm.streaming.worker_spill import explain_full_scratch, get_spill
 from daskgbm.survey.heavy_hitters import CountMinSketch, HeavyHitters, most_frequent
 
+#: A `CountMinSketch` or a `HeavyHitters` for each column.
 Counters = Mapping[str, Any]
 
+#: The working memory that counting needs for each row of a batch, besides the row itself.
+_COUNTING_BYTES_PER_ROW = 128
 
-def keep_top_categories(survey_runner: SurveyRunner, surveyed: SurveyResult, most: int) -> frozenset[str]:
-    """Change the survey as if the other levels were missing values. Returns the features that had any."""
+
+@dataclass(frozen=True)
+class _CountJob:
+    """One worker's part of a counting pass."""
+
+    worker: WorkerResources
+    shard: DatasetShard
+    reads_spill: bool
+    counters: Counters
+
+
+def keep_top_categories(runner: SurveyRunner, surveyed: SurveyResult, max_categories: int) -> frozenset[str]:
+    """Change the survey in place, as if the rarer categories were missing values. Return the affected features."""
     survey = surveyed.survey
-    names = [name for name, kind in survey.roles.features.items() if kind is Kind.CATEGORY]
-    counts = {name: survey.categories(name) for name in names if len(survey.column_stats[name].counts) > most}
-    if uncounted := [name for name in counts if survey.column_stats[name].overflowed]:
-        sketches = _pass(survey_runner, surveyed, {name: CountMinSketch() for name in uncounted})
-        found = _pass(survey_runner, surveyed, {name: HeavyHitters(sketch, most) for name, sketch in sketches.items()})
-        counts |= {name: own.counts() for name, own in found.items()}
-    for name, own in counts.items():
-        tally, present = survey.column_stats[name], survey.rows - survey.column_stats[name].missing
-        tally.counts = Counter(most_frequent(own, most))
-        tally.missing = survey.rows - tally.counts.total()
-        share = tally.counts.total() / present
+    counts_by_column = {
+        name: survey.categories(name)
+        for name, kind in survey.roles.features.items()
+        if kind is Kind.CATEGORY and len(survey.column_stats[name].counts) > max_categories
+    }
+    if overflowed := [name for name in counts_by_column if survey.column_stats[name].overflowed]:
+        sketches = _run_counting_pass(runner, surveyed, {name: CountMinSketch() for name in overflowed})
+        candidates = {name: HeavyHitters(sketch, max_categories) for name, sketch in sketches.items()}
+        for name, heavy_hitters in _run_counting_pass(runner, surveyed, candidates).items():
+            counts_by_column[name] = heavy_hitters.counts()
+
+    for name, counts in counts_by_column.items():
+        stats = survey.column_stats[name]
+        rows_with_value = survey.rows - stats.missing
+        stats.counts = Counter(most_frequent(counts, max_categories))
+        stats.missing = survey.rows - stats.counts.total()
         notice(
-            f"Keeping the {most:,} most frequent levels of {name!r}, {share:.1%} of its values. The rest are missing."
+            f"Keeping the {max_categories:,} most frequent categories of {name!r}, "
+            f"{stats.counts.total() / rows_with_value:.1%} of its values. The rest are missing."
         )
-    return frozenset(counts)
+    return frozenset(counts_by_column)
 
 
-def _pass(survey_runner: SurveyRunner, surveyed: SurveyResult, blank: Counters) -> Counters:
-    """Each split is read by the worker that surveyed it, which may have kept it."""
-    share, jobs = surveyed.shard, {}
-    spills = survey_runner.spills and share.source.needs_spill
-    if not spills:
-        share = replace(share, roles=replace(share.roles, features=dict.fromkeys(blank, Kind.CATEGORY)))
-    for place, worker in enumerate(survey_runner.workers):
-        if own := [split for split in sorted(surveyed.survey.kept_rows) if surveyed.readers[split] == place]:
-            jobs[worker.address] = (worker, share.select_splits(own), spills, blank)
-    survey_runner.listener.begin("Counting", surveyed.survey.rows)
-    merged, *others = survey_runner.pool.run(
-        _count, jobs, lambda rows: survey_runner.listener.advance(sum(rows))
-    ).values()
+def _run_counting_pass(runner: SurveyRunner, surveyed: SurveyResult, empty_counters: Counters) -> Counters:
+    """Return the filled counters. Each split is read by the worker that surveyed it, which may have spilled it."""
+    dataset = surveyed.shard
+    reads_spill = runner.spills and dataset.source.needs_spill
+    if not reads_spill:  # A spill holds all columns, but the files can be read for just the counted ones.
+        dataset = replace(dataset, roles=replace(dataset.roles, features=dict.fromkeys(empty_counters, Kind.CATEGORY)))
+
+    jobs = {}
+    splits_with_rows = sorted(surveyed.survey.kept_rows)
+    for worker_index, worker in enumerate(runner.workers):
+        if splits := [split for split in splits_with_rows if surveyed.readers[split] == worker_index]:
+            jobs[worker.address] = _CountJob(worker, dataset.select_splits(splits), reads_spill, empty_counters)
+
+    runner.listener.begin("Counting", surveyed.survey.rows)
+    merged, *others = runner.pool.run(_count_categories, jobs, runner.report_rows).values()
     for other in others:
         for name, counter in merged.items():
             counter.merge(other[name])
     return merged
 
 
-def _count(context: WorkerContext, job: tuple[WorkerResources, DatasetShard, bool, Counters]) -> Counters:
-    worker, share, spills, counters = job
-    rows = cpu_batch_rows(row_bytes(share.roles.column_kinds.values()) + 128, worker.ram // 2)
-    with explain_full_scratch(context), closing(share.read(get_spill(context, worker) if spills else None)) as pieces:
-        for batch in iter_batches(pieces, rows):
-            table = (
-                batch.table if (kept := labelled_mask(batch.table, share.roles)) is None else batch.table.filter(kept)
-            )
-            for name, counter in counters.items():
-                counter.add(table[name])
-            context.send(len(table))
-    return counters
+def _count_categories(context: WorkerContext, job: _CountJob) -> Counters:
+    """Run on a worker: add the labelled rows of the job's splits to its counters."""
+    roles = job.shard.roles
+    batch_rows = cpu_batch_rows(row_bytes(roles.column_kinds.values()) + _COUNTING_BYTES_PER_ROW, job.worker.ram // 2)
+    with explain_full_scratch(context):
+        spill = get_spill(context, job.worker) if job.reads_spill else None
+        with closing(job.shard.read(spill)) as pieces:
+            for batch in iter_batches(pieces, batch_rows):
+                has_label = labelled_mask(batch.table, roles)
+                table = batch.table if has_label is None else batch.table.filter(has_label)
+                for name, counter in job.counters.items():
+                    counter.add(table[name])
+                context.send(len(table))
+    return job.counters

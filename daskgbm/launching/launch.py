@@ -7,7 +7,7 @@ from typing import Any
 
 from distributed import Client
 
-from daskgbm.arguments import DEVICES, require_positive_int
+from daskgbm.arguments import require_known_device, require_positive_int
 from daskgbm.cluster.machine import parse_size
 from daskgbm.errors import InputError
 from daskgbm.launching.launchers.base import Launcher
@@ -101,8 +101,7 @@ def node_options(
     device: str, workers: int | None, memory_limit: str | int | None, scratch: Location | None
 ) -> NodeOptions:
     """Validate the arguments that apply to each node."""
-    if device not in DEVICES:
-        raise InputError(f"Unknown device {device!r}: use auto, cpu or cuda.")
+    require_known_device(device)
     return NodeOptions(
         device=device,
         workers=None if workers is None else require_positive_int(workers, "workers"),

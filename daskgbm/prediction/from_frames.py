@@ -103,7 +103,7 @@ def lazy_frame(client: Client | None, spec: DatasetSpec, request: PredictRequest
     table = collection.table
     frame_dtypes = dict(zip(table.names, table.data.dtypes, strict=False)) if table.is_frame else {}
     categorical = [name for name, dtype in frame_dtypes.items() if dtype.name == "category"]
-    predictor = request.predictor(client, spec, collection.columns, categorical)
+    predictor = request.build_predictor(client, spec, collection.columns, categorical)
     inputs = _select_inputs(spec, [*predictor.column_kinds, *request.keep])
 
     scorer = _PartitionScorer(

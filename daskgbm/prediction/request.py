@@ -1,5 +1,6 @@
-"""How the rows of one dataset are scored, wherever they come from."""
+"""The arguments of a prediction, and the predictor that scores batches of rows from files and frames alike."""
 
+import socket
 import threading
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -9,23 +10,29 @@ import pyarrow as pa
 import xgboost
 from distributed import Client
 
+from daskgbm.arguments import require_known_device
 from daskgbm.data.core.kinds import ENTRIES, Kind
 from daskgbm.data.core.spec import DatasetSpec
+from daskgbm.devices.choice import GpuProbe, choose_device, probe_gpu
 from daskgbm.devices.cpu import Device
-from daskgbm.devices.probe import get_device, gpu_problem
+from daskgbm.devices.probe import get_device
 from daskgbm.encoding.layout import Layout
 from daskgbm.errors import InputError
-from daskgbm.events import notice
 from daskgbm.model.schema import read_schema
 from daskgbm.model.scorer import OutputKinds, Scorer
 from daskgbm.text import format_count, format_list
 
-#: A batch stays in the CPU's cache. A GPU needs a much larger one to make up for its launches and copies.
-_BATCH_BYTES = {"cpu": 8 * 2**20, "cuda": 128 * 2**20}
-#: Each thread's last scorer on a GPU.
-_gpu_scorers = threading.local()
-#: A part's result is held whole when it becomes a Dask partition.
+#: The most bytes that one task's result should have. The result is held whole when it becomes a Dask partition.
 PART_BYTES = 64 * 2**20
+#: On the CPU a batch stays in the cache. A GPU needs a much larger batch to make up for its launches and copies.
+_BATCH_BYTES = {"cpu": 8 * 2**20, "cuda": 128 * 2**20}
+_FLOAT_BYTES = 4
+#: Rough sizes, for values whose real size is not known before they are read.
+_KEPT_VALUE_BYTES = 16
+_SPARSE_ROW_BYTES = 1024
+
+#: Each thread's last scorer on a GPU, with the key that it was built for.
+_gpu_scorers = threading.local()
 
 
 @dataclass(frozen=True)
@@ -33,79 +40,89 @@ class PredictRequest:
     """The arguments of a prediction, besides its data."""
 
     booster: xgboost.Booster
+    #: The input columns to copy to the result.
     keep: Sequence[str]
     outputs: OutputKinds
     device: str
 
-    def predictor(
-        self, client: Client | None, spec: DatasetSpec, columns: Sequence[str], declared: Collection[str]
-    ) -> "BatchPredictor":
-        schema = read_schema(self.booster)
-        margins = spec.margins or schema.layout.margins
-        if not spec.margins and not set(margins) <= set(columns):
-            warnings.warn(
-                f"The model was trained on top of the base margin {format_list(margins)}, which {spec.display_name} lacks. "
-                "The predictions start from the model's base score instead.",
-                stacklevel=1,
-            )
-            margins = ()
-        layout = replace(
-            schema.match_roles(replace(spec, margins=margins), columns, declared, self.keep), margins=margins
-        )
-        scorer = Scorer(self.model, layout, self.outputs, Device())
-        if margins and len(margins) != scorer.outputs:
-            given = format_count(len(margins), "column")
-            raise InputError(
-                f"The base margin has {given}, but the model has {format_count(scorer.outputs, 'output')}."
-            )
-        predictions = scorer.schema()
-        if clash := set(self.keep) & set(predictions.names):
-            raise InputError(f"Cannot keep column {clash.pop()!r}: the predictions have that name.")
-        device = _choose_device(client, "cpu" if layout.sparse_width else self.device)
-        return BatchPredictor(layout, self.outputs, device, predictions)
+    def __post_init__(self) -> None:
+        require_known_device(self.device)
 
     @property
     def model(self) -> bytes:
         return bytes(self.booster.save_raw("ubj"))
 
+    def build_predictor(
+        self, client: Client | None, spec: DatasetSpec, columns: Sequence[str], declared_categories: Collection[str]
+    ) -> "BatchPredictor":
+        """Match a dataset's ``columns`` to the model, and choose the device. Raise `InputError` on a mismatch."""
+        schema = read_schema(self.booster)
+        margins = _choose_margin_columns(spec, schema.layout, columns)
+        layout = schema.match_roles(replace(spec, margins=margins), columns, declared_categories, self.keep)
+        layout = replace(layout, margins=margins)
+
+        scorer = Scorer(self.model, layout, self.outputs, Device())
+        if margins and len(margins) != scorer.outputs:
+            raise InputError(
+                f"The base margin has {format_count(len(margins), 'column')}, "
+                f"but the model has {format_count(scorer.outputs, 'output')}."
+            )
+        predictions = scorer.schema()
+        if clashing_names := set(self.keep) & set(predictions.names):
+            raise InputError(f"Cannot keep column {clashing_names.pop()!r}: the predictions have that name.")
+
+        requested_device = "cpu" if layout.sparse_width else self.device
+        device = choose_device(requested_device, lambda: _probe_gpus(client), may_share_gpus=True)
+        return BatchPredictor(layout, self.outputs, device, predictions)
+
 
 @dataclass(frozen=True)
 class BatchPredictor:
+    """Scores batches of one dataset. The driver builds the predictor, and it travels to the workers in their tasks."""
+
+    #: The model's layout, under the dataset's column names.
     layout: Layout
     outputs: OutputKinds
     device: str
+    #: The schema of the predictions.
     predictions: pa.Schema
 
     @property
     def column_kinds(self) -> dict[str, Kind]:
-        """The columns to read. Booleans are read as the numbers that they are."""
+        """The columns to read. Booleans are read as numbers, and a feature without any value is not read."""
         kinds = {ENTRIES: Kind.SPARSE} if self.layout.sparse_width else self.layout.kinds
-        features = {name: Kind.NUMBER if kind is Kind.BOOLEAN else kind for name, kind in kinds.items()}
-        present = {name: kind for name, kind in features.items() if kind is not Kind.EMPTY}
-        return present | dict.fromkeys(self.layout.margins, Kind.PRECISE)
+        features = {
+            name: Kind.NUMBER if kind is Kind.BOOLEAN else kind
+            for name, kind in kinds.items()
+            if kind is not Kind.EMPTY
+        }
+        return features | dict.fromkeys(self.layout.margins, Kind.PRECISE)
 
-    def row_bytes(self, kept: int) -> int:
-        """Of the result."""
-        return 4 * len(self.predictions) + 16 * kept
+    def row_bytes(self, kept_columns: int) -> int:
+        """Estimate the size of one row of the result."""
+        return _FLOAT_BYTES * len(self.predictions) + _KEPT_VALUE_BYTES * kept_columns
 
-    def batch_rows(self, kept: int) -> int:
-        read = 1024 if self.layout.sparse_width else 4 * len(self.layout.features)
-        return max(1, _BATCH_BYTES[self.device] // (read + self.row_bytes(kept)))
+    def batch_rows(self, kept_columns: int) -> int:
+        """Return the number of rows to score at a time."""
+        input_bytes = _SPARSE_ROW_BYTES if self.layout.sparse_width else _FLOAT_BYTES * len(self.layout.features)
+        return max(1, _BATCH_BYTES[self.device] // (input_bytes + self.row_bytes(kept_columns)))
 
     def predict_batch(
         self, model: bytes, tables: Iterable[pa.Table], threads: int = 1
     ) -> Iterator[tuple[pa.Table, pa.Table]]:
-        """Each table, whose first columns are those of `reading`, with its predictions."""
-        device, read = get_device(self.device), range(len(self.column_kinds))
+        """Yield each table with its predictions. A table's first columns must be those of `column_kinds`."""
+        device = get_device(self.device)
+        model_columns = range(len(self.column_kinds))
         with device.in_thread(threads):
-            scorer = self._scorer(model, device, threads)
+            scorer = self._get_scorer(model, device, threads)
             for table in tables:
-                yield table, scorer.score(table.select(read))
+                yield table, scorer.score(table.select(model_columns))
 
-    def _scorer(self, model: bytes, device: Device, threads: int) -> Scorer:
-        """On a GPU, loading the model takes longer than scoring a partition, so a thread keeps its last one."""
+    def _get_scorer(self, model: bytes, device: Device, threads: int) -> Scorer:
         if self.device == "cpu":
             return Scorer(model, self.layout, self.outputs, device, threads)
+
+        # On a GPU, loading the model takes longer than scoring a partition, so a thread keeps its last scorer.
         key = (model, self.layout, self.outputs, threads)
         if getattr(_gpu_scorers, "key", None) != key:
             _gpu_scorers.scorer = Scorer(model, self.layout, self.outputs, device, threads)
@@ -114,12 +131,21 @@ class BatchPredictor:
         return scorer
 
 
-def _choose_device(client: Client | None, asked: str) -> str:
-    if asked == "cpu":
-        return asked
-    problem = next(filter(None, client.run(gpu_problem).values() if client else [gpu_problem()]), None)
-    if problem and asked == "cuda":
-        raise InputError(f"The device is cuda, but a worker has no usable GPU: {problem}. Use --device cpu.")
-    if asked == "auto":
-        notice(f"Using device cpu, because a worker has no usable GPU: {problem}." if problem else "Using device cuda.")
-    return "cpu" if problem else "cuda"
+def _choose_margin_columns(spec: DatasetSpec, layout: Layout, columns: Sequence[str]) -> tuple[str, ...]:
+    """Return the dataset's own base margin, or else the one from training if the dataset has those columns."""
+    if spec.margins:
+        return spec.margins
+    if set(layout.margins) <= set(columns):
+        return layout.margins
+    warnings.warn(
+        f"The model was trained on top of the base margin {format_list(layout.margins)}, which {spec.display_name} "
+        "lacks. The predictions start from the model's base score instead.",
+        stacklevel=1,
+    )
+    return ()
+
+
+def _probe_gpus(client: Client | None) -> list[GpuProbe]:
+    if client is None:
+        return [probe_gpu("this process", socket.gethostname())]
+    return list(client.run(lambda dask_worker: probe_gpu(f"worker {dask_worker.name}", dask_worker.ip)).values())

@@ -16,7 +16,8 @@ from distributed import Client, as_completed
 
 from daskgbm.errors import InputError
 from daskgbm.events import Listener
-from daskgbm.prediction.from_files import PredictJob, PredictTask, raise_if_error, return_errors
+from daskgbm.ingest.executors import raise_if_error, return_errors
+from daskgbm.prediction.from_files import PredictJob, PredictTask
 from daskgbm.run_folder.lock import WriterLock
 from daskgbm.run_folder.overlap import refuse_overlap
 from daskgbm.storage.locations import Location

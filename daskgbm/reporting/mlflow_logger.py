@@ -66,7 +66,7 @@ class MlflowLogger(Listener):
 
     def __init__(self, run_id: str, arguments: Mapping[str, Any], history: ScoreHistory) -> None:
         self._arguments = arguments
-        self.continue_run(run_id, history)
+        self.resumed(run_id, history)
 
         # The thread sends these three when the run ends.
         self._tags: dict[str, str] = {}
@@ -84,10 +84,10 @@ class MlflowLogger(Listener):
         #: For each metric, the rounds that the server has already. A resumed run repeats some rounds.
         self._logged_steps: dict[str, set[int]] = {}
 
-    def continue_run(self, run_id: str, history: ScoreHistory) -> None:
+    def resumed(self, run_id: str, history: ScoreHistory) -> None:
         """Log to the MLflow run of an earlier daskgbm run, whose rounds are in ``history``.
 
-        Call this before the first plan, which starts the thread.
+        The thread has not started yet, because only the first plan starts it.
         """
         self._run_id = run_id
         self._pending: deque[_MetricPoint] = deque()

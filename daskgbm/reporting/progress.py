@@ -1,6 +1,7 @@
 """Showing a job's progress: a bar if someone is watching, and printed lines if the user has asked for them."""
 
 import time
+from collections.abc import Callable
 
 from daskgbm.events import Listener, ScoreHistory, Scores
 from daskgbm.planning.plan import Plan, render_plan
@@ -16,12 +17,12 @@ class ProgressDisplay(Listener):
 
     Args:
         every: Print the metrics after every so many rounds, and after the last round. With 0, print no metrics.
-        show_plan: Print the plan before training starts.
+        print_plan: A function that is given the text of each plan before training starts.
     """
 
-    def __init__(self, *, every: int = 0, show_plan: bool = False) -> None:
+    def __init__(self, *, every: int = 0, print_plan: Callable[[str], None] | None = None) -> None:
         self._print_period = every
-        self._show_plan = show_plan
+        self._print_plan = print_plan
         self._bar = create_bar()
 
         self._stage = ""
@@ -38,9 +39,9 @@ class ProgressDisplay(Listener):
         self._bar.hide()
 
     def planned(self, plan: Plan) -> None:
-        if self._show_plan:
+        if self._print_plan is not None:
             self._bar.hide()
-            print(render_plan(plan, columns=False), end="\n\n", flush=True)
+            self._print_plan(render_plan(plan, columns=False))
 
     def begin(self, stage: str, total: int) -> None:
         self._stage = stage

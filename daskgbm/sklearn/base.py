@@ -1,7 +1,6 @@
 """What the estimators share: training, saving and loading, and predicting in memory or on the cluster."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,11 +22,12 @@ from daskgbm.sklearn.functions import split_functions
 from daskgbm.sklearn.lazy import make_indexable
 from daskgbm.sklearn.parameters import Parameters
 from daskgbm.storage.locations import Location
-from daskgbm.training.config.datasets import Validation
-from daskgbm.training.config.hooks import printing_period
+from daskgbm.training.config.options import TrainOptions
 from daskgbm.training.config.request import TrainRequest
-from daskgbm.training.driver.run import OutputOptions, cluster_for, run_training
+from daskgbm.training.driver.run import choose_cluster, run_training
 from daskgbm.xgb.model_json import objective_params
+
+_DEFAULT_ROUNDS = 100
 
 IterationRange = tuple[int, int] | None
 #: For each argument of `Dataset` such as ``weight``: the training set's values, and a list of the eval sets' values.
@@ -35,13 +35,18 @@ Columns = Mapping[str, tuple[Any, Any]]
 
 
 class Estimator(Parameters):
+    """The base of the classifier, the regressor and the ranker. A fitted estimator holds its model as a `Model`."""
+
     _default_objective: ClassVar[str]
     #: XGBoost's word for this kind of estimator.
     _kind: ClassVar[str]
 
     @property
     def client(self) -> Client | None:
-        """By default the current one, or else a local cluster for each fit. Clones share it, and a pickle has none."""
+        """The Dask client to use. Clones share it, and a pickle leaves it out.
+
+        With ``None``, the current client is used, or else each fit starts a local cluster.
+        """
         return getattr(self, "_client", None)
 
     @client.setter
@@ -49,7 +54,7 @@ class Estimator(Parameters):
         self._client = client
 
     def get_booster(self) -> xgboost.Booster:
-        """A copy of the plain XGBoost model."""
+        """Return a copy of the plain XGBoost model."""
         check_is_fitted(self)
         return self._model.booster
 
@@ -107,7 +112,9 @@ class Estimator(Parameters):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        tags.target_tags.required = True
         return tags
 
     def _fit(
@@ -115,40 +122,41 @@ class Estimator(Parameters):
     ) -> Self:
         if feature_weights is not None and self.feature_weights is not None:
             raise InputError("Give feature_weights either to the constructor or to fit.")
-        given = {name: values for name, (values, _) in columns.items()}
-        feature_weights = self.feature_weights if feature_weights is None else feature_weights
-        train = self._dataset(X, y, reset=True, feature_weights=feature_weights, **given)
-        entries = [eval_set] if isinstance(eval_set, Dataset) else list(eval_set or ())
-        if any(each is not None and len(each) != len(entries) for _, each in columns.values()):
-            raise InputError("The weights, margins or queries of the eval sets must be a list with an entry for each.")
-        evals = []
-        for index, entry in enumerate(entries):
-            if not isinstance(entry, Dataset) and (not isinstance(entry, tuple | list) or len(entry) != 2):
-                raise InputError("eval_set must be a list of pairs (X, y), or of Datasets.")
-            rows, labels = (entry, None) if isinstance(entry, Dataset) else entry
-            beside = {name: None if each is None else each[index] for name, (_, each) in columns.items()}
-            same = rows is X and labels is y and all(beside[name] is given[name] for name in given)
-            evals.append((train if same else self._dataset(rows, labels, reset=False, **beside), f"validation_{index}"))
+        if feature_weights is None:
+            feature_weights = self.feature_weights
+        training_columns = {name: training_values for name, (training_values, _) in columns.items()}
+        dtrain = self._dataset(X, y, reset=True, feature_weights=feature_weights, **training_columns)
 
-        request = self._request(train, evals, xgb_model)
-        outputs = OutputOptions(every=printing_period(verbose, self.callbacks or ()))
-        result = run_training(request, cluster_for(self.client, request), outputs)
+        evals = []
+        for index, (eval_X, eval_y, eval_columns) in enumerate(_unpack_eval_sets(eval_set, columns)):
+            has_same_columns = all(eval_columns[name] is values for name, values in training_columns.items())
+            if eval_X is X and eval_y is y and has_same_columns:
+                dataset = dtrain  # The training set then needs no second matrix.
+            else:
+                dataset = self._dataset(eval_X, eval_y, reset=False, **eval_columns)
+            evals.append((dataset, f"validation_{index}"))
+
+        request = self._build_request(dtrain, evals, xgb_model, verbose)
+        result = run_training(request, choose_cluster(self.client, request))
         self._set_model(result.booster, result.history, y)
         return self
 
     def _set_model(self, booster: xgboost.Booster, history: dict[str, dict[str, list[float]]], y: Any = None) -> None:
         """Set every fitted attribute. ``y`` is the training labels, if they were given apart from X."""
-        self._model, self.evals_result_ = Model(booster), history
-        for stale in ("best_iteration_", "best_score_", "feature_names_in_"):
-            self.__dict__.pop(stale, None)
+        self._model = Model(booster)
+        self.evals_result_ = history
+        for stale_attribute in ("best_iteration_", "best_score_", "feature_names_in_"):
+            self.__dict__.pop(stale_attribute, None)
         if booster.attr("best_iteration") is not None:
-            self.best_iteration_, self.best_score_ = booster.best_iteration, booster.best_score
+            self.best_iteration_ = booster.best_iteration
+            self.best_score_ = booster.best_score
         layout = read_schema(booster).layout
         self.n_features_in_ = layout.width
         if layout.named:
             self.feature_names_in_ = np.array(layout.names, object)
 
     def _dataset(self, X: Any, y: Any, *, reset: bool, **columns: Any) -> Dataset:
+        """Return the rows as a dataset. As in scikit-learn, ``reset`` is true for the training set only."""
         rows = inputs.checked(self, X, reset=reset)
         label = y if isinstance(X, Dataset) else self._labels(y)
         # An eval set is read like the training set, so only the training set needs the reading options.
@@ -158,36 +166,30 @@ class Estimator(Parameters):
     def _labels(self, y: Any) -> Any:
         return inputs.labels_of(self, y, classes=False, several=False)
 
-    def _request(self, train: Dataset, evals: list[tuple[Dataset, str]], xgb_model: Any) -> TrainRequest:
+    def _build_request(
+        self, dtrain: Dataset, evals: list[tuple[Dataset, str]], xgb_model: Any, verbose: bool | int
+    ) -> TrainRequest:
         split = split_functions(self._list_booster_params(), by_query=self._kind == "ranker")
         params = dict(split.params)
         if xgb_model is not None:
-            init_model = load_booster(xgb_model, get_spec(train, "X").options_for(xgb_model))
+            init_model = load_booster(xgb_model, get_spec(dtrain, "X").options_for(xgb_model))
             params.setdefault("objective", objective_params(init_model)["objective"])
-        objective, adapts = self._objective(params)
-        request = TrainRequest.of(
-            [*split.params, ("objective", objective)],
-            train,
-            100 if self.n_estimators is None else self.n_estimators,
-            evals=evals,
-            validation=Validation(fraction=self.valid_fraction),
-            class_weight=self._get_arguments().get("class_weight"),
-            early_stopping_rounds=self.early_stopping_rounds,
-            maximize=self.maximize,
-            obj=split.objective,
-            custom_metric=split.metric,
-            callbacks=list(self.callbacks or ()),
-            xgb_model=xgb_model,
-            tier=self.tier,
-            resample_fraction=self.resample_fraction,
-            memory_limit=self.memory_limit,
-            device_memory_limit=self.device_memory_limit,
-            scratch=self.scratch,
-        )
-        return replace(request, params=replace(request.params, binary_if_two=adapts))
+        objective, binary_if_two = self._objective(params)
+
+        arguments = self._get_train_options() | {
+            "evals": evals,
+            "obj": split.objective,
+            "custom_metric": split.metric,
+            "xgb_model": xgb_model,
+            "verbose_eval": verbose,
+            "binary_if_two": binary_if_two,
+        }
+        rounds = _DEFAULT_ROUNDS if self.n_estimators is None else self.n_estimators
+        options = TrainOptions.from_arguments(arguments)
+        return TrainRequest.build([*split.params, ("objective", objective)], dtrain, rounds, options)
 
     def _objective(self, params: Mapping[str, Any]) -> tuple[str, bool]:
-        """And whether it gives way to the binary one for two classes."""
+        """Return the objective, and whether training changes it to the binary one if the labels have two classes."""
         return params.get("objective", self._default_objective), False
 
     def _predictions(
@@ -215,11 +217,33 @@ class Estimator(Parameters):
         return self.get_booster() if iteration_range is None else select_rounds(self.get_booster(), iteration_range)
 
     def _outcomes(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-        """For streamed rows that have a label: lazy frames of their labels and predictions, and their weights."""
+        """Return lazy frames of the labels and the predictions, and the weights, of the streamed rows with a label."""
         data = inputs.dataset_of(X, label=y, weight=sample_weight)
-        spec, layout = get_spec(data, "X"), read_schema(self.get_booster()).layout
+        spec = get_spec(data, "X")
+        layout = read_schema(self.get_booster()).layout
         labels = list(spec.labels or layout.targets or [layout.label])
-        kept = [*labels, *filter(None, [spec.weight])]
-        frame = self._predict_frame(data, keep=kept).dropna(subset=labels)
+        kept_columns = [*labels, spec.weight] if spec.weight else labels
+
+        frame = self._predict_frame(data, keep=kept_columns).dropna(subset=labels)
         weights = frame[spec.weight] if spec.weight else frame[labels[0]].notnull().astype(float)
-        return frame[labels], frame.drop(columns=kept), weights
+        return frame[labels], frame.drop(columns=kept_columns), weights
+
+
+def _unpack_eval_sets(eval_set: Any, columns: Columns) -> list[tuple[Any, Any, dict[str, Any]]]:
+    """Return the rows, the labels and the other columns, such as the weights, of each eval set."""
+    entries = [eval_set] if isinstance(eval_set, Dataset) else list(eval_set or ())
+    values_by_name = {name: eval_values for name, (_, eval_values) in columns.items()}
+    if any(values is not None and len(values) != len(entries) for values in values_by_name.values()):
+        raise InputError("The weights, margins or queries of the eval sets must be a list with an entry for each.")
+
+    eval_sets = []
+    for index, entry in enumerate(entries):
+        if isinstance(entry, Dataset):
+            rows, labels = entry, None
+        elif isinstance(entry, tuple | list) and len(entry) == 2:
+            rows, labels = entry
+        else:
+            raise InputError("eval_set must be a list of pairs (X, y), or of Datasets.")
+        other_columns = {name: None if values is None else values[index] for name, values in values_by_name.items()}
+        eval_sets.append((rows, labels, other_columns))
+    return eval_sets

@@ -154,6 +154,10 @@ class Parameters(BaseEstimator):  # type: ignore[misc]
         """Return every field and every other booster parameter, by name."""
         return self._get_inherited_fields() | self.get_params(deep=False)
 
+    def _get_train_options(self) -> dict[str, Any]:
+        """Return the arguments that are not XGBoost's parameters. Most are options of `daskgbm.train`."""
+        return {name: value for name, value in self._get_arguments().items() if name in _NOT_BOOSTER_PARAMS}
+
     def _list_booster_params(self) -> list[tuple[str, Any]]:
         """Return the booster parameters that are set.
 

@@ -1,1 +1,1 @@
-"""The driver, the ranks, and what they agree on."""
+"""Training: `config` checks the arguments, `driver` and `preprocessing` run in the caller, and `worker` on Dask."""

@@ -1,52 +1,82 @@
-"""Data whose binned matrices stay on the workers, for many trials."""
+"""Prepared data, whose binned matrices stay on the workers for many trials."""
 
 import threading
-import uuid
 import weakref
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from types import TracebackType
 from typing import Any
 
 from distributed import Client
 
-from daskgbm.cluster.leases import Lease
 from daskgbm.data.dataset import Dataset
 from daskgbm.errors import InputError
-from daskgbm.events import Listener
 from daskgbm.planning.plan import Plan
+from daskgbm.reporting.progress import ProgressDisplay
 from daskgbm.text import format_count
+from daskgbm.training.config.options import Evals, TrainOptions
 from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.controller import Driver
-from daskgbm.training.driver.matrix_reuse import PreparedState
-from daskgbm.training.driver.run import cluster_for
-from daskgbm.training.driver.setup import SetupState
+from daskgbm.training.driver.matrix_reuse import PreparedCache
+from daskgbm.training.driver.run import choose_cluster, run_training
+from daskgbm.training.driver.run_state import RunState
+from daskgbm.training.result import Result
 from daskgbm.xgb.params import Params
 
+#: The options that `daskgbm.prepare` takes, and that a trial therefore cannot set.
+FIXED_OPTIONS = (
+    "class_weight",
+    "device_memory_limit",
+    "memory_limit",
+    "positive_class",
+    "scratch",
+    "tier",
+    "valid_fraction",
+    "valid_group",
+    "valid_where",
+)
+#: How long closing waits for the workers to free the matrices.
 _FREE_SECONDS = 10
 
 
 class Prepared:
-    """What `daskgbm.prepare` gives. `daskgbm.train` takes it in place of a `Dataset`."""
+    """Data whose binned matrices stay on the workers. `daskgbm.prepare` makes it, and `daskgbm.train` accepts it.
 
-    #: That of the parameters which it was prepared with.
+    The matrices are kept until the object is closed or its ``with`` block ends. If the process that called `prepare`
+    dies, the workers free them after a minute. Threads may share the object, and their trials then take turns.
+
+    Attributes:
+        plan: The plan for the parameters that the data was prepared with.
+    """
+
     plan: Plan
 
-    def __init__(self, dtrain: Dataset, params: Params, options: Mapping[str, Any]) -> None:
-        if options["tier"] == "sampled":
+    def __init__(self, client: Client | None, params: Params, dtrain: Dataset, options: TrainOptions) -> None:
+        if options.tier == "sampled":
             raise InputError("The sampled tier keeps no matrix, so there is nothing to prepare. Train on the Dataset.")
-        self._request = TrainRequest.of(params, dtrain, **options)
-        validation = replace(options["validation"], seed=self._request.params.seed)
-        self._dtrain, self._options = dtrain, {**options, "validation": validation}
-        self._stack, self._turn = ExitStack(), threading.RLock()
-        self._prepared_state: PreparedState | None = None
+        request = replace(TrainRequest.build(params, dtrain, 1, options), rounds=0)
+        self._dtrain = dtrain
+        self._datasets = request.datasets
+        # Every trial must hold out the same rows, whatever its own seed.
+        self._options = replace(options, valid_seed=request.params.seed)
+        self._trial_lock = threading.RLock()
+
+        with ExitStack() as stack:
+            client = stack.enter_context(choose_cluster(client, request))
+            cache = PreparedCache(client, request)
+            finalizer = weakref.finalize(self, cache.lease.end)  # This frees the matrices if nobody closes the object.
+            stack.callback(finalizer.detach)
+            stack.callback(cache.lease.end, _FREE_SECONDS)
+            with ProgressDisplay() as display:
+                self.plan = Driver(client, RunState.start(request), display, prepared=cache).prepare()
+            self._cache: PreparedCache | None = cache
+            self._cleanup = stack.pop_all()
 
     def close(self) -> None:
         """Free the matrices, and end the cluster if `daskgbm.prepare` started it."""
-        with self._turn:
-            self._prepared_state = None
-            self._stack.close()
+        with self._trial_lock:
+            self._cache = None
+            self._cleanup.close()
 
     def __enter__(self) -> "Prepared":
         return self
@@ -55,50 +85,47 @@ class Prepared:
         self.close()
 
     def __repr__(self) -> str:
-        where = "closed" if self._prepared_state is None else f"in the {self.plan.tier} tier"
-        return f"<daskgbm.Prepared: {format_count(self.plan.rows, 'row')}, {where}>"
+        status = "closed" if self._cache is None else f"in the {self.plan.tier} tier"
+        return f"<daskgbm.Prepared: {format_count(self.plan.rows, 'row')}, {status}>"
 
     def __reduce__(self) -> Any:
         raise TypeError("Prepared data cannot be copied, or leave the process that prepared it. Use threads.")
 
+    def _run_trial(self, client: Client | None, params: Params, rounds: int, options: TrainOptions) -> Result:
+        """Carry out a call of `daskgbm.train`. The underscore keeps this method out of the public interface."""
+        request = self._build_trial_request(params, rounds, options)
+        with self._trial_lock:
+            if self._cache is None:
+                raise InputError("The prepared data has been freed. Train inside the with block of prepare.")
+            if client not in (None, self._cache.client):
+                raise InputError("The data was prepared with another client. Pass that one, or None.")
+            return run_training(request, nullcontext(self._cache.client), prepared=self._cache)
 
-def build(prepared: Prepared, given: Client | None, listener: Listener) -> None:
-    with ExitStack() as stack:
-        client, name = stack.enter_context(cluster_for(given, prepared._request)), f"keep-{uuid.uuid4().hex}"
-        lease, request = Lease(client, name), replace(prepared._request, rounds=0)
-        stack.callback(weakref.finalize(prepared, lease.end).detach)
-        stack.callback(lease.end, _FREE_SECONDS)
-        prepared_state = PreparedState(name, client, lease, SetupState.at_first(client, request))
-        prepared.plan = Driver(client, request, listener, prepared_state=prepared_state).prepare()
-        prepared._prepared_state, prepared._stack = prepared_state, stack.pop_all()
+    def _build_trial_request(self, params: Params, rounds: int, options: TrainOptions) -> TrainRequest:
+        if options.xgb_model is not None:
+            raise InputError("xgb_model needs the raw rows, which prepared data no longer has. Train on the Dataset.")
+        for name in FIXED_OPTIONS:
+            if options.is_set(name):
+                raise InputError(f"{name} is an argument of prepare, and cannot change from trial to trial.")
 
+        fixed_options = {name: getattr(self._options, name) for name in (*FIXED_OPTIONS, "valid_seed")}
+        evals = self._options.evals if options.evals is None else self._substitute_dtrain(options.evals)
+        request = TrainRequest.build(params, self._dtrain, rounds, replace(options, evals=evals, **fixed_options))
 
-def trial_request(prepared: Prepared, params: Params, rounds: int, options: Mapping[str, Any]) -> TrainRequest:
-    """``options`` are those of `TrainRequest.of` that `daskgbm.train` was given."""
-    own, first = prepared._options, prepared._request
-    if options.get("xgb_model") is not None:
-        raise InputError("xgb_model needs the raw rows, which prepared data no longer has. Train on the Dataset.")
-    if fixed := sorted(options.keys() & own.keys() - {"evals"}):
-        name = "The choice of held-out rows" if fixed[0] == "validation" else fixed[0]
-        raise InputError(f"{name} is an argument of prepare, and cannot change from trial to trial.")
-    if isinstance(evals := options.get("evals", own["evals"]), list):
-        evals = [
-            (prepared._dtrain, *e[1:]) if isinstance(e, tuple | list) and e and e[0] is prepared else e for e in evals
-        ]
-    request = TrainRequest.of(params, prepared._dtrain, rounds, **{**own, **options, "evals": evals})
-    if request.datasets != first.datasets:
-        raise InputError("evals must hold the eval sets that were prepared, in their order. Leave it out to get them.")
-    if request.params.device not in ("auto", prepared.plan.device):
-        raise InputError(f"The data was prepared on the device {prepared.plan.device}, not {request.params.device}.")
-    return request
+        if request.datasets != self._datasets:
+            raise InputError(
+                "evals must hold the eval sets that were prepared, in their order. Leave it out to get them."
+            )
+        if request.params.device not in ("auto", self.plan.device):
+            raise InputError(f"The data was prepared on the device {self.plan.device}, not {request.params.device}.")
+        return request
 
+    def _substitute_dtrain(self, evals: Evals) -> Any:
+        """Return the eval sets with the training set in place of this object. Malformed entries are refused later."""
+        if not isinstance(evals, list):
+            return evals
 
-@contextmanager
-def lent(prepared: Prepared, client: Client | None) -> Iterator[PreparedState]:
-    """To one trial at a time."""
-    with prepared._turn:
-        if (prepared_state := prepared._prepared_state) is None:
-            raise InputError("The prepared data has been freed. Train inside the with block of prepare.")
-        if client not in (None, prepared_state.client):
-            raise InputError("The data was prepared with another client. Pass that one, or None.")
-        yield prepared_state
+        def is_this_object(entry: Any) -> bool:
+            return isinstance(entry, tuple | list) and len(entry) > 0 and entry[0] is self
+
+        return [(self._dtrain, *entry[1:]) if is_this_object(entry) else entry for entry in evals]

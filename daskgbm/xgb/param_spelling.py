@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from daskgbm.arguments import DEVICES, plain_value
+from daskgbm.arguments import plain_value, require_known_device
 from daskgbm.errors import InputError
 from daskgbm.events import notice
 
@@ -60,8 +60,7 @@ def pop_device(values: dict[str, Any]) -> str:
     """Remove ``device`` and XGBoost 1's ways to choose a GPU from ``values``, and return the device."""
     requested = str(values.pop("device", "auto"))
     device = "cuda" if re.fullmatch(r"(cuda|gpu)(:\d+)?", requested) else requested
-    if device not in DEVICES:
-        raise InputError(f"Unknown device {requested!r}: use auto, cpu or cuda.")
+    require_known_device(device)
 
     replaced = []
     if ":" in requested:

@@ -19,7 +19,6 @@ from daskgbm.cluster.leases import get_registry
 from daskgbm.cluster.local import local_cluster
 from daskgbm.cluster.pool import RetryableError
 from daskgbm.cluster.retry import RetryPolicy
-from daskgbm.training.driver import controller
 from tests.faults import SLOW, record, slow_cluster, train_with_faults, wait_for, worker_processes
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
@@ -107,7 +106,7 @@ def test_a_frozen_worker_is_replaced(three, data, notices, moment, rank):
 def test_a_frozen_worker_that_nobody_replaces_is_left_behind(data, tmp_path, monkeypatch):
     """This is as when a host vanishes: its peers' sockets stay open, and the run goes on with fewer workers."""
     monkeypatch.setattr("daskgbm.cluster.channel.WorkerChannel.restart", lambda channel: None)
-    monkeypatch.setattr(controller, "REPLACEMENT_SECONDS", 1)
+    monkeypatch.setattr("daskgbm.cluster.retry.REPLACEMENT_SECONDS", 1)
     with slow_cluster(3) as client:
         victim, *others = worker_processes(client)
         try:
@@ -181,11 +180,11 @@ def test_a_fault_that_would_repeat_fails_at_once_with_its_cause(three, tmp_path)
 
 
 def test_attempts_are_bounded_unless_they_get_further():
-    recovery = RetryPolicy()
+    policy = RetryPolicy()
     for rounds in (*range(1, 20), 19, 19, 19, 19):
-        recovery.after(RetryableError("Lost."), rounds)
+        policy.record_failure(RetryableError("Lost."), rounds)
     with pytest.raises(DaskGBMError, match=r"Giving up after 5 attempts.* Lost\."):
-        recovery.after(RetryableError("Lost."), 19)
+        policy.record_failure(RetryableError("Lost."), 19)
 
 
 def test_two_trainings_on_one_cluster_both_finish(three, data):

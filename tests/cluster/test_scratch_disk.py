@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,9 @@ import daskgbm
 from daskgbm import DaskGBMError, Dataset
 from daskgbm.events import Listener
 from daskgbm.streaming.cache_space import CacheSpace
+from daskgbm.training.config.options import TrainOptions
 from daskgbm.training.config.request import TrainRequest
-from daskgbm.training.driver.controller import Driver
+from daskgbm.training.driver.run import run_training
 from tests.faults import worker_processes
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
@@ -58,7 +60,8 @@ def test_a_disk_that_fills_after_the_plan_is_named_and_kills_no_worker(client, t
     outcomes = []
     for free_bytes in (0, 4096, 500_000, 1_500_000, 1_700_000, 1_900_000, 8 * MIB):  # noqa: B007
         try:
-            Driver(client, TrainRequest.of(CPU, data, 2, tier="disk", scratch=small_disk), Filler()).train()
+            request = TrainRequest.build(CPU, data, 2, TrainOptions(tier="disk", scratch=small_disk))
+            run_training(request, nullcontext(client), listener=Filler())
             outcomes.append("trained")
         except DaskGBMError as error:
             outcomes.append("full" if str(error).startswith("The scratch disk of worker") else str(error))

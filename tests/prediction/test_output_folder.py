@@ -18,7 +18,7 @@ from daskgbm.model.scorer import OutputKinds
 from daskgbm.prediction import from_files
 from daskgbm.prediction.request import PredictRequest
 from daskgbm.prediction.writer import PredictionWriter
-from tests.faults import Saboteur
+from tests.faults import FaultInjector
 from tests.helpers import mixed, plain, run, write
 
 BOOSTER = plain({}, mixed(), 2)
@@ -74,7 +74,7 @@ def test_a_second_command_is_refused_while_the_first_writes(command, predict, tm
     def run_second_command():
         processes.append(run(*command("second"), "--overwrite"))
 
-    predict("first", Saboteur({"Predicting": run_second_command}))
+    predict("first", FaultInjector({"Predicting": run_second_command}))
 
     (second,) = processes
     assert second.returncode == 2
@@ -97,7 +97,7 @@ def test_a_writer_that_lost_its_lock_leaves_its_successors_rows(predict, tmp_pat
         predict("second")
 
     with pytest.raises(DaskGBMError, match=r"taken over|Cannot write"):
-        predict("first", Saboteur({"Predicting": take_over}))
+        predict("first", FaultInjector({"Predicting": take_over}))
     assert_holds_predictions_for(tmp_path / "out", "second")
 
 

@@ -74,7 +74,7 @@ def test_the_error_after_the_last_retry_names_the_lost_worker_and_no_secret():
         try:
             raise retryable_error
         except RetryableError:
-            RetryPolicy(attempts_without_progress=10).after(retryable_error, 0)
+            RetryPolicy(attempts_without_progress=10).record_failure(retryable_error, 0)
 
     with pytest.raises(DaskGBMError, match="Giving up") as caught:
         give_up()

@@ -12,7 +12,7 @@ import xgboost
 import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.run_folder.folder import RunFolder
-from daskgbm.training.driver.run_state import RunState
+from daskgbm.training.driver.controller import Driver
 from tests.faults import record
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
@@ -40,17 +40,17 @@ def train(client, tmp_path, out):
 @pytest.fixture
 def interrupt(train, monkeypatch):
     """Return a function that trains, and is interrupted as by Ctrl-C once the driver has received two rounds."""
-    advance = RunState.advance
+    record_snapshots = Driver._record_snapshots
 
-    def advance_to_round_2(run_state, segments):
-        if run_state.snapshot.history.rounds < 2:
-            advance(run_state, segments[:1])
-        if run_state.snapshot.history.rounds >= 2:
+    def record_up_to_round_2(driver, snapshots):
+        if driver.completed_rounds < 2:
+            record_snapshots(driver, snapshots[:1])
+        if driver.completed_rounds >= 2:
             raise KeyboardInterrupt
 
     def interrupt(*arguments, **options):
         with monkeypatch.context() as patch:
-            patch.setattr(RunState, "advance", advance_to_round_2)
+            patch.setattr(Driver, "_record_snapshots", record_up_to_round_2)
             with pytest.raises(KeyboardInterrupt):
                 train(*arguments, **options)
 
@@ -62,7 +62,7 @@ def test_an_interrupted_overwrite_resumes(train, interrupt, out, notices, overwr
     train(1, CPU | {"eta": 1})
     interrupt(6, overwrite=True)
     before = record(out)
-    assert "Run the command again without --overwrite to go on" in notices.getvalue()
+    assert "Run the command again without `overwrite=True` to resume" in notices.getvalue()
     result = train(6, overwrite=overwrite_again)
     assert f"Resuming after {before['rounds']} round" in notices.getvalue()
     assert (record(out)["id"], record(out)["attempts"]) == (before["id"], 2)
@@ -96,7 +96,7 @@ def test_overwrite_starts_again_where_resuming_could_give_another_model(train, i
     interrupt(4, overwrite=True)
     shutil.copy(tmp_path / "data/part-0.parquet", tmp_path / "data/part-2.parquet")
     assert train(4, overwrite=True).plan.rows == 900
-    assert notices.getvalue().count("--overwrite replaces the unfinished run") == 3
+    assert notices.getvalue().count("`overwrite=True` replaces the unfinished run") == 3
     assert "Resuming" not in notices.getvalue()
 
 

@@ -95,7 +95,7 @@ def test_a_run_folder_may_lie_beside_the_data_and_inside_an_earlier_run(train):
 
 def test_a_model_that_belongs_to_no_run_is_named_in_the_refusal(train):
     Path("run/model.ubj").write_bytes(b"mine")
-    with pytest.raises(InputError, match=r"holds 'model.ubj', but no sound checkpoint"):
+    with pytest.raises(InputError, match=r"holds 'model.ubj', but no intact checkpoint"):
         train("data --out run")
     assert Path("run/model.ubj").read_bytes() == b"mine"
 

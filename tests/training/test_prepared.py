@@ -6,6 +6,7 @@ import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -13,8 +14,8 @@ import pytest
 
 import daskgbm
 from daskgbm import Dataset, InputError
+from daskgbm.cluster.leases import get_registry
 from daskgbm.cluster.local import local_cluster
-from daskgbm.training.worker import matrix_cache
 from tests.faults import record, wait_for, worker_processes
 from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
 
@@ -24,7 +25,7 @@ BINARY = CPU | {"objective": "binary:logistic"}
 
 
 def count_cached_matrices(client):
-    return sum(client.run(lambda: len(matrix_cache._keeps)).values())
+    return sum(client.run(lambda dask_worker: len(get_registry(dask_worker))).values())
 
 
 def assert_same_run(trial, separate):
@@ -132,8 +133,8 @@ def test_matrices_are_rebuilt_after_a_lost_worker_or_lease_and_freed_with_their_
         gc.collect()
         wait_for(lambda: not count_cached_matrices(client), 20)
 
-        client.run(lambda: setattr(matrix_cache, "LEASE_SECONDS", 0.5))  # The owner renews far less often.
-        with daskgbm.prepare(client, BINARY, data) as prepared:
+        short_lease = dask.config.set({"daskgbm.timeouts.matrix_lease": 0.5})  # The owner renews far less often.
+        with short_lease, daskgbm.prepare(client, BINARY, data) as prepared:
             wait_for(lambda: not count_cached_matrices(client), 20)
             assert_same_predictions(daskgbm.train(client, BINARY, prepared, 3).booster, expected, features(TABLE))
         assert "given them up" in notices.getvalue()

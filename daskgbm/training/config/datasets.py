@@ -1,71 +1,89 @@
-"""The datasets of a run: the training set, the eval sets, and the rows that are held out for one."""
+"""Resolving the datasets of a run: the training set, the eval sets, and the rows that are held out for validation."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
 
 from daskgbm.data.core.selection import Holdout
 from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.data.dataset import Dataset, get_spec
 from daskgbm.data.filtering.sql import parse_condition
 from daskgbm.errors import InputError
+from daskgbm.training.config.options import Evals, TrainOptions
+from daskgbm.xgb.class_weights import validate_class_options
+from daskgbm.xgb.params import BoosterParams
 
-Evals = Iterable[tuple[Dataset, str]] | None
-#: The name of the held-out rows among the eval sets.
+#: The name of the eval set that consists of the held-out rows.
 VALID = "valid"
 
 
 @dataclass(frozen=True)
-class Validation:
-    """Which rows of the training data to hold out, as the user gave it."""
+class RunDatasets:
+    """The datasets that a run reads. A dataset's index in `specs` is called its key."""
 
-    where: str | None = None
-    fraction: float | None = None
-    group: str | None = None
-    #: In place of the parameter.
-    seed: int | None = None
+    #: The training set, followed by each distinct eval set.
+    specs: tuple[DatasetSpec, ...]
+    #: The key of each eval set, by name. Several names may share a dataset, and the training set may be one of them.
+    eval_keys: dict[str, int]
 
-    def split(self, whole: DatasetSpec, seed: int) -> tuple[DatasetSpec, DatasetSpec | None]:
-        selection, fraction, seed = whole.selection, self.fraction, seed if self.seed is None else self.seed
-        if self.group is not None and fraction is None:
-            raise InputError("--valid-group needs --valid-fraction.")
-        if self.where is not None and fraction is not None:
-            raise InputError("Give either --valid-where or --valid-fraction.")
-        if self.where is not None:
-            condition = parse_condition(self.where)
-            training, held = replace(selection, exclude_where=condition), replace(selection, where=condition)
-        elif fraction is None:
-            return whole, None
-        elif isinstance(fraction, Real) and 0 < fraction < 1:
-            group = None if self.group is None else str(self.group)
-            training, held = (
-                replace(selection, holdout=Holdout(float(fraction), group, seed, h)) for h in (False, True)
-            )
-        else:
+
+def resolve_datasets(table: DatasetSpec, options: TrainOptions, params: BoosterParams) -> RunDatasets:
+    """Return the datasets of a run on ``table``, which is ``dtrain`` before any rows are held out."""
+    class_weight, positive_class = validate_class_options(params, options.class_weight, options.positive_class)
+    if not table.labels and (table.collection or table.format in ("parquet", "csv")):
+        raise InputError("Training needs a label: name its column with the dataset's `label=`.")
+
+    seed = params.seed if options.valid_seed is None else options.valid_seed
+    training, held_out = _hold_out_rows(table, options, seed)
+    eval_sets = _read_eval_sets(options.evals, table, training)
+    if held_out is not None:
+        if VALID in eval_sets:
+            raise InputError(f"Two eval sets are named {VALID!r}. So are the held-out rows.")
+        eval_sets[VALID] = held_out
+
+    # Class weights apply to training only. With them, the training rows as an eval set are a dataset of their own.
+    specs = [replace(training, class_weight=class_weight)]
+    eval_keys = {}
+    for name, spec in eval_sets.items():
+        if spec not in specs:
+            specs.append(spec)
+        eval_keys[name] = specs.index(spec)
+    specs[0] = replace(specs[0], positive_class=positive_class)
+    return RunDatasets(tuple(specs), eval_keys)
+
+
+def _hold_out_rows(table: DatasetSpec, options: TrainOptions, seed: int) -> tuple[DatasetSpec, DatasetSpec | None]:
+    """Return the training rows of the table, and its held-out rows if the options ask for any."""
+    fraction = options.valid_fraction
+    if options.valid_group is not None and fraction is None:
+        raise InputError("`valid_group=` needs `valid_fraction=`.")
+    if options.valid_where is not None and fraction is not None:
+        raise InputError("Give either `valid_where=` or `valid_fraction=`.")
+
+    if options.valid_where is not None:
+        condition = parse_condition(options.valid_where)
+        training = replace(table.selection, exclude_where=condition)
+        held_out = replace(table.selection, where=condition)
+    elif fraction is not None:
+        if not isinstance(fraction, Real) or not 0 < fraction < 1:
             raise InputError(f"The validation fraction must lie between 0 and 1, not {fraction!r}.")
-        return replace(whole, selection=training), replace(whole, selection=held)
+        group = None if options.valid_group is None else str(options.valid_group)
+        training = replace(table.selection, holdout=Holdout(float(fraction), group, seed, False))
+        held_out = replace(table.selection, holdout=Holdout(float(fraction), group, seed, True))
+    else:
+        return table, None
+    return replace(table, selection=training), replace(table, selection=held_out)
 
 
-def resolve_datasets(
-    whole: DatasetSpec, evals: Evals, validation: Validation, seed: int, class_weight: Any, positive_class: Any
-) -> tuple[tuple[DatasetSpec, ...], dict[str, int]]:
-    """The training set and each distinct eval set, and the place among them of each eval set's name."""
-    if not whole.labels and (whole.collection or whole.format in ("parquet", "csv")):
-        raise InputError("Training needs a label: pass label= to the Dataset.")
-    training, held = validation.split(whole, seed)
-    scored = []
-    for entry in [evals] if isinstance(evals, Dataset) else evals or ():
+def _read_eval_sets(evals: Evals, table: DatasetSpec, training: DatasetSpec) -> dict[str, DatasetSpec]:
+    """Return the user's eval sets by name. If ``dtrain`` itself is among them, it stands for the training rows."""
+    entries = [evals] if isinstance(evals, Dataset) else evals or ()
+    eval_sets = {}
+    for entry in entries:
         if not isinstance(entry, tuple | list) or len(entry) != 2 or not isinstance(entry[1], str):
             raise InputError('evals must be a list of pairs, such as [(dvalid, "valid")].')
-        spec = get_spec(entry[0], "An eval set").read_like(whole.text)
-        scored.append((training if spec == whole else spec, entry[1]))
-    # With class weights, the training set differs from its own rows as an eval set.
-    datasets, named = [replace(training, class_weight=class_weight)], {}
-    for spec, name in scored if held is None else [*scored, (held, VALID)]:
-        if name in named:
-            raise InputError(f"Two eval sets are named {name!r}." + " So are the held-out rows." * (spec is held))
-        if spec not in datasets:
-            datasets.append(spec)
-        named[name] = datasets.index(spec)
-    return (replace(datasets[0], positive_class=positive_class), *datasets[1:]), named
+        dataset, name = entry
+        if name in eval_sets:
+            raise InputError(f"Two eval sets are named {name!r}.")
+        spec = get_spec(dataset, "An eval set").read_like(table.text)
+        eval_sets[name] = training if spec == table else spec
+    return eval_sets

@@ -1,14 +1,13 @@
-"""The arguments of a training run, checked before any cluster starts."""
+"""Checking the arguments of a training run, which happens before any cluster starts."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 from daskgbm.arguments import plain_value, require_positive_int
 from daskgbm.cluster.machine import parse_size
-from daskgbm.cluster.pool import STALL_SECONDS
 from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.data.dataset import Dataset, get_spec
 from daskgbm.data.roles import Roles
@@ -18,134 +17,191 @@ from daskgbm.model.warm_start import InitModel
 from daskgbm.planning.planner import TIERS
 from daskgbm.run_folder.folder import read_run_arguments
 from daskgbm.storage.locations import Location, absolute_location
-from daskgbm.training.config.datasets import Evals, Validation, resolve_datasets
+from daskgbm.training.config.datasets import resolve_datasets
 from daskgbm.training.config.history import History
-from daskgbm.training.config.hooks import Hooks, stopping_rule
+from daskgbm.training.config.hooks import Hooks, printing_period, stopping_rule
 from daskgbm.training.config.init_model_access import read_init_model
+from daskgbm.training.config.options import TrainOptions
 from daskgbm.training.config.sampled_support import find_unsupported
-from daskgbm.xgb import class_weights
 from daskgbm.xgb.params import BoosterParams, Params, validate_params
 
-_SHORTEST_STALL_SECONDS = 2
+_MIN_STALL_SECONDS = 2
+_MAX_STALL_SECONDS = 86_400
 
 
 @dataclass(frozen=True)
+class Outputs:
+    """Where a run is saved, and what it reports."""
+
+    folder: Location | None
+    storage_options: Mapping[str, Any] | None
+    overwrite: bool
+    #: ``None`` logs to MLflow only inside an Azure ML job.
+    mlflow: bool | None
+    #: The metrics are printed after every so many rounds, or never if this is 0.
+    print_every: int
+    print_plan: Callable[[str], None] | None
+
+
+@dataclass(frozen=True)
+class _WarmStart:
+    """The model that ``xgb_model`` names, and what is known of where it came from."""
+
+    model: InitModel | None = None
+    location: str | None = None
+    run_arguments: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrainRequest:
+    """The checked arguments of a training run."""
+
     params: BoosterParams
-    #: The training set, then each distinct eval set.
+    #: The training set, followed by each distinct eval set. A dataset's index here is called its key.
     datasets: tuple[DatasetSpec, ...]
-    #: Each eval set's name, and its place in `datasets`.
+    #: The key of each eval set, by name.
     evals: Mapping[str, int]
     rounds: int
-    #: An empty history, with the rule for early stopping.
+    #: An empty history, which carries the rule for early stopping.
     stopping: History
     hooks: Hooks
+    #: The model to add rounds to, for a warm start.
     init_model: InitModel | None
+    #: The path or URL of that model, unless it was passed as an object.
+    init_model_location: str | None
+    #: The arguments of the run that trained that model, if its run folder records them.
+    init_model_arguments: Mapping[str, Any] | None
     tier: str
     resample_fraction: float | None
     limits: Limits
     scratch: str | None
-    checkpoint_every: int | None
     stall_seconds: float
-    #: Where `earlier` was read from, if it was.
-    init_model_location: str | None = None
-    #: The file that ``--config`` named.
-    config_file: str | None = None
-    #: The arguments of the run that trained `earlier`, if its folder has them.
-    init_model_arguments: Mapping[str, Any] | None = None
+    checkpoint_every: int | None
+    outputs: Outputs
+    #: The file that the CLI read its options from.
+    config_file: str | None
 
     @classmethod
-    def of(
-        cls,
-        params: Params,
-        dtrain: Dataset,
-        rounds: int = 1,
-        *,
-        evals: Evals = None,
-        validation: Validation | None = None,
-        class_weight: Any = None,
-        positive_class: Any = None,
-        early_stopping_rounds: int | None = None,
-        maximize: bool | None = None,
-        obj: Any = None,
-        custom_metric: Any = None,
-        callbacks: Sequence[Any] = (),
-        xgb_model: Any = None,
-        storage_options: Mapping[str, Any] | None = None,
-        out: Location | None = None,
-        tier: str = "auto",
-        resample_fraction: float | None = None,
-        memory_limit: str | int | None = None,
-        device_memory_limit: str | int | None = None,
-        scratch: Location | None = None,
-        checkpoint_every: int | None = None,
-        stall_timeout: float = STALL_SECONDS,
-        config_file: str | None = None,
-    ) -> "TrainRequest":
-        training = get_spec(dtrain, "dtrain")
-        init_model, access = None, None
-        if xgb_model is not None:
-            booster, access = read_init_model(xgb_model, training, storage_options, out)
-            init_model = InitModel.from_booster(booster)
-        hooks = Hooks.build(obj, custom_metric, callbacks)
-        stopping = stopping_rule(early_stopping_rounds, callbacks, maximize)
-        if tier not in TIERS:
-            raise InputError(f"Unknown tier {tier!r}: use {', '.join(TIERS)}.")
-        fraction = None if resample_fraction is None else _fraction(resample_fraction, tier)
-        settings = validate_params(
-            params, init_model.with_default_params if init_model else _for_custom_loss if obj else dict
-        )
-        whole = training.read_like(init_model.schema.text) if init_model else training
-        of_classes = class_weights.validate_class_options(settings, class_weight, positive_class)
-        datasets, named = resolve_datasets(whole, evals, validation or Validation(), settings.seed, *of_classes)
-        datasets = tuple(map(init_model.schema.select_features, datasets)) if init_model else datasets
+    def build(cls, params: Params, dtrain: Dataset, rounds: int, options: TrainOptions) -> "TrainRequest":
+        """Check all that can be checked without reading the data, and raise `InputError` for the first mistake."""
+        table = get_spec(dtrain, "dtrain")
+        warm_start = _read_warm_start(options, table)
+        init_model = warm_start.model
+        hooks = Hooks.build(options.obj, options.custom_metric, options.callbacks)
+        stopping = stopping_rule(options.early_stopping_rounds, options.callbacks, options.maximize)
+        if options.tier not in TIERS:
+            raise InputError(f"Unknown tier {options.tier!r}: use {', '.join(TIERS)}.")
+        resample_fraction = _validate_resample_fraction(options.resample_fraction, options.tier)
+        booster_params = _validate_booster_params(params, options, init_model)
+
+        if init_model is None:
+            datasets = resolve_datasets(table, options, booster_params)
+            specs = datasets.specs
+        else:
+            datasets = resolve_datasets(table.read_like(init_model.schema.text), options, booster_params)
+            specs = tuple(init_model.schema.select_features(spec) for spec in datasets.specs)
         if stopping.patience:
-            _check_stopping(stopping, named, settings, hooks)
-        ram, vram = (
-            parse_size(memory_limit, "--memory-limit"),
-            parse_size(device_memory_limit, "--device-memory-limit"),
+            _check_early_stopping(stopping, datasets.eval_keys, booster_params, hooks)
+
+        request = cls(
+            params=booster_params,
+            datasets=specs,
+            evals=datasets.eval_keys,
+            rounds=require_positive_int(rounds, "The number of rounds"),
+            stopping=stopping,
+            hooks=hooks,
+            init_model=init_model,
+            init_model_location=warm_start.location,
+            init_model_arguments=warm_start.run_arguments,
+            tier=options.tier,
+            resample_fraction=resample_fraction,
+            limits=Limits(
+                ram=parse_size(options.memory_limit, "`memory_limit=`"),
+                vram=parse_size(options.device_memory_limit, "`device_memory_limit=`"),
+                threads=booster_params.threads,
+            ),
+            scratch=None if options.scratch is None else absolute_location(options.scratch),
+            stall_seconds=_validate_stall_timeout(options.stall_timeout),
+            checkpoint_every=_validate_checkpoint_period(options.checkpoint_every),
+            outputs=Outputs(
+                folder=options.out,
+                storage_options=options.storage_options,
+                overwrite=options.overwrite,
+                mlflow=options.mlflow,
+                print_every=printing_period(options.verbose_eval, options.callbacks),
+                print_plan=options.print_plan,
+            ),
+            config_file=options.config_file,
         )
-        limits = Limits(ram, vram, settings.threads)
-        scratch = None if scratch is None else absolute_location(scratch)
-        every = None if checkpoint_every is None else require_positive_int(checkpoint_every, "checkpoint_every")
-        stall_timeout = plain_value(stall_timeout)
-        if not isinstance(stall_timeout, int | float) or not _SHORTEST_STALL_SECONDS <= stall_timeout <= 86_400:
-            raise InputError(
-                f"The stall timeout must be {_SHORTEST_STALL_SECONDS} to 86,400 seconds, not {stall_timeout!r}."
-            )
-        rounds = require_positive_int(rounds, "The number of rounds")
-        where = (tier, fraction, limits, scratch, every, stall_timeout)
-        location = absolute_location(xgb_model) if isinstance(xgb_model, str | os.PathLike) else None
-        arguments = None if location is None else read_run_arguments(location, access)
-        origin = (location, config_file, arguments)
-        request = cls(settings, datasets, named, rounds, stopping, hooks, init_model, *where, *origin)
-        request.check_tier(training)
+        request.check_tier_support(table)
         return request
 
-    def check_tier(self, columns: DatasetSpec | Roles) -> None:
-        if self.tier == "sampled" and (what := find_unsupported(self.params, self.hooks, columns)):
-            raise InputError(f"The sampled tier does not support {what}. Use an exact tier.")
+    def check_tier_support(self, columns: DatasetSpec | Roles) -> None:
+        """Raise `InputError` if the sampled tier was asked for, but cannot train with these columns."""
+        if self.tier == "sampled" and (unsupported := find_unsupported(self.params, self.hooks, columns)):
+            raise InputError(f"The sampled tier does not support {unsupported}. Use an exact tier.")
+
+    def dataset_name(self, key: int) -> str:
+        """Return ``training set`` or ``eval set 'name'``. Checkpoints store these phrases, so they cannot change."""
+        if key == 0:
+            return "training set"
+        name = next(name for name, eval_key in self.evals.items() if eval_key == key)
+        return f"eval set {name!r}"
 
 
-def _fraction(given: Any, tier: str) -> float:
+def _read_warm_start(options: TrainOptions, table: DatasetSpec) -> _WarmStart:
+    if options.xgb_model is None:
+        return _WarmStart()
+    other_location = None if options.storage_options_apply_everywhere else options.out
+    booster, storage_options = read_init_model(options.xgb_model, table, options.storage_options, other_location)
+    model = InitModel.from_booster(booster)
+    if not isinstance(options.xgb_model, str | os.PathLike):
+        return _WarmStart(model)
+    location = absolute_location(options.xgb_model)
+    return _WarmStart(model, location, read_run_arguments(location, storage_options))
+
+
+def _validate_booster_params(params: Params, options: TrainOptions, init_model: InitModel | None) -> BoosterParams:
+    def add_defaults(values: dict[str, Any]) -> dict[str, Any]:
+        if init_model is not None:
+            return init_model.with_default_params(values)
+        if options.obj is not None and "num_class" in values:
+            return {"objective": "multi:softmax", **values}  # XGBoost assumes the same for a custom objective.
+        return values
+
+    return replace(validate_params(params, add_defaults), binary_if_two=options.binary_if_two)
+
+
+def _validate_resample_fraction(fraction: Any, tier: str) -> float | None:
+    if fraction is None:
+        return None
     if tier != "sampled":
-        raise InputError("The resample fraction is for the sampled tier, which is approximate: add --tier sampled.")
-    if not isinstance(given, Real) or isinstance(given, bool) or not 0 < float(given) <= 1:
-        raise InputError(f"The resample fraction must be above 0 and at most 1, not {given!r}.")
-    return float(given)
+        raise InputError('The resample fraction is for the sampled tier, which is approximate: add `tier="sampled"`.')
+    if not isinstance(fraction, Real) or isinstance(fraction, bool) or not 0 < float(fraction) <= 1:
+        raise InputError(f"The resample fraction must be above 0 and at most 1, not {fraction!r}.")
+    return float(fraction)
 
 
-def _for_custom_loss(params: dict[str, Any]) -> dict[str, Any]:
-    """What XGBoost itself assumes."""
-    return {"objective": "multi:softmax", **params} if "num_class" in params else params
-
-
-def _check_stopping(rule: History, evals: Mapping[str, int], settings: BoosterParams, hooks: Hooks) -> None:
-    if not evals or (settings.values.get("disable_default_eval_metric") and not (settings.metrics or hooks.metric)):
+def _validate_stall_timeout(timeout: Any) -> float:
+    seconds = plain_value(timeout)
+    if not isinstance(seconds, int | float) or not _MIN_STALL_SECONDS <= seconds <= _MAX_STALL_SECONDS:
         raise InputError(
-            "Early stopping needs an eval set (evals=, --valid, --valid-where or --valid-fraction) and a metric."
+            f"The stall timeout must be {_MIN_STALL_SECONDS} to {_MAX_STALL_SECONDS:,} seconds, not {seconds!r}."
+        )
+    return seconds
+
+
+def _validate_checkpoint_period(rounds: Any) -> int | None:
+    return None if rounds is None else require_positive_int(rounds, "`checkpoint_every=`")
+
+
+def _check_early_stopping(rule: History, evals: Mapping[str, int], params: BoosterParams, hooks: Hooks) -> None:
+    has_metric = params.metrics or hooks.metric or not params.values.get("disable_default_eval_metric")
+    if not evals or not has_metric:
+        raise InputError(
+            "Early stopping needs an eval set (`evals=`, `valid_where=` or `valid_fraction=`) and a metric."
         )
     if rule.eval_set not in (None, *evals):
         raise InputError(f"Early stopping is to watch {rule.eval_set!r}, but no eval set has that name.")
-    if settings.drops_trees:
+    if params.drops_trees:
         raise InputError("Early stopping cannot go back to the best round with dropout, which rescales earlier trees.")

@@ -35,8 +35,7 @@ class DirectionWarning(Listener):
             direction = "higher" if self._rule.maximizes(watched) else "lower"
             warnings.warn(
                 f"Early stopping watches the custom metric {watched!r}, and assumes from its name that {direction} is "
-                "better. Pass `maximize=True` if higher is better, or `maximize=False` if lower is. An estimator takes "
-                "it through an EarlyStopping callback.",
+                "better. Pass `maximize=True` if higher is better, or `maximize=False` if lower is.",
                 stacklevel=1,
             )
 

@@ -1,1 +1,1 @@
-"""The part of training that runs on the driver, which is the process that called ``train``."""
+"""The part of training that runs in the caller's process. Start reading at `run` and `controller`."""

@@ -1,5 +1,6 @@
-"""One attempt at the remaining rounds: a new tracker, and one long task for each rank."""
+"""The boosting part of an attempt: sending one long job to each rank, and following what the ranks report."""
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from daskgbm.cluster.pool import WorkerPool
@@ -10,13 +11,15 @@ from daskgbm.planning.memory import table_row_bytes
 from daskgbm.planning.planner import ExecutionPlan
 from daskgbm.streaming.matrix import count_passes
 from daskgbm.streaming.placeholders import choose_placeholder
-from daskgbm.training.config.request import TrainRequest
+from daskgbm.training.config.history import Snapshot
 from daskgbm.training.driver.run_state import RunState
-from daskgbm.training.preprocessing.manifest import DataManifest
+from daskgbm.training.preprocessing.manifest import TrainingData
+from daskgbm.training.preprocessing.plan_inputs import describe_table
 from daskgbm.training.protocol import (
     AttemptSpec,
     MatricesBuilt,
     MatrixCacheRef,
+    MemoryPeaks,
     Notice,
     RankJob,
     RankMessage,
@@ -25,93 +28,137 @@ from daskgbm.training.protocol import (
     SegmentFinished,
 )
 from daskgbm.training.worker.rank import run_rank
-from daskgbm.xgb.collective import start_tracker
+from daskgbm.xgb.collective import Rendezvous, start_tracker
 from daskgbm.xgb.constraints import column_weights, params_for_packing
 
-#: After an interrupt, how long the round under way may take to complete.
+#: After an interrupt, the round that is under way gets this long to complete.
 _FINISH_SECONDS = 10.0
 
+#: Receives the snapshots of the segments that have just ended, with the newest last.
+SnapshotHandler = Callable[[Sequence[Snapshot]], None]
 
-class Attempt:
-    def __init__(
-        self,
-        pool: WorkerPool,
-        request: TrainRequest,
-        run_state: RunState,
-        listener: Listener,
-        cache_ref: MatrixCacheRef | None,
-    ) -> None:
-        self._pool, self._request, self._run_state, self._listener = pool, request, run_state, listener
-        self._cache_ref, self._built, self._boosting = cache_ref, False, False
 
-    def run(self, manifest: DataManifest, schedule: ExecutionPlan) -> None:
-        """Each segment goes to the journal as it ends, so a failure loses only the one under way."""
-        plan, shards = schedule.plan, schedule.shards
-        self._listener.planned(plan)
-        self._listener.begin(
-            "Reading", sum(table.rows for table in manifest.datasets) * count_passes(plan.device, plan.tier)
+def boost_remaining_rounds(
+    pool: WorkerPool,
+    state: RunState,
+    data: TrainingData,
+    execution: ExecutionPlan,
+    *,
+    cache_ref: MatrixCacheRef | None,
+    listener: Listener,
+    on_snapshots: SnapshotHandler,
+) -> dict[str, MemoryPeaks]:
+    """Have the ranks build their matrices and boost, and return each worker's memory peaks by its name.
+
+    Each segment of rounds goes to ``on_snapshots`` as it ends, so a failure loses only the segment under way.
+    """
+    plan = execution.plan
+    listener.planned(plan)
+    rows = sum(dataset.rows for dataset in data.manifest.datasets)
+    listener.begin("Reading", rows * count_passes(plan.device, plan.tier))
+
+    jobs = _build_rank_jobs(pool, state, data, execution, cache_ref)
+    if state.request.hooks.metric and len(jobs) > 1 and not state.history.rounds:
+        notice("The custom metric is the mean of each worker's value, weighted by rows.")
+
+    relay = _MessageRelay(listener, on_snapshots, state.request.rounds)
+    try:
+        peaks = pool.run(run_rank, jobs, relay.handle)
+    except KeyboardInterrupt:
+        if relay.has_finished_a_round:
+            with suppress(DaskGBMError):  # The signal may have reached the workers too.
+                pool.finish(relay.handle, _FINISH_SECONDS)
+        raise
+    return {shard.worker.name: peaks[shard.worker.address] for shard in execution.shards}
+
+
+def _build_rank_jobs(
+    pool: WorkerPool, state: RunState, data: TrainingData, execution: ExecutionPlan, cache_ref: MatrixCacheRef | None
+) -> dict[str, RankJob]:
+    """Return each rank's job, by the address of its worker."""
+    shapes = [describe_table(data, key) for key in range(len(data.sources))]
+    row_bytes = [table_row_bytes(shape, execution.plan.device == "cuda") for shape in shapes]
+    attempt_spec = _build_attempt_spec(state, data, execution, shapes, _start_tracker(pool, execution), cache_ref)
+    addresses = [worker.address for worker in pool.workers]
+    training_rows = data.manifest.training_set.split_rows
+
+    jobs = {}
+    for rank, shard in enumerate(execution.shards):
+        jobs[shard.worker.address] = RankJob(
+            rank=rank,
+            shard=shard,
+            dataset_shards=tuple(data.select_shard(key, splits, addresses) for key, splits in enumerate(shard.splits)),
+            attempt=attempt_spec,
+            split_rows={split: training_rows[split] for split in sorted(shard.splits[0])},
+            matrix_bytes=int(sum(rows * size for rows, size in zip(shard.rows, row_bytes, strict=True))),
         )
-        shapes = [manifest.shape(table) for table in manifest.datasets]
-        row_bytes = [table_row_bytes(shape, plan.device == "cuda") for shape in shapes]
-        attempt_spec, jobs = self._attempt_spec(manifest, schedule, shapes), {}
-        addresses = [member.address for member in self._pool.workers]
-        if self._request.hooks.metric and len(shards) > 1 and not self._run_state.snapshot.history.rounds:
-            notice("The custom metric is the mean of each worker's value, weighted by rows.")
-        for rank, shard in enumerate(shards):
-            shares = (
-                table.shard_for(own, addresses) for table, own in zip(manifest.datasets, shard.splits, strict=True)
-            )
-            split_rows = {split: manifest.datasets[0].split_rows[split] for split in sorted(shard.splits[0])}
-            matrix_bytes = int(sum(rows * size for rows, size in zip(shard.rows, row_bytes, strict=True)))
-            jobs[shard.worker.address] = RankJob(rank, shard, tuple(shares), attempt_spec, split_rows, matrix_bytes)
-        try:
-            peaks = self._pool.run(run_rank, jobs, self._hear)
-        except KeyboardInterrupt:
-            if self._boosting:
-                with suppress(DaskGBMError):  # The signal may have reached the workers too.
-                    self._pool.finish(self._hear, _FINISH_SECONDS)
-            raise
-        by_name = {shard.worker.name: peaks[shard.worker.address] for shard in shards}
-        self._run_state.ram_peaks = {name: peak.ram for name, peak in by_name.items()}
-        self._run_state.vram_peaks = {name: peak.vram for name, peak in by_name.items() if plan.device == "cuda"}
+    return jobs
 
-    def _attempt_spec(self, manifest: DataManifest, schedule: ExecutionPlan, shapes: list[TableShape]) -> AttemptSpec:
-        request, rendezvous = self._request, None
-        if len(schedule.shards) > 1:
-            host = schedule.shards[0].worker.address
-            rendezvous = self._pool.run(start_tracker, {host: len(schedule.shards)})[host]
-        return AttemptSpec(
-            rendezvous=rendezvous,
-            params=params_for_packing(manifest.resolve_params(request.params), manifest.packing),
-            hooks=request.hooks,
-            init_model=request.init_model,
-            feature_weights=column_weights(request.datasets[0].feature_weights, manifest.packing),
-            device=schedule.plan.device,
-            tier_config=schedule.tier_config,
-            packing=manifest.packing,
-            dense=tuple(shape.dense and not shape.sparse for shape in shapes),
-            placeholders=tuple(choose_placeholder(shape, schedule.plan.device == "cuda") for shape in shapes),
-            bins=manifest.bins,
-            evals=request.evals,
-            rounds=request.rounds,
-            snapshot=self._run_state.snapshot,
-            checkpoint_every=request.checkpoint_every if self._run_state.folder else None,
-            cache_ref=self._cache_ref,
-            requires_cudf=request.limits.requires_cudf,
-        )
 
-    def _hear(self, messages: list[RankMessage]) -> None:
+def _start_tracker(pool: WorkerPool, execution: ExecutionPlan) -> Rendezvous | None:
+    """Start XGBoost's tracker on the worker of rank 0, which the other workers can reach. A lone rank needs none."""
+    if len(execution.shards) == 1:
+        return None
+    address = execution.shards[0].worker.address
+    return pool.run(start_tracker, {address: len(execution.shards)})[address]
+
+
+def _build_attempt_spec(
+    state: RunState,
+    data: TrainingData,
+    execution: ExecutionPlan,
+    shapes: Sequence[TableShape],
+    rendezvous: Rendezvous | None,
+    cache_ref: MatrixCacheRef | None,
+) -> AttemptSpec:
+    request = state.request
+    manifest = data.manifest
+    device = execution.plan.device
+    return AttemptSpec(
+        rendezvous=rendezvous,
+        params=params_for_packing(manifest.resolve_params(request.params), manifest.packing),
+        hooks=request.hooks,
+        init_model=request.init_model,
+        feature_weights=column_weights(request.datasets[0].feature_weights, manifest.packing),
+        device=device,
+        tier_config=execution.tier_config,
+        packing=manifest.packing,
+        dense=tuple(shape.dense and not shape.sparse for shape in shapes),
+        placeholders=tuple(choose_placeholder(shape, device == "cuda") for shape in shapes),
+        bins=manifest.bins,
+        evals=request.evals,
+        rounds=request.rounds,
+        snapshot=state.snapshot,
+        checkpoint_every=None if state.folder_url is None else request.checkpoint_every,
+        cache_ref=cache_ref,
+        requires_cudf=request.limits.requires_cudf,
+    )
+
+
+class _MessageRelay:
+    """Passes the ranks' messages on to the listener and the driver. It lives on the driver for one attempt."""
+
+    def __init__(self, listener: Listener, on_snapshots: SnapshotHandler, rounds: int) -> None:
+        self._listener = listener
+        self._on_snapshots = on_snapshots
+        self._rounds = rounds
+        self._matrices_are_built = False
+        self.has_finished_a_round = False
+
+    def handle(self, messages: list[RankMessage]) -> None:
+        # The snapshots come first, so that they are safe even if a listener raises an error.
         if snapshots := [message.snapshot for message in messages if isinstance(message, SegmentFinished)]:
-            self._run_state.advance(snapshots)
+            self._on_snapshots(snapshots)
+
         for message in messages:
             match message:
                 case RoundFinished(iteration, scores):
-                    self._boosting = True
-                    self._listener.boosted(iteration, self._request.rounds, scores)
+                    self.has_finished_a_round = True
+                    self._listener.boosted(iteration, self._rounds, scores)
                 case MatricesBuilt():
-                    self._built = True
-                    self._listener.begin("Boosting", self._request.rounds)
+                    self._matrices_are_built = True
+                    self._listener.begin("Boosting", self._rounds)
                 case Notice(text):
                     notice(text)
-                case RowsRead(rows) if not self._built:
+                case RowsRead(rows) if not self._matrices_are_built:
                     self._listener.advance(rows)

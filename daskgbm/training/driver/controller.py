@@ -1,122 +1,257 @@
-"""The driver: it makes attempts until the rounds are done."""
+"""The driver of a training run, which makes attempts until all rounds are done."""
 
+import json
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
+import xgboost
 from distributed import Client
 
 from daskgbm.cluster.pool import RetryableError, WorkerPool, wait_for_workers
-from daskgbm.cluster.retry import REPLACEMENT_SECONDS, MemoryFailures, RetryPolicy
-from daskgbm.encoding.packing import Packing
+from daskgbm.cluster.retry import MemoryFailures, run_with_retries
+from daskgbm.data.source import Source
 from daskgbm.errors import DaskGBMError
 from daskgbm.events import CompositeListener, Listener, notice
+from daskgbm.ingest.opening import DatasetOpener
+from daskgbm.ingest.resources import Hardware, measure_hardware
 from daskgbm.model.export import export_model
 from daskgbm.model.schema import Schema
 from daskgbm.model.warm_start import SETTINGS_ATTRIBUTE
 from daskgbm.planning.plan import Plan
+from daskgbm.planning.planner import ExecutionPlan
 from daskgbm.text import format_count
-from daskgbm.training.config.request import TrainRequest
+from daskgbm.training.config.history import Snapshot
 from daskgbm.training.config.stopping_direction import DirectionWarning
-from daskgbm.training.driver.attempt import Attempt
-from daskgbm.training.driver.init_model_notices import announce_changed_settings, settings_attribute
-from daskgbm.training.driver.matrix_reuse import MatrixReuse, PreparedState
-from daskgbm.training.driver.run_state import RunState
-from daskgbm.training.driver.setup import DataSetup, SetupState
+from daskgbm.training.driver.attempt import boost_remaining_rounds
+from daskgbm.training.driver.checkpointer import Checkpointer
+from daskgbm.training.driver.file_checks import check_files, check_prepared_files
+from daskgbm.training.driver.init_model_notices import settings_attribute
+from daskgbm.training.driver.matrix_reuse import PreparedCache
+from daskgbm.training.driver.resume import starts_from_model_in
+from daskgbm.training.driver.run_state import RunState, encode_survey
+from daskgbm.training.driver.setup import list_run_files, plan_attempt, survey_sources
+from daskgbm.training.preprocessing.manifest import DataManifest, TrainingData
+from daskgbm.training.preprocessing.manifest_json import manifest_from_json
 from daskgbm.training.result import Result
 
 
 class Driver:
+    """Carries out one call of `train`, `prepare` or `plan`, in the caller's process.
+
+    The driver alone holds what outlives an attempt: the `RunState`, the manifest and the device. It is a
+    `RetryableJob`, so `run_with_retries` calls `attempt` again after a worker is lost or runs out of memory.
+    """
+
     def __init__(
         self,
         client: Client,
-        request: TrainRequest,
+        state: RunState,
         listener: Listener,
-        run_state: RunState | None = None,
-        prepared_state: PreparedState | None = None,
+        *,
+        checkpointer: Checkpointer | None = None,
+        prepared: PreparedCache | None = None,
     ) -> None:
-        self._client, self._request = client, request
-        self._run_state = run_state = run_state or RunState(request)
-        self._listener = CompositeListener([run_state.stopwatch, DirectionWarning(request), listener])
-        self._recovery = RetryPolicy(run_state.snapshot.history.rounds)
-        if run_state.survey is None:
-            announce_changed_settings(request)
-        if prepared_state is None:
-            self._data_setup = DataSetup(SetupState.at_first(client, request), request, run_state, self._listener)
-        else:
-            self._data_setup = MatrixReuse(prepared_state, request, run_state, self._listener)
-        self._settled = self._data_setup.settled
+        request = state.request
+        self.state = state
+        self._client = client
+        self._listener = CompositeListener([state.stopwatch, DirectionWarning(request), listener])
+        self._checkpointer = checkpointer
+        self._prepared = prepared
+
+        self._opener = prepared.opener if prepared else DatasetOpener(client, request.datasets, request.scratch)
+        #: This may be ``"auto"`` until the first attempt has chosen. Later attempts keep that choice.
+        self._device = prepared.device if prepared and prepared.device else request.params.device
+        self._sources: Sequence[Source] = ()
+        self._manifest: DataManifest | None = None
 
     def plan(self) -> Plan:
-        with WorkerPool(
-            self._client, wait_for_workers(self._client), self._request.scratch, self._request.stall_seconds
-        ) as pool:
-            self._data_setup.open(pool)
-            return self._data_setup.schedule(pool, MemoryFailures(), spills=False).plan
+        """Survey the data and return the plan, without building any matrix."""
+        request = self.state.request
+        with WorkerPool(self._client, wait_for_workers(self._client), request.scratch, request.stall_seconds) as pool:
+            self._open_data(pool)
+            _, execution = self._survey_and_plan(pool, MemoryFailures(), spills=False)
+        return execution.plan
 
     def prepare(self) -> Plan:
-        """Build the matrices of a request for no rounds."""
+        """Have the workers build the matrices of a request for no rounds, and keep them."""
         self._attempt_until_done()
-        assert self._run_state.plan is not None
-        return self._run_state.plan
+        assert self.state.plan is not None
+        return self.state.plan
 
     def train(self) -> Result:
-        run_state = self._run_state
+        """Boost the remaining rounds and return the model. After an error, the run folder has the completed rounds."""
+        if self._prepared is not None:
+            self._adopt_prepared_data(self._prepared)
         try:
             self._attempt_until_done()
-            assert self._settled.manifest is not None
-            return self._result(self._settled.manifest.packing)
+            return self._finish()
         except BaseException as error:
-            with suppress(DaskGBMError, OSError):  # The first failure is the one to report.
-                run_state.save_after(error, data_is_checked=self._settled.manifest is not None)
+            if self._checkpointer is not None:
+                with suppress(DaskGBMError, OSError):  # The first failure is the one to report.
+                    self._checkpointer.save_after_error(self.state, error, data_is_checked=self._manifest is not None)
             raise
 
-    def _attempt_until_done(self) -> None:
-        request, run_state = self._request, self._run_state
-        members, suspect = wait_for_workers(self._client), set()
-        while True:
-            pool = WorkerPool(self._client, members, request.scratch, request.stall_seconds)
-            run_state.attempts += not self._is_complete
-            try:
-                with pool:
-                    return self._attempt(pool)
-            except RetryableError as retryable_error:
-                rounds = run_state.snapshot.history.rounds
-                run_state.recoveries.append({"rounds": rounds, "reason": str(retryable_error)})
-                self._recovery.after(retryable_error, rounds)
-                self._listener.begin("Recovering", 1)
-                suspect |= pool.lost
-                members = wait_for_workers(self._client, suspect, len(members), REPLACEMENT_SECONDS)
-                notice(
-                    f"{retryable_error} Going on after {format_count(rounds, 'round')}, with {format_count(len(members), 'worker')}."
-                )
+    # The next four members make the driver a RetryableJob.
 
     @property
-    def _is_complete(self) -> bool:
-        return bool(self._request.rounds) and self._run_state.snapshot.history.ends(self._request.rounds)
+    def completed_rounds(self) -> int:
+        return self.state.history.rounds
 
-    def _attempt(self, pool: WorkerPool) -> None:
-        self._data_setup.open(pool)
-        if not self._is_complete:
-            scheduled = self._data_setup.schedule(pool, self._recovery.memory_failures, spills=True)
-            manifest = self._settled.manifest
-            assert manifest is not None
-            self._run_state.begin(manifest, scheduled.plan)
-            Attempt(pool, self._request, self._run_state, self._listener, self._data_setup.cache_ref()).run(
-                manifest, scheduled
+    def attempt(self, pool: WorkerPool, memory_failures: MemoryFailures) -> None:
+        if self._prepared is None:
+            self._open_data(pool)
+        if self.state.has_all_rounds:
+            return
+
+        if self._prepared is None:
+            _, execution = self._survey_and_plan(pool, memory_failures, spills=True)
+        else:
+            execution = self._plan_on_prepared_data(pool, memory_failures, self._prepared)
+        self._record_plan(execution.plan)
+        self._boost(pool, execution)
+
+    def on_failure(self, error: RetryableError) -> None:
+        recovery = {"rounds": self.completed_rounds, "reason": str(error)}
+        self.state = replace(self.state, recoveries=(*self.state.recoveries, recovery))
+
+    def on_retry(self, error: RetryableError, num_workers: int) -> None:
+        rounds = format_count(self.completed_rounds, "round")
+        notice(f"{error} Continuing after {rounds}, with {format_count(num_workers, 'worker')}.")
+        self._count_attempt()
+
+    def _attempt_until_done(self) -> None:
+        request = self.state.request
+        self._count_attempt()
+        run_with_retries(
+            self._client, self, self._listener, scratch=request.scratch, stall_seconds=request.stall_seconds
+        )
+
+    def _count_attempt(self) -> None:
+        if not self.state.has_all_rounds:
+            self.state = replace(self.state, attempts=self.state.attempts + 1)
+
+    def _open_data(self, pool: WorkerPool) -> None:
+        """Open the datasets, after making sure that their files are those which the run began with."""
+        files = list_run_files(pool, self._opener, self.state, self._listener)
+        self.state = check_files(self.state, files.fingerprints)
+        self._sources = self._opener.open_sources(pool, files.listings)
+        if self._manifest is None:
+            self._manifest = self._load_stored_manifest()
+
+    def _load_stored_manifest(self) -> DataManifest | None:
+        """Return the manifest of a resumed run, and announce the resumption. A new run has no stored manifest."""
+        state = self.state
+        if state.survey_json is None:
+            return None
+        self._listener.resumed(state.id, state.history.scores)
+        if not state.has_all_rounds:
+            notice(f"Resuming after {format_count(state.history.rounds, 'round')}.")
+        return manifest_from_json(json.loads(state.survey_json))
+
+    def _survey_and_plan(
+        self, pool: WorkerPool, failures: MemoryFailures, *, spills: bool
+    ) -> tuple[Hardware, ExecutionPlan]:
+        """Measure the workers, survey the data unless there is a manifest already, and plan."""
+        request = self.state.request
+        hardware = measure_hardware(pool, self._device, request.limits)
+        self._device = hardware.device
+
+        if self._manifest is None:
+            if self._prepared is not None:
+                self._prepared.drop_survey()
+            self._manifest, surveys = survey_sources(
+                pool, self._sources, request, hardware, self._listener, failures=failures, spills=spills
             )
+            if self._prepared is not None:
+                self._prepared.store_survey(request, self._manifest, surveys)
 
-    def _result(self, packing: Packing) -> Result:
-        request, run_state = self._request, self._run_state
-        history, model = run_state.snapshot.history, run_state.snapshot.model
-        assert model is not None
-        assert run_state.plan is not None
-        if run_state.was_finished and run_state.folder is not None:
-            notice(f"{run_state.folder.url} is finished already.")
-            return Result(run_state.folder.model(), history.scores, run_state.plan, history.kept_rounds)
-        run_state.stopwatch.begin("Saving", 1)
-        schema = Schema(packing.layout, request.datasets[0].text, metrics=request.params.metrics)
-        booster = export_model(model, packing, schema, history.kept_rounds, run_state.init_model)
-        booster.set_attr(**{SETTINGS_ATTRIBUTE: settings_attribute(request)})
-        if history.patience is not None and history.best_iteration is not None:
-            booster.set_attr(best_iteration=str(booster.num_boosted_rounds() - 1), best_score=str(history.best_score))
-        run_state.finish(booster)
-        return Result(booster, history.scores, run_state.plan, history.kept_rounds)
+        # Prepared matrices must suit every trial, and a trial that samples rows needs them in their order.
+        keep_row_order = self._prepared is not None
+        return hardware, plan_attempt(self.state, self._data, hardware, failures, keep_row_order=keep_row_order)
+
+    def _adopt_prepared_data(self, prepared: PreparedCache) -> None:
+        """Take the prepared sources and, if possible, a manifest, so that a trial need not touch the files."""
+        self.state = check_prepared_files(self.state, prepared.fingerprints)
+        self._sources = prepared.sources
+        self._manifest = self._load_stored_manifest() or prepared.find_manifest(self.state.request)
+
+    def _plan_on_prepared_data(
+        self, pool: WorkerPool, failures: MemoryFailures, prepared: PreparedCache
+    ) -> ExecutionPlan:
+        """Plan on the matrices that the workers hold, or else free those and plan new ones."""
+        failures = prepared.merge_memory_failures(failures)
+        if execution := prepared.plan_on_stored_matrices(pool, self.state, self._manifest, failures):
+            return execution
+
+        prepared.free_matrices(pool)
+        self._open_data(pool)
+        prepared.store_sources(self._sources, self.state.fingerprints)
+        hardware, execution = self._survey_and_plan(pool, failures, spills=True)
+        prepared.store_matrices(self.state.request, self._data.manifest, hardware, execution)
+        return execution
+
+    @property
+    def _data(self) -> TrainingData:
+        assert self._manifest is not None
+        return TrainingData.build(self._manifest, self._sources)
+
+    def _record_plan(self, plan: Plan) -> None:
+        """Put the plan in the state, and the state in the run folder."""
+        self.state = replace(self.state, plan=plan, was_finished=False)
+        if self._checkpointer is None:
+            return
+        if self.state.survey_json is not None:
+            self._checkpointer.save_or_warn(self.state)
+            return
+
+        init_model = self.state.request.init_model
+        if init_model is not None and starts_from_model_in(self._checkpointer.folder, self.state.request):
+            self.state = replace(self.state, replaced_init_model=init_model.model)
+        self.state = replace(self.state, survey_json=encode_survey(self._data.manifest, self.state.fingerprints))
+        self._checkpointer.start_run(self.state)
+
+    def _boost(self, pool: WorkerPool, execution: ExecutionPlan) -> None:
+        peaks = boost_remaining_rounds(
+            pool,
+            self.state,
+            self._data,
+            execution,
+            cache_ref=self._prepared.cache_ref if self._prepared else None,
+            listener=self._listener,
+            on_snapshots=self._record_snapshots,
+        )
+        ram_peaks = {worker: peak.ram for worker, peak in peaks.items()}
+        vram_peaks = {worker: peak.vram for worker, peak in peaks.items()} if self._device == "cuda" else {}
+        self.state = replace(self.state, ram_peaks=ram_peaks, vram_peaks=vram_peaks)
+
+    def _record_snapshots(self, snapshots: Sequence[Snapshot]) -> None:
+        self.state = replace(self.state, snapshot=snapshots[-1])
+        if self._checkpointer is not None:
+            self._checkpointer.save_if_due(self.state, snapshots)
+
+    def _finish(self) -> Result:
+        state = self.state
+        assert state.plan is not None
+        if state.was_finished and self._checkpointer is not None:
+            notice(f"{state.folder_url} is finished already.")
+            booster = self._checkpointer.folder.model()
+        else:
+            state.stopwatch.begin("Saving", 1)
+            booster = _export_booster(state, self._data.manifest)
+            if self._checkpointer is not None:
+                self._checkpointer.finish_run(state, booster)
+        return Result(booster, state.history.scores, state.plan, state.history.kept_rounds)
+
+
+def _export_booster(state: RunState, manifest: DataManifest) -> xgboost.Booster:
+    """Return the run's trees as a plain XGBoost model over the user's own columns."""
+    request = state.request
+    history = state.history
+    assert state.snapshot.model is not None
+    schema = Schema(manifest.layout, request.datasets[0].text, metrics=request.params.metrics)
+    booster = export_model(state.snapshot.model, manifest.packing, schema, history.kept_rounds, request.init_model)
+    booster.set_attr(**{SETTINGS_ATTRIBUTE: settings_attribute(request)})
+    if history.patience is not None and history.best_iteration is not None:
+        booster.set_attr(best_iteration=str(booster.num_boosted_rounds() - 1), best_score=str(history.best_score))
+    return booster

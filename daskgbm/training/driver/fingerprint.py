@@ -1,4 +1,9 @@
-"""What makes a run the same run: its parameters and its data, wherever these are mounted."""
+"""A run's fingerprint: the arguments that decide its model, by which a resumed run knows that it is the same run.
+
+Checkpoints store the keys, some of which are English phrases. Changing a key would stop older runs from resuming.
+The paths of the data are no part of the fingerprint, because a cloud job mounts its inputs somewhere else each time.
+`daskgbm.ingest.file_fingerprints` identifies the files instead.
+"""
 
 import hashlib
 import json
@@ -6,109 +11,151 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from daskgbm.data.core.spec import NA_VALUES, DatasetSpec
+from daskgbm.data.core.spec import NA_VALUES, DatasetSpec, TextOptions
 from daskgbm.training.config.request import TrainRequest
 
-#: A list of features may have thousands of entries, which a message cuts short.
-_LONGEST_VALUE = 1000
-#: They change how fast a model is trained, and not the model.
-_INCIDENTAL = ("max_cached_hist_node", "tree_method", "validate_parameters", "verbosity")
+#: The options of `TrainOptions` and `Dataset` that may change between a run and its resumption.
+OPTIONS_NOT_AFFECTING_MODEL = frozenset(
+    # These say what the workers may use. The exact tiers all give the same model, and the sampled tier's planned
+    # fraction is stored with the plan.
+    {"memory_limit", "device_memory_limit", "scratch", "stall_timeout"}
+    # These say what is saved and shown.
+    | {"out", "overwrite", "checkpoint_every", "mlflow", "verbose_eval", "print_plan", "config_file"}
+    # These say how to reach and recognize the files, whose content is compared separately.
+    | {"storage_options", "storage_options_apply_everywhere", "format"}
+)
+#: These options do affect the model, but only the estimators set them, and an estimator has no run folder.
+OPTIONS_WITHOUT_RUN_FOLDER = frozenset({"binary_if_two"})
+
+_PARAMS_NOT_AFFECTING_MODEL = ("max_cached_hist_node", "tree_method", "validate_parameters", "verbosity")
 #: The entries of the stored argument "EarlyStopping", by their names in that callback.
 _STOPPING_OPTIONS = ("data_name", "metric_name", "maximize", "min_delta")
-#: The brackets, names and numbers of a constraint, without quotes and separators.
+#: Matches the brackets, names and numbers of a constraint, and skips its quotes and separators.
 _CONSTRAINT_TOKEN = re.compile(r"""[\[\]]|[^\[\]{}:"', ]+""")
+#: A list of features may have thousands of entries, so a message shortens a value to this many characters.
+_MAX_VALUE_LENGTH = 1000
 
 
-def arguments(request: TrainRequest) -> dict[str, Any]:
-    """The arguments that decide the model or its history, by the names that the user knows. Unset ones are left out."""
-    settings, rule = request.params, request.stopping
-    found = {name: parse_number(value) for name, value in settings.values.items() if name not in _INCIDENTAL}
-    found |= {"eval_metric": settings.metrics, "early_stopping_rounds": rule.patience, **request.hooks.names}
-    watched = [rule.eval_set, rule.metric, rule.maximize, rule.min_delta or None]
-    found |= {"EarlyStopping": None if watched == [None] * 4 else watched}
-    found |= {"xgb_model": request.init_model and hashlib.sha256(request.init_model.model).hexdigest()[:16]}
-    # The exact tiers all give one model.
-    found |= {"tier": "sampled" if request.tier == "sampled" else None, "resample_fraction": request.resample_fraction}
-    found |= {"evals": list(request.evals.items())}
+def collect_arguments(request: TrainRequest) -> dict[str, Any]:
+    """Return the arguments that decide the model or its history, as JSON values. Unset arguments are left out."""
+    arguments = {
+        name: parse_number(value)
+        for name, value in request.params.values.items()
+        if name not in _PARAMS_NOT_AFFECTING_MODEL
+    }
+    arguments |= _collect_run_arguments(request)
     for key, spec in enumerate(request.datasets):
-        prefix = f"the {dataset_name(request, key)}'s " if key else ""
-        found |= {prefix + name: value for name, value in _options(spec, training=not key).items()}
-    stored: dict[str, Any] = json.loads(json.dumps(found, default=str))
-    return {name: value for name, value in stored.items() if value is not None and value != []}
+        prefix = "" if key == 0 else f"the {request.dataset_name(key)}'s "
+        for name, value in _collect_dataset_arguments(spec, is_training_set=key == 0).items():
+            arguments[prefix + name] = value
+
+    as_stored: dict[str, Any] = json.loads(json.dumps(arguments, default=str))
+    return {name: value for name, value in as_stored.items() if value is not None and value != []}
 
 
-def dataset_name(request: TrainRequest, key: int) -> str:
-    return f"eval set {next(name for name in request.evals if request.evals[name] == key)!r}" if key else "training set"
+def changed_arguments(earlier: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
+    """Return a phrase for each argument that differs between two results of `collect_arguments`."""
+    earlier = _expand_stopping_options(earlier)
+    current = _expand_stopping_options(current)
+    return [
+        f"{name} was {_format_value(earlier.get(name))} and is now {_format_value(current.get(name))}"
+        for name in {**earlier, **current}
+        if not _is_same_value(name, earlier.get(name), current.get(name))
+    ]
 
 
-def changed_arguments(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    def shown(value: object) -> str:
-        text = "not set" if value is None else json.dumps(value, ensure_ascii=False)
-        return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
-
-    then, now = _name_stopping_options(then), _name_stopping_options(now)
-    names = (name for name in {**then, **now} if not _is_same(name, then.get(name), now.get(name)))
-    return [f"{name} was {shown(then.get(name))} and is now {shown(now.get(name))}" for name in names]
+def parse_number(value: Any) -> Any:
+    """Return the number that a text spells, or else the value itself. XGBoost treats "0.1" and 0.1 alike."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
 
 
-def _name_stopping_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    named = dict(arguments)
-    values = named.pop("EarlyStopping", ())
-    return named | dict(zip(_STOPPING_OPTIONS, values, strict=False))
-
-
-def _is_same(name: str, stored: Any, given: Any) -> bool:
-    if name.endswith("_constraints"):
-        # Older runs hold NumPy's values inside a constraint as their text, such as "1" or "[0 1]".
-        return _CONSTRAINT_TOKEN.findall(json.dumps(stored)) == _CONSTRAINT_TOKEN.findall(json.dumps(given))
-    return bool(stored == given)
-
-
-def _options(spec: DatasetSpec, *, training: bool) -> dict[str, Any]:
-    text, own = spec.text, spec.selection
-    defaults_are_off = text.keep_default_na is False
-    columns: dict[str, Any] = {
-        "features": spec.features,
-        "exclude": sorted(spec.exclude),
-        "categorical": sorted(spec.categorical),
-    }
-    columns |= {"max_categories": spec.max_categories, "class_weight": _as_text(spec.class_weight)}
-    columns |= {
-        "positive_class": _as_text(spec.positive_class),
-        "valid_where": own.exclude_where and own.exclude_where.text,
-    }
-    if own.holdout:
-        columns |= {"valid_fraction": own.holdout.fraction, "valid_group": own.holdout.group}
-        columns |= {"valid_seed": own.holdout.seed}
+def _collect_run_arguments(request: TrainRequest) -> dict[str, Any]:
+    rule = request.stopping
+    stopping_options = [rule.eval_set, rule.metric, rule.maximize, rule.min_delta or None]
+    has_stopping_options = any(option is not None for option in stopping_options)
+    init_model = request.init_model
     return {
+        "eval_metric": request.params.metrics,
+        "early_stopping_rounds": rule.patience,
+        **request.hooks.names,
+        "EarlyStopping": stopping_options if has_stopping_options else None,
+        "xgb_model": None if init_model is None else hashlib.sha256(init_model.model).hexdigest()[:16],
+        "tier": "sampled" if request.tier == "sampled" else None,  # The exact tiers all give the same model.
+        "resample_fraction": request.resample_fraction,
+        "evals": list(request.evals.items()),
+    }
+
+
+def _collect_dataset_arguments(spec: DatasetSpec, *, is_training_set: bool) -> dict[str, Any]:
+    where = spec.selection.where
+    arguments = {
         "label": spec.labels[0] if len(spec.labels) == 1 else spec.labels,
         "weight": spec.weight,
         "base_margin": spec.margins,
         "qid": spec.qid,
         "feature_weights": spec.feature_weights,
-        "missing": text.missing,
-        "where": own.where and own.where.text,
-        "limit_rows": own.limit,
-        **(columns if training else {}),
+        "missing": spec.text.missing,
+        "where": None if where is None else where.text,
+        "limit_rows": spec.selection.limit,
+    }
+    if is_training_set:
+        arguments |= _collect_training_set_arguments(spec)
+    return arguments | _collect_text_arguments(spec.text)
+
+
+def _collect_training_set_arguments(spec: DatasetSpec) -> dict[str, Any]:
+    """Return the arguments that the eval sets take over from the training set."""
+    valid_where = spec.selection.exclude_where
+    arguments = {
+        "features": spec.features,
+        "exclude": sorted(spec.exclude),
+        "categorical": sorted(spec.categorical),
+        "max_categories": spec.max_categories,
+        "class_weight": _format_class_option(spec.class_weight),
+        "positive_class": _format_class_option(spec.positive_class),
+        "valid_where": None if valid_where is None else valid_where.text,
+    }
+    if holdout := spec.selection.holdout:
+        arguments |= {"valid_fraction": holdout.fraction, "valid_group": holdout.group, "valid_seed": holdout.seed}
+    return arguments
+
+
+def _collect_text_arguments(text: TextOptions) -> dict[str, Any]:
+    drops_default_na = text.keep_default_na is False
+    default_na_values = () if drops_default_na else NA_VALUES
+    return {
         "delimiter": text.delimiter,
         "header": text.header,
-        "na_values": sorted(set(text.user_na_values) - set(() if defaults_are_off else NA_VALUES)),
-        "keep_default_na": False if defaults_are_off else None,
+        "na_values": sorted(set(text.user_na_values) - set(default_na_values)),
+        "keep_default_na": False if drops_default_na else None,
         "decimal": None if text.decimal == "." else text.decimal,
         "date_format": text.date_format,
     }
 
 
-def _as_text(classes: Any) -> Any:
-    """As a command line gives them."""
-    if isinstance(classes, tuple):
-        return sorted(f"{label}={weight}" for label, weight in classes)
-    return None if classes is None else str(classes)
+def _format_class_option(value: Any) -> Any:
+    """Return class weights or a class as text, so that the command line can resume a run that Python began."""
+    if isinstance(value, tuple):
+        return sorted(f"{label}={weight}" for label, weight in value)
+    return None if value is None else str(value)
 
 
-def parse_number(value: Any) -> Any:
-    """XGBoost takes "0.1" and 0.1 alike."""
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except ValueError:
-        return value
+def _expand_stopping_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    expanded = dict(arguments)
+    values = expanded.pop("EarlyStopping", ())
+    return expanded | dict(zip(_STOPPING_OPTIONS, values, strict=False))
+
+
+def _is_same_value(name: str, earlier: Any, current: Any) -> bool:
+    if name.endswith("_constraints"):
+        # Older runs hold NumPy's values inside a constraint as their text, such as "1" or "[0 1]".
+        return _CONSTRAINT_TOKEN.findall(json.dumps(earlier)) == _CONSTRAINT_TOKEN.findall(json.dumps(current))
+    return bool(earlier == current)
+
+
+def _format_value(value: object) -> str:
+    text = "not set" if value is None else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _MAX_VALUE_LENGTH else f"{text[:_MAX_VALUE_LENGTH]}..."

@@ -21,7 +21,7 @@ _NOT_IN_MODEL = frozenset(
 
 def settings_attribute(request: TrainRequest) -> str:
     """Return the settings for the model to record, as JSON."""
-    settings = _drop_inputs(fingerprint.arguments(request))
+    settings = _drop_inputs(fingerprint.collect_arguments(request))
     return json.dumps({name: settings[name] for name in sorted(settings.keys() - _NOT_IN_MODEL)})
 
 
@@ -33,7 +33,7 @@ def announce_changed_settings(request: TrainRequest) -> None:
     if request.init_model is None:
         return
 
-    current = _drop_inputs(fingerprint.arguments(request))
+    current = _drop_inputs(fingerprint.collect_arguments(request))
     if request.init_model_arguments is not None:
         earlier = _drop_inputs(request.init_model_arguments)
     elif request.init_model.settings is not None:

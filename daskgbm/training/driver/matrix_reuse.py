@@ -1,9 +1,13 @@
-"""The groundwork of a trial on prepared data: it takes what earlier trials left wherever that gives the same model."""
+"""What the driver keeps between the trials on prepared data, and the rules for when a trial may reuse it.
+
+A trial must give the model of a separate run, so anything that could differ is computed again.
+"""
 
 import hashlib
 import json
+import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from distributed import Client
 
@@ -11,141 +15,164 @@ from daskgbm.cluster.leases import Lease
 from daskgbm.cluster.pool import WorkerPool
 from daskgbm.cluster.retry import MemoryFailures
 from daskgbm.cluster.worker_context import WorkerContext
-from daskgbm.events import Listener, notice
-from daskgbm.ingest.file_fingerprints import FileFingerprint
-from daskgbm.planning.inputs import WorkerResources
+from daskgbm.data.source import Source
+from daskgbm.events import notice
+from daskgbm.ingest.opening import DatasetOpener
+from daskgbm.ingest.resources import Hardware
 from daskgbm.planning.planner import ExecutionPlan
 from daskgbm.survey.survey import Survey
 from daskgbm.training.config.request import TrainRequest
-from daskgbm.training.driver.run_state import RunState
-from daskgbm.training.driver.setup import DataSetup, SetupState
-from daskgbm.training.preprocessing import manifest_json
+from daskgbm.training.driver.run_state import Fingerprints, RunState
+from daskgbm.training.driver.setup import plan_attempt
 from daskgbm.training.preprocessing.build import repack
-from daskgbm.training.preprocessing.manifest import DataManifest
+from daskgbm.training.preprocessing.manifest import DataManifest, TrainingData
+from daskgbm.training.preprocessing.manifest_json import manifest_to_json
 from daskgbm.training.protocol import MatrixCacheRef
 from daskgbm.training.worker.matrix_cache import MatrixCache
 
 
-@dataclass
-class PreparedState:
-    """What the driver has of prepared data."""
+@dataclass(frozen=True)
+class _CachedSurvey:
+    """The latest survey of the prepared data."""
 
-    name: str
-    client: Client
-    lease: Lease
-    settled: SetupState
-    fingerprints: list[list[FileFingerprint]] = field(default_factory=list)
-    #: The latest survey: what it found, and the parameters that it depends on.
-    manifest: DataManifest | None = None
-    surveys: Sequence[Survey] = ()
-    surveyed_for: object = None
-    #: As they were before they held the matrices.
-    workers: Sequence[WorkerResources] = ()
-    threads: int | None = None
-    content: str = ""
-    memory_failures: MemoryFailures = field(default_factory=MemoryFailures)
+    #: The parameters that decided its bins and classes.
+    params_key: object
+    manifest: DataManifest
+    surveys: Sequence[Survey]
 
 
-class MatrixReuse(DataSetup):
-    #: Rows in order suit every trial, also one that samples them.
-    _in_order = True
+@dataclass(frozen=True)
+class _CachedMatrices:
+    """The matrices that the workers were last told to keep."""
 
-    def __init__(
-        self, prepared_state: PreparedState, request: TrainRequest, run_state: RunState, listener: Listener
-    ) -> None:
-        super().__init__(prepared_state.settled, request, run_state, listener)
-        self._prepared_state, self.settled.manifest = prepared_state, None
-        if prepared_state.fingerprints:
-            run_state.verify_prepared_files(prepared_state.fingerprints)
-        self._resumed = run_state.survey is not None
-        if self._resumed:
-            self._take_up_stored_study()
-        elif prepared_state.manifest is not None and prepared_state.surveyed_for == _needs(request):
-            self.settled.manifest = repack(
-                prepared_state.manifest, prepared_state.surveys, request, self.settled.device == "cuda"
-            )
+    cache_key: str
+    #: The workers as they were measured before they held the matrices, which is how a separate run would find them.
+    hardware: Hardware
+    threads: int | None
 
-    def open(self, pool: WorkerPool) -> None:
-        """The data is opened only if it has to be read."""
 
-    def schedule(self, pool: WorkerPool, failures: MemoryFailures, *, spills: bool) -> ExecutionPlan:
-        prepared_state = self._prepared_state
-        prepared_state.memory_failures = failures = max(failures, prepared_state.memory_failures)
-        if (outcome := self._reused(pool, failures)) is not None:
-            if isinstance(outcome, ExecutionPlan):
-                return outcome
-            notice(f"Building the prepared matrices again: {outcome}.")
-        prepared_state.content = ""
-        pool.run_on_all(_empty, (prepared_state.name, self.settled.device if prepared_state.workers else "cpu"))
-        prepared_state.lease.addresses = frozenset(member.address for member in pool.workers)
-        super().open(pool)
-        prepared_state.fingerprints, prepared_state.workers, prepared_state.threads = (
-            self._run_state.fingerprints,
-            self._measure(pool),
-            self._request.limits.threads,
-        )
-        if self.settled.manifest is None:
-            prepared_state.surveyed_for = _needs(self._request)
-            prepared_state.surveys, prepared_state.manifest = (), None
-            prepared_state.surveys = self._survey(pool, prepared_state.workers, failures, spills=spills)
-        if not self._resumed:  # Its partitions may have moved.
-            prepared_state.manifest = self.settled.manifest
-        scheduled = self._planned(prepared_state.workers, failures)
-        prepared_state.content = self._content(scheduled)
-        return scheduled
+class PreparedCache:
+    """The driver's side of prepared data. It lives from `daskgbm.prepare` until the data is closed.
 
+    Each trial's `Driver` asks the cache for a manifest and for matrices, and stores what it had to compute itself.
+    The matrices themselves are in each worker's `MatrixCache`.
+    """
+
+    def __init__(self, client: Client, request: TrainRequest) -> None:
+        self.client = client
+        self.opener = DatasetOpener(client, request.datasets, request.scratch)
+        self._name = f"matrices-{uuid.uuid4().hex}"
+        self.lease = Lease(client, self._name)
+
+        #: The device that the matrices are built for, or ``None`` until they have first been planned.
+        self.device: str | None = None
+        #: The datasets as they were last opened.
+        self.sources: Sequence[Source] = ()
+        self.fingerprints: Fingerprints = ()
+        self._survey: _CachedSurvey | None = None
+        self._matrices: _CachedMatrices | None = None
+        self._memory_failures = MemoryFailures()
+
+    @property
     def cache_ref(self) -> MatrixCacheRef:
-        return MatrixCacheRef(self._prepared_state.name, self._prepared_state.content)
+        """Where the ranks find, or are to keep, the stored matrices."""
+        assert self._matrices is not None
+        return MatrixCacheRef(self._name, self._matrices.cache_key)
 
-    def _reused(self, pool: WorkerPool, failures: MemoryFailures) -> ExecutionPlan | str | None:
-        """The schedule on the kept matrices, or why they will not do. Nothing, if there are none yet."""
-        prepared_state = self._prepared_state
-        if not prepared_state.content:
+    def merge_memory_failures(self, failures: MemoryFailures) -> MemoryFailures:
+        """Return the worst of all trials' failures, so that a later trial does not run out of memory the same way."""
+        self._memory_failures = max(failures, self._memory_failures)
+        return self._memory_failures
+
+    def store_sources(self, sources: Sequence[Source], fingerprints: Fingerprints) -> None:
+        self.sources = sources
+        self.fingerprints = fingerprints
+
+    def find_manifest(self, request: TrainRequest) -> DataManifest | None:
+        """Return a manifest for this request, or ``None`` if the request needs a new survey."""
+        if self._survey is None or self._survey.params_key != _select_survey_params(request):
             return None
-        if self.settled.manifest is None:
-            return "this trial needs other bins or classes"
-        if [worker.address for worker in prepared_state.workers] != [member.address for member in pool.workers]:
-            return "the workers have changed"
-        if prepared_state.threads != self._request.limits.threads:
-            return "nthread has changed"
-        scheduled = self._planned(prepared_state.workers, failures)
-        if self._content(scheduled) != prepared_state.content:
-            return "this trial needs other columns, another tier or fewer workers"
-        questions = {shard.worker.address: (prepared_state.name, self.settled.device) for shard in scheduled.shards}
-        if set(pool.run(_content, questions).values()) != {prepared_state.content}:
-            return "a worker has given them up, or a trial failed or changed them"
-        return scheduled
+        return repack(self._survey.manifest, self._survey.surveys, request, self.device == "cuda")
 
-    def _content(self, scheduled: ExecutionPlan) -> str:
-        assert self.settled.manifest is not None
-        stored, tier_config = (
-            manifest_json.manifest_to_json(self.settled.manifest),
-            replace(scheduled.tier_config, cached_nodes=None),
-        )
-        if tier_config.tier == "memory":  # The batches leave no trace.
-            tier_config = replace(tier_config, batch_rows=0)
-        shards = [(shard.worker.address, shard.splits) for shard in scheduled.shards]
-        facts = [
-            stored["layout"],
-            stored["max_bin"],
-            stored["knots"],
-            self.settled.manifest.packing.columns,
-            shards,
-            tier_config,
-        ]
-        return hashlib.sha256(json.dumps(facts, default=repr).encode()).hexdigest()
+    def drop_survey(self) -> None:
+        """Free the survey's samples, before a new survey needs the memory."""
+        self._survey = None
+
+    def store_survey(self, request: TrainRequest, manifest: DataManifest, surveys: Sequence[Survey]) -> None:
+        self._survey = _CachedSurvey(_select_survey_params(request), manifest, surveys)
+
+    def plan_on_stored_matrices(
+        self, pool: WorkerPool, state: RunState, manifest: DataManifest | None, failures: MemoryFailures
+    ) -> ExecutionPlan | None:
+        """Return the trial's plan if the workers hold its matrices. Otherwise say why not, and return ``None``."""
+        matrices = self._matrices
+        if matrices is None:
+            return None
+
+        if manifest is None:
+            reason = "this trial needs other bins or classes"
+        elif [worker.address for worker in matrices.hardware.workers] != [worker.address for worker in pool.workers]:
+            reason = "the workers have changed"
+        elif matrices.threads != state.request.limits.threads:
+            reason = "nthread has changed"
+        else:
+            data = TrainingData.build(manifest, self.sources)
+            execution = plan_attempt(state, data, matrices.hardware, failures, keep_row_order=True)
+            if _compute_cache_key(manifest, execution) != matrices.cache_key:
+                reason = "this trial needs other columns, another tier or fewer workers"
+            elif not self._workers_hold(pool, execution, matrices.cache_key):
+                reason = "a worker has given them up, or a trial failed or changed them"
+            else:
+                return execution
+        notice(f"Building the prepared matrices again: {reason}.")
+        return None
+
+    def free_matrices(self, pool: WorkerPool) -> None:
+        """Free the workers' matrices, so that the workers can be measured, and new matrices be built."""
+        self._matrices = None
+        pool.run_on_all(_free_worker_matrices, (self._name, self.device or "cpu"))
+        self.lease.addresses = frozenset(worker.address for worker in pool.workers)
+
+    def store_matrices(
+        self, request: TrainRequest, manifest: DataManifest, hardware: Hardware, execution: ExecutionPlan
+    ) -> None:
+        """Record the matrices that the ranks are about to build."""
+        self.device = hardware.device
+        self._matrices = _CachedMatrices(_compute_cache_key(manifest, execution), hardware, request.limits.threads)
+
+    def _workers_hold(self, pool: WorkerPool, execution: ExecutionPlan, cache_key: str) -> bool:
+        arguments = {shard.worker.address: (self._name, execution.plan.device) for shard in execution.shards}
+        return all(worker_key == cache_key for worker_key in pool.run(_read_cache_key, arguments).values())
 
 
-def _needs(request: TrainRequest) -> object:
-    """The parameters that decide the bins and the classes."""
-    settings, task = request.params, request.params.objective.partition(":")[0]
-    return settings.max_bin, task in ("binary", "multi") and task, settings.values.get("num_class")
+def _select_survey_params(request: TrainRequest) -> object:
+    """Return the parameters that decide the bins and the classes."""
+    params = request.params
+    task = params.objective.partition(":")[0]
+    classification_task = task if task in ("binary", "multi") else None
+    return params.max_bin, classification_task, params.values.get("num_class")
 
 
-def _empty(context: WorkerContext, which: tuple[str, str]) -> None:
-    MatrixCache.acquire(context, *which).clear()
-    context.drop(which[0])
+def _compute_cache_key(manifest: DataManifest, execution: ExecutionPlan) -> str:
+    """Return a hash of everything that decides what each worker's matrices hold."""
+    tier_config = replace(execution.tier_config, cached_nodes=None)
+    if tier_config.tier == "memory":
+        tier_config = replace(tier_config, batch_rows=0)  # An in-memory matrix is the same whatever its batches were.
+
+    stored = manifest_to_json(manifest)
+    shards = [(shard.worker.address, shard.splits) for shard in execution.shards]
+    facts = [stored["layout"], stored["max_bin"], stored["knots"], manifest.packing.columns, shards, tier_config]
+    return hashlib.sha256(json.dumps(facts, default=repr).encode()).hexdigest()
 
 
-def _content(context: WorkerContext, which: tuple[str, str]) -> str | None:
-    return MatrixCache.acquire(context, *which).content
+def _free_worker_matrices(context: WorkerContext, name_and_device: tuple[str, str]) -> None:
+    """Run on a worker: free its matrices."""
+    name, device = name_and_device
+    MatrixCache.acquire(context, name, device).clear()
+    context.drop(name)
+
+
+def _read_cache_key(context: WorkerContext, name_and_device: tuple[str, str]) -> str | None:
+    """Run on a worker: return the cache key of its matrices, and keep them for this attempt."""
+    name, device = name_and_device
+    return MatrixCache.acquire(context, name, device).content

@@ -1,74 +1,85 @@
-"""A training run from start to end, with its run folder, its cluster and whoever listens."""
+"""The entry points of training, which the Python API, the estimators and the command line all call.
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass
-from typing import Any
+Each takes a checked `TrainRequest` and a cluster. The cluster is a context manager that has not been entered yet, so
+that a mistake in the run folder is reported before any worker starts.
+"""
+
+from contextlib import AbstractContextManager, ExitStack
 
 from distributed import Client
 
-from daskgbm.cluster.local import local_cluster, resolve_client
-from daskgbm.events import CompositeListener
+from daskgbm.cluster.local import client_or_local_cluster
+from daskgbm.events import CompositeListener, Listener
+from daskgbm.planning.plan import Plan
 from daskgbm.reporting.mlflow_logger import MlflowLogger, in_azure_ml
 from daskgbm.reporting.progress import ProgressDisplay
+from daskgbm.run_folder.folder import RunFolder
 from daskgbm.storage.locations import Location
 from daskgbm.training.config.request import TrainRequest
-from daskgbm.training.driver import fingerprint
+from daskgbm.training.driver.checkpointer import Checkpointer
 from daskgbm.training.driver.controller import Driver
-from daskgbm.training.driver.matrix_reuse import PreparedState
-from daskgbm.training.driver.run_state import RunState, open_run_state
+from daskgbm.training.driver.fingerprint import collect_arguments
+from daskgbm.training.driver.init_model_notices import announce_changed_settings
+from daskgbm.training.driver.matrix_reuse import PreparedCache
+from daskgbm.training.driver.resume import load_run_state
+from daskgbm.training.driver.run_inputs import refuse_folder_among_inputs
+from daskgbm.training.driver.run_state import RunState, build_record, build_report
 from daskgbm.training.driver.signals import interrupt_on_sigterm
 from daskgbm.training.result import Result
-
-
-@dataclass(frozen=True)
-class OutputOptions:
-    folder: Location | None = None
-    overwrite: bool = False
-    storage_options: Mapping[str, Any] | None = None
-    mlflow: bool | None = None
-    #: Print the metrics after every so many rounds.
-    every: int = 0
-    show_plan: bool = False
 
 
 def run_training(
     request: TrainRequest,
     cluster: AbstractContextManager[Client],
-    outputs: OutputOptions,
-    prepared_state: PreparedState | None = None,
+    *,
+    prepared: PreparedCache | None = None,
+    listener: Listener | None = None,
 ) -> Result:
-    with ExitStack() as stack:
-        stack.enter_context(interrupt_on_sigterm())
-        run_state = stack.enter_context(
-            open_run_state(
-                request, outputs.folder, overwrite=outputs.overwrite, storage_options=outputs.storage_options
-            )
-        )
-        tracking = None
-        if in_azure_ml() if outputs.mlflow is None else outputs.mlflow:
-            tracking = stack.enter_context(_track(run_state, request))
+    """Train or resume a run. A ``listener`` takes the place of the progress display."""
+    outputs = request.outputs
+    with interrupt_on_sigterm(), ExitStack() as stack:
+        if outputs.folder is None:
+            checkpointer = None
+            state = RunState.start(request)
+        else:
+            folder = stack.enter_context(_open_run_folder(request, outputs.folder))
+            checkpointer = Checkpointer(folder)
+            state = load_run_state(request, folder)
+        if state.restored_rounds is None:
+            announce_changed_settings(request)
+
+        mlflow_logger = None
+        logs_to_mlflow = in_azure_ml() if outputs.mlflow is None else outputs.mlflow
+        if logs_to_mlflow:
+            mlflow_logger = MlflowLogger(state.id, collect_arguments(request), state.history.scores)
+            stack.enter_context(mlflow_logger)
+
         client = stack.enter_context(cluster)
-        display = stack.enter_context(ProgressDisplay(every=outputs.every, show_plan=outputs.show_plan))
-        result = Driver(
-            client,
-            request,
-            CompositeListener([display, tracking] if tracking else [display]),
-            run_state,
-            prepared_state,
-        ).train()
-        if tracking:
-            tracking.finished(result.booster, run_state.report(result.booster))
+        if listener is None:
+            listener = stack.enter_context(ProgressDisplay(every=outputs.print_every, print_plan=outputs.print_plan))
+        if mlflow_logger is not None:
+            listener = CompositeListener([listener, mlflow_logger])
+
+        driver = Driver(client, state, listener, checkpointer=checkpointer, prepared=prepared)
+        result = driver.train()
+        if mlflow_logger is not None:
+            report = build_report(driver.state, build_record(driver.state, "finished"), result.booster)
+            mlflow_logger.finished(result.booster, report)
         return result
 
 
-def _track(run_state: RunState, request: TrainRequest) -> MlflowLogger:
-    tracking = MlflowLogger(run_state.id, fingerprint.arguments(request), run_state.snapshot.history.scores)
-    run_state.on_late_resume = lambda: tracking.continue_run(run_state.id, run_state.snapshot.history.scores)
-    return tracking
+def plan_training(request: TrainRequest, cluster: AbstractContextManager[Client]) -> Plan:
+    """Survey the data, and return the plan that `run_training` would follow. Nothing is written."""
+    announce_changed_settings(request)
+    with cluster as client, ProgressDisplay() as display:
+        return Driver(client, RunState.start(request), display).plan()
 
 
-def cluster_for(client: Client | None, request: TrainRequest) -> AbstractContextManager[Client]:
-    if (client := resolve_client(client)) is not None:
-        return nullcontext(client)
-    return local_cluster(request.params.device, None, request.limits.ram, request.scratch)
+def choose_cluster(client: Client | None, request: TrainRequest) -> AbstractContextManager[Client]:
+    """Return the cluster for a Python caller: the given or current client, or else a local cluster for the request."""
+    return client_or_local_cluster(client, request.params.device, request.limits.ram, request.scratch)
+
+
+def _open_run_folder(request: TrainRequest, location: Location) -> RunFolder:
+    refuse_folder_among_inputs(request, location)
+    return RunFolder(location, request.outputs.storage_options or request.datasets[0].options_for(location))

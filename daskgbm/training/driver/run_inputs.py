@@ -7,7 +7,6 @@ from daskgbm.run_folder.names import CHECKPOINTS, MODEL, RECORD, REPORT, RUN_YAM
 from daskgbm.run_folder.overlap import refuse_overlap
 from daskgbm.storage.locations import Location
 from daskgbm.training.config.request import TrainRequest
-from daskgbm.training.driver.fingerprint import dataset_name
 
 #: What a run writes besides its model and its configuration.
 _STATE_FILES = (RECORD, REPORT, lock.NAME, f"{CHECKPOINTS}/round-00000000.zip")
@@ -20,7 +19,7 @@ def refuse_folder_among_inputs(request: TrainRequest, out: Location) -> None:
     It may also take its options from the folder's run.yaml, which is replaced only if a run wrote it.
     """
     datasets = {
-        f"the {dataset_name(request, key)}": spec.paths
+        f"the {request.dataset_name(key)}": spec.paths
         for key, spec in enumerate(request.datasets)
         if spec.collection is None
     }

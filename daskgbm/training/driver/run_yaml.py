@@ -1,11 +1,11 @@
-"""A run's arguments as a file for ``daskgbm train --config``. It holds no secret, and no address."""
+"""Writing run.yaml, with which ``daskgbm train --config`` repeats a run. It holds no secret and no cluster address."""
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
 import yaml
 
+from daskgbm.data.core.selection import Condition
 from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.storage.remote import redact
 from daskgbm.training.config.datasets import VALID
@@ -13,42 +13,50 @@ from daskgbm.training.config.request import TrainRequest
 
 
 def render_run_yaml(request: TrainRequest, resample_fraction: float | None) -> bytes:
-    """``resample_fraction`` is the planned one, which decides the model."""
-    spec, settings = request.datasets[0], request.params
-    params = {**settings.values, "eval_metric": settings.metrics, "nthread": settings.threads}
-    weights = spec.class_weight
-    found = {
-        "data": None if spec.collection else list(map(redact, spec.paths)),
-        **_columns(spec),
-        **_reading(spec),
-        "where": spec.selection.where and spec.selection.where.text,
+    """Return the file's content. ``resample_fraction`` is the planned fraction, since that decides the model."""
+    spec = request.datasets[0]
+    params = request.params
+    options = {
+        "data": None if spec.collection else [redact(path) for path in spec.paths],
+        **_collect_column_options(spec),
+        **_collect_reading_options(spec),
+        "where": _get_text(spec.selection.where),
         "limit_rows": spec.selection.limit,
-        **_validation(request),
-        "class_weight": [f"{label}={weight}" for label, weight in weights] if isinstance(weights, tuple) else weights,
-        "positive_class": None if spec.positive_class is None else str(spec.positive_class),
-        "init_model": request.init_model_location and redact(request.init_model_location),
+        **_collect_validation_options(request),
+        **_collect_class_options(spec),
+        "init_model": redact(request.init_model_location) if request.init_model_location else None,
         "rounds": request.rounds,
         "early_stopping_rounds": request.stopping.patience,
         "tier": request.tier,
         "resample_fraction": resample_fraction,
-        "device": settings.device,
+        "device": params.device,
         "memory_limit": request.limits.ram,
         "device_memory_limit": request.limits.vram,
         "checkpoint_every": request.checkpoint_every,
-        "params": _set(params),
+        "params": _drop_unset({**params.values, "eval_metric": params.metrics, "nthread": params.threads}),
     }
-    note = "".join(f"# Not in this file, since only Python can give it: {what}.\n" for what in _beyond_flags(request))
-    return (note + yaml.safe_dump(_set(found), sort_keys=False, allow_unicode=True)).encode()
+    comments = "".join(
+        f"# Not in this file, since only Python can give it: {argument}.\n"
+        for argument in _list_python_only_arguments(request)
+    )
+    return (comments + yaml.safe_dump(_drop_unset(options), sort_keys=False, allow_unicode=True)).encode()
 
 
-def _set(values: dict[str, Any]) -> dict[str, Any]:
-    plain = json.loads(json.dumps(values, default=str))
-    return {name: value for name, value in plain.items() if value not in (None, [], {})}
+def _drop_unset(options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options that have a value, with lists and text in place of the types that YAML lacks."""
+    plain_options = json.loads(json.dumps(options, default=str))
+    return {name: value for name, value in plain_options.items() if value not in (None, [], {})}
 
 
-def _columns(spec: DatasetSpec) -> dict[str, Any]:
-    labels = zip(("label_lower_bound", "label_upper_bound"), spec.labels, strict=False)
-    return (dict(labels) if spec.bounded else {"label": spec.labels}) | {
+def _get_text(condition: Condition | None) -> str | None:
+    return None if condition is None else condition.text
+
+
+def _collect_column_options(spec: DatasetSpec) -> dict[str, Any]:
+    labels: dict[str, Any] = {"label": spec.labels}
+    if spec.bounded:
+        labels = dict(zip(("label_lower_bound", "label_upper_bound"), spec.labels, strict=False))
+    return labels | {
         "feature": spec.features,
         "exclude": spec.exclude,
         "categorical": spec.categorical,
@@ -59,7 +67,7 @@ def _columns(spec: DatasetSpec) -> dict[str, Any]:
     }
 
 
-def _reading(spec: DatasetSpec) -> dict[str, Any]:
+def _collect_reading_options(spec: DatasetSpec) -> dict[str, Any]:
     text = spec.text
     return {
         "format": spec.format,
@@ -73,35 +81,49 @@ def _reading(spec: DatasetSpec) -> dict[str, Any]:
     }
 
 
-def _validation(request: TrainRequest) -> dict[str, Any]:
-    own = request.datasets[0].selection
-    if own.holdout:
+def _collect_validation_options(request: TrainRequest) -> dict[str, Any]:
+    """Return the options for the held-out rows or else for the last eval set, since the command line has only one."""
+    selection = request.datasets[0].selection
+    if holdout := selection.holdout:
         # A trial on prepared data holds out rows by the seed that `prepare` was given, and not by its own.
-        seed = None if own.holdout.seed == request.params.seed else own.holdout.seed
-        return {"valid_fraction": own.holdout.fraction, "valid_group": own.holdout.group, "valid_seed": seed}
-    if own.exclude_where:
-        return {"valid_where": own.exclude_where.text}
+        seed = None if holdout.seed == request.params.seed else holdout.seed
+        return {"valid_fraction": holdout.fraction, "valid_group": holdout.group, "valid_seed": seed}
+    if selection.exclude_where:
+        return {"valid_where": selection.exclude_where.text}
     if not request.evals:
         return {}
-    last = request.datasets[[*request.evals.values()][-1]]
-    where = last.selection.where and last.selection.where.text
-    return {} if last.collection else {"valid": list(map(redact, last.paths)), "valid_where": where}
+
+    eval_set = request.datasets[list(request.evals.values())[-1]]
+    if eval_set.collection:
+        return {}
+    return {"valid": [redact(path) for path in eval_set.paths], "valid_where": _get_text(eval_set.selection.where)}
 
 
-def _beyond_flags(request: TrainRequest) -> Iterator[str]:
-    training, rule = request.datasets[0], request.stopping
+def _collect_class_options(spec: DatasetSpec) -> dict[str, Any]:
+    class_weight: Any = spec.class_weight
+    if isinstance(class_weight, tuple):
+        class_weight = [f"{label}={weight}" for label, weight in class_weight]
+    positive_class = None if spec.positive_class is None else str(spec.positive_class)
+    return {"class_weight": class_weight, "positive_class": positive_class}
 
-    def read_as(spec: DatasetSpec) -> object:
-        return _reading(spec), spec.labels or training.labels, spec.weight, spec.selection.limit
 
-    lacking = {
+def _list_python_only_arguments(request: TrainRequest) -> list[str]:
+    """Return a phrase for each of the run's arguments that no flag can express."""
+    training = request.datasets[0]
+    rule = request.stopping
+
+    def collect_own_options(spec: DatasetSpec) -> object:
+        return _collect_reading_options(spec), spec.labels or training.labels, spec.weight, spec.selection.limit
+
+    training_options = collect_own_options(training)
+    is_used = {
         "a frame or an array": any(spec.collection for spec in request.datasets),
         "the eval sets' names, and all of them but the last": list(request.evals) not in ([], [VALID]),
-        "an eval set's own options": any(read_as(spec) != read_as(training) for spec in request.datasets),
+        "an eval set's own options": any(collect_own_options(spec) != training_options for spec in request.datasets),
         "feature_weights": training.feature_weights,
         "xgb_model": request.init_model and not request.init_model_location,
         "the options of EarlyStopping": rule.eval_set or rule.metric or rule.min_delta,
         "maximize": rule.maximize is not None,
         **request.hooks.names,
     }
-    return (what for what, present in lacking.items() if present)
+    return [argument for argument, used in is_used.items() if used]

@@ -1,159 +1,165 @@
-"""Everything that is fixed about a run's data before the first tree: its rows, layout and bins."""
+"""The manifest: everything that is fixed about a run's data before the first tree is grown.
+
+A manifest holds no `Source`, because a resumed run may find the same files under another path, and a retry may find
+the same partitions on other workers. `TrainingData` joins a manifest with the sources of one attempt.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-from daskgbm.data.core.kinds import Kind, row_bytes
+from daskgbm.data.core.kinds import Kind
+from daskgbm.data.core.splits import Split
+from daskgbm.data.roles import Roles
+from daskgbm.data.source import Source
 from daskgbm.encoding.bins import Bins
 from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.packing import Packing
-from daskgbm.planning.inputs import TableShape, Workload
-from daskgbm.planning.plan import ColumnPlan, Plan
-from daskgbm.planning.shards import rebalance
+from daskgbm.ingest.survey import SurveyResult
 from daskgbm.streaming.loader import DatasetShard
-from daskgbm.survey.query_groups import query_windows, rows_with_whole_queries
-from daskgbm.survey.survey import Survey
-from daskgbm.training.preprocessing.choose_packing import feature_shapes
+from daskgbm.survey.query_groups import query_windows
 from daskgbm.xgb import objectives
 from daskgbm.xgb.params import BoosterParams
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SurveyedDataset:
-    """A surveyed dataset."""
+    """What the survey found out about one dataset, and how that dataset was cut into splits and read."""
 
-    shard: DatasetShard
-    #: The labelled rows of each split.
+    roles: Roles
+    #: The paths of the files below their common folder, by the number in `Split.file`.
+    files: tuple[str, ...]
+    splits: tuple[Split, ...]
+    #: The CSV cells that were read as categories although they look like missing values, by column.
+    known_categories: tuple[tuple[str, tuple[str, ...]], ...]
+
+    #: The number of labelled rows in each split that has any, by the split's index.
     split_rows: Mapping[int, int]
     unlabelled_rows: int
-    #: For each feature, the labelled rows that lack it.
-    nulls: tuple[int, ...]
-    #: For each feature that is a flag, the labelled rows in which it is set.
-    trues: tuple[int, ...]
-    #: As `TableShape.homes`.
-    preferred_workers: Mapping[int, int] = field(default_factory=dict)
+    #: For each feature, the number of labelled rows in which it is missing.
+    missing_counts: tuple[int, ...]
+    #: For each feature that is a flag, the number of labelled rows in which it is set.
+    true_counts: tuple[int, ...]
+    #: For each split that may have been spilled, the index of the worker that surveyed it.
+    preferred_workers: Mapping[int, int]
     #: For each split that begins inside a query, the rows that go with the split in which that query begins.
-    leading_rows: Mapping[int, int] = field(default_factory=dict)
-    #: For sparse rows, the most entries in one of them.
-    longest_row: int | None = None
+    leading_rows: Mapping[int, int]
+    #: For sparse rows, the largest number of entries in a row.
+    longest_row: int | None
 
     @classmethod
-    def from_survey(
-        cls, share: DatasetShard, survey: Survey, layout: Layout, readers: Mapping[int, int]
-    ) -> "SurveyedDataset":
-        source = share.source
-        column_stats = (survey.column_stats.get(feature.name) for feature in layout.features)
-        nulls = tuple(survey.rows if tally is None else tally.missing for tally in column_stats)
-        trues = tuple(survey.one_hot.trues.get(feature.name, 0) for feature in layout.features)
-        preferred_workers, queries = readers if source.needs_spill else {}, survey.queries
-        leads = {} if queries is None else queries.leading_rows(lambda i: source.tables[source.splits[i].file].file.url)
+    def from_survey(cls, surveyed: SurveyResult, layout: Layout) -> "SurveyedDataset":
+        source = surveyed.shard.source
+        survey = surveyed.survey
+
+        def count_missing(name: str) -> int:
+            stats = survey.column_stats.get(name)
+            return survey.rows if stats is None else stats.missing
+
+        def get_file_url(split_index: int) -> str:
+            return source.tables[source.splits[split_index].file].file.url
+
         longest_row = None
         if survey.entries is not None:
             longest_row = max(survey.entries.longest_row, survey.weightless_entries.longest_row)
-        share = replace(share, roles=survey.roles)
         return cls(
-            share, dict(survey.kept_rows), survey.unlabelled_rows, nulls, trues, preferred_workers, leads, longest_row
+            roles=survey.roles,
+            files=_list_paths(source),
+            splits=source.splits,
+            known_categories=source.spec.text.known_categories,
+            split_rows=dict(survey.kept_rows),
+            unlabelled_rows=survey.unlabelled_rows,
+            missing_counts=tuple(count_missing(feature.name) for feature in layout.features),
+            true_counts=tuple(survey.one_hot.trues.get(feature.name, 0) for feature in layout.features),
+            preferred_workers=surveyed.readers if source.needs_spill else {},
+            leading_rows={} if survey.queries is None else survey.queries.leading_rows(get_file_url),
+            longest_row=longest_row,
         )
 
     @property
     def rows(self) -> int:
+        """The number of labelled rows."""
         return sum(self.split_rows.values())
 
-    def shard_for(self, splits: Iterable[int], workers: Sequence[str]) -> DatasetShard:
-        """What one rank reads to train on these splits."""
-        taken = query_windows(self.split_rows, self.leading_rows, splits)
-        spill_owners = {
-            split: workers[home]
-            for split in taken
-            if (home := self.preferred_workers.get(split, len(workers))) < len(workers)
-        }
-        return replace(
-            self.shard.select_splits(taken), spill_owners=spill_owners, windows=taken if self.leading_rows else {}
-        )
+    def apply_to(self, source: Source) -> Source:
+        """Return a source of the same files that is cut and read exactly as it was for the survey.
+
+        The row counts and the bins are valid only for those splits and those reading options.
+        """
+        if _list_paths(source) != self.files:
+            tables_by_path = {table.file.relative: table for table in source.tables.values()}
+            source = replace(source, tables={number: tables_by_path[path] for number, path in enumerate(self.files)})
+        if source.spec.text.known_categories != self.known_categories:
+            source = source.with_text_options(replace(source.spec.text, known_categories=self.known_categories))
+        return replace(source, splits=self.splits)
 
 
 @dataclass(frozen=True)
 class DataManifest:
-    #: The training set, then each distinct eval set.
+    """The rows, the columns and the bins of a run. A checkpoint stores it, so that a resumed run needs no survey."""
+
+    #: The training set, followed by each distinct eval set.
     datasets: tuple[SurveyedDataset, ...]
     packing: Packing
     bins: Bins
+    #: Doubts about the features, which the plan shows.
     warnings: tuple[str, ...] = ()
+    #: In a stored manifest, the features that are categories. A condition must go on reading these as text, even if a
+    #: later version of daskgbm would take their cells for numbers.
+    text_columns: frozenset[str] = frozenset()
 
     @property
     def layout(self) -> Layout:
         return self.packing.layout
 
-    def resolve_params(self, settings: BoosterParams) -> BoosterParams:
-        return objectives.resolve_params(settings, self.datasets[0].shard.roles, self.layout.classes)
+    @property
+    def training_set(self) -> SurveyedDataset:
+        return self.datasets[0]
 
-    def workload(self, settings: BoosterParams, device: str, workers: Sequence[str], *, continues: bool) -> Workload:
-        settings, roles = self.resolve_params(settings), self.datasets[0].shard.roles
-        # Where Dask computes a partition is chance, and row sampling must not depend on chance.
-        train, *evals = (self.shape(table, () if settings.samples_rows else workers) for table in self.datasets)
-        extras, single_worker_reason = (
-            objectives.extra_row_bytes(settings, roles, continues),
-            objectives.single_worker_reason(settings, roles),
-        )
-        return Workload(
-            train, tuple(evals), settings.trees, device == "cuda", settings.grouped, extras, single_worker_reason
-        )
+    def resolve_params(self, params: BoosterParams) -> BoosterParams:
+        """Return the parameters with all that depends on the data filled in, such as the number of classes."""
+        return objectives.resolve_params(params, self.training_set.roles, self.layout.classes)
 
-    def describe_plan(self, plan: Plan, settings: BoosterParams) -> Plan:
-        unlabelled, notes = self.datasets[0].unlabelled_rows, plan.notes + self.packing.notes
-        if float(share := settings.values.get("subsample", 1)) < 1:
-            offer = " --tier sampled does." * any(own.tier == "sampled" for own in plan.tiers)
-            notes += (
-                f"subsample={share} gives each tree only that share of the sample. You may want to leave it out."
-                if plan.tier == "sampled"
-                else f"subsample={share} does not save memory or reading: every row stays in the matrix.{offer}",
-            )
-        return replace(plan, unlabelled_rows=unlabelled, columns=self._columns(), notes=notes, warnings=self.warnings)
 
-    def _columns(self) -> tuple[ColumnPlan, ...]:
-        train = self.datasets[0]
-        roles, classes, number = train.shard.roles, self.layout.classes, Kind.NUMBER.value
-        if roles.sparse:
-            columns = [ColumnPlan(f"0 to {self.layout.width - 1}", "feature", "sparse", len(self.layout.features))]
-        else:
-            columns = [
-                ColumnPlan(feature.name, "feature", feature.kind.value, len(feature.levels) or None, nulls)
-                for feature, nulls in zip(self.layout.features, train.nulls, strict=True)
-            ]
-        kind = number if roles.label_kind in (Kind.PRECISE, Kind.BOUND) else roles.label_kind.value
-        columns += [
-            ColumnPlan(name, "label", kind, len(classes or ()) or None, train.unlabelled_rows) for name in roles.labels
-        ]
-        columns += [ColumnPlan(name, "weight", number, None, 0) for name in filter(None, [roles.weight])]
-        columns += [ColumnPlan(name, "margin", number, None, 0) for name in roles.margins]
-        columns += [ColumnPlan(name, "qid", Kind.CATEGORY.value, None, 0) for name in filter(None, [roles.qid])]
-        return (*columns, *(ColumnPlan(name, "unused", reason) for name, reason in roles.unused))
+@dataclass(frozen=True)
+class TrainingData:
+    """A manifest, together with the sources from which one attempt reads its datasets."""
 
-    def shape(self, table: SurveyedDataset, workers: Sequence[str] = ()) -> TableShape:
-        """A collection's splits have their homes where they are, if ``workers`` are given."""
-        source, roles, rows = table.shard.source, table.shard.roles, table.rows
-        # An eval set may hold a level that training lacks, which is then missing.
-        unseen = (table.shard.key > 0 and kind is Kind.CATEGORY for kind in self.layout.kinds.values())
-        present = [1 - max(pair) / rows for pair in zip(table.nulls, unseen, strict=True)]
-        features = feature_shapes(self.packing, self.bins, present, [trues / rows for trues in table.trues])
-        split_rows, preferred_workers = (
-            rows_with_whole_queries(table.split_rows, table.leading_rows),
-            table.preferred_workers,
-        )
-        if workers and (holders := source.holders):
-            preferred_workers = {
-                split: workers.index(home) for split, home in rebalance(split_rows, workers, holders).items()
-            }
-        read = row_bytes(kind for kind in roles.column_kinds.values() if kind is not Kind.SPARSE)
-        return TableShape(
-            split_rows=split_rows,
-            features=tuple(features),
-            row_bytes=(read + roles.sparse * 8 * (1 + sum(present))) * (1 + table.unlabelled_rows / rows),
-            decoder_bytes=len(roles.column_kinds) * max(file.decoder_bytes for file in source.tables.values()),
-            all_float=self.packing.is_plain and set(self.layout.kinds.values()) <= {Kind.NUMBER, Kind.TIME},
-            weighted=roles.weight is not None or bool(roles.class_weights),
-            spilled=source.needs_spill,
-            preferred_workers=preferred_workers,
-            sparse=roles.sparse,
-            longest_row=table.longest_row,
-        )
+    manifest: DataManifest
+    #: One source for each of the manifest's datasets.
+    sources: tuple[Source, ...]
+
+    @classmethod
+    def build(cls, manifest: DataManifest, opened_sources: Sequence[Source]) -> "TrainingData":
+        """Join a manifest with freshly opened sources of the files that it describes."""
+        sources = []
+        for dataset, source in zip(manifest.datasets, opened_sources, strict=True):
+            if source.spec.paths == opened_sources[0].spec.paths:
+                source = _filter_as_text(source, manifest.text_columns)
+            sources.append(dataset.apply_to(source))
+        return cls(manifest, tuple(sources))
+
+    def select_shard(self, key: int, splits: Iterable[int], addresses: Sequence[str]) -> DatasetShard:
+        """Return what one rank reads to train on these splits of a dataset. ``addresses`` are those of all workers."""
+        dataset = self.manifest.datasets[key]
+        windows = query_windows(dataset.split_rows, dataset.leading_rows, splits)
+        spill_owners = {}
+        for split in windows:
+            worker_index = dataset.preferred_workers.get(split)
+            if worker_index is not None and worker_index < len(addresses):
+                spill_owners[split] = addresses[worker_index]
+
+        shard = DatasetShard(key, self.sources[key], dataset.roles).select_splits(windows)
+        return replace(shard, spill_owners=spill_owners, windows=windows if dataset.leading_rows else {})
+
+
+def _list_paths(source: Source) -> tuple[str, ...]:
+    return tuple(table.file.relative for table in source.tables.values())
+
+
+def _filter_as_text(source: Source, text_columns: frozenset[str]) -> Source:
+    """Return the source with a row filter that reads these columns as text."""
+    row_filter = source.row_filter
+    if row_filter is None:
+        return source
+    kinds = {name: Kind.CATEGORY if name in text_columns else kind for name, kind in row_filter.kinds.items()}
+    return replace(source, row_filter=replace(row_filter, kinds=kinds))

@@ -1,7 +1,10 @@
-"""A `DataManifest` as JSON, so that a resumed run has the very same splits, codes and bins."""
+"""Storing a `DataManifest` as JSON, so that a resumed run has the very same splits, category codes and bins.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+The keys are part of the run folder's format and cannot change. A key that is read with a default is absent from the
+checkpoints of earlier releases.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,11 +12,9 @@ import numpy as np
 from daskgbm.data.core.kinds import Kind
 from daskgbm.data.core.splits import Split
 from daskgbm.data.roles import Roles
-from daskgbm.data.source import Source
 from daskgbm.encoding.bins import Bins
 from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.packing import Packing
-from daskgbm.streaming.loader import DatasetShard
 from daskgbm.training.preprocessing.manifest import DataManifest, SurveyedDataset
 
 
@@ -24,92 +25,83 @@ def manifest_to_json(manifest: DataManifest) -> dict[str, Any]:
         "warnings": manifest.warnings,
         "max_bin": manifest.bins.max_bin,
         "knots": [bin_edges.tolist() for bin_edges in manifest.bins.bin_edges],
-        "tables": [_dump_table(table) for table in manifest.datasets],
+        "tables": [_dataset_to_json(dataset) for dataset in manifest.datasets],
     }
 
 
-def manifest_from_json(stored: Mapping[str, Any], sources: Sequence[Source]) -> DataManifest:
-    """``sources`` are the same files, opened where they are now."""
-    training_paths, features = sources[0].spec.paths, dict(stored["tables"][0]["features"])
-    sources = [
-        _restore_text_columns(source, features) if source.spec.paths == training_paths else source for source in sources
-    ]
-    tables = tuple(_load_table(key, *pair) for key, pair in enumerate(zip(stored["tables"], sources, strict=True)))
-    bins = Bins(tuple(np.array(bin_edges, np.float32) for bin_edges in stored["knots"]), stored["max_bin"])
-    packing = Packing.from_json(stored.get("packing"), Layout.from_json(stored["layout"]))
-    return DataManifest(tables, packing, bins, tuple(stored.get("warnings", ())))
+def manifest_from_json(stored: Mapping[str, Any]) -> DataManifest:
+    datasets = tuple(_dataset_from_json(dataset) for dataset in stored["tables"])
+    bin_edges = tuple(np.array(edges, np.float32) for edges in stored["knots"])
+    return DataManifest(
+        datasets=datasets,
+        packing=Packing.from_json(stored.get("packing"), Layout.from_json(stored["layout"])),
+        bins=Bins(bin_edges, stored["max_bin"]),
+        warnings=tuple(stored.get("warnings", ())),
+        text_columns=frozenset(name for name, kind in datasets[0].roles.features.items() if kind is Kind.CATEGORY),
+    )
 
 
-def _restore_text_columns(source: Source, features: Mapping[str, str]) -> Source:
-    """Let a condition read the stored categories as text, even if this version would take the cells for numbers."""
-    if source.row_filter is None:
-        return source
-    text = {name: Kind.CATEGORY for name in source.row_filter.kinds if features.get(name) == Kind.CATEGORY}
-    return replace(source, row_filter=replace(source.row_filter, kinds={**source.row_filter.kinds, **text}))
+def _dataset_to_json(dataset: SurveyedDataset) -> dict[str, Any]:
+    def split_to_json(split: Split) -> list[int | None]:
+        labelled_rows = dataset.split_rows.get(split.index, 0)
+        return [split.file, split.start, split.stop, labelled_rows, dataset.preferred_workers.get(split.index)]
 
-
-def _dump_table(table: SurveyedDataset) -> dict[str, Any]:
-    source, roles = table.shard.source, table.shard.roles
+    roles = dataset.roles
     return {
-        "files": [file.file.relative for file in source.tables.values()],
-        "splits": [
-            [
-                split.file,
-                split.start,
-                split.stop,
-                table.split_rows.get(split.index, 0),
-                table.preferred_workers.get(split.index),
-            ]
-            for split in source.splits
-        ],
-        "unlabelled_rows": table.unlabelled_rows,
-        "nulls": table.nulls,
-        "trues": table.trues,
+        "files": list(dataset.files),
+        "splits": [split_to_json(split) for split in dataset.splits],
+        "unlabelled_rows": dataset.unlabelled_rows,
+        "nulls": dataset.missing_counts,
+        "trues": dataset.true_counts,
         "features": list(roles.features.items()),
         "label": [roles.label, roles.label_kind],
         "more_labels": roles.labels[1:],
         "weight": roles.weight,
         "margins": roles.margins,
         "qid": roles.qid,
-        "leads": list(table.leading_rows.items()),
+        "leads": list(dataset.leading_rows.items()),
         "sparse": roles.sparse,
-        "longest_row": table.longest_row,
+        "longest_row": dataset.longest_row,
         "class_weights": roles.class_weights,
         "unused": roles.unused,
-        "known_categories": source.spec.text.known_categories,
+        "known_categories": dataset.known_categories,
     }
 
 
-def _load_table(key: int, stored: Mapping[str, Any], source: Source) -> SurveyedDataset:
-    opened = {table.file.relative: table for table in source.tables.values()}
-    splits = tuple(Split(index, *fields[:4]) for index, fields in enumerate(stored["splits"]))
-    source = replace(source, tables=dict(enumerate(opened[path] for path in stored["files"])), splits=splits)
-    # The stored row counts and bins hold only if the cells are read as the survey read them.
-    known_categories = tuple((name, tuple(values)) for name, values in stored.get("known_categories", ()))
-    source = source.with_text_options(replace(source.spec.text, known_categories=known_categories))
-    roles = Roles(
+def _dataset_from_json(stored: Mapping[str, Any]) -> SurveyedDataset:
+    splits = []
+    preferred_workers = {}
+    for index, (file, start, stop, labelled_rows, worker_index) in enumerate(stored["splits"]):
+        splits.append(Split(index=index, file=file, start=start, stop=stop, rows=labelled_rows))
+        if worker_index is not None:
+            preferred_workers[index] = worker_index
+
+    missing_counts = tuple(stored["nulls"])
+    return SurveyedDataset(
+        roles=_roles_from_json(stored),
+        files=tuple(stored["files"]),
+        splits=tuple(splits),
+        known_categories=tuple((name, tuple(values)) for name, values in stored.get("known_categories", ())),
+        split_rows={split.index: split.rows for split in splits if split.rows},
+        unlabelled_rows=stored["unlabelled_rows"],
+        missing_counts=missing_counts,
+        true_counts=tuple(stored.get("trues", [0] * len(missing_counts))),
+        preferred_workers=preferred_workers,
+        leading_rows=dict(stored.get("leads", ())),
+        longest_row=stored.get("longest_row"),
+    )
+
+
+def _roles_from_json(stored: Mapping[str, Any]) -> Roles:
+    first_label, label_kind = stored["label"]
+    return Roles(
         features={name: Kind(kind) for name, kind in stored["features"]},
-        labels=(stored["label"][0], *stored.get("more_labels", ())),
-        label_kind=Kind(stored["label"][1]),
+        labels=(first_label, *stored.get("more_labels", ())),
+        label_kind=Kind(label_kind),
         weight=stored["weight"],
         unused=tuple((name, reason) for name, reason in stored["unused"]),
         margins=tuple(stored.get("margins", ())),
         qid=stored.get("qid"),
         sparse=stored.get("sparse", False),
         class_weights=tuple(stored.get("class_weights", ())),
-    )
-    rows = {split.index: split.rows for split in splits if split.rows}
-    preferred_workers = {index: fields[4] for index, fields in enumerate(stored["splits"]) if fields[4] is not None}
-    nulls = tuple(stored["nulls"])
-    trues = tuple(stored.get("trues", [0] * len(nulls)))
-    leads, longest_row = dict(stored.get("leads", ())), stored.get("longest_row")
-    return SurveyedDataset(
-        DatasetShard(key, source, roles),
-        rows,
-        stored["unlabelled_rows"],
-        nulls,
-        trues,
-        preferred_workers,
-        leads,
-        longest_row,
     )

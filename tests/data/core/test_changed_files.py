@@ -130,14 +130,14 @@ def test_a_store_without_etags_is_checked_by_the_footer(tmp_path):
 def test_a_file_replaced_after_the_survey_stops_training(client, tmp_path, monkeypatch):
     frame = pd.DataFrame({"x": np.arange(1000.0), "y": np.arange(1000.0)})
     path = write_old_file(tmp_path / "t.parquet", frame.to_parquet())
-    survey = ManifestBuilder.manifest
+    survey = ManifestBuilder.build
 
     def survey_and_replace(self):
         result = survey(self)
         frame.assign(x=frame.x + 5000).to_parquet(path)
         return result
 
-    monkeypatch.setattr(ManifestBuilder, "manifest", survey_and_replace)
+    monkeypatch.setattr(ManifestBuilder, "build", survey_and_replace)
     with pytest.raises(InputError, match=r"t\.parquet changed while it was being read"):
         daskgbm.train(client, CPU, Dataset(path, label="y"), 2)
 

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.cli.app import app
+from daskgbm.training.config.options import TrainOptions
 from daskgbm.training.config.request import TrainRequest
 from tests.faults import record
 from tests.helpers import CPU, features, mixed, plain, write
@@ -68,7 +69,8 @@ def test_train_reads_the_earlier_model_with_the_storage_options(client, earlier)
 def test_explicit_options_come_first_unless_they_are_for_the_run_folder(earlier, data_key, explicit_key, out):
     data = Dataset("vault://data/train.parquet", label="y", storage_options={"key": data_key})
     options = {"key": explicit_key} if explicit_key else None
-    request = TrainRequest.of(CPU, data, xgb_model="vault://models/stock.ubj", storage_options=options, out=out)
+    train_options = TrainOptions(xgb_model="vault://models/stock.ubj", storage_options=options, out=out)
+    request = TrainRequest.build(CPU, data, 1, train_options)
     assert request.init_model.rounds == 2
 
 

@@ -87,7 +87,7 @@ def test_a_run_that_stopped_early_stays_stopped(train, tmp_path):
 def test_changed_arguments_are_refused_by_name(train, tmp_path, change, message):
     train(3)
     before = read_contents(tmp_path / "run")
-    with pytest.raises(InputError, match=f"{message}.*--overwrite"):
+    with pytest.raises(InputError, match=f"{message}.*`overwrite=True`"):
         train(**{"rounds": 5} | change)
     assert read_contents(tmp_path / "run") == before
 
@@ -106,7 +106,7 @@ def test_changed_arguments_are_refused_by_name(train, tmp_path, change, message)
 def test_changed_data_is_refused_by_name(train, tmp_path, change, message):
     train(3)
     change(tmp_path / "data/part-1.parquet")
-    with pytest.raises(InputError, match=f"training set {message}.*--overwrite"):
+    with pytest.raises(InputError, match=f"training set {message}.*`overwrite=True`"):
         train(3)
 
 
@@ -143,7 +143,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(train, tmp_path, noti
 
     for path in (tmp_path / "run/checkpoints").iterdir():
         path.write_bytes(b"")
-    with pytest.warns(UserWarning, match="damaged"), pytest.raises(InputError, match="no sound checkpoint"):
+    with pytest.warns(UserWarning, match="damaged"), pytest.raises(InputError, match="no intact checkpoint"):
         train(6)
 
 

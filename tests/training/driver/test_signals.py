@@ -79,7 +79,7 @@ def test_a_signal_keeps_the_rounds_and_leaves_nothing(tmp_path, signal_number, s
 
     assert process.returncode == INTERRUPTED_STATUS
     assert record(out)["status"] == "interrupted"
-    assert stderr == f"{out} keeps {record(out)['rounds']} rounds. Run the same command again to go on.\n"
+    assert stderr == f"{out} keeps {record(out)['rounds']} rounds. Run the same command again to resume.\n"
     assert sorted(path.name for path in out.iterdir()) == ["checkpoints", "report.html", "run.json", "run.yaml"]
 
 

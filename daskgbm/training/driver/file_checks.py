@@ -1,0 +1,61 @@
+"""Making sure that a retried or resumed run reads exactly the files that it began with."""
+
+from dataclasses import replace
+
+from daskgbm.events import notice
+from daskgbm.ingest.file_fingerprints import changed_files, match_files
+from daskgbm.ingest.opening import DatasetListing
+from daskgbm.text import format_count, format_list
+from daskgbm.training.driver.resume import announce_restart, cannot_resume_error
+from daskgbm.training.driver.run_state import Fingerprints, RunState
+
+#: How many files a message names.
+_FILES_TO_NAME = 3
+
+
+def drop_new_files(state: RunState, key: int, listing: DatasetListing) -> DatasetListing:
+    """Return a dataset's listing without the files that appeared after the run began, and in the run's order."""
+    if not state.fingerprints or not state.fingerprints[key]:
+        return listing
+
+    recorded = state.fingerprints[key]
+    run_files, new_paths = match_files(recorded, listing.files)
+    # If any of the run's own files is missing, `check_files` is about to report that instead.
+    if new_paths and len(run_files) == len(recorded):
+        dataset_name = state.request.dataset_name(key)
+        names = format_list(new_paths, _FILES_TO_NAME)
+        if state.was_finished:
+            raise cannot_resume_error(state, f"the {dataset_name} has new files, {names}")
+        count = format_count(len(new_paths), "file")
+        notice(f"Leaving out {count} that joined the {dataset_name} after the run began: {names}.")
+    return replace(listing, files=run_files)
+
+
+def check_files(state: RunState, fingerprints: Fingerprints) -> RunState:
+    """Return the state with these fingerprints. Raise `InputError` if a file of the run is missing or has changed.
+
+    This is also where a repeated call with ``overwrite`` learns whether it can resume its interrupted predecessor.
+    """
+    if state.candidate is not None:
+        state = _resume_if_unchanged(state, state.candidate, fingerprints)
+    for key, (recorded, current) in enumerate(zip(state.fingerprints, fingerprints, strict=False)):
+        if change := changed_files(recorded, current):
+            raise cannot_resume_error(state, f"the {state.request.dataset_name(key)} {change}")
+    return replace(state, fingerprints=fingerprints)
+
+
+def check_prepared_files(state: RunState, fingerprints: Fingerprints) -> RunState:
+    """Do as `check_files`, for prepared data. Its files have been read already, so none can be left out."""
+    recorded_counts = [len(files) for files in state.fingerprints]
+    if recorded_counts and recorded_counts != [len(files) for files in fingerprints]:
+        raise cannot_resume_error(state, "the prepared data has other files")
+    return check_files(state, fingerprints)
+
+
+def _resume_if_unchanged(state: RunState, candidate: RunState, fingerprints: Fingerprints) -> RunState:
+    if candidate.fingerprints != fingerprints:
+        announce_restart(state, "the data has changed or was written again")
+        return replace(state, candidate=None)
+    return replace(
+        candidate, attempts=candidate.attempts + state.attempts, recoveries=candidate.recoveries + state.recoveries
+    )
