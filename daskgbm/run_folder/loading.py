@@ -4,14 +4,14 @@ import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import xgboost
 
-from daskgbm.data.core.spec import TextOptions
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import notice
-from daskgbm.model.schema import ATTRIBUTE, Schema, read_schema
+from daskgbm.model.schema import ATTRIBUTE, read_schema
 from daskgbm.run_folder.names import MODEL, RECORD
 from daskgbm.run_folder.record import parse_record
 from daskgbm.storage.store import Store
@@ -65,6 +65,15 @@ def slice_rounds(booster: xgboost.Booster, start: int, stop: int) -> xgboost.Boo
     return booster_from_json(model_json)
 
 
+def set_missing_value(booster: xgboost.Booster, missing: float | None) -> None:
+    """Store an estimator's ``missing`` in the booster's schema. NaN is always missing, so it changes nothing."""
+    if missing is None or math.isnan(missing):
+        return
+    schema = read_schema(booster)
+    schema = replace(schema, text=replace(schema.text, missing=float(missing)))
+    booster.set_attr(**{ATTRIBUTE: schema.to_attribute()})
+
+
 def _copy_estimator_booster(estimator: Any) -> xgboost.Booster:
     """Return a booster that predicts as the estimator does: up to its best round, and with its missing value."""
     booster: xgboost.Booster = estimator.get_booster()
@@ -72,10 +81,7 @@ def _copy_estimator_booster(estimator: Any) -> xgboost.Booster:
         booster = booster.copy()
     else:
         booster = slice_rounds(booster, 0, booster.best_iteration + 1)
-
-    if estimator.missing is not None and not math.isnan(estimator.missing):
-        schema = Schema(read_schema(booster).layout, TextOptions(missing=float(estimator.missing)))
-        booster.set_attr(**{ATTRIBUTE: schema.to_attribute()})
+    set_missing_value(booster, estimator.missing)
     return booster
 
 

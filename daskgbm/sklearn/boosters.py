@@ -1,15 +1,12 @@
 """Saving an estimator's booster, loading it, and selecting some of its rounds."""
 
 import json
-import math
 import posixpath
-from dataclasses import replace
 
 import xgboost
 
 from daskgbm.errors import InputError
-from daskgbm.model.schema import ATTRIBUTE, read_schema
-from daskgbm.run_folder.loading import load_booster, parse_booster, slice_rounds
+from daskgbm.run_folder.loading import load_booster, parse_booster, set_missing_value, slice_rounds
 from daskgbm.storage.locations import Location, absolute_location
 from daskgbm.storage.store import Store
 from daskgbm.text import format_count
@@ -39,10 +36,7 @@ def load_estimator_booster(
     if saved_type != estimator_type:
         raise InputError(f"The model was saved by a {saved_type}, so a {estimator_type} cannot load it.")
     booster.set_attr(scikit_learn=None)
-    if missing is not None and not math.isnan(missing):
-        schema = read_schema(booster)
-        schema = replace(schema, text=replace(schema.text, missing=float(missing)))
-        booster.set_attr(**{ATTRIBUTE: schema.to_attribute()})
+    set_missing_value(booster, missing)
 
     if booster.attr("best_iteration") is not None:
         # A slice loses best_iteration and best_score, which the estimator reports.

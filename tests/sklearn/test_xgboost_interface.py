@@ -15,7 +15,7 @@ import xgboost
 import xgboost.dask
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import log_loss, mean_absolute_error, r2_score
+from sklearn.metrics import log_loss, mean_absolute_error, mean_absolute_percentage_error, r2_score
 
 import daskgbm
 from daskgbm import Dataset, InputError
@@ -132,6 +132,13 @@ def test_missing_applies_to_training_eval_sets_and_predictions(fit_both, client)
     assert_close(daskgbm.predict(client, ours, rows).prediction.compute(scheduler=client), theirs.predict(rows))
     with pytest.raises(InputError, match="names its own missing"):
         ours.fit(Dataset(TABLE, label="y"))
+
+
+def test_an_estimator_with_a_missing_value_is_evaluated_with_its_own_metric(fit_both, client):
+    rows = np.nan_to_num(NUMBERS, nan=1.0)
+    ours, theirs = fit_both("Regressor", {"missing": 1.0, "eval_metric": "mape"}, rows)
+    scores = daskgbm.evaluate(client, ours, Dataset(rows, label=Y.to_numpy()))
+    assert scores["mape"] == pytest.approx(mean_absolute_percentage_error(Y, theirs.predict(rows)), rel=1e-4)
 
 
 def test_feature_types_make_codes_categorical(fit_both):
