@@ -145,6 +145,9 @@ class Network:
             f"TMPDIR={self.folder / name}",
             rf"DASK_DISTRIBUTED__WORKER__PRELOAD=[\'{self.folder}/slow.py\']",
         ]
+        if python_path := os.environ.get("PYTHONPATH"):  # The hosts must import the same daskgbm as the launcher.
+            variables.append(f'PYTHONPATH="{python_path}"')
+
         config = self.folder / f"{name}.config"
         config.write_text(
             f"HostKey {self.folder}/host-key\n"
