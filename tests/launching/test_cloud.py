@@ -192,7 +192,7 @@ class LoopbackScheduler(Scheduler):
     name = "scheduler"
 
 
-def make_stand_in_cluster(scheduler_class, worker_class, asynchronous, n_workers, **arguments):
+def make_stand_in_cluster(scheduler_class, worker_class, /, asynchronous, n_workers, **arguments):
     """Take the place of a provider's cluster class, which also changes Dask's global configuration."""
     dask.config.set({"distributed.comm.require-encryption": False})
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
