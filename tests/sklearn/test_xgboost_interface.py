@@ -217,7 +217,7 @@ def test_an_early_stopping_callback_finds_xgboosts_best_round(cluster_of):
 def test_early_stopping_takes_the_direction_that_its_warning_asks_for(cluster_of):
     options = OPTIONS | {"n_estimators": 5, "eval_metric": r2_score, "early_stopping_rounds": 2}
     model = DaskGBMRegressor(**options).set_params(client=cluster_of(1))
-    with pytest.warns(UserWarning, match="Pass maximize=True"):
+    with pytest.warns(UserWarning, match="Pass `maximize=True`"):
         assert model.fit(X, Y, eval_set=[(X, Y)]).best_iteration == 0
     model = clone(model.set_params(maximize=True)).fit(X, Y, eval_set=[(X, Y)])
     assert (model.best_iteration, model.best_score) == (4, pytest.approx(r2_score(Y, model.predict(X))))
