@@ -2,7 +2,6 @@
 
 import html
 import re
-from collections import defaultdict
 from typing import Any
 
 import typer
@@ -10,11 +9,15 @@ import typer
 import daskgbm
 import daskgbm.sklearn
 from daskgbm.cli.app import app
+from daskgbm.cluster.pool import STALL_SECONDS
+from daskgbm.planning.plan import ColumnPlan, TierPlan, WorkerPlan
 
 API_MARKER = "<!-- generated: Python API -->"
 COMMANDS_MARKER = "<!-- generated: commands -->"
 #: Users construct these classes themselves. They get the other classes from functions.
 CONSTRUCTED_CLASSES = {"Dataset", *daskgbm.sklearn.__all__}
+#: A `Plan` contains these classes, which users never import.
+PLAN_PARTS = (WorkerPlan, ColumnPlan, TierPlan)
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
@@ -26,18 +29,29 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
     return markdown
 
 
+def on_page_content(content: str, *, page: Any, **_: Any) -> str:
+    """Show the value of a private constant that is an argument's default, where mkdocstrings shows its name."""
+    if page.file.name != "python-api":
+        return content
+    return content.replace("STALL_SECONDS", str(STALL_SECONDS))
+
+
 def render_api() -> str:
     """Return an mkdocstrings directive for each public name, with the functions first."""
     directives = []
     for module in (daskgbm, daskgbm.sklearn):
         for name in sorted(module.__all__, key=lambda name: name[0].isupper()):
-            options = {
-                "merge_init_into_class": name in CONSTRUCTED_CLASSES,
-                # An estimator's undocumented attributes only repeat the arguments of its constructor.
-                "show_if_no_docstring": module is daskgbm,
-            }
-            directives.append(f"::: {module.__name__}.{name}\n    options: {options}")
+            path = f"{module.__name__}.{name}"
+            directives.append(render_directive(path, merge_init_into_class=name in CONSTRUCTED_CLASSES))
+            if name == "Plan":
+                for part in PLAN_PARTS:
+                    path = f"{part.__module__}.{part.__name__}"
+                    directives.append(render_directive(path, heading_level=3, show_root_full_path=False))
     return "\n\n".join(directives)
+
+
+def render_directive(path: str, **options: Any) -> str:
+    return f"::: {path}\n    options: {options}"
 
 
 def render_commands() -> str:
@@ -51,20 +65,28 @@ def render_commands() -> str:
 def render_command(name: str, command: Any) -> str:
     """Return a command's usage line, and a list for each group of options that ``--help`` shows."""
     context = typer.Context(command)
-    entries_by_group = defaultdict(list)
+    entries_by_group: dict[str, list[str]] = {"Arguments": [], "Options": []}
+    usage = [name, "[OPTIONS]"]
     for parameter in command.params:
         if parameter.hidden:
             continue
         spelling, description = parameter.get_help_record(context)
         if parameter.multiple:
             description += " [repeatable]"
-        default_group = "Arguments" if parameter.param_type_name == "argument" else "Options"
-        entries_by_group[parameter.rich_help_panel or default_group].append(f"- `{spelling}`: {escape(description)}")
+        description = re.sub(r"x>=(\d+)", r"at least \1", description)
+        group = parameter.rich_help_panel or "Options"
+        if parameter.param_type_name == "argument":
+            spelling = spelling.partition(" <")[0]  # Typer appends the Python type.
+            usage.append(spelling)
+            group = "Arguments"
+        entries_by_group.setdefault(group, []).append(f"- `{spelling}`: {escape(description)}")
+    if hasattr(command, "commands"):
+        usage.append("COMMAND [ARGS]...")
 
-    usage = " ".join([name, *command.collect_usage_pieces(context)])
-    lines = [f"## `{name}`", "", escape(command.help or ""), "", "```text", usage, "```"]
+    lines = [f"## `{name}`", "", escape(command.help or ""), "", "```text", " ".join(usage), "```"]
     for group, entries in entries_by_group.items():
-        lines += ["", f"**{group}**", "", *entries]
+        if entries:
+            lines += ["", f"**{group}**", "", *entries]
     return "\n".join(lines)
 
 
