@@ -206,7 +206,8 @@ class BatchLoader:
         if self._has_init_model or self._shard.windows:
             return False
         # cuDF reads ranges of rows. Dropping unlabelled rows afterwards would give batches of other sizes.
-        if not self.rows or self.rows != source.rows:
+        # The ranges are counted, and not `Split.rows`, which in a resumed run is the number of labelled rows.
+        if not self.rows or self.rows != sum(split.stop - split.start for split in source.splits):
             return False
         return cudf_parquet.can_decode(source, self.packing.layout)
 

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -248,3 +249,22 @@ def test_cudfs_batches_are_read_ahead_and_have_the_placeholders_sizes(tmp_path, 
     shapes = [batch.features.shape for batch in with_cudf.iter_placeholders(Placeholder.DENSE)]
     assert [batch.features.shape for batch in with_cudf] == shapes
     assert with_cudf.uses_cudf == ("daskgbm-read-ahead" in decoding_threads) == (not unlabelled)
+
+
+def test_unlabelled_rows_are_left_to_arrow_in_a_resumed_run(tmp_path, monkeypatch):
+    """The splits of a stored manifest count only their labelled rows."""
+    monkeypatch.setattr(cudf_parquet, "find_spec", lambda name: True)
+    monkeypatch.setattr(cudf_parquet, "decode", decode_with_pandas)
+    device = Device()
+    device.name = "cuda"
+
+    frame = mixed(1000)
+    frame.loc[999, "y"] = np.nan
+    shard, layout = survey_files(write(frame, tmp_path))
+    *splits, last_split = shard.source.splits
+    stored_source = replace(shard.source, splits=(*splits, replace(last_split, rows=last_split.rows - 1)))
+    loader = make_loader(replace(shard, source=stored_source), layout, rows=999, batch_rows=200, device=device)
+    loader.prefer_cudf(pytest.fail)
+
+    assert len(concatenate_features(loader)) == 999
+    assert not loader.uses_cudf
