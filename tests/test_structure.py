@@ -1,44 +1,40 @@
-"""The package's imports have no cycle, among its modules or among its top-level packages."""
+"""The shape of the package. The order of its layers is in pyproject.toml, where import-linter checks it."""
 
 import ast
 import graphlib
+from collections import Counter
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "daskgbm"
+PATHS = {".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+TREES = {module: ast.parse(path.read_bytes()) for module, path in PATHS.items()}
 
 
-def iter_imported_names(node):
-    """Yield the dotted names that ``from`` imports mention, also inside functions, but not under ``TYPE_CHECKING``."""
-    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
-        return
+def iter_imports(node):
+    """Yield the names that a module imports, also inside functions, but not those for type checking only."""
     if isinstance(node, ast.ImportFrom):
         yield node.module
         yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    for child in ast.iter_child_nodes(node):
-        yield from iter_imported_names(child)
+    if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from iter_imports(child)
 
 
-def build_module_graph():
-    """Return, for each module of the package, the package's modules that it imports."""
-    paths = {".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
-    graph = {}
-    for module, path in paths.items():
-        graph[module] = set(iter_imported_names(ast.parse(path.read_bytes()))) & paths.keys()
-    return graph
+def test_no_modules_import_each_other_in_a_cycle():
+    imports = {module: set(iter_imports(tree)) & TREES.keys() for module, tree in TREES.items()}
+    assert set(graphlib.TopologicalSorter(imports).static_order()) == TREES.keys()
 
 
-def build_package_graph(module_graph):
-    """Return the same graph with the modules of each top-level package merged into one node."""
-    graph = {}
-    for module, imported_modules in module_graph.items():
-        package = module.split(".")[1]
-        imported_packages = {imported.split(".")[1] for imported in imported_modules}
-        graph.setdefault(package, set()).update(imported_packages - {package})
-    return graph
+def test_no_folder_has_more_than_15_modules():
+    modules_by_folder = Counter(path.parent for path in PATHS.values() if path.name != "__init__.py")
+    assert max(modules_by_folder.values()) <= 15
 
 
-def test_no_cycle_among_modules_or_packages():
-    module_graph = build_module_graph()
-    for graph in (module_graph, build_package_graph(module_graph)):
-        # The sorter raises a CycleError that names the members of a cycle.
-        assert set(graphlib.TopologicalSorter(graph).static_order()) == set(graph)
+def test_every_module_and_class_has_a_docstring():
+    undocumented = [
+        (module, getattr(node, "name", None))
+        for module, tree in TREES.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Module | ast.ClassDef) and not ast.get_docstring(node)
+    ]
+    assert undocumented == []
