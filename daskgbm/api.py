@@ -24,7 +24,7 @@ from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.run import choose_cluster, plan_training, run_training
 from daskgbm.training.prepared import Prepared
 from daskgbm.training.result import Result
-from daskgbm.xgb.params import Params
+from daskgbm.xgb.param_spelling import Params
 
 if TYPE_CHECKING:
     import dask.dataframe

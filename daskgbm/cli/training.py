@@ -116,7 +116,7 @@ class TrainingFlags(TargetFlags):
 
     def _collect_params(self) -> dict[str, Any]:
         """Return XGBoost's parameters. A ``-p`` overrides the configuration file, even under an alias."""
-        from daskgbm.xgb.params import ALIASES
+        from daskgbm.xgb.param_spelling import ALIASES
 
         from_file = {} if self.config is None else booster_params(self.config)
         from_flags: dict[str, Any] = {}

@@ -49,7 +49,7 @@ class BinEncoder:
         #: The matrix to pass as ``ref=`` for rows of bin codes. It gives each code a bin of its own.
         self.reference = build_reference(all_codes, packing, bins.max_bin)
 
-    def storage(self, dense: bool) -> CodeFormat:
+    def get_code_format(self, dense: bool) -> CodeFormat:
         """Return the format of a table's codes. ``dense`` says that the table has no missing values."""
         dtype = np.dtype(f"u{code_bytes(max(self._bin_counts), dense)}")
         missing = np.nan if dense else float(min(np.iinfo(dtype).max, _MAX_MISSING_CODE))
@@ -57,7 +57,7 @@ class BinEncoder:
 
     def encode(self, values: NDArray[np.float32], dense: bool, map_columns: Callable[..., Any] = map) -> Codes:
         """Return the bin codes of a matrix, in row-major order. ``map_columns`` is ``map``, or a thread pool's."""
-        dtype, missing = self.storage(dense)
+        dtype, missing = self.get_code_format(dense)
         codes_by_column: Codes = np.empty(values.shape[::-1], dtype)
 
         def encode_column(index: int) -> None:
@@ -69,12 +69,12 @@ class BinEncoder:
         list(map_columns(encode_column, range(len(codes_by_column))))
         return np.ascontiguousarray(codes_by_column.T)
 
-    def cut(self, column: int, threshold: float) -> float:
+    def threshold_to_cut(self, column: int, threshold: float) -> float:
         """Return the value that divides a column's rows as a threshold on its bin codes does."""
         code = math.ceil(min(max(threshold, 0), self._bin_counts[column]))
         return float(self._cuts[column][code])
 
-    def threshold(self, column: int, cut: float) -> float:
+    def cut_to_threshold(self, column: int, cut: float) -> float:
         """Return the threshold on a column's bin codes that divides its rows as the value ``cut`` does."""
         return float(np.searchsorted(self._cuts[column], np.float32(cut)))
 

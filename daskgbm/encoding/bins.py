@@ -41,10 +41,10 @@ class Bins:
     max_bin: int
 
     @classmethod
-    def sketch(cls, survey: Survey, layout: Layout, max_bin: int, *, bytewise: bool = False) -> "Bins":
+    def sketch(cls, survey: Survey, layout: Layout, max_bin: int, *, stored_as_codes: bool = False) -> "Bins":
         """Return the bins for a surveyed training set.
 
-        If the survey's sample is the whole table, these are the bins of a plain ``xgboost.train``. ``bytewise`` is for
+        If the survey's sample is the whole table, these are the bins of a plain ``xgboost.train``. ``stored_as_codes`` is for
         rows that are stored as bin codes, where one code must mean missing in every column.
         """
         survey.sample.finalize()
@@ -57,7 +57,7 @@ class Bins:
             if exact_edges is not None:
                 bin_edges[feature.name] = exact_edges
                 continue
-            needs_missing_bin = bytewise or survey.column_stats[feature.name].missing > 0
+            needs_missing_bin = stored_as_codes or survey.column_stats[feature.name].missing > 0
             bin_count = max_bin - _RESERVED_BINS if can_reserve_bins and needs_missing_bin else max_bin
             names_by_bin_count.setdefault(bin_count, []).append(feature.name)
 

@@ -219,7 +219,7 @@ class Layout:
         return list(map(str, range(self.sparse_width))) if self.sparse_width else list(self.kinds)
 
     @cached_property
-    def places(self) -> NDArray[np.int32]:
+    def model_indices(self) -> NDArray[np.int32]:
         """The index of each feature's column in the model."""
         if self.sparse_width:
             return np.array([int(feature.name) for feature in self.features], np.int32)

@@ -116,7 +116,7 @@ class Packing:
         Raise `DataChanged` if columns that the survey found to be 0/1 or one-hot are not.
         """
         if self.layout.sparse_width:
-            return select_sparse_columns(table[ENTRIES], self.layout.places)
+            return select_sparse_columns(table[ENTRIES], self.layout.model_indices)
 
         dtypes = [self._choose_block_type(column, table) for column in self.columns]
         blocks, outs = allocate_blocks(dtypes, table.num_rows, allocate)

@@ -12,8 +12,8 @@ from daskgbm.encoding.layout import Layout, stack_columns
 from daskgbm.evaluation.score_histogram import ScoreHistogram, find_run_starts
 from daskgbm.survey.query_groups import find_runs
 from daskgbm.xgb import auc
-from daskgbm.xgb.metrics import WeightedMeans, take_roots
-from daskgbm.xgb.params import RANKING_METRIC, BoosterParams
+from daskgbm.xgb.metrics import RANKING_METRIC, WeightedMeans, take_roots
+from daskgbm.xgb.params import BoosterParams
 
 #: The histograms of a model's outputs divide this many bins among them, down to a minimum for each histogram.
 _TOTAL_HISTOGRAM_BINS = 2**18
@@ -30,7 +30,7 @@ class MetricAccumulator:
     XGBoost computes the metrics that are means over rows or over queries. AUC and AUCPR come from histograms of scores.
     """
 
-    settings: BoosterParams
+    params: BoosterParams
     #: The model without its trees, which lets XGBoost compute metrics from margins that are already known.
     empty_model: bytes
     layout: Layout
@@ -58,7 +58,7 @@ class MetricAccumulator:
         if row_metrics is not None:
             self.row_means = WeightedMeans.total([self.row_means, self._compute_means(row_metrics, **rows)])
 
-        if self.settings.global_metrics:
+        if self.params.global_metrics:
             self._add_to_histograms(margins, rows["label"], rows.get("weight"))
 
         if roles.qid is not None and self._select_metrics(by_query=True) is not None:
@@ -84,13 +84,13 @@ class MetricAccumulator:
         query_means = WeightedMeans.total([self.query_means, *map(self._compute_query_means, self.boundary_queries)])
         row_scores = take_roots(self.row_means.means)
         query_scores = take_roots(query_means.means)
-        if not self.settings.metrics:
+        if not self.params.metrics:
             return dict(row_scores + query_scores)
 
         # XGBoost may report a metric under another name than the requested one, so its scores are matched by position.
         areas = self._compute_areas() if self.histograms else {}
         scores = []
-        for name in self.settings.metrics:
+        for name in self.params.metrics:
             if name in areas:
                 scores.append((name, areas[name]))
             elif RANKING_METRIC.match(name):
@@ -104,7 +104,7 @@ class MetricAccumulator:
 
         An empty list stands for the objective's default metric, and ``None`` means that there is nothing to compute.
         """
-        params = self.settings
+        params = self.params
         if not params.metrics:
             default_is_by_query = params.objective.startswith("rank:")
             return [] if default_is_by_query == by_query else None
@@ -113,7 +113,7 @@ class MetricAccumulator:
         return [name for name in mean_metrics if bool(RANKING_METRIC.match(name)) == by_query] or None
 
     def _compute_means(self, metrics: list[str], margins: auc.Floats, **meta_info: Any) -> WeightedMeans:
-        params = {**self.settings.values, "eval_metric": metrics}
+        params = {**self.params.values, "eval_metric": metrics}
         return WeightedMeans.of_page(self.empty_model, params, margins, **meta_info)
 
     def _add_queries(self, rows: RowArrays) -> None:
@@ -150,11 +150,11 @@ class MetricAccumulator:
 
         scores = margins
         targets = labels.reshape(len(labels), -1)
-        if self.settings.objective.startswith("multi:"):
+        if self.params.objective.startswith("multi:"):
             probabilities = scipy.special.softmax(margins.astype(np.float64), axis=1)
             scores = scipy.special.logit(probabilities).astype(np.float32)
             targets = targets == np.arange(outputs)
-        elif self.settings.objective == "binary:hinge":
+        elif self.params.objective == "binary:hinge":
             scores = (margins > 0).astype(np.float32)
 
         targets = np.broadcast_to(targets, scores.shape)
@@ -165,7 +165,7 @@ class MetricAccumulator:
         """Return AUC and AUCPR. For a model with several labels, each is the mean over the labels."""
         # The histograms are already merged, so `np.asarray` stands in for the sum over all ranks.
         chunk_sources = [histogram.iter_chunks for histogram in self.histograms]
-        if self.settings.objective.startswith("multi:"):
+        if self.params.objective.startswith("multi:"):
             return auc.compute_multiclass_aucs(chunk_sources, np.asarray)
 
         label_areas = [auc.compute_multiclass_aucs([chunks], np.asarray) for chunks in chunk_sources]

@@ -16,8 +16,9 @@ from daskgbm.model.schema import Schema, read_schema
 from daskgbm.storage.locations import Location, absolute_location
 from daskgbm.text import format_count
 from daskgbm.xgb import objectives
+from daskgbm.xgb.metrics import GLOBAL_METRICS
 from daskgbm.xgb.model_json import objective_params
-from daskgbm.xgb.params import GLOBAL_METRICS, BoosterParams, validate_params
+from daskgbm.xgb.params import BoosterParams, validate_params
 
 #: The metrics to report if none are named, by the beginning of the objective's name. Any other objective gets
 #: XGBoost's default metric.

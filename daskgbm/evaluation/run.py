@@ -141,8 +141,8 @@ def _score_shard(context: WorkerContext, job: _ScoringJob) -> _ScoringResult:
             has_label = labelled_mask(batch.table, accumulator.roles)
             table = batch.table if has_label is None else batch.table.filter(has_label)
             if len(table):
-                check_label(survey, source.spec.display_name, accumulator.settings, accumulator.layout.classes)
-                survey.check_facts(source, whole=False)
+                check_label(survey, source.spec.display_name, accumulator.params, accumulator.layout.classes)
+                survey.check_margins_and_weights(source, all_rows_seen=False)
                 yield table
 
     first_split = source.share(source.splits[:1])

@@ -84,7 +84,7 @@ class SurveyRunner:
         merged, *others = self.pool.run(_survey_shard, jobs, self.report_rows).values()
         while others:
             merged.merge(others.pop())  # Popping frees each worker's survey as soon as it is merged.
-        merged.expand(source.spec)
+        merged.expand_sparse_features(source.spec)
         return SurveyResult(dataset, merged, readers)
 
     def report_rows(self, row_counts: list[int]) -> None:

@@ -77,7 +77,7 @@ def _unpack_split(tree: Tree, node: int, right_codes: dict[int, list[int]], pack
         sides_changed = True
     # A FILLED column keeps its threshold, and its missing values go right, as the highest value did.
 
-    tree["split_indices"][node] = int(packing.layout.places[feature])
+    tree["split_indices"][node] = int(packing.layout.model_indices[feature])
     tree["split_conditions"][node] = threshold
     tree["default_left"][node] = int(missing_goes_left)
     return sides_changed

@@ -23,7 +23,6 @@ from daskgbm.sklearn.lazy import make_indexable
 from daskgbm.sklearn.parameters import accept_booster_params
 from daskgbm.xgb import lightgbm_names
 from daskgbm.xgb.model_json import objective_params
-from daskgbm.xgb.params import suggest
 
 _BINARY_METRICS = {"logloss", "error"}
 _MULTICLASS_METRICS = {"mlogloss", "merror"}
@@ -257,7 +256,7 @@ class DaskGBMRanker(_NumericEstimator):
 
 def _require_classification_objective(objective: str) -> None:
     if objective not in _ERROR_METRICS:
-        suggestion = suggest(objective, lightgbm_names.OBJECTIVES, ())
+        suggestion = lightgbm_names.suggest(objective, lightgbm_names.OBJECTIVES, ())
         raise InputError(
             f"A classifier's objective is one of {', '.join(_ERROR_METRICS)}, not {objective}.{suggestion}"
         )

@@ -24,7 +24,7 @@ from daskgbm.survey.sparse import SparseColumnStats, SparseSample
 from daskgbm.survey.weights import SKETCH_WEIGHT, SketchWeights
 
 #: The most distinct values of a label that are counted.
-MOST_CLASSES = 10_000
+MAX_CLASSES = 10_000
 
 #: Which rows of a batch have a weight other than 0, or ``None`` if all rows do.
 _WeightMask = NDArray[np.bool_] | None
@@ -102,7 +102,7 @@ class Survey:
     def _create_empty(
         cls, roles: Roles, feature_stats: dict[str, ColumnStats], sample: Sample | SparseSample, one_hot: OneHotDetector
     ) -> "Survey":
-        label_stats = {name: ColumnStats(max_counted=MOST_CLASSES) for name in roles.labels}
+        label_stats = {name: ColumnStats(max_counted=MAX_CLASSES) for name in roles.labels}
         other_stats = {name: ColumnStats() for name in (roles.weight, *roles.margins) if name is not None}
         return cls(
             roles=roles,
@@ -154,7 +154,7 @@ class Survey:
         self.read_rows.update(other.read_rows)
         self.kept_rows.update(other.kept_rows)
 
-    def expand(self, spec: DatasetSpec) -> None:
+    def expand_sparse_features(self, spec: DatasetSpec) -> None:
         """Make a feature of each sparse column that has a value. Call this once all rows have been seen."""
         if self.entries is None:
             return
@@ -172,7 +172,7 @@ class Survey:
         self.roles = replace(self.roles, features=dict.fromkeys(names, Kind.NUMBER))
         self.column_stats = {name: sparse_stats[name] for name in names if name in sparse_stats} | self.column_stats
 
-    def late_kinds(self) -> dict[str, Kind]:
+    def find_late_kinds(self) -> dict[str, Kind]:
         """Return the kinds of the text columns that began empty but have values later. They need another pass."""
         began_empty = [name for name, kind in self.roles.column_kinds.items() if kind is Kind.EMPTY]
         kinds = {name: kind_of_text(self.categories(name)) for name in began_empty}
@@ -190,16 +190,16 @@ class Survey:
         for name, kind in self.roles.features.items():
             if kind is Kind.CATEGORY:
                 self._refuse_numbers_as_text(name)
-        self.check_facts(source, whole=True)
+        self.check_margins_and_weights(source, all_rows_seen=True)
 
-    def check_facts(self, source: Source, *, whole: bool) -> None:
-        """Raise `InputError` for a bad base margin or weight. ``whole`` says whether all rows have been seen."""
+    def check_margins_and_weights(self, source: Source, *, all_rows_seen: bool) -> None:
+        """Raise `InputError` for a bad base margin or weight."""
         dataset_name = source.spec.display_name
         for name in self.roles.margins:
             if self.column_stats[name].missing:
                 raise InputError(f"The base margin {name!r} of {dataset_name} has missing values.")
         if (weight := self.roles.weight) is not None:
-            checks.check_weights(weight, self.column_stats[weight], dataset_name, all_rows_seen=whole)
+            checks.check_weights(weight, self.column_stats[weight], dataset_name, all_rows_seen=all_rows_seen)
 
     def _select_labelled_rows(self, batch: Batch) -> tuple[pa.Table, NDArray[np.uint64]]:
         """Return the rows that have a label, and their ids."""

@@ -21,7 +21,7 @@ from daskgbm.training.driver.matrix_reuse import PreparedCache
 from daskgbm.training.driver.run import choose_cluster, run_training
 from daskgbm.training.driver.run_state import RunState
 from daskgbm.training.result import Result
-from daskgbm.xgb.params import Params
+from daskgbm.xgb.param_spelling import Params
 
 #: The options that `daskgbm.prepare` takes, and that a trial therefore cannot set.
 FIXED_OPTIONS = (

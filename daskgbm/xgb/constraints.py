@@ -89,7 +89,7 @@ def column_weights(weights: FeatureWeights | None, packing: Packing) -> list[flo
 
 def _list_feature_positions(packing: Packing) -> list[int]:
     """Return, for each of the packing's columns, the position in the model of its first feature."""
-    return [int(packing.layout.places[column.features[0]]) for column in packing.columns]
+    return [int(packing.layout.model_indices[column.features[0]]) for column in packing.columns]
 
 
 def _parse_constraints(value: Any) -> Any:

@@ -8,7 +8,7 @@ from daskgbm.encoding.layout import Class, Layout
 from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.survey.column_stats import ColumnStats
-from daskgbm.survey.survey import MOST_CLASSES, Survey
+from daskgbm.survey.survey import MAX_CLASSES, Survey
 from daskgbm.text import format_list
 from daskgbm.xgb.class_weights import find_class
 from daskgbm.xgb.params import BoosterParams
@@ -115,7 +115,7 @@ def _check_classes_suit_objective(label: str, stats: ColumnStats, classes: Class
         requirement = "two or more classes"
 
     if stats.overflowed or not count_fits or any(isinstance(value, float) for value in classes):
-        count = f"more than {MOST_CLASSES:,}" if stats.overflowed else f"{len(classes):,}"
+        count = f"more than {MAX_CLASSES:,}" if stats.overflowed else f"{len(classes):,}"
         raise InputError(
             f"The label {label!r} has {count} distinct values ({format_list(classes)}), "
             f"but {params.objective} needs {requirement}, as whole numbers, booleans or text."

@@ -24,7 +24,7 @@ class PartitionRef:
 
     #: The worker's address, the name of its partition cache, and the partition's key in that cache.
     address: str
-    shelf: str
+    cache_name: str
     key: Any
     #: The first row of each cached batch, then the number of rows.
     edges: tuple[int, ...]
@@ -43,7 +43,7 @@ class PartitionRef:
     def fetch_rows(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         """Yield the rows from ``start`` to ``stop``, from the worker that holds them."""
         for batch_index in _find_overlapping(self.edges, start, stop):
-            serialized = peers.fetch(self.address, self.shelf, (self.key, batch_index))
+            serialized = peers.fetch(self.address, self.cache_name, (self.key, batch_index))
             if serialized is None:
                 raise peers.PeerLost(f"{self.address} no longer has its partitions")
             batch_start = self.edges[batch_index]

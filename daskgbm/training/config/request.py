@@ -23,7 +23,8 @@ from daskgbm.training.config.hooks import Hooks, printing_period, stopping_rule
 from daskgbm.training.config.init_model_access import read_init_model
 from daskgbm.training.config.options import TrainOptions
 from daskgbm.training.config.sampled_support import find_unsupported
-from daskgbm.xgb.params import BoosterParams, Params, validate_params
+from daskgbm.xgb.param_spelling import Params
+from daskgbm.xgb.params import BoosterParams, validate_params
 
 _MIN_STALL_SECONDS = 2
 _MAX_STALL_SECONDS = 86_400

@@ -4,12 +4,8 @@ from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.data.roles import Roles
 from daskgbm.training.config.hooks import Hooks
 from daskgbm.xgb.gradients import OBJECTIVES
+from daskgbm.xgb.metrics import SAMPLED_TIER_METRICS
 from daskgbm.xgb.params import BoosterParams
-
-_SUPPORTED_METRICS = frozenset(
-    """auc aucpr error gamma-deviance gamma-nloglik logloss mae mape merror mlogloss mphe poisson-nloglik rmse rmsle
-    tweedie-nloglik""".split()  # noqa: SIM905
-)
 
 
 def find_unsupported(params: BoosterParams, hooks: Hooks, columns: DatasetSpec | Roles) -> str | None:
@@ -20,7 +16,7 @@ def find_unsupported(params: BoosterParams, hooks: Hooks, columns: DatasetSpec |
     if params.objective not in OBJECTIVES:
         return f"objective={params.objective}. It takes {', '.join(OBJECTIVES)}"
     for metric in params.metrics:
-        if metric.partition("@")[0] not in _SUPPORTED_METRICS:
+        if metric.partition("@")[0] not in SAMPLED_TIER_METRICS:
             return f"eval_metric={metric}, which it cannot add up page by page"
 
     if hooks.objective:

@@ -64,7 +64,7 @@ class ManifestBuilder:
         training.survey.roles = replace(training.survey.roles, class_weights=weights)
 
         datasets = tuple(SurveyedDataset.from_survey(result, layout) for result in results)
-        bins = Bins.sketch(training.survey, layout, params.max_bin, bytewise=self.request.tier == "sampled")
+        bins = Bins.sketch(training.survey, layout, params.max_bin, stored_as_codes=self.request.tier == "sampled")
         feature_warnings = self._review_setup(results)
         surveys = [result.survey for result in results]
         packing = _choose_allowed_packing(layout, bins, surveys, params, self.request.hooks, self.gpu)
@@ -96,7 +96,7 @@ class ManifestBuilder:
             return self.survey_runner.survey(DatasetShard(0, source, empty_survey.roles), empty_survey)
 
         result = run_survey(roles)
-        if late_kinds := result.survey.late_kinds():
+        if late_kinds := result.survey.find_late_kinds():
             # Some columns looked empty in the files' first rows, and their kinds became clear only during the pass.
             result = run_survey(roles.with_kinds(late_kinds))
         result.survey.check(source)

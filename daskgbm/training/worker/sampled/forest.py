@@ -37,7 +37,7 @@ class Forest:
         self.empty_model = without_trees(document)
 
     def add(self, tree: Tree) -> None:
-        tree = _convert_thresholds(tree, self._bin_encoder.cut)
+        tree = _convert_thresholds(tree, self._bin_encoder.threshold_to_cut)
         self._tree_texts.append(_serialize_tree(tree | {"id": len(self._tree_texts)}))
 
     def to_json(self) -> bytes:
@@ -53,7 +53,7 @@ class Forest:
         """Return a booster with the trees of the rounds from ``start`` up to ``stop``."""
         tree_texts = []
         for tree_id, text in enumerate(self._tree_texts[start * self._outputs : stop * self._outputs]):
-            tree = _convert_thresholds(json.loads(text), self._bin_encoder.threshold)
+            tree = _convert_thresholds(json.loads(text), self._bin_encoder.cut_to_threshold)
             tree_texts.append(_serialize_tree(tree | {"id": tree_id}))
 
         model = _assemble_model(self._document, tree_texts, self._outputs)

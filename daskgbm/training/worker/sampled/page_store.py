@@ -64,7 +64,7 @@ class PageStore:
         """Create an empty store. ``dense`` says that the dataset has no missing values."""
         self._resources = resources
         self._dense = dense
-        _, self.missing_code = resources.bin_encoder.storage(dense)
+        _, self.missing_code = resources.bin_encoder.get_code_format(dense)
         #: The number of rows in each page.
         self.page_rows: list[int] = []
 
