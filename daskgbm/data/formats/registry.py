@@ -9,9 +9,7 @@ To add a format:
 2. Add the class to `FORMATS`.
 3. Add the name to the choices of the ``format`` option in `daskgbm.cli.options`, which does not import this package,
    so that ``--help`` starts quickly.
-4. If the format is not text, exclude it in `daskgbm.streaming.cudf_parquet.can_decode`, which takes every local file
-   that is not text for Parquet.
-5. Add a case to ``tests/data/test_contract.py``. Describe the format in the docstring of `daskgbm.Dataset` and in
+4. Add a case to ``tests/data/test_contract.py``. Describe the format in the docstring of `daskgbm.Dataset` and in
    ``docs/reference/data-formats.md``.
 """
 
