@@ -17,9 +17,15 @@ Evals = Iterable[tuple[Dataset, str]] | None
 class TrainOptions:
     """The keyword arguments of `daskgbm.train`, which documents them, before they are checked.
 
-    A new option gets a field here, and is checked in `TrainRequest.build`. If the option can change the model, it
-    must also be recorded by `driver.fingerprint` and `driver.run_yaml`. Otherwise it is listed in
-    `driver.fingerprint.OPTIONS_NOT_AFFECTING_MODEL`. A test enforces this rule.
+    To add an option:
+
+    1. Add a field here, and check its value in `TrainRequest.build`.
+    2. Add a keyword of the same name to `daskgbm.train`, and a field of the same name to
+       `daskgbm.cli.training.TrainingFlags`. Both are passed on by name.
+    3. If the option can change the model, record it in `driver.fingerprint` and `driver.run_yaml`. Otherwise list it
+       in `driver.fingerprint.OPTIONS_NOT_AFFECTING_MODEL`.
+
+    tests/test_options.py checks that these places agree.
     """
 
     # Which rows are used, and how their labels are read.
