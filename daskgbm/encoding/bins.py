@@ -44,8 +44,8 @@ class Bins:
     def sketch(cls, survey: Survey, layout: Layout, max_bin: int, *, stored_as_codes: bool = False) -> "Bins":
         """Return the bins for a surveyed training set.
 
-        If the survey's sample is the whole table, these are the bins of a plain ``xgboost.train``. ``stored_as_codes`` is for
-        rows that are stored as bin codes, where one code must mean missing in every column.
+        If the survey's sample is the whole table, these are the bins of a plain ``xgboost.train``. If the rows are
+        ``stored_as_codes``, every column leaves one code free to mean missing.
         """
         survey.sample.finalize()
         can_reserve_bins = survey.sample.rows < survey.rows and max_bin >= _MIN_BINS_TO_RESERVE
