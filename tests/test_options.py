@@ -19,6 +19,7 @@ from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.fingerprint import (
     OPTIONS_NOT_AFFECTING_MODEL,
     OPTIONS_WITHOUT_RUN_FOLDER,
+    changed_arguments,
     collect_arguments,
 )
 from daskgbm.training.driver.run_yaml import render_run_yaml
@@ -191,3 +192,10 @@ def test_every_keyword_in_a_message_exists():
     known = {name for function in functions for name in inspect.signature(function).parameters}
     unknown = {(path, match["name"]) for path, text in iter_library_strings() for match in KEYWORD.finditer(text)}
     assert {(path, name) for path, name in unknown if name not in known} == set()
+
+
+def test_a_change_of_the_eval_sets_is_described_in_the_users_terms():
+    earlier, _ = record({"evals": [(Dataset("valid.parquet", weight="w"), "valid")]}, {})
+    reweighted, _ = record({"evals": [(Dataset("valid.parquet", weight="v"), "valid")]}, {})
+    assert changed_arguments(earlier, reweighted) == ['weight of the eval set \'valid\' was "w" and is now "v"']
+    assert changed_arguments(earlier, record({}, {})[0])[0] == 'evals was ["valid"] and is now not set'

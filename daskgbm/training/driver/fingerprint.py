@@ -32,6 +32,8 @@ _PARAMS_NOT_AFFECTING_MODEL = ("max_cached_hist_node", "tree_method", "validate_
 _STOPPING_OPTIONS = ("data_name", "metric_name", "maximize", "min_delta")
 #: Matches the brackets, names and numbers of a constraint, and skips its quotes and separators.
 _CONSTRAINT_TOKEN = re.compile(r"""[\[\]]|[^\[\]{}:"', ]+""")
+#: Matches the stored key of an eval set's own argument.
+_EVAL_SET_KEY = re.compile(r"(?P<eval_set>the eval set .+)'s (?P<argument>\w+)")
 #: A list of features may have thousands of entries, so a message shortens a value to this many characters.
 _MAX_VALUE_LENGTH = 1000
 
@@ -58,7 +60,7 @@ def changed_arguments(earlier: Mapping[str, Any], current: Mapping[str, Any]) ->
     earlier = _expand_stopping_options(earlier)
     current = _expand_stopping_options(current)
     return [
-        f"{name} was {_format_value(earlier.get(name))} and is now {_format_value(current.get(name))}"
+        _describe_change(name, earlier.get(name), current.get(name))
         for name in {**earlier, **current}
         if not _is_same_value(name, earlier.get(name), current.get(name))
     ]
@@ -154,6 +156,18 @@ def _is_same_value(name: str, earlier: Any, current: Any) -> bool:
         # Older runs hold NumPy's values inside a constraint as their text, such as "1" or "[0 1]".
         return _CONSTRAINT_TOKEN.findall(json.dumps(earlier)) == _CONSTRAINT_TOKEN.findall(json.dumps(current))
     return bool(earlier == current)
+
+
+def _describe_change(name: str, earlier: Any, current: Any) -> str:
+    if match := _EVAL_SET_KEY.fullmatch(name):
+        name = f"{match['argument']} of {match['eval_set']}"
+    elif name == "evals":
+        earlier_names = [eval_name for eval_name, _ in earlier or ()]
+        current_names = [eval_name for eval_name, _ in current or ()]
+        if earlier_names == current_names:
+            return "the eval sets have the same names, but other datasets"
+        earlier, current = earlier_names or None, current_names or None
+    return f"{name} was {_format_value(earlier)} and is now {_format_value(current)}"
 
 
 def _format_value(value: object) -> str:
