@@ -190,7 +190,7 @@ def _build_tier_table(plan: Plan) -> Table:
 
 
 def _build_column_table(plan: Plan) -> Table:
-    table = _create_table("column", "role", "kind", "levels", "nulls")
+    table = _create_table("column", "role", "kind", "categories", "missing")
     for column in plan.columns:
         counts = ("" if count is None else f"{count:,}" for count in (column.levels, column.nulls))
         table.add_row(*map(Text, (column.name, column.role, column.kind, *counts)))
