@@ -112,7 +112,7 @@ class Reservation:
                 outcome = JobResult(job(self.context, argument))
             except Exception as error:
                 outcome = JobFailure.from_exception(error)
-            self.context.declare_blocking(None)
+            self.context.blocking = None
         self._outbox.put_outcome(outcome)
 
     def _supervise(self) -> None:

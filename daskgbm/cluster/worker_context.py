@@ -79,10 +79,12 @@ class WorkerContext:
         self.cache_folder = scratch.path_for_xgboost
         #: The folder above it that the user knows, for messages.
         self.scratch_root = str(find_scratch_root(scratch.path))
+        #: A job that can block in native code sets this, and the reservation resets it when the job ends. If such a
+        #: job must stop and does not, the job is interrupted, and at worst its worker is restarted.
+        self.blocking: Blocking | None = None
         self._lifecycle = lifecycle
         self._outbox = outbox
         self._resources: dict[str, Closeable] = {}
-        self._blocking: Blocking | None = None
         self._process = psutil.Process()
         self._peak_rss = 0
 
@@ -149,20 +151,3 @@ class WorkerContext:
     def will_retry(self) -> bool:
         """Whether the driver has released the worker for another attempt. A resource can ask when it is closed."""
         return self._lifecycle.will_retry
-
-    def declare_blocking(self, blocking: Blocking | None) -> None:
-        """Declare how the running job can block in native code, or with ``None`` that it cannot.
-
-        If the job must stop and does not, it is then interrupted, and at worst its worker is restarted. The
-        declaration lasts until the job ends.
-        """
-        self._blocking = blocking
-
-    @property
-    def blocking(self) -> Blocking | None:
-        """What the running job has declared with `declare_blocking`."""
-        return self._blocking
-
-    @blocking.setter
-    def blocking(self, blocking: Blocking) -> None:
-        self.declare_blocking(blocking)

@@ -68,7 +68,7 @@ class FakeDriver:
         started = threading.Event()
 
         def block(context, argument):
-            context.declare_blocking(blocking)
+            context.blocking = blocking
             started.set()
             self.unblock.wait()
 
