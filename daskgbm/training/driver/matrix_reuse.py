@@ -175,4 +175,4 @@ def _free_worker_matrices(context: WorkerContext, name_and_device: tuple[str, st
 def _read_cache_key(context: WorkerContext, name_and_device: tuple[str, str]) -> str | None:
     """Run on a worker: return the cache key of its matrices, and keep them for this attempt."""
     name, device = name_and_device
-    return MatrixCache.acquire(context, name, device).content
+    return MatrixCache.acquire(context, name, device).cache_key

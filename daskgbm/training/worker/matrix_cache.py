@@ -27,8 +27,8 @@ class MatrixCache:
         self.cache_folder = self._scratch.path_for_xgboost
         #: The matrices, by dataset key.
         self.matrices: list[xgboost.DMatrix] = []
-        #: The cache key of the matrices. It is set only between two trials, so a failed trial's are never trusted.
-        self.content: str | None = None
+        #: The hash of what the matrices hold. It is unset during a trial, so a failed trial's matrices are not reused.
+        self.cache_key: str | None = None
 
     @classmethod
     def acquire(cls, context: WorkerContext, name: str, device: str) -> "MatrixCache":
@@ -42,7 +42,7 @@ class MatrixCache:
                 name,
                 lambda: cls(context.scratch_dir.parent, device),
                 context.timeouts.matrix_lease,
-                keep_if=lambda cache: cache.content is not None,
+                keep_if=lambda cache: cache.cache_key is not None,
             )
 
         return context.get_or_create(name, pin).cache
@@ -55,7 +55,7 @@ class MatrixCache:
 
     def clear(self) -> None:
         """Free the matrices, and give their memory back."""
-        self.content = None
+        self.cache_key = None
         self.matrices.clear()
         get_device(self._device).trim()
 

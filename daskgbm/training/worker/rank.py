@@ -82,7 +82,7 @@ def run_rank(context: WorkerContext, job: RankJob) -> MemoryPeaks:
     cache = None
     if attempt.cache_ref is not None:
         cache = MatrixCache.acquire(context, attempt.cache_ref.name, attempt.device)
-        cache.content = None  # The matrices are not to be trusted unless this job succeeds.
+        cache.cache_key = None  # The matrices are not to be trusted unless this job succeeds.
 
     with device.active(worker.threads), VramMonitor(device.free_vram, worker.vram_free) as vram:
         with explain_full_scratch(context):
@@ -106,7 +106,7 @@ def run_rank(context: WorkerContext, job: RankJob) -> MemoryPeaks:
                 _boost(context, job, trainer)
 
     if cache is not None and attempt.cache_ref is not None and checksums == _checksum_exposed_matrices(attempt, cache):
-        cache.content = attempt.cache_ref.cache_key
+        cache.cache_key = attempt.cache_ref.cache_key
     return MemoryPeaks(ram=context.peak_rss, vram=vram.peak_bytes)
 
 
