@@ -151,6 +151,6 @@ def _score_shard(context: WorkerContext, job: _ScoringJob) -> _ScoringResult:
     batches = iter_batches(source.read(job.column_kinds), predictor.batch_rows(0))
     threads = context.worker.state.nthreads
     with closing(prefetch(batches, lambda batch: 1, 1)) as prefetched:
-        for table, margins in predictor.predict_batch(job.model, iter_checked_tables(prefetched), threads):
+        for table, margins in predictor.predict_batches(job.model, iter_checked_tables(prefetched), threads):
             accumulator.add(table, np.column_stack([column.to_numpy() for column in margins.columns]))
     return _ScoringResult(survey, accumulator, unseen_categories)

@@ -16,7 +16,7 @@ def lazy_frame(job: PredictJob) -> dd.DataFrame:
     """Return the predictions for a dataset of files, with one partition for each of the job's tasks."""
     model = dask.delayed(job.model, traverse=False)
     partitions = [
-        dask.delayed(partial(_predict_partition, task, job.schema), name="daskgbm-predict")(model) for task in job.parts
+        dask.delayed(partial(_predict_partition, task, job.schema), name="daskgbm-predict")(model) for task in job.tasks
     ]
     return frame_from_tasks(partitions, table_to_pandas(job.schema.empty_table()))
 

@@ -38,7 +38,7 @@ class PredictTask:
         kept_names = [column.name for column in self.keep]
         pieces = map(self._convert_kept_columns, self.source.read(self.column_kinds, kept_names))
         tables = (batch.table for batch in iter_batches(pieces, self.predictor.batch_rows(len(self.keep))))
-        for table, predictions in self.predictor.predict_batch(model, tables):
+        for table, predictions in self.predictor.predict_batches(model, tables):
             kept_columns = table.columns[len(self.column_kinds) :]
             yield pa.table(kept_columns + predictions.columns, names=kept_names + predictions.column_names)
 
@@ -56,7 +56,7 @@ class PredictJob:
     model: bytes
     #: The schema of every task's result.
     schema: pa.Schema
-    parts: tuple[PredictTask, ...]
+    tasks: tuple[PredictTask, ...]
 
 
 def plan_prediction(client: Client | None, spec: DatasetSpec, request: PredictRequest) -> PredictJob:

@@ -54,7 +54,7 @@ class _PartitionScorer:
         table = self._to_arrow(parts)
         predictions = [self.predictor.predictions.empty_table()]
         if len(table):
-            predictions += [scores for _, scores in self.predictor.predict_batch(model, self._iter_batches(table))]
+            predictions += [scores for _, scores in self.predictor.predict_batches(model, self._iter_batches(table))]
         frame = table_to_pandas(pa.concat_tables(predictions))
 
         index = get_index(parts[0])

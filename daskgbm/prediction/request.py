@@ -107,7 +107,7 @@ class BatchPredictor:
         input_bytes = _SPARSE_ROW_BYTES if self.layout.sparse_width else _FLOAT_BYTES * len(self.layout.features)
         return max(1, _BATCH_BYTES[self.device] // (input_bytes + self.row_bytes(kept_columns)))
 
-    def predict_batch(
+    def predict_batches(
         self, model: bytes, tables: Iterable[pa.Table], threads: int = 1
     ) -> Iterator[tuple[pa.Table, pa.Table]]:
         """Yield each table with its predictions. A table's first columns must be those of `column_kinds`."""

@@ -96,7 +96,7 @@ class PredictionWriter:
         store = self._store
         staging = f".daskgbm-{uuid.uuid4().hex[:8]}"
         # Dask's reader looks into hidden folders, so a staged file must not end in .parquet.
-        staged_paths = [store.path(f"{staging}/{index}{PARTIAL}") for index in range(len(job.parts))]
+        staged_paths = [store.path(f"{staging}/{index}{PARTIAL}") for index in range(len(job.tasks))]
 
         with self.claim() as lock:
             try:
@@ -150,7 +150,7 @@ def _write_parts(client: Client, job: PredictJob, store: Store, paths: Sequence[
     futures = []
     rows = 0
     try:
-        for path, task in zip(paths, job.parts, strict=True):
+        for path, task in zip(paths, job.tasks, strict=True):
             write_part = partial(_write_part, task, job.schema, store, path)
             futures.append(client.submit(return_errors, write_part, model, pure=False))
 
@@ -162,7 +162,7 @@ def _write_parts(client: Client, job: PredictJob, store: Store, paths: Sequence[
         client.cancel([model, *futures])
 
     if not rows:
-        spec = job.parts[0].source.spec
+        spec = job.tasks[0].source.spec
         if not spec.selection.is_whole:
             raise InputError(spec.selection.no_rows(spec.display_name))
     return rows

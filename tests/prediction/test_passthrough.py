@@ -41,7 +41,7 @@ def read_kept(data):
     """Predict without a cluster, and return the kept column "k" as Arrow data."""
     request = PredictRequest(BOOSTER, ["k"], OutputKinds(), "cpu")
     job = from_files.plan_prediction(None, get_spec(data, "data"), request)
-    tables = [table for task in job.parts for table in task.tables(job.model)]
+    tables = [table for task in job.tasks for table in task.tables(job.model)]
     return pa.concat_tables([job.schema.empty_table(), *tables])["k"]
 
 
