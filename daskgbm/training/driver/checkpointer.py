@@ -78,7 +78,8 @@ class Checkpointer:
     def save_after_error(self, state: RunState, error: BaseException, *, data_is_checked: bool) -> None:
         """Save the completed rounds of a run that ``error`` has ended, with the reason, and say how to resume.
 
-        Until ``data_is_checked``, an interrupt or wrong input leaves the folder as it was.
+        ``data_is_checked`` says that the data has been surveyed, or that a resumed run has recognized its files. Until
+        then, an interrupt or wrong input leaves the folder as it was.
         """
         if state.was_finished:
             return

@@ -99,6 +99,7 @@ class Driver:
         return self.state.history.rounds
 
     def attempt(self, pool: WorkerPool, memory_failures: MemoryFailures) -> None:
+        # Even a run that has all its rounds checks its files. A trial opens the data only if it must build matrices.
         if self._prepared is None:
             self._open_data(pool)
         if self.state.has_all_rounds:
@@ -152,7 +153,10 @@ class Driver:
     def _survey_and_plan(
         self, pool: WorkerPool, failures: MemoryFailures, *, spills: bool
     ) -> tuple[Hardware, ExecutionPlan]:
-        """Measure the workers, survey the data unless there is a manifest already, and plan."""
+        """Measure the workers, survey the data unless there is a manifest already, and plan.
+
+        With ``spills``, the survey keeps a local copy of rows that are slow to read, for the training that follows.
+        """
         request = self.state.request
         hardware = measure_hardware(pool, self._device, request.limits)
         self._device = hardware.device
@@ -205,6 +209,7 @@ class Driver:
             self._checkpointer.save_or_warn(self.state)
             return
 
+        # This is a new run's first plan, so the folder does not hold the run yet.
         init_model = self.state.request.init_model
         if init_model is not None and starts_from_model_in(self._checkpointer.folder, self.state.request):
             self.state = replace(self.state, replaced_init_model=init_model.model)

@@ -36,8 +36,8 @@ def check_files(state: RunState, fingerprints: Fingerprints) -> RunState:
 
     This is also where a repeated call with ``overwrite`` learns whether it can resume its interrupted predecessor.
     """
-    if state.candidate is not None:
-        state = _resume_if_unchanged(state, state.candidate, fingerprints)
+    if state.interrupted_overwrite is not None:
+        state = _resume_if_unchanged(state, state.interrupted_overwrite, fingerprints)
     for key, (recorded, current) in enumerate(zip(state.fingerprints, fingerprints, strict=False)):
         if change := changed_files(recorded, current):
             raise cannot_resume_error(state, f"the {state.request.dataset_name(key)} {change}")
@@ -52,10 +52,13 @@ def check_prepared_files(state: RunState, fingerprints: Fingerprints) -> RunStat
     return check_files(state, fingerprints)
 
 
-def _resume_if_unchanged(state: RunState, candidate: RunState, fingerprints: Fingerprints) -> RunState:
-    if candidate.fingerprints != fingerprints:
+def _resume_if_unchanged(state: RunState, interrupted: RunState, fingerprints: Fingerprints) -> RunState:
+    """Return the interrupted call's state if its files are unchanged, and otherwise the new run's ``state``."""
+    if interrupted.fingerprints != fingerprints:
         announce_restart(state, "the data has changed or was written again")
-        return replace(state, candidate=None)
+        return replace(state, interrupted_overwrite=None)
     return replace(
-        candidate, attempts=candidate.attempts + state.attempts, recoveries=candidate.recoveries + state.recoveries
+        interrupted,
+        attempts=interrupted.attempts + state.attempts,
+        recoveries=interrupted.recoveries + state.recoveries,
     )

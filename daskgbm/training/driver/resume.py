@@ -29,7 +29,7 @@ def load_run_state(request: TrainRequest, folder: RunFolder) -> RunState:
     if not folder.holds_run:
         return new_state
     if request.outputs.overwrite:
-        return replace(new_state, candidate=_find_interrupted_overwrite(new_state, folder))
+        return replace(new_state, interrupted_overwrite=_find_interrupted_overwrite(new_state, folder))
 
     state = _resume_from_checkpoint(new_state, folder)
     if folder.has_damaged_record:

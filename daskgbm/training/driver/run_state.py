@@ -49,11 +49,12 @@ class RunState:
     snapshot: Snapshot
     #: The plan of the latest attempt.
     plan: Plan | None = None
-    #: The files that the run began with. The list is empty until they have been listed or restored.
+    #: The files that the run began with. There are none until they have been listed or restored.
     fingerprints: Fingerprints = ()
     #: The manifest and the fingerprints, as the run folder stores them. It is ``None`` until the folder holds this run.
     survey_json: bytes | None = None
-    #: The model that the run starts from, if the run is going to replace that model's file.
+    #: The model that the run starts from, if the run is going to replace that model's file. Checkpoints keep this copy,
+    #: so that a run that is killed just after the replacement can still be recognized and finished.
     replaced_init_model: bytes | None = None
 
     attempts: int = 0
@@ -71,8 +72,9 @@ class RunState:
     restored_rounds: int | None = None
     #: Whether the folder held this run, finished and with its model, and no attempt has added rounds since.
     was_finished: bool = False
-    #: With ``overwrite``, the state of an interrupted call of the same kind, which is taken if its files are unchanged.
-    candidate: "RunState | None" = None
+    #: With ``overwrite``, the state that an interrupted call with the same arguments left in the folder. Once the files
+    #: are listed, `file_checks.check_files` resumes from that state if they are unchanged, and drops it otherwise.
+    interrupted_overwrite: "RunState | None" = None
 
     @classmethod
     def start(cls, request: TrainRequest, folder_url: str | None = None) -> "RunState":
