@@ -37,7 +37,7 @@ def resolve_datasets(table: DatasetSpec, options: TrainOptions, params: BoosterP
     eval_sets = _read_eval_sets(options.evals, table, training)
     if held_out is not None:
         if VALID in eval_sets:
-            raise InputError(f"Two eval sets are named {VALID!r}. So are the held-out rows.")
+            raise InputError(f"Two eval sets are named {VALID!r}: the held-out rows take that name. Rename yours.")
         eval_sets[VALID] = held_out
 
     # Class weights apply to training only. With them, the training rows as an eval set are a dataset of their own.
