@@ -1,3 +1,5 @@
+"""The fixtures that all tests share: real local clusters, and the notices that daskgbm gives."""
+
 import io
 import logging
 import threading
@@ -22,45 +24,51 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
-def _leftovers(dask_worker):
+def _list_leftovers(dask_worker):
+    """Return daskgbm's threads and scratch folders on a worker."""
     threads = [thread.name for thread in threading.enumerate() if thread.name.startswith("daskgbm")]
     return threads + [str(path) for path in Path(dask_worker.local_directory).glob("daskgbm*")]
 
 
 @pytest.fixture(scope="session")
 def _clusters():
+    """The clusters that have been started, by their number of workers. They last for all tests of this process."""
     with ExitStack() as stack:
         yield stack, {}
 
 
 @pytest.fixture
 def cluster_of(_clusters):
-    """Gives a client of so many real worker processes, and checks that the test leaves nothing on them."""
+    """A function that returns a client with so many worker processes. The test must leave nothing on the workers."""
     stack, clients = _clusters
-    used = set()
+    used_clients = set()
 
-    def client(workers):
+    def get_client(workers):
         if workers not in clients:
             clients[workers] = stack.enter_context(local_cluster("cpu", workers))
-        used.add(clients[workers])
+        used_clients.add(clients[workers])
         return clients[workers]
 
-    yield client
-    for one in used:
+    yield get_client
+    for client in used_clients:
         deadline = time.monotonic() + 10
-        while any((left := one.run(_leftovers)).values()):
-            assert time.monotonic() < deadline, left
+        while any((leftovers := client.run(_list_leftovers)).values()):
+            assert time.monotonic() < deadline, leftovers
             time.sleep(0.05)
 
 
 @pytest.fixture
 def client(cluster_of):
+    """A client with two workers."""
     return cluster_of(2)
 
 
 @pytest.fixture
 def trio(cluster_of, monkeypatch):
-    """Three workers with one thread each, whose batches have a few dozen rows."""
+    """A client with three workers, for which the planner makes batches of a few dozen rows.
+
+    The survey chooses its own batches on the workers, so those stay large.
+    """
     monkeypatch.setattr("daskgbm.planning.memory.cpu_batch_rows", lambda row_bytes, ram: 37)
     monkeypatch.setattr("daskgbm.planning.memory.batch_bytes", lambda ram: 2000)
     return cluster_of(3)
@@ -68,7 +76,7 @@ def trio(cluster_of, monkeypatch):
 
 @pytest.fixture
 def notices():
-    """What daskgbm tells the user. A local cluster would silence caplog along with Dask's own handlers."""
+    """A stream of the notices that daskgbm gives. A local cluster would silence caplog with Dask's handlers."""
     handler = logging.StreamHandler(io.StringIO())
     logging.getLogger("daskgbm").addHandler(handler)
     yield handler.stream

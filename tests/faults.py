@@ -73,7 +73,7 @@ def train_with_faults(client, params, data, rounds, faults, out=None, **options)
     return result
 
 
-def record(run):
+def read_record(run):
     return json.loads((run / "run.json").read_text())
 
 
@@ -85,4 +85,4 @@ def wait_for(condition, seconds=120):
 
 
 def wait_for_rounds(run, rounds):
-    wait_for(lambda: (run / "run.json").exists() and record(run)["rounds"] >= rounds)
+    wait_for(lambda: (run / "run.json").exists() and read_record(run)["rounds"] >= rounds)

@@ -24,7 +24,7 @@ from daskgbm.training.driver.fingerprint import (
 )
 from daskgbm.training.driver.run_yaml import render_run_yaml
 from daskgbm.training.prepared import FIXED_OPTIONS
-from tests.helpers import mixed, plain
+from tests.helpers import mixed_table, train_plain
 
 PACKAGE = Path(daskgbm.__file__).parent
 BINARY = {"objective": "binary:logistic"}
@@ -45,7 +45,7 @@ TRAIN_OPTION_EXAMPLES = {
     "callbacks": ([xgboost.callback.LearningRateScheduler([0.1])], {}),
     "early_stopping_rounds": (3, {"valid_fraction": 0.2}),
     "maximize": (True, {"valid_fraction": 0.2, "early_stopping_rounds": 3}),
-    "xgb_model": (plain(BINARY, mixed(50).assign(y=lambda frame: frame.y > 2), 1), {}),
+    "xgb_model": (train_plain(BINARY, mixed_table(50).assign(y=lambda frame: frame.y > 2), 1), {}),
     "tier": ("sampled", {}),
     "resample_fraction": (0.5, {"tier": "sampled"}),
 }

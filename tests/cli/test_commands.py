@@ -12,37 +12,39 @@ import pandas as pd
 import pytest
 import xgboost
 
-from tests.helpers import COMMAND, features, mixed, plain, run, survivors, write
+from tests.helpers import COMMAND, find_survivors, mixed_table, run_cli, train_plain, write_parquet, xgboost_features
 
 
 @pytest.fixture
 def data(tmp_path):
-    return write(mixed(), tmp_path / "data", 3)
+    return write_parquet(mixed_table(), tmp_path / "data", 3)
 
 
 def test_train_and_then_predict_give_plain_xgboosts_predictions(data, tmp_path):
     (tmp_path / "params.yaml").write_text("max_depth: 2\nlearning_rate: 0.9\n")
     options = ["--label", "y", "--out", "run", "--rounds", 4, "--workers", 2, "--valid", data]
     params = ["--config", "params.yaml", "-p", "eta=0.2", "-p", "eval_metric=mae,rmse"]
-    process = run("train", "data/*.parquet", *options, *params, cwd=tmp_path)
+    process = run_cli("train", "data/*.parquet", *options, *params, cwd=tmp_path)
     assert process.returncode == 0, process.stderr
     assert "Trained 4 rounds on 3,000 rows. valid-mae:" in process.stdout
     (only_notice,) = process.stderr.splitlines()
     assert only_notice.startswith("Using device")
 
-    process = run("predict", "run", "data", "--out", "scores", "--keep", "count", cwd=tmp_path)
+    process = run_cli("predict", "run", "data", "--out", "scores", "--keep", "count", cwd=tmp_path)
     assert process.returncode == 0, process.stderr
     scores = pd.concat(map(pd.read_parquet, sorted((tmp_path / "scores").iterdir())))
-    assert scores["count"].tolist() == mixed()["count"].tolist()
-    expected = plain({"max_depth": 2, "eta": 0.2}, mixed(), 4).inplace_predict(features(mixed()))
+    assert scores["count"].tolist() == mixed_table()["count"].tolist()
+    expected = train_plain({"max_depth": 2, "eta": 0.2}, mixed_table(), 4).inplace_predict(
+        xgboost_features(mixed_table())
+    )
     np.testing.assert_allclose(scores.prediction, expected, atol=1e-5)
 
-    repeated = run("predict", "run", "data", "--out", "scores", cwd=tmp_path)
+    repeated = run_cli("predict", "run", "data", "--out", "scores", cwd=tmp_path)
     assert "--overwrite" in repeated.stderr
 
 
 def test_the_plan_is_printed_as_json_on_a_running_cluster(client, data):
-    process = run("plan", data, "--label", "y", "--json", "--tier", "disk", "--scheduler", client.scheduler.address)
+    process = run_cli("plan", data, "--label", "y", "--json", "--tier", "disk", "--scheduler", client.scheduler.address)
     plan = json.loads(process.stdout)
     assert (plan["tier"], plan["reason"]) == ("disk", "as asked.")
     assert sum(worker["rows"] for worker in plan["workers"]) == 3000
@@ -52,14 +54,14 @@ def test_the_plan_is_printed_as_json_on_a_running_cluster(client, data):
 
 def test_a_run_is_replaced_only_when_asked(client, data, tmp_path):
     command = ["train", data, "--label", "y", "--out", tmp_path / "run", "--scheduler", client.scheduler.address]
-    assert run(*command, "--rounds", 2).returncode == 0
+    assert run_cli(*command, "--rounds", 2).returncode == 0
     model = (tmp_path / "run/model.ubj").read_bytes()
 
     for refused_options in (["-p", "eta=0.1"], ["--overwrite", "--exclude", "nothing"]):
-        assert run(*command, *refused_options).returncode == 2
+        assert run_cli(*command, *refused_options).returncode == 2
         assert (tmp_path / "run/model.ubj").read_bytes() == model
 
-    assert run(*command, "--rounds", 1, "--overwrite").returncode == 0
+    assert run_cli(*command, "--rounds", 1, "--overwrite").returncode == 0
     assert xgboost.Booster(model_file=tmp_path / "run/model.ubj").num_boosted_rounds() == 1
 
 
@@ -76,14 +78,14 @@ def test_wrong_input_gives_one_message_and_leaves_nothing(data, tmp_path, option
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     environment = os.environ | {"TMPDIR": str(scratch), "CUDA_VISIBLE_DEVICES": ""}
-    process = run("train", data, "--out", tmp_path / "run", *options, env=environment)
+    process = run_cli("train", data, "--out", tmp_path / "run", *options, env=environment)
     assert (process.returncode, process.stdout) == (2, "")
     assert process.stderr.startswith("Error: ")
     assert message in process.stderr
     assert len(process.stderr.splitlines()) <= 2
     assert not list(scratch.iterdir())
     assert not (tmp_path / "run").exists()
-    assert not survivors(scratch)
+    assert not find_survivors(scratch)
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])

@@ -8,8 +8,8 @@ import xgboost
 import yaml
 from sklearn.metrics import log_loss, roc_auc_score
 
-from tests.faults import record
-from tests.helpers import features, mixed, run, write
+from tests.faults import read_record
+from tests.helpers import mixed_table, run_cli, write_parquet, xgboost_features
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def run_command(client, tmp_path):
     """Return a function that runs a command, checks its exit status, and returns its output or its error message."""
 
     def command(*arguments, status=0):
-        process = run(*arguments, "--scheduler", client.scheduler.address, "--device", "cpu", cwd=tmp_path)
+        process = run_cli(*arguments, "--scheduler", client.scheduler.address, "--device", "cpu", cwd=tmp_path)
         assert process.returncode == status, process.stderr
         return process.stderr if status else process.stdout
 
@@ -34,7 +34,7 @@ def read_city_categories(run_folder):
 
 
 def test_flags_override_the_file_and_the_saved_file_reproduces_the_run(run_command, tmp_path):
-    write(with_text_label(mixed()), tmp_path / "data", 2)
+    write_parquet(with_text_label(mixed_table()), tmp_path / "data", 2)
     (tmp_path / "job.yaml").write_text(
         "data: data\nlabel: y\nout: first\nrounds: 9\nwhere: a < 2\nvalid-fraction: 0.2\nvalid_group: count\n"
         "positive_class: no\nclass_weight: {no: 2}\nmax_categories: 4\nexclude: [flag]\nmax_depth: 2\n"
@@ -65,20 +65,20 @@ def test_a_wrong_key_is_refused(run_command, tmp_path, text, message):
 
 
 def test_a_warm_start_on_new_categories_and_ranges_reports_its_saved_models_metrics(run_command, tmp_path):
-    new = with_text_label(mixed(seed=1))
+    new = with_text_label(mixed_table(seed=1))
     new = new.assign(a=new.a * 7 + 3, city=new.city.replace({"Oslo": "Bern", "Lima": "Aba"}))
-    write(with_text_label(mixed()), tmp_path / "old")
-    write(new, tmp_path / "new", 2)
+    write_parquet(with_text_label(mixed_table()), tmp_path / "old")
+    write_parquet(new, tmp_path / "new", 2)
     run_command("train", "old", "--label", "y", "--out", "a", "--rounds", 4, "-p", "objective=binary:logistic")
     flags = ["--init-model", "a", "--valid-where", "count < 10", "-p", "eval_metric=auc,logloss", "--rounds", 4]
     run_command("train", "new", "--label", "y", "--out", "b", *flags)
 
     booster = xgboost.Booster(model_file=tmp_path / "b/model.ubj")
     valid = new[new["count"] < 10]
-    scores = booster.inplace_predict(features(valid))
+    scores = booster.inplace_predict(xgboost_features(valid))
     truth = valid.y == "yes"
     expected = pytest.approx({"auc": roc_auc_score(truth, scores), "logloss": log_loss(truth, scores)}, abs=1e-5)
-    history = record(tmp_path / "b")["history"]["valid"]
+    history = read_record(tmp_path / "b")["history"]["valid"]
     assert {metric: values[-1] for metric, values in history.items()} == expected
 
     flags = ["--where", "count < 10", "--metric", "auc,logloss", "--json", "--out", "scores/b.json"]

@@ -15,8 +15,8 @@ import daskgbm
 from daskgbm import DaskGBMError, Dataset
 from daskgbm.cluster.local import local_cluster
 from daskgbm.cluster.stopping import Blocking
-from tests.faults import record, wait_for, worker_processes
-from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
+from tests.faults import read_record, wait_for, worker_processes
+from tests.helpers import CPU, assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
 #: Trains with an objective that blocks for ever, after creating a marker file.
 BLOCKING_DRIVER = """
@@ -42,7 +42,7 @@ def _give_blocked_ranks_up_soon():
 
 @pytest.fixture
 def data(tmp_path):
-    return Dataset(write(mixed(), tmp_path / "data", 4), label="y")
+    return Dataset(write_parquet(mixed_table(), tmp_path / "data", 4), label="y")
 
 
 @pytest.fixture
@@ -101,7 +101,7 @@ def is_gone(process):
 def assert_trains(client, data, **options):
     result = daskgbm.train(client, CPU, data, 5, **options)
     assert [worker.rows for worker in result.plan.workers] == [1500, 1500]
-    assert_same_predictions(result.booster, plain({}, mixed(), 5), features(mixed()))
+    assert_same_predictions(result.booster, train_plain({}, mixed_table(), 5), xgboost_features(mixed_table()))
     return result
 
 
@@ -115,14 +115,14 @@ def test_an_error_is_reported_although_leaving_the_communicator_blocks(pair, dat
     assert not list((tmp_path / "scratch").iterdir())
 
     assert_trains(pair, data, out=tmp_path / "next")
-    assert record(tmp_path / "next")["attempts"] == 1
+    assert read_record(tmp_path / "next")["attempts"] == 1
 
 
 def test_running_out_of_vram_beside_a_blocked_rank_is_retried_with_a_leaner_plan(pair, data, tmp_path):
     sabotage(pair, error=xgboost.core.XGBoostError("Memory allocation error on worker 0"), like_nccl=True)
     result = assert_trains(pair, data, out=tmp_path / "run")
     assert result.plan.tier == "disk"
-    (recovery,) = record(tmp_path / "run")["recoveries"]
+    (recovery,) = read_record(tmp_path / "run")["recoveries"]
     assert recovery["reason"] == "Worker 0 ran out of GPU memory."
 
 

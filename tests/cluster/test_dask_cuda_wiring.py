@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster
 import daskgbm
 from daskgbm.cluster import machine
 from daskgbm.cluster.local import local_cluster
-from tests.helpers import assert_same_predictions, features, mixed, plain, write
+from tests.helpers import assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
 pytestmark = pytest.mark.skipif(
     not find_spec("dask_cuda") or machine.gpu_count() > 0, reason="needs dask-cuda on a machine with no GPU"
@@ -24,13 +24,13 @@ def _two_pretended_gpus(monkeypatch):
 
 
 def assert_trains_on_cpu_and_says_so(client, tmp_path, notices):
-    data = daskgbm.Dataset(write(mixed(), tmp_path / "data"), label="y")
+    data = daskgbm.Dataset(write_parquet(mixed_table(), tmp_path / "data"), label="y")
     with pytest.raises(daskgbm.InputError, match="has no usable GPU"):
         daskgbm.train(client, {"device": "cuda"}, data)
     result = daskgbm.train(client, {}, data, 3)
     assert "Using device cpu, because worker" in notices.getvalue()
     assert [worker.rows > 0 for worker in result.plan.workers] == [True, True]
-    assert_same_predictions(result.booster, plain({}, mixed(), 3), features(mixed()))
+    assert_same_predictions(result.booster, train_plain({}, mixed_table(), 3), xgboost_features(mixed_table()))
 
 
 def test_wiring_of_the_local_cuda_cluster(monkeypatch, tmp_path, notices):

@@ -19,8 +19,8 @@ from daskgbm.cluster.leases import get_registry
 from daskgbm.cluster.local import local_cluster
 from daskgbm.cluster.pool import RetryableError
 from daskgbm.cluster.retry import RetryPolicy
-from tests.faults import SLOW, record, slow_cluster, train_with_faults, wait_for, worker_processes
-from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
+from tests.faults import SLOW, read_record, slow_cluster, train_with_faults, wait_for, worker_processes
+from tests.helpers import CPU, assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
 ROUNDS = 50
 STALL_SECONDS = 5
@@ -41,19 +41,19 @@ def three(_three_workers):
 
 @pytest.fixture
 def data(tmp_path):
-    mixed().to_csv(tmp_path / "t.csv", index=False)
+    mixed_table().to_csv(tmp_path / "t.csv", index=False)
     return Dataset(tmp_path / "t.csv", label="y")
 
 
 def assert_undisturbed(result, rounds=ROUNDS):
     """Assert that the model and the history are those of plain XGBoost on all rows."""
-    frame = mixed()
+    frame = mixed_table()
     history = {}
-    matrix = xgboost.DMatrix(features(frame), frame.y, enable_categorical=True)
-    expected = plain({}, frame, rounds, evals=[(matrix, "train")], evals_result=history, verbose_eval=False)
+    matrix = xgboost.DMatrix(xgboost_features(frame), frame.y, enable_categorical=True)
+    expected = train_plain({}, frame, rounds, evals=[(matrix, "train")], evals_result=history, verbose_eval=False)
     assert (result.plan.rows, result.booster.num_boosted_rounds()) == (len(frame), rounds)
     np.testing.assert_allclose(result.history["train"]["rmse"], history["train"]["rmse"], rtol=1e-5)
-    assert_same_predictions(result.booster, expected, features(frame))
+    assert_same_predictions(result.booster, expected, xgboost_features(frame))
 
 
 @pytest.mark.parametrize("rank", [0, 2])
@@ -63,8 +63,13 @@ def test_a_killed_worker_costs_no_rows(three, data, tmp_path, moment, rank):
     run = tmp_path / "run"
     options = {"evals": [(data, "train")], "tier": "disk", "scratch": tmp_path / "scratch"}
     assert_undisturbed(train_with_faults(three, CPU, data, ROUNDS, faults, run, **options))
-    assert [record(run)[key] for key in ("status", "attempts", "rounds", "tier")] == ["finished", 2, ROUNDS, "disk"]
-    (recovery,) = record(run)["recoveries"]
+    assert [read_record(run)[key] for key in ("status", "attempts", "rounds", "tier")] == [
+        "finished",
+        2,
+        ROUNDS,
+        "disk",
+    ]
+    (recovery,) = read_record(run)["recoveries"]
     assert f"Worker {rank} was lost" in recovery["reason"]
     assert (recovery["rounds"] > 0) == (moment == 30)
     assert not list((tmp_path / "scratch").iterdir())
@@ -76,11 +81,11 @@ def test_the_sampled_tier_survives_losing_a_worker_between_two_draws(three, data
     result = train_with_faults(three, params, data, 40, {8: worker_processes(three)[1].kill}, **options)
     assert "Worker 1 was lost" in notices.getvalue()
     undisturbed = daskgbm.train(three, params, data, 40, **options)
-    assert_same_predictions(result.booster, undisturbed.booster, features(mixed()))
+    assert_same_predictions(result.booster, undisturbed.booster, xgboost_features(mixed_table()))
 
 
 def test_the_partitions_of_a_dask_frame_are_freed_after_a_run_that_lost_a_worker(three, notices):
-    data = Dataset(dd.from_pandas(mixed(), 6), label="y")
+    data = Dataset(dd.from_pandas(mixed_table(), 6), label="y")
     faults = {10: worker_processes(three)[1].kill}
     assert_undisturbed(train_with_faults(three, CPU, data, ROUNDS, faults, evals=[(data, "train")]))
     assert "Worker 1 was lost" in notices.getvalue()
@@ -116,7 +121,7 @@ def test_a_frozen_worker_that_nobody_replaces_is_left_behind(data, tmp_path, mon
             victim.resume()
         assert worker_processes(client)[1:] == others
     assert_undisturbed(result)
-    assert record(tmp_path / "run")["workers"] == 2
+    assert read_record(tmp_path / "run")["workers"] == 2
 
 
 def delay_round(pid, delayed_iteration, seconds):
@@ -141,7 +146,7 @@ def test_a_slow_rank_is_not_taken_for_stalled(data, tmp_path):
         slow, other = worker_processes(client)
         client.run(delay_round, slow.pid, 1, slow_seconds)
         daskgbm.train(client, CPU, data, 3, out=tmp_path / "run", stall_timeout=STALL_SECONDS)
-        assert record(tmp_path / "run")["attempts"] == 1
+        assert read_record(tmp_path / "run")["attempts"] == 1
 
         # Nor is it taken for stalled when the run has to wait for it, because its peer has died meanwhile.
         client.run(delay_round, slow.pid, 1, slow_seconds)
@@ -173,10 +178,10 @@ def test_a_worker_that_its_nanny_kills_for_memory_leads_to_a_leaner_plan(data, t
 
 
 def test_a_fault_that_would_repeat_fails_at_once_with_its_cause(three, tmp_path):
-    path = write(mixed(), tmp_path / "t", 3) / "part-2.parquet"
+    path = write_parquet(mixed_table(), tmp_path / "t", 3) / "part-2.parquet"
     with pytest.raises(InputError, match=r"Cannot read .*part-2\.parquet"):
         train_with_faults(three, CPU, Dataset(path.parent, label="y"), 5, {"Reading": path.unlink}, tmp_path / "run")
-    assert [record(tmp_path / "run")[key] for key in ("status", "attempts")] == ["failed", 1]
+    assert [read_record(tmp_path / "run")[key] for key in ("status", "attempts")] == ["failed", 1]
 
 
 def test_attempts_are_bounded_unless_they_get_further():
@@ -201,9 +206,9 @@ def test_an_interrupt_leaves_the_cluster_usable_and_the_rounds_kept(three, data,
     workers = worker_processes(three)
     with pytest.raises(KeyboardInterrupt):
         train_with_faults(three, CPU, data, 1000, {5: interrupt}, run, evals=[(data, "train")])
-    assert record(run)["status"] == "interrupted"
-    rounds = record(run)["rounds"]
-    assert 5 < rounds == len(record(run)["history"]["train"]["rmse"])
+    assert read_record(run)["status"] == "interrupted"
+    rounds = read_record(run)["rounds"]
+    assert 5 < rounds == len(read_record(run)["history"]["train"]["rmse"])
     assert_undisturbed(daskgbm.train(three, CPU, data, rounds + 2, evals=[(data, "train")], out=run), rounds + 2)
     assert worker_processes(three) == workers
 
@@ -237,10 +242,10 @@ def test_a_replacement_at_the_same_address_is_used(data):
 def test_a_file_rewritten_during_the_run_is_not_trained_on(three, tmp_path):
     folder = tmp_path / "t"
     options = {"compression": None, "use_dictionary": False}
-    write(mixed(), folder, **options)
+    write_parquet(mixed_table(), folder, **options)
 
     def rewrite_and_kill():
-        write(mixed().assign(y=lambda frame: frame.y + 100), folder, **options)
+        write_parquet(mixed_table().assign(y=lambda frame: frame.y + 100), folder, **options)
         worker_processes(three)[1].kill()
 
     with pytest.raises(InputError, match=r"changed during the run.*part-0\.parquet"):

@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 
 import daskgbm
-from tests.helpers import CPU, mixed, write
+from tests.helpers import CPU, mixed_table, write_parquet
 
 
 def test_the_ranks_of_a_loopback_cluster_take_no_connection_from_outside(client, tmp_path):
@@ -21,5 +21,7 @@ def test_the_ranks_of_a_loopback_cluster_take_no_connection_from_outside(client,
         (tmp_path / f"listeners-{os.getpid()}").write_bytes(b",".join(interfaces))
         return margins - matrix.get_label(), np.ones_like(margins)
 
-    daskgbm.train(client, CPU, daskgbm.Dataset(write(mixed(), tmp_path / "data", 2), label="y"), 1, obj=objective)
+    daskgbm.train(
+        client, CPU, daskgbm.Dataset(write_parquet(mixed_table(), tmp_path / "data", 2), label="y"), 1, obj=objective
+    )
     assert [path.read_bytes() for path in tmp_path.glob("listeners-*")] == [b"lo", b"lo"]

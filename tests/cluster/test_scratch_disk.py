@@ -17,7 +17,7 @@ from daskgbm.training.config.options import TrainOptions
 from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.run import run_training
 from tests.faults import worker_processes
-from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
+from tests.helpers import CPU, assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
 MIB = 2**20
 
@@ -36,13 +36,15 @@ def small_disk(tmp_path):
 
 @pytest.mark.parametrize("name", ["données 数据", "a::b", 'it\'s "a" #1?x=[y]\\%s\t*'])
 def test_any_valid_scratch_path_works(client, tmp_path, name):
-    data = Dataset(write(mixed(), tmp_path / "data", 2), label="y")
+    data = Dataset(write_parquet(mixed_table(), tmp_path / "data", 2), label="y")
     options = {"scratch": tmp_path / name}
-    expected = plain({}, mixed(), 3)
+    expected = train_plain({}, mixed_table(), 3)
     result = daskgbm.train(client, CPU, data, 3, tier="disk", **options)
-    assert_same_predictions(result.booster, expected, features(mixed()))
+    assert_same_predictions(result.booster, expected, xgboost_features(mixed_table()))
     with daskgbm.prepare(client, CPU, data, tier="disk", **options) as prepared:
-        assert_same_predictions(daskgbm.train(client, CPU, prepared, 3).booster, expected, features(mixed()))
+        assert_same_predictions(
+            daskgbm.train(client, CPU, prepared, 3).booster, expected, xgboost_features(mixed_table())
+        )
     assert sorted(os.listdir(tmp_path)) == sorted(["data", name])
     assert not os.listdir(tmp_path / name)
 
@@ -55,7 +57,7 @@ def test_a_disk_that_fills_after_the_plan_is_named_and_kills_no_worker(client, t
             (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - free_bytes))
 
     frame = pd.DataFrame(np.random.default_rng(0).random((40_000, 20))).add_prefix("x")
-    data = Dataset(write(frame, tmp_path / "data", 2), label="x0")
+    data = Dataset(write_parquet(frame, tmp_path / "data", 2), label="x0")
     workers = worker_processes(client)
     outcomes = []
     for free_bytes in (0, 4096, 500_000, 1_500_000, 1_700_000, 1_900_000, 8 * MIB):  # noqa: B007

@@ -16,7 +16,7 @@ import yaml
 
 import daskgbm
 from daskgbm import Dataset
-from tests.faults import record
+from tests.faults import read_record
 from tests.helpers import CPU
 
 STORED = Path(__file__).parent / "format-1-interrupted"
@@ -32,7 +32,7 @@ def data(tmp_path):
 
 def assert_resumed(run, name, notices):
     assert "Resuming after 2 rounds" in notices.getvalue()
-    run_record = record(run)
+    run_record = read_record(run)
     assert (run_record["status"], run_record["rounds"], run_record["attempts"]) == ("finished", 6, 2)
 
     booster = xgboost.Booster(model_file=run / "model.ubj")

@@ -14,13 +14,13 @@ import xgboost
 
 import daskgbm
 from daskgbm import Dataset
-from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
+from tests.helpers import CPU, assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
 PARAMS = {"max_depth": 4, "min_child_weight": 20}
 
 
 def to_numpy(frame):
-    return features(frame, "w").to_numpy(float)
+    return xgboost_features(frame, "w").to_numpy(float)
 
 
 def to_csr(array):
@@ -49,7 +49,7 @@ def libsvm_dataset(frame, folder):
 
 
 def dask_dataset_with_separate_label(frame, folder):
-    table = dd.read_parquet(write(frame, folder, 8))
+    table = dd.read_parquet(write_parquet(frame, folder, 8))
     feature_names = [name for name in frame if name not in ("y", "w")]
     return Dataset(table[feature_names], label=table.y, weight=table.w)
 
@@ -64,9 +64,9 @@ def dask_dataset_with_empty_partitions(frame, folder):
 
 #: Each function makes a dataset from a frame, and may write files to a folder.
 SOURCES_WITH_NAMES = {
-    "parquet": lambda frame, folder: Dataset(write(frame, folder, 3), label="y", weight="w"),
+    "parquet": lambda frame, folder: Dataset(write_parquet(frame, folder, 3), label="y", weight="w"),
     "csv": csv_dataset,
-    "pandas": lambda frame, _: Dataset(features(frame, "w"), label=frame.y, weight=frame.w.tolist()),
+    "pandas": lambda frame, _: Dataset(xgboost_features(frame, "w"), label=frame.y, weight=frame.w.tolist()),
     "polars": lambda frame, _: Dataset(polars.from_pandas(frame), label="y", weight="w"),
     "arrow": lambda frame, _: Dataset(pa.table(frame).drop_columns("y"), label=pa.array(frame.y), weight="w"),
     "dask frame": lambda frame, _: Dataset(to_dask(frame), label="y", weight="w"),
@@ -86,7 +86,7 @@ SOURCES_WITHOUT_NAMES = {
         weight=frame.w.to_numpy(),
     ),
     "dask array of unknown length": lambda frame, _: Dataset(
-        to_dask(features(frame, "w").astype(float)).to_dask_array(),
+        to_dask(xgboost_features(frame, "w").astype(float)).to_dask_array(),
         label=to_dask(frame.y, 3).to_dask_array(),
         weight=frame.w,
     ),
@@ -102,11 +102,11 @@ SOURCES = SOURCES_WITH_NAMES | SOURCES_WITHOUT_NAMES
 @pytest.mark.parametrize("source", SOURCES)
 def test_the_same_table_gives_the_same_model(trio, tmp_path, source):
     has_names = source in SOURCES_WITH_NAMES
-    frame = mixed(1500).assign(w=np.arange(1500) % 3 + 1.0)
+    frame = mixed_table(1500).assign(w=np.arange(1500) % 3 + 1.0)
     if not has_names:
         frame = frame.drop(columns="city")
-    rows = features(frame, "w")
-    expected = plain(PARAMS, frame, 5, "w").inplace_predict(rows)
+    rows = xgboost_features(frame, "w")
+    expected = train_plain(PARAMS, frame, 5, "w").inplace_predict(rows)
 
     data = SOURCES[source](frame, tmp_path)
     result = daskgbm.train(trio, PARAMS | CPU, data, 5, evals=[(data, "train")])

@@ -9,7 +9,7 @@ import xgboost.dask
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from tests.helpers import CPU, assert_same_predictions, features, mixed, plain
+from tests.helpers import CPU, assert_same_predictions, mixed_table, train_plain, xgboost_features
 
 
 @pytest.mark.parametrize("matrix", [xgboost.dask.DaskDMatrix, xgboost.dask.DaskQuantileDMatrix])
@@ -22,12 +22,12 @@ def test_every_argument_is_accepted_with_its_default(matrix):
 
 
 def test_code_for_quantile_matrices_gives_plain_xgboosts_model(client, notices):
-    frame = mixed(300).drop(columns=["a", "b"])
+    frame = mixed_table(300).drop(columns=["a", "b"])
     params = {"max_bin": 64, "max_depth": 3}
-    train = Dataset(features(frame), frame.y, enable_categorical=True, max_bin=64, silent=True)
-    valid = Dataset(features(frame), frame.y, enable_categorical=True, ref=train)
+    train = Dataset(xgboost_features(frame), frame.y, enable_categorical=True, max_bin=64, silent=True)
+    valid = Dataset(xgboost_features(frame), frame.y, enable_categorical=True, ref=train)
     result = daskgbm.train(client, params | CPU, train, 3, evals=[(valid, "valid")])
-    assert_same_predictions(result.booster, plain(params, frame, 3), features(frame))
+    assert_same_predictions(result.booster, train_plain(params, frame, 3), xgboost_features(frame))
     assert "max_bin=64 has no effect on a Dataset" in notices.getvalue()
 
 

@@ -16,7 +16,7 @@ from daskgbm import Dataset, InputError
 from daskgbm.data.batches import iter_batches
 from daskgbm.data.core.kinds import Kind
 from daskgbm.data.roles import training_roles
-from tests.helpers import read, source_of
+from tests.helpers import open_source, read_source
 
 
 def write_parquet(path, row_group_size=None, **columns):
@@ -42,18 +42,18 @@ def test_every_row_is_read_once_and_in_order(tmp_path_factory, files, readers):
         else:
             write_parquet(folder / f"{number}.parquet", row_group_size, id=ids, z=ids)
 
-    assert read(source_of(folder), readers)["id"].to_pylist() == list(range(total_rows))
+    assert read_source(open_source(folder), readers)["id"].to_pylist() == list(range(total_rows))
 
 
 def test_one_large_row_group_is_cut_into_small_splits(tmp_path):
-    source = source_of(write_parquet(tmp_path / "one.parquet", id=np.arange(100_000)))
+    source = open_source(write_parquet(tmp_path / "one.parquet", id=np.arange(100_000)))
     assert max(split.rows for split in source.splits) < 1000
 
 
 def test_a_thousand_tiny_files_become_a_few_batches(tmp_path):
     for i in range(1000):
         write_parquet(tmp_path / f"part-{i}.parquet", id=[2 * i, 2 * i + 1])
-    batches = list(iter_batches(source_of(tmp_path).read({"id": Kind.NUMBER}), 900))
+    batches = list(iter_batches(open_source(tmp_path).read({"id": Kind.NUMBER}), 900))
     assert [batch.table.num_rows for batch in batches] == [900, 900, 200]
     assert pa.concat_tables(batch.table for batch in batches)["id"].to_pylist() == list(range(2000))
     assert len(set(np.concatenate([batch.row_ids() for batch in batches]))) == 2000
@@ -65,14 +65,14 @@ def test_inputs_keep_their_order_and_hidden_or_empty_files_are_skipped(tmp_path)
     (tmp_path / "b/_SUCCESS").write_text("done")
     (tmp_path / "b/empty.parquet").touch()
     write_parquet(tmp_path / "b/no-rows.parquet", other=pa.array([], pa.int8()))
-    assert read(source_of([tmp_path / "b", tmp_path / "a[1]"]))["id"].to_pylist() == [2, 10, 1]
-    assert read(source_of(tmp_path / "b/*"))["id"].to_pylist() == [2, 10]
+    assert read_source(open_source([tmp_path / "b", tmp_path / "a[1]"]))["id"].to_pylist() == [2, 10, 1]
+    assert read_source(open_source(tmp_path / "b/*"))["id"].to_pylist() == [2, 10]
 
 
 def test_columns_are_matched_by_name_and_their_types_are_widened(tmp_path):
     write_parquet(tmp_path / "1.parquet", a=pa.array([1], pa.int8()), b=[True], c=pa.nulls(1))
     write_parquet(tmp_path / "2.parquet", c=["x"], b=[0.5], a=[2.5])
-    assert read(source_of(tmp_path)).to_pydict() == {"a": [1, 2.5], "b": [1, 0.5], "c": [None, "x"]}
+    assert read_source(open_source(tmp_path)).to_pydict() == {"a": [1, 2.5], "b": [1, 0.5], "c": [None, "x"]}
 
 
 def test_each_arrow_type_is_read_as_a_number_or_a_category(tmp_path):
@@ -90,17 +90,17 @@ def test_each_arrow_type_is_read_as_a_number_or_a_category(tmp_path):
     )
     # Dates and durations are read as days.
     expected = (1.25, 1.5, 2.0**63, 2, 2.5, 0.25, "abc", "x")
-    assert [column.to_pylist() for column in read(source_of(path))] == [[value, None] for value in expected]
+    assert [column.to_pylist() for column in read_source(open_source(path))] == [[value, None] for value in expected]
 
 
 def test_hive_keys_are_columns_and_date_keys_are_features_only_on_request(tmp_path):
     root = tmp_path / "run=7"
     write_parquet(root / "day=2024-01-01/month=2/city=S%C3%A3o Paulo/0.parquet", y=[1])
     write_parquet(root / "day=2024-01-01/month=10/city=__HIVE_DEFAULT_PARTITION__/0.parquet", y=[2])
-    source = source_of(root, label="y")
-    assert read(source).select(["month", "city"]).to_pydict() == {"month": [2, 10], "city": ["São Paulo", None]}
+    source = open_source(root, label="y")
+    assert read_source(source).select(["month", "city"]).to_pydict() == {"month": [2, 10], "city": ["São Paulo", None]}
     assert training_roles(source).features == {"month": Kind.NUMBER, "city": Kind.CATEGORY}
-    assert training_roles(source_of(root, label="y", features=["day"])).features == {"day": Kind.TIME}
+    assert training_roles(open_source(root, label="y", features=["day"])).features == {"day": Kind.TIME}
 
 
 def test_an_unnamed_pandas_index_is_not_a_feature(tmp_path):
@@ -108,7 +108,7 @@ def test_an_unnamed_pandas_index_is_not_a_feature(tmp_path):
     frame.to_parquet(tmp_path / "t.parquet")
     frame.to_csv(tmp_path / "t.csv")
     for name in ("t.parquet", "t.csv"):
-        assert list(training_roles(source_of(tmp_path / name, label="y")).features) == ["x"]
+        assert list(training_roles(open_source(tmp_path / name, label="y")).features) == ["x"]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_an_unnamed_pandas_index_is_not_a_feature(tmp_path):
 def test_files_that_disagree_are_named(tmp_path, second_file, message):
     write_parquet(tmp_path / "1.parquet", x=[1], y=[1])
     write_parquet(tmp_path / "2.parquet", **second_file)
-    source = source_of(tmp_path, label="y")
+    source = open_source(tmp_path, label="y")
     with pytest.raises(InputError, match=message):
         list(source.read(training_roles(source).column_kinds))
 
@@ -131,31 +131,31 @@ def test_files_that_disagree_are_named(tmp_path, second_file, message):
 def test_a_file_named_twice_is_refused(tmp_path):
     path = write_parquet(tmp_path / "1.parquet", x=[1])
     with pytest.raises(InputError, match="named twice"):
-        source_of([tmp_path, path])
+        open_source([tmp_path, path])
     (tmp_path / "latest.parquet").symlink_to(path)
     with pytest.raises(InputError, match="named twice"):
-        source_of(tmp_path)
+        open_source(tmp_path)
 
 
 def test_the_same_path_in_two_stores_is_two_files(tmp_path):
     path = write_parquet(tmp_path / "1.parquet", x=[1])
     fsspec.filesystem("memory").pipe(str(path), path.read_bytes())
-    source = source_of([path, f"memory://{path}"])
-    assert len({table.file.relative for table in source.tables.values()}) == read(source).num_rows == 2
+    source = open_source([path, f"memory://{path}"])
+    assert len({table.file.relative for table in source.tables.values()}) == read_source(source).num_rows == 2
 
 
 def test_a_delta_table_is_refused(tmp_path):
     write_parquet(tmp_path / "1.parquet", x=[1])
     (tmp_path / "_delta_log").mkdir()
     with pytest.raises(InputError, match="also holds deleted rows"):
-        source_of(tmp_path)
+        open_source(tmp_path)
 
 
 @pytest.mark.parametrize("encoding", ["DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
 def test_delta_encoded_text_is_read(tmp_path, encoding):
     columns = {"k": ["ab", "ac", None]}
     pq.write_table(pa.table(columns), tmp_path / "t.parquet", use_dictionary=False, column_encoding={"k": encoding})
-    assert read(source_of(tmp_path)).to_pydict() == columns
+    assert read_source(open_source(tmp_path)).to_pydict() == columns
 
 
 def test_creating_a_dataset_reads_nothing():

@@ -15,8 +15,8 @@ import xgboost
 import yaml
 
 from daskgbm.launching.tls import generate_key
-from tests.faults import record
-from tests.helpers import assert_same_predictions, features, free_port, mixed, plain, write
+from tests.faults import read_record
+from tests.helpers import assert_same_predictions, free_port, mixed_table, train_plain, write_parquet, xgboost_features
 
 FOLDER = Path(__file__).parents[2] / "deploy/azureml"
 PLACEHOLDER = re.compile(r"\$\{\{\w+\.(\w+)\}\}")
@@ -106,13 +106,13 @@ def test_the_components_commands_train_resume_evaluate_and_predict(tmp_path, mon
     (tmp_path / "params.yml").write_text("max_depth: 3\ndevice: cpu\n")
     run = tmp_path / "run"
     run.mkdir()
-    data = write(mixed().rename(columns={"y": "the label"}), tmp_path / "my data", 3)
+    data = write_parquet(mixed_table().rename(columns={"y": "the label"}), tmp_path / "my data", 3)
     inputs = {"data": data, "valid": data, "label": "the label", "run": run, "params": tmp_path / "params.yml"}
 
     statuses, outputs = run_on_nodes(render_command("train.yml", **inputs, rounds=3, tls_key=tmp_path / "key.pem"))
     assert statuses == [0, 0, 0], outputs
     assert all("scratch in" in output for output in outputs)
-    assert (record(run)["workers"], record(run)["rounds"]) == (3, 3)
+    assert (read_record(run)["workers"], read_record(run)["rounds"]) == (3, 3)
 
     statuses, outputs = run_on_nodes(render_command("train.yml", **inputs, rounds=6, options="--exclude nothing"))
     assert statuses == [2, 2, 2], outputs
@@ -122,14 +122,14 @@ def test_the_components_commands_train_resume_evaluate_and_predict(tmp_path, mon
     assert statuses[0] == 0, outputs
     assert "Resuming after 3 rounds" in outputs[0]
     booster = xgboost.Booster(model_file=run / "model.ubj")
-    assert_same_predictions(booster, plain({"max_depth": 3}, mixed(), 6), features(mixed()))
+    assert_same_predictions(booster, train_plain({"max_depth": 3}, mixed_table(), 6), xgboost_features(mixed_table()))
 
     statuses, outputs = run_on_nodes(render_command("evaluate.yml", run=run, data=data, metrics="scores"), nodes=1)
     assert statuses == [0], outputs
-    expected_mae = (booster.inplace_predict(features(mixed())) - mixed().y).abs().mean()
+    expected_mae = (booster.inplace_predict(xgboost_features(mixed_table())) - mixed_table().y).abs().mean()
     assert json.loads((tmp_path / "scores/metrics.json").read_text())["mae"] == pytest.approx(expected_mae, rel=1e-5)
 
     command = render_command("predict.yml", run=run, data=data, predictions="out", options="--keep a")
     statuses, outputs = run_on_nodes(command, nodes=1)
     assert statuses == [0], outputs
-    assert pd.read_parquet(tmp_path / "out").a.tolist() == mixed().a.tolist()
+    assert pd.read_parquet(tmp_path / "out").a.tolist() == mixed_table().a.tolist()

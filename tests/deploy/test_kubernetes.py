@@ -8,8 +8,8 @@ from pathlib import Path
 import yaml
 
 from daskgbm.launching.tls import generate_key
-from tests.faults import record
-from tests.helpers import free_port, mixed, write
+from tests.faults import read_record
+from tests.helpers import free_port, mixed_table, write_parquet
 
 MANIFEST = Path(__file__).parents[2] / "deploy/kubernetes/job.yaml"
 
@@ -20,7 +20,7 @@ def test_the_pods_command_trains(tmp_path):
     (container,) = pod["containers"]
     assert pod["subdomain"] == service["metadata"]["name"]
 
-    write(mixed().rename(columns={"y": "label"}), tmp_path / "data/train")
+    write_parquet(mixed_table().rename(columns={"y": "label"}), tmp_path / "data/train")
     (tmp_path / "secrets").mkdir()
     (tmp_path / "secrets/key.pem").write_text(generate_key())
 
@@ -41,4 +41,4 @@ def test_the_pods_command_trains(tmp_path):
         for rank in range(job["spec"]["completions"])
     ]
     assert [process.wait() for process in processes] == [0, 0, 0]
-    assert record(tmp_path / "data/runs/first")["workers"] == 3
+    assert read_record(tmp_path / "data/runs/first")["workers"] == 3

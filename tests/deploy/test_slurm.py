@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from tests import hosts
-from tests.faults import record, wait_for
-from tests.helpers import mixed, write
+from tests.faults import read_record, wait_for
+from tests.helpers import mixed_table, write_parquet
 
 PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}:/usr/sbin"
 SKIP_REASON = hosts.find_skip_reason() or (None if shutil.which("slurmctld", path=PATH) else "needs Slurm and munge")
@@ -78,9 +78,9 @@ def test_launch_allocates_nodes_and_releases_them(slurm):
 
 def test_the_batch_script_trains_on_both_nodes(slurm, tmp_path):
     script = Path(__file__).parents[2] / "deploy/slurm/train.sbatch"
-    data = write(mixed(), tmp_path / "data")
+    data = write_parquet(mixed_table(), tmp_path / "data")
     arguments = [data, "--label", "y", "--out", tmp_path / "run", "--rounds", 3]
     process = slurm("sbatch", "--wait", "--nodes=2", f"--output={tmp_path}/log", script, *arguments)
     assert process.returncode == 0, (tmp_path / "log").read_text()
-    assert record(tmp_path / "run")["status"] == "finished"
-    assert record(tmp_path / "run")["workers"] == 2
+    assert read_record(tmp_path / "run")["status"] == "finished"
+    assert read_record(tmp_path / "run")["workers"] == 2

@@ -5,15 +5,15 @@ import pytest
 import daskgbm
 from daskgbm.cluster.local import local_cluster
 from daskgbm.diagnosis.gpus import GpuFacts, PeerLink, judge_gpu, judge_peer_links
-from tests.helpers import CPU, mixed, run, write
+from tests.helpers import CPU, mixed_table, run_cli, write_parquet
 
 
 def run_doctor(client, *arguments):
-    return run("doctor", *arguments, "--scheduler", client.scheduler.address)
+    return run_cli("doctor", *arguments, "--scheduler", client.scheduler.address)
 
 
 def test_a_healthy_cluster_passes_every_check(client, tmp_path):
-    process = run_doctor(client, write(mixed(), tmp_path, 2), "--device", "cpu")
+    process = run_doctor(client, write_parquet(mixed_table(), tmp_path, 2), "--device", "cpu")
     assert process.returncode == 0, process.stdout + process.stderr
     for line in (
         "2 workers on 1 host",
@@ -25,7 +25,7 @@ def test_a_healthy_cluster_passes_every_check(client, tmp_path):
 
 
 def test_each_failure_has_its_remedy(tmp_path):
-    process = run("doctor", tmp_path / "nothing", "--device", "cuda", env={"CUDA_VISIBLE_DEVICES": ""})
+    process = run_cli("doctor", tmp_path / "nothing", "--device", "cuda", env={"CUDA_VISIBLE_DEVICES": ""})
     lines = process.stdout.splitlines()
     # A remedy is on the line after its failure.
     remedies = {line.split()[1]: lines[index + 1] for index, line in enumerate(lines) if line.startswith("FAIL")}
@@ -48,7 +48,7 @@ def test_mixed_versions_are_reported_and_training_refuses_them(tmp_path):
         module.__version__ = version
         return previous_version
 
-    data = daskgbm.Dataset(write(mixed(), tmp_path), label="y")
+    data = daskgbm.Dataset(write_parquet(mixed_table(), tmp_path), label="y")
     with local_cluster("cpu", 2) as client:
         first_worker = list(client.nthreads())[:1]
         for package in ("xgboost", "daskgbm"):

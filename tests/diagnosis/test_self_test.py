@@ -8,7 +8,7 @@ import pytest
 import xgboost
 
 from daskgbm.diagnosis import trial_table
-from tests.helpers import COMMAND, run
+from tests.helpers import COMMAND, run_cli
 
 TIERS = ["memory", "host", "disk", "sampled"]
 #: These scripts plant a fault in each worker, which runs them as a preload.
@@ -28,12 +28,12 @@ ExactTrainer.boost = lambda self, iteration: ctypes.CDLL(None).pause()
 
 def run_self_test(preload, *arguments):
     environment = os.environ | {"DASK_DISTRIBUTED__WORKER__PRELOAD": repr([preload])}
-    return run("doctor", "--self-test", "--device", "cpu", *arguments, env=environment)
+    return run_cli("doctor", "--self-test", "--device", "cpu", *arguments, env=environment)
 
 
 def test_three_local_nodes_pass(tmp_path):
     doctor = [*COMMAND, "doctor", "--self-test", "--scratch", tmp_path]
-    process = run("launch", "--nodes", 3, "--device", "cpu", "--", *doctor, "--device", "cpu")
+    process = run_cli("launch", "--nodes", 3, "--device", "cpu", "--", *doctor, "--device", "cpu")
     assert process.returncode == 0, process.stdout + process.stderr
     assert "3 workers" in process.stdout
     assert [line.split()[:2] for line in process.stdout.splitlines()[-4:]] == [["ok", tier] for tier in TIERS]
@@ -60,7 +60,7 @@ def test_a_step_that_hangs_runs_into_its_timeout():
 
 
 def test_a_failed_check_stops_the_self_test(tmp_path):
-    process = run("doctor", tmp_path / "nothing", "--self-test", "--device", "cpu")
+    process = run_cli("doctor", tmp_path / "nothing", "--self-test", "--device", "cpu")
     assert process.returncode == 1
     assert "was not run, because a check has failed" in process.stdout
 

@@ -22,7 +22,7 @@ from typer.testing import CliRunner
 import daskgbm
 from daskgbm.cli.app import app
 from daskgbm.cluster.local import local_cluster
-from tests.helpers import CPU, write
+from tests.helpers import CPU, write_parquet
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -64,7 +64,7 @@ def example_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples")
     table = make_example_table()
     for name in ("train", "valid", "test", "new", "flights", "payments", "today", "holdout"):
-        write(table, folder / name)
+        write_parquet(table, folder / name)
     (folder / "train.libsvm").write_text("1 0:1 3:2\n0 1:2\n" * 20)
 
     with local_cluster("cpu", 1) as client:

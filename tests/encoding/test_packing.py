@@ -21,7 +21,7 @@ from daskgbm.devices.cpu import Device
 from daskgbm.encoding.layout import Feature, Layout
 from daskgbm.encoding.packing import Column, ColumnEncoding, Packing
 from daskgbm.streaming.loader import BatchLoader, DatasetShard
-from tests.helpers import CPU, assert_same_predictions, features, plain, source_of, write
+from tests.helpers import CPU, assert_same_predictions, open_source, train_plain, write_parquet, xgboost_features
 
 # The leaves are large, because in a small leaf two different splits may divide the training rows in the same way.
 PARAMS = {"max_depth": 4, "min_child_weight": 40}
@@ -69,7 +69,7 @@ def make_frame_with_missing(seed=0):
 def scramble_features(frame):
     """Return rows that break the packing's assumptions: they are not one-hot, and any number may be missing."""
     random = np.random.default_rng(1)
-    rows = features(frame)
+    rows = xgboost_features(frame)
     numeric = rows.select_dtypes(exclude="category").astype(float).apply(random.permutation)
     return rows.assign(**numeric.mask(random.random(numeric.shape) < 0.1))
 
@@ -78,15 +78,15 @@ def train_and_compare(client, tmp_path, frame, params=PARAMS, valid=None, **opti
     """Train, assert that the saved model behaves like plain XGBoost's, and return the plan's notes as one text."""
     if valid is None:
         valid = frame
-    data = Dataset(write(frame, tmp_path / "train", 3), label="y")
-    evals = [(Dataset(write(valid, tmp_path / "valid")), "valid")]
+    data = Dataset(write_parquet(frame, tmp_path / "train", 3), label="y")
+    evals = [(Dataset(write_parquet(valid, tmp_path / "valid")), "valid")]
     result = daskgbm.train(client, params | CPU, data, ROUNDS, evals=evals, **options)
     booster = xgboost.Booster(model_file=result.booster.save_raw())
-    expected = plain(params, frame, ROUNDS)
+    expected = train_plain(params, frame, ROUNDS)
 
     assert booster.feature_names == expected.feature_names
     scrambled = scramble_features(frame)
-    for rows in (features(frame), features(valid), scrambled):
+    for rows in (xgboost_features(frame), xgboost_features(valid), scrambled):
         assert_same_predictions(booster, expected, rows)
 
     matrix = xgboost.DMatrix(scrambled[:200], enable_categorical=True)
@@ -94,7 +94,7 @@ def train_and_compare(client, tmp_path, frame, params=PARAMS, valid=None, **opti
     np.testing.assert_allclose(contributions, expected.predict(matrix, pred_contribs=True), atol=1e-4)
 
     if "num_class" not in params:
-        expected_rmse = root_mean_squared_error(valid.y, booster.inplace_predict(features(valid)))
+        expected_rmse = root_mean_squared_error(valid.y, booster.inplace_predict(xgboost_features(valid)))
         assert result.history["valid"]["rmse"][-1] == pytest.approx(expected_rmse, rel=1e-5)
     return " ".join(result.plan.notes)
 
@@ -147,14 +147,14 @@ def test_column_sampling_draws_among_the_users_columns(client, tmp_path):
     frame = make_one_hot_frame(dtype=float)
     doubled = frame.assign(**2 * frame.drop(columns=["a", "b", "y"]))
     params = PARAMS | CPU | {"colsample_bytree": 0.5, "colsample_bylevel": 0.7}
-    packed = daskgbm.train(client, params, Dataset(write(frame, tmp_path), label="y"), ROUNDS)
-    unpacked = daskgbm.train(client, params, Dataset(write(doubled, tmp_path), label="y"), ROUNDS)
+    packed = daskgbm.train(client, params, Dataset(write_parquet(frame, tmp_path), label="y"), ROUNDS)
+    unpacked = daskgbm.train(client, params, Dataset(write_parquet(doubled, tmp_path), label="y"), ROUNDS)
 
     assert "not bundled: colsample_bytree counts each column" in str(packed.plan)
     assert "Only the true values of 45 columns" in str(packed.plan)
     assert not unpacked.plan.notes
-    expected = unpacked.booster.inplace_predict(features(doubled))
-    np.testing.assert_allclose(packed.booster.inplace_predict(features(frame)), expected, atol=1e-5)
+    expected = unpacked.booster.inplace_predict(xgboost_features(doubled))
+    np.testing.assert_allclose(packed.booster.inplace_predict(xgboost_features(frame)), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("extra_params", [{"max_cat_to_onehot": 4}, {}])
@@ -194,7 +194,9 @@ def test_one_row_that_is_not_one_hot_prevents_its_bundle(client, tmp_path, datas
 
 
 def test_a_file_that_stops_being_one_hot_after_the_survey_is_refused(tmp_path):
-    source = source_of(write(pd.DataFrame({"p": [True, False], "q": [True, True], "y": 1}), tmp_path), label="y")
+    source = open_source(
+        write_parquet(pd.DataFrame({"p": [True, False], "q": [True, True], "y": 1}), tmp_path), label="y"
+    )
     layout = Layout((Feature("p", Kind.BOOLEAN), Feature("q", Kind.BOOLEAN)), "y")
     packing = Packing(layout, (Column(ColumnEncoding.BUNDLE, (0, 1)),))
     with pytest.raises(InputError, match="changed while it was being read"):
@@ -222,14 +224,14 @@ def test_a_column_with_missing_values_becomes_two_if_the_table_exceeds_the_sampl
     monkeypatch.setattr("daskgbm.survey.sample.SAMPLE_BYTES", 100_000)
     frame = make_frame_with_missing().assign(shop=list("abcde") * 800)
     frame.iloc[:, 4:20] = frame.iloc[:, 4:20].mask(np.random.default_rng(3).random((ROWS, 16)) < 0.1)
-    data = Dataset(write(frame, tmp_path / "train"), label="y")
+    data = Dataset(write_parquet(frame, tmp_path / "train"), label="y")
     result = daskgbm.train(client, CPU, data, ROUNDS, evals=[(data, "train")], out=tmp_path / "run")
 
     with zipfile.ZipFile(min((tmp_path / "run/checkpoints").iterdir())) as checkpoint:
         packed_columns = json.loads(checkpoint.read("survey.json"))["packing"]["columns"]
     assert Counter(column["way"] for column in packed_columns) == {"filled": 20, "mirrored": 19, "plain": 1}
 
-    expected_rmse = root_mean_squared_error(frame.y, result.booster.inplace_predict(features(frame)))
+    expected_rmse = root_mean_squared_error(frame.y, result.booster.inplace_predict(xgboost_features(frame)))
     assert result.history["train"]["rmse"][-1] == pytest.approx(expected_rmse, rel=1e-5)
 
 
@@ -257,10 +259,10 @@ def test_a_run_with_bundles_and_filled_columns_resumes(client, tmp_path):
     frame = make_one_hot_frame()
     frame.loc[::9, "a"] = np.nan
     frame[[f"n{i}" for i in range(6)]] = np.random.default_rng(5).normal(size=(len(frame), 6))
-    data = Dataset(write(frame, tmp_path / "train"), label="y")
+    data = Dataset(write_parquet(frame, tmp_path / "train"), label="y")
     for rounds in (2, ROUNDS):
         result = daskgbm.train(client, PARAMS | CPU, data, rounds, out=tmp_path / "run")
 
     stored_plan = json.loads((tmp_path / "run/run.json").read_text())["plan"]
     assert len(stored_plan["notes"]) == 2
-    assert_same_predictions(result.booster, plain(PARAMS, frame, ROUNDS), scramble_features(frame))
+    assert_same_predictions(result.booster, train_plain(PARAMS, frame, ROUNDS), scramble_features(frame))

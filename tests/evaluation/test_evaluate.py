@@ -12,11 +12,11 @@ from daskgbm import Dataset, InputError
 from daskgbm.evaluation.score_histogram import ScoreHistogram
 from daskgbm.prediction import request as predict_request
 from daskgbm.xgb import auc
-from tests.faults import record
-from tests.helpers import CPU, features, mixed, plain, write
+from tests.faults import read_record
+from tests.helpers import CPU, mixed_table, train_plain, write_parquet, xgboost_features
 
-TRAIN = mixed()
-VALID = mixed(1500, 1).sort_values("y", ignore_index=True)
+TRAIN = mixed_table()
+VALID = mixed_table(1500, 1).sort_values("y", ignore_index=True)
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_a_weighted_binary_model_has_the_independently_computed_metrics(cluster,
     valid["w"] = valid["count"] % 4
     valid.to_csv(tmp_path / "valid.csv", index=False)
     forms = {
-        "parquet": write(valid, tmp_path / "v", 2),
+        "parquet": write_parquet(valid, tmp_path / "v", 2),
         "csv": tmp_path / "valid.csv",
         "dask": dd.from_pandas(valid, 5),
         "pandas": valid,
@@ -51,8 +51,8 @@ def test_a_weighted_binary_model_has_the_independently_computed_metrics(cluster,
     reported = daskgbm.evaluate(cluster, tmp_path / "run", data)
 
     truth = valid.y == "yes"
-    scores = result.booster.inplace_predict(features(valid, "w"))
-    matrix = xgboost.DMatrix(features(valid, "w"), truth, weight=valid.w, enable_categorical=True)
+    scores = result.booster.inplace_predict(xgboost_features(valid, "w"))
+    matrix = xgboost.DMatrix(xgboost_features(valid, "w"), truth, weight=valid.w, enable_categorical=True)
     result.booster.set_param("eval_metric", "aucpr")
     expected = {
         "auc": metrics.roc_auc_score(truth, scores, sample_weight=valid.w),
@@ -61,18 +61,18 @@ def test_a_weighted_binary_model_has_the_independently_computed_metrics(cluster,
         "error": 1 - metrics.accuracy_score(truth, scores > 0.5, sample_weight=valid.w),
     }
     assert reported == pytest.approx(expected, abs=1e-5)
-    assert reported["auc"] == pytest.approx(record(tmp_path / "run")["best_score"], abs=1e-4)
+    assert reported["auc"] == pytest.approx(read_record(tmp_path / "run")["best_score"], abs=1e-4)
 
 
 def test_a_stock_regression_model_is_evaluated_on_the_selected_rows_that_have_a_label(cluster, tmp_path):
-    model = plain({}, TRAIN, 5)
+    model = train_plain({}, TRAIN, 5)
     valid = VALID.assign(y=VALID.y.mask(VALID.a > 1))
-    data = Dataset(write(valid, tmp_path), label="y", where="count >= 10")
+    data = Dataset(write_parquet(valid, tmp_path), label="y", where="count >= 10")
     with pytest.warns(UserWarning, match="Leaving out"):
         reported = daskgbm.evaluate(cluster, model, data)
 
     kept = valid[valid["count"] >= 10].dropna(subset="y")
-    predictions = model.inplace_predict(features(kept))
+    predictions = model.inplace_predict(xgboost_features(kept))
     expected = {
         "rmse": metrics.root_mean_squared_error(kept.y, predictions),
         "mae": metrics.mean_absolute_error(kept.y, predictions),
@@ -87,9 +87,11 @@ def test_a_stock_regression_model_is_evaluated_on_the_selected_rows_that_have_a_
 def test_a_multiclass_model_has_scikit_learns_metrics(cluster, tmp_path, objective):
     train, valid = (frame.assign(y=pd.cut(frame.y, [-99, 1, 3, 99], labels=list("abc"))) for frame in (TRAIN, VALID))
     result = daskgbm.train(cluster, CPU | {"objective": objective}, Dataset(train, label="y"), 3)
-    reported = daskgbm.evaluate(cluster, result, Dataset(write(valid, tmp_path)), metrics=["mlogloss", "merror", "auc"])
+    reported = daskgbm.evaluate(
+        cluster, result, Dataset(write_parquet(valid, tmp_path)), metrics=["mlogloss", "merror", "auc"]
+    )
 
-    margins = result.booster.inplace_predict(features(valid), predict_type="margin").astype(float)
+    margins = result.booster.inplace_predict(xgboost_features(valid), predict_type="margin").astype(float)
     probabilities = np.exp(margins) / np.exp(margins).sum(axis=1, keepdims=True)
     truth = valid.y.cat.codes
     expected = {
@@ -103,7 +105,7 @@ def test_a_multiclass_model_has_scikit_learns_metrics(cluster, tmp_path, objecti
 def test_queries_stay_whole_across_batches_files_and_workers(cluster, tmp_path):
     uneven_queries = np.sort(np.random.default_rng(0).zipf(1.3, 3000) % 97)
     table = TRAIN.assign(y=TRAIN.y.clip(0, 4).round(), q=uneven_queries)
-    data = Dataset(write(table, tmp_path, 4), label="y", qid="q")
+    data = Dataset(write_parquet(table, tmp_path, 4), label="y", qid="q")
     params = CPU | {"objective": "rank:ndcg", "eval_metric": ["ndcg@5", "rmse"]}
     result = daskgbm.train(cluster, params, data, 3, evals=[(data, "all")])
     expected = {name: values[-1] for name, values in result.history["all"].items()}

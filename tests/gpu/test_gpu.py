@@ -18,8 +18,16 @@ from daskgbm.devices.probe import get_device
 from daskgbm.planning.memory import TierConfig
 from daskgbm.streaming.matrix import placeholder_is_safe
 from daskgbm.streaming.placeholders import Placeholder
-from tests.faults import record
-from tests.helpers import CPU, assert_same_predictions, features, flights_zip, mixed, run, write
+from tests.faults import read_record
+from tests.helpers import (
+    CPU,
+    assert_same_predictions,
+    flights_zip,
+    mixed_table,
+    run_cli,
+    write_parquet,
+    xgboost_features,
+)
 
 pytestmark = [
     pytest.mark.gpu,
@@ -37,11 +45,11 @@ def gpus():
 @pytest.mark.parametrize("tier", ["memory", "host", "disk", "sampled"])
 @pytest.mark.parametrize("objective", ["reg:squarederror", "binary:logistic", "multi:softprob"])
 def test_each_tier_agrees_with_the_cpu(gpus, tmp_path, tier, objective):
-    frame = mixed(50_000).assign(w=np.arange(50_000) % 3 + 1)
+    frame = mixed_table(50_000).assign(w=np.arange(50_000) % 3 + 1)
     if objective != "reg:squarederror":
         frame["y"] = np.digitize(frame.y, [2, 4] if "multi" in objective else [2])
-    train = Dataset(write(frame, tmp_path / "t", 3), label="y", weight="w")
-    valid = write(frame[:10], tmp_path / "v")
+    train = Dataset(write_parquet(frame, tmp_path / "t", 3), label="y", weight="w")
+    valid = write_parquet(frame[:10], tmp_path / "v")
     options = {"evals": [(train, "train"), (Dataset(valid), "few")], "tier": tier}
     params = {"objective": objective, "max_depth": 4}
     gpu, cpu = (daskgbm.train(gpus, params | device, train, 10, **options) for device in (CUDA, CPU))
@@ -49,14 +57,14 @@ def test_each_tier_agrees_with_the_cpu(gpus, tmp_path, tier, objective):
     for metric, values in cpu.history["train"].items():
         np.testing.assert_allclose(gpu.history["train"][metric], values, rtol=2e-3)
     # The devices round their sums differently, so a near tie may split otherwise.
-    on_gpu, on_cpu = (result.booster.inplace_predict(features(frame, "w")) for result in (gpu, cpu))
+    on_gpu, on_cpu = (result.booster.inplace_predict(xgboost_features(frame, "w")) for result in (gpu, cpu))
     assert np.abs(on_gpu - on_cpu).mean() < 0.02
 
 
 @pytest.mark.parametrize("tier", ["memory", "host", "disk"])
 def test_trials_on_prepared_matrices_equal_separate_runs(gpus, tmp_path, tier):
-    frame = mixed(50_000)
-    data = Dataset(write(frame, tmp_path, 3), label="y")
+    frame = mixed_table(50_000)
+    data = Dataset(write_parquet(frame, tmp_path, 3), label="y")
     options = {"tier": tier, "valid_fraction": 0.2}
     with daskgbm.prepare(gpus, CUDA, data, **options) as prepared:
         for params in (CUDA | {"max_depth": depth} for depth in (3, 6)):
@@ -66,11 +74,11 @@ def test_trials_on_prepared_matrices_equal_separate_runs(gpus, tmp_path, tier):
 
 
 def test_the_sampled_tier_reports_the_exported_models_score(gpus, tmp_path):
-    frame = mixed(200_000)
-    data = Dataset(write(frame, tmp_path, 3), label="y")
+    frame = mixed_table(200_000)
+    data = Dataset(write_parquet(frame, tmp_path, 3), label="y")
     options = {"evals": [(data, "train")], "tier": "sampled", "resample_fraction": 0.2}
     gpu, cpu = (daskgbm.train(gpus, device, data, 25, **options) for device in (CUDA, CPU))
-    rmse = root_mean_squared_error(frame.y, gpu.booster.inplace_predict(features(frame)))
+    rmse = root_mean_squared_error(frame.y, gpu.booster.inplace_predict(xgboost_features(frame)))
     assert gpu.history["train"]["rmse"][-1] == pytest.approx(rmse, rel=1e-4)
     assert rmse == pytest.approx(cpu.history["train"]["rmse"][-1], rel=0.01)
 
@@ -82,7 +90,7 @@ def test_a_matrix_larger_than_the_vram_budget_trains(gpus, tmp_path, tier):
     budget = 512 * 2**20
     frame = pd.DataFrame(random.standard_normal((100_000, 400), np.float32)).add_prefix("x")
     frame["y"] = frame.x0 * frame.x1 + frame.x2
-    folder = write(frame, tmp_path / "data")
+    folder = write_parquet(frame, tmp_path / "data")
     for copy in range(1, 16 * workers):
         (folder / f"part-{copy}.parquet").hardlink_to(folder / "part-0.parquet")
 
@@ -91,8 +99,8 @@ def test_a_matrix_larger_than_the_vram_budget_trains(gpus, tmp_path, tier):
     result = daskgbm.train(gpus, CUDA, data, 5, evals=[(data, "train")], **options)
     assert result.plan.tier == ("host" if tier == "auto" else tier)
     assert all(worker.rows * 400 > budget >= worker.vram_bytes for worker in result.plan.workers)
-    assert all(peak > 0 for peak in record(tmp_path / "run")["peak_vram_bytes"].values())
-    rmse = root_mean_squared_error(frame.y, result.booster.inplace_predict(features(frame)))
+    assert all(peak > 0 for peak in read_record(tmp_path / "run")["peak_vram_bytes"].values())
+    rmse = root_mean_squared_error(frame.y, result.booster.inplace_predict(xgboost_features(frame)))
     assert result.history["train"]["rmse"][-1] == pytest.approx(rmse, rel=1e-4)
 
 
@@ -110,12 +118,12 @@ def test_placeholders_can_replace_the_counting_pass(gpus, tmp_path, tier):
 
 
 def test_a_resumed_run_draws_as_an_unbroken_one(gpus, tmp_path):
-    data = Dataset(write(mixed(20_000), tmp_path / "data", 8), label="y")
+    data = Dataset(write_parquet(mixed_table(20_000), tmp_path / "data", 8), label="y")
     params = CUDA | {"subsample": 0.6, "colsample_bynode": 0.8}
     unbroken = daskgbm.train(gpus, params, data, 8, tier="host").booster
     daskgbm.train(gpus, params, data, 3, tier="host", out=tmp_path / "run")
     resumed = daskgbm.train(gpus, params, data, 8, tier="host", out=tmp_path / "run").booster
-    assert_same_predictions(resumed, unbroken, features(mixed()))
+    assert_same_predictions(resumed, unbroken, xgboost_features(mixed_table()))
 
 
 def test_a_rank_that_runs_out_of_vram_is_retried_and_the_vram_comes_back(gpus, tmp_path):
@@ -130,11 +138,11 @@ def test_a_rank_that_runs_out_of_vram_is_retried_and_the_vram_comes_back(gpus, t
             cupy.empty(2**44, np.uint8)
         return margins - matrix.get_label(), np.ones_like(margins)
 
-    data = Dataset(write(mixed(20_000), tmp_path / "data", 8), label="y")
+    data = Dataset(write_parquet(mixed_table(20_000), tmp_path / "data", 8), label="y")
     before = daskgbm.plan(gpus, CUDA, data).workers
     fail_once.touch()
     result = daskgbm.train(gpus, CUDA, data, 3, obj=squared_error, out=tmp_path / "run")
-    (recovery,) = record(tmp_path / "run")["recoveries"]
+    (recovery,) = read_record(tmp_path / "run")["recoveries"]
     assert "ran out of GPU memory" in recovery["reason"]
     assert result.plan.tier == "host"
 
@@ -157,38 +165,38 @@ def test_the_flights_table_scores_as_on_the_cpu(gpus):
 
 @pytest.mark.parametrize(("params", "note"), [({}, "1 bundle"), ({"colsample_bytree": 0.8}, "Only the true values")])
 def test_packed_one_hot_columns_export_the_model_that_was_trained(gpus, tmp_path, params, note):
-    frame = mixed(20_000).drop(columns="city")
+    frame = mixed_table(20_000).drop(columns="city")
     frame = pd.get_dummies(frame, columns=["count"])
-    data = Dataset(write(frame, tmp_path), label="y")
+    data = Dataset(write_parquet(frame, tmp_path), label="y")
     result = daskgbm.train(gpus, CUDA | params, data, 10, evals=[(data, "train")])
     assert note in " ".join(result.plan.notes)
-    rmse = root_mean_squared_error(frame.y, result.booster.inplace_predict(features(frame)))
+    rmse = root_mean_squared_error(frame.y, result.booster.inplace_predict(xgboost_features(frame)))
     assert result.history["train"]["rmse"][-1] == pytest.approx(rmse, rel=1e-4)
 
 
 def test_auto_takes_the_gpu_for_training_auc_and_prediction(gpus, tmp_path, notices):
-    frame = mixed(20_000).assign(y=lambda frame: frame.y > 2).sort_values("y")
+    frame = mixed_table(20_000).assign(y=lambda frame: frame.y > 2).sort_values("y")
     frame.to_csv(tmp_path / "t.csv", index=False)
     data = Dataset(tmp_path / "t.csv", label="y")
     params = {"objective": "binary:logistic", "eval_metric": "auc"}
     result = daskgbm.train(gpus, params | {"subsample": 0.8}, data, 5, evals=[(data, "train")])
     assert "Using device cuda" in notices.getvalue()
     predicted = daskgbm.predict(gpus, result, data, device="cuda").compute(scheduler=gpus).prediction
-    np.testing.assert_allclose(predicted, result.booster.inplace_predict(features(frame)), atol=1e-5)
+    np.testing.assert_allclose(predicted, result.booster.inplace_predict(xgboost_features(frame)), atol=1e-5)
     assert result.history["train"]["auc"][-1] == pytest.approx(roc_auc_score(frame.y, predicted), abs=1e-4)
 
 
 @pytest.mark.skipif(not find_spec("cudf"), reason="cuDF is not installed")
 def test_cudf_decodes_as_arrow_does(gpus, tmp_path, notices):
-    frame = mixed().assign(at=pd.date_range("2020-01-01", periods=3000, freq="h"))
+    frame = mixed_table().assign(at=pd.date_range("2020-01-01", periods=3000, freq="h"))
     frame.loc[::7, ["city", "at"]] = None
-    result = daskgbm.train(gpus, CUDA, Dataset(write(frame, tmp_path, 3), label="y"), 2)
+    result = daskgbm.train(gpus, CUDA, Dataset(write_parquet(frame, tmp_path, 3), label="y"), 2)
     assert result.plan.rows == 3000
     assert "not cuDF" not in notices.getvalue()
 
 
 def test_the_doctor_finds_the_gpus_healthy(gpus):
-    process = run("doctor", "--self-test", "--device", "cuda", "--scheduler", gpus.scheduler.address)
+    process = run_cli("doctor", "--self-test", "--device", "cuda", "--scheduler", gpus.scheduler.address)
     assert process.returncode == 0, process.stdout
     assert "boosted a round" in process.stdout
 
@@ -208,8 +216,8 @@ def test_sparse_rows_with_queries_and_a_warm_start_report_the_true_score(gpus):
 @pytest.mark.parametrize("backend", ["cupy", "cudf"])
 def test_partitions_that_are_on_the_gpu_train_and_predict(gpus, backend):
     library = pytest.importorskip(backend)
-    frame = mixed(20_000).drop(columns="city").astype(float)
-    rows = dd.from_pandas(features(frame), npartitions=4)
+    frame = mixed_table(20_000).drop(columns="city").astype(float)
+    rows = dd.from_pandas(xgboost_features(frame), npartitions=4)
     if backend == "cudf":
         rows = rows.to_backend("cudf")
     else:

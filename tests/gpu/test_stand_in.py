@@ -11,9 +11,9 @@ import scipy.sparse
 import daskgbm
 from daskgbm import Dataset
 from daskgbm.cluster.local import local_cluster
-from tests.faults import record
+from tests.faults import read_record
 from tests.gpu import stand_in
-from tests.helpers import CPU, assert_same_predictions, features, mixed, run, write
+from tests.helpers import CPU, assert_same_predictions, mixed_table, run_cli, write_parquet, xgboost_features
 
 CUDA = {"device": "cuda"}
 
@@ -47,7 +47,7 @@ def test_the_real_cupy_has_all_that_the_stand_in_has():
 
 
 def test_the_self_test_takes_the_gpu_branches_of_every_tier(fake_gpus):
-    process = run("doctor", "--self-test", "--json", "--device", "cuda", "--scheduler", fake_gpus.scheduler.address)
+    process = run_cli("doctor", "--self-test", "--json", "--device", "cuda", "--scheduler", fake_gpus.scheduler.address)
     assert process.returncode == 0, process.stderr
     results = json.loads(process.stdout)["results"]
     assert [(result["name"], result["device"]) for result in results] == [
@@ -60,8 +60,8 @@ def test_the_self_test_takes_the_gpu_branches_of_every_tier(fake_gpus):
     ["reg:squarederror", "reg:pseudohubererror", "reg:gamma", "reg:tweedie", "count:poisson", "multi:softmax"],
 )
 def test_the_sampled_tier_draws_and_scores_the_same_on_either_array_module(fake_gpus, tmp_path, objective):
-    frame = mixed().assign(y=lambda frame: np.digitize(frame.y, [2, 4]) + (objective == "reg:gamma"))
-    data = Dataset(write(frame, tmp_path, 4), label="y")
+    frame = mixed_table().assign(y=lambda frame: np.digitize(frame.y, [2, 4]) + (objective == "reg:gamma"))
+    data = Dataset(write_parquet(frame, tmp_path, 4), label="y")
     params = {"objective": objective, "max_depth": 3}
     if objective.startswith("multi:"):
         params["eval_metric"] = ["auc", "mlogloss"]
@@ -70,12 +70,12 @@ def test_the_sampled_tier_draws_and_scores_the_same_on_either_array_module(fake_
     params |= {"monotone_constraints": {"b": 1}}
     on_gpu, on_cpu = (daskgbm.train(fake_gpus, params | device, data, 12, **options) for device in (CUDA, CPU))
     assert on_gpu.history == on_cpu.history
-    assert_same_predictions(on_gpu.booster, on_cpu.booster, features(frame))
+    assert_same_predictions(on_gpu.booster, on_cpu.booster, xgboost_features(frame))
 
 
 def test_auc_copies_only_histograms_to_the_host(fake_gpus, tmp_path):
-    frame = mixed(600_000).assign(y=lambda frame: frame.y > 2)
-    data = Dataset(write(frame, tmp_path / "data", 2), label="y")
+    frame = mixed_table(600_000).assign(y=lambda frame: frame.y > 2)
+    data = Dataset(write_parquet(frame, tmp_path / "data", 2), label="y")
     params = {"objective": "binary:logistic", "eval_metric": "auc"}
     options = {"evals": [(data, "train")]}
     take_downloads(fake_gpus)
@@ -84,11 +84,11 @@ def test_auc_copies_only_histograms_to_the_host(fake_gpus, tmp_path):
 
     expected = daskgbm.train(fake_gpus, params | CPU, data, 2, **options).history["train"]["auc"]
     assert result.history["train"]["auc"] == pytest.approx(expected, abs=1e-6)
-    assert record(tmp_path / "run")["peak_vram_bytes"].keys() == {worker.name for worker in result.plan.workers}
+    assert read_record(tmp_path / "run")["peak_vram_bytes"].keys() == {worker.name for worker in result.plan.workers}
 
 
 def test_a_resumed_run_draws_as_an_unbroken_one(fake_gpus, tmp_path):
-    data = Dataset(write(mixed(), tmp_path / "data", 4), label="y")
+    data = Dataset(write_parquet(mixed_table(), tmp_path / "data", 4), label="y")
     params = CUDA | {"subsample": 0.6, "colsample_bytree": 0.7, "colsample_bynode": 0.8, "seed": 3}
     unbroken = daskgbm.train(fake_gpus, params, data, 8).booster.get_dump()
     daskgbm.train(fake_gpus, params, data, 3, out=tmp_path / "run")
@@ -132,12 +132,12 @@ def test_prediction_loads_the_model_once_for_each_thread(fake_gpus, tmp_path):
 
         return len(request.loads), dask_worker.state.nthreads
 
-    frame = mixed()
-    result = daskgbm.train(fake_gpus, CPU, Dataset(write(frame, tmp_path), label="y"), 3)
+    frame = mixed_table()
+    result = daskgbm.train(fake_gpus, CPU, Dataset(write_parquet(frame, tmp_path), label="y"), 3)
     fake_gpus.run(count_loads)
     partitions = dask.dataframe.from_pandas(frame.drop(columns="y"), npartitions=40)
     predicted = daskgbm.predict(fake_gpus, result, partitions, device="cuda").compute(scheduler=fake_gpus)
-    np.testing.assert_allclose(predicted.prediction, result.booster.inplace_predict(features(frame)), rtol=1e-6)
+    np.testing.assert_allclose(predicted.prediction, result.booster.inplace_predict(xgboost_features(frame)), rtol=1e-6)
 
     counts = fake_gpus.run(get_loads_and_threads).values()
     assert all(loads <= threads for loads, threads in counts)

@@ -9,7 +9,7 @@ import daskgbm
 from daskgbm import InputError
 from daskgbm.cli.clusters import LauncherName
 from daskgbm.launching.launch import LAUNCHERS
-from tests.helpers import run
+from tests.helpers import run_cli
 
 
 def test_the_command_line_offers_every_launcher():
@@ -20,7 +20,7 @@ def test_a_dry_run_starts_nothing_and_quotes_everything():
     python = "/opt/my env/$(python)"
     command = ["echo", "a b"]
     options = ["--hosts", "u@one,two", "--python", python, "--dry-run"]
-    process = run("launch", *options, "--", *command, env={"PATH": "/nowhere"})
+    process = run_cli("launch", *options, "--", *command, env={"PATH": "/nowhere"})
 
     head_line, _, summary_line, command_line = process.stdout.splitlines()
     *_, host, remote_command = shlex.split(head_line.partition(": ")[2])
@@ -48,6 +48,6 @@ def test_wrong_arguments_are_refused(arguments, message, monkeypatch):
 
 
 def test_the_command_line_names_flags_in_a_refusal():
-    process = run("launch", "--nodes", 1, "--srun-option=--mem=0", "--dry-run")
+    process = run_cli("launch", "--nodes", 1, "--srun-option=--mem=0", "--dry-run")
     assert process.returncode == 2
     assert "--srun-option does not go with --on local." in process.stderr

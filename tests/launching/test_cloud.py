@@ -21,7 +21,7 @@ from daskgbm.launching.launchers.cloud_request import add_tls_key, build_cloud_r
 from daskgbm.launching.launchers.cloud_vms import CloudMachines
 from daskgbm.launching.tls import generate_key, store_key
 from daskgbm.launching.workers import NodeOptions
-from tests.helpers import run
+from tests.helpers import run_cli
 
 COMMON = {"image": "registry.example.com/daskgbm:0.1.0", "gpus_per_node": 2, "bootstrap": False}
 SETTINGS = {
@@ -156,7 +156,7 @@ def test_a_dry_run_shows_no_secret():
 
 def test_a_dry_run_prints_the_cluster_class_and_its_arguments(tmp_path):
     (tmp_path / "aws.yml").write_text(yaml.safe_dump(COMMON | SETTINGS["aws"]))
-    process = run("launch", "--on", "aws", "--nodes", 3, "--config", tmp_path / "aws.yml", "--dry-run")
+    process = run_cli("launch", "--on", "aws", "--nodes", 3, "--config", tmp_path / "aws.yml", "--dry-run")
     assert process.stdout.startswith("dask_cloudprovider.aws.EC2Cluster(\n")
     assert "worker_class='dask_cuda.CUDAWorker'" in process.stdout
 

@@ -16,13 +16,13 @@ from tests.helpers import (
     COMMAND,
     CPU,
     assert_same_predictions,
-    features,
+    find_survivors,
     free_port,
-    mixed,
-    plain,
-    run,
-    survivors,
-    write,
+    mixed_table,
+    run_cli,
+    train_plain,
+    write_parquet,
+    xgboost_features,
 )
 
 
@@ -30,24 +30,24 @@ def test_a_cluster_launched_from_python_trains_on_loopback_and_leaves_nothing(tm
     temporary = tmp_path / "tmp"
     temporary.mkdir()
     monkeypatch.setenv("TMPDIR", str(temporary))
-    data = daskgbm.Dataset(write(mixed(), tmp_path / "data"), label="y")
+    data = daskgbm.Dataset(write_parquet(mixed_table(), tmp_path / "data"), label="y")
 
     with daskgbm.launch(nodes=3, device="cpu") as client:
         result = daskgbm.train(None, CPU, data, 3)
         limits = [worker["memory_limit"] for worker in client.scheduler_info(n_workers=-1)["workers"].values()]
-        sockets = [socket for process in survivors(temporary, 0) for socket in process.net_connections()]
+        sockets = [socket for process in find_survivors(temporary, 0) for socket in process.net_connections()]
 
     assert {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"} == {"127.0.0.1"}
     assert [worker.name for worker in result.plan.workers if worker.rows] == ["node0", "node1", "node2"]
     assert sum(limits) < psutil.virtual_memory().total
-    assert_same_predictions(result.booster, plain({}, mixed(), 3), features(mixed()))
-    assert not survivors(temporary)
+    assert_same_predictions(result.booster, train_plain({}, mixed_table(), 3), xgboost_features(mixed_table()))
+    assert not find_survivors(temporary)
     assert not list(temporary.iterdir())
 
 
 def test_a_plain_client_connects_and_the_launcher_exits_with_the_commands_status():
     code = "import sys; from distributed import Client; sys.exit(40 + len(Client().nthreads()))"
-    process = run("launch", "--nodes", 2, "--workers", 2, "--device", "cpu", "--", sys.executable, "-c", code)
+    process = run_cli("launch", "--nodes", 2, "--workers", 2, "--device", "cpu", "--", sys.executable, "-c", code)
     assert process.returncode == 44, process.stderr
 
 
@@ -56,11 +56,11 @@ def test_gpus_are_divided_among_nodes_and_unusable_gpus_are_reported():
     """This runs real ``dask cuda worker`` commands under dask-cuda's switch for tests, so no GPU is involved."""
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": "0,1,2", "DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC": "1"}
     code = "import os, distributed as d; print(sorted(d.Client().run(os.getenv, 'CUDA_VISIBLE_DEVICES').values()))"
-    process = run("launch", "--nodes", 2, "--", sys.executable, "-c", code, env=environment)
+    process = run_cli("launch", "--nodes", 2, "--", sys.executable, "-c", code, env=environment)
     assert process.stdout == "['0', '1,2', '2,1']\n", process.stderr
     assert "Warning: Worker node1-1 has no usable GPU" in process.stderr
 
-    process = run("node", "--device", "cuda", "--workers", 1, "--", "true", env=environment)
+    process = run_cli("node", "--device", "cuda", "--workers", 1, "--", "true", env=environment)
     assert process.returncode == 1
     assert "Error: Worker node0 has no usable GPU" in process.stderr
 
@@ -98,8 +98,10 @@ def test_the_commands_children_end_with_a_killed_launcher(tmp_path):
         "TMPDIR": str(tmp_path),
     }
     command = ["sh", "-c", "sleep 600 & sleep 1; kill -9 $PPID; wait"]
-    process = run("launch", "--nodes", 1, "--device", "cpu", "--", *command, env=environment, start_new_session=True)
+    process = run_cli(
+        "launch", "--nodes", 1, "--device", "cpu", "--", *command, env=environment, start_new_session=True
+    )
 
     assert process.returncode == -signal.SIGKILL
-    assert not survivors(tmp_path, 60)
+    assert not find_survivors(tmp_path, 60)
     assert not list(tmp_path.iterdir())

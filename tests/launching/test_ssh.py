@@ -12,8 +12,8 @@ import pytest
 import xgboost
 
 from tests import hosts
-from tests.faults import record, wait_for, wait_for_rounds
-from tests.helpers import COMMAND, assert_same_predictions, features, mixed, plain, write
+from tests.faults import read_record, wait_for, wait_for_rounds
+from tests.helpers import COMMAND, assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
 SKIP_REASON = hosts.find_skip_reason()
 pytestmark = pytest.mark.skipif(SKIP_REASON is not None, reason=SKIP_REASON or "")
@@ -42,18 +42,18 @@ def run_launcher(network, *arguments, names="a,b,c"):
 def make_train_command(tmp_path, *more_options, rounds=ROUNDS):
     """Write a table, and return the end of a ``launch`` command line that trains on it."""
     # This path would break a command that pasted it into a shell.
-    data = write(mixed(), tmp_path / "it's $(data); here", 3)
+    data = write_parquet(mixed_table(), tmp_path / "it's $(data); here", 3)
     options = ["--label", "y", "--out", tmp_path / "run", "--rounds", rounds, "--checkpoint-every", 5]
     return ["--", *COMMAND, "train", data, *options, *more_options]
 
 
 def assert_one_machine_model(tmp_path, workers, attempts):
     expected = {"status": "finished", "rows": 3000, "rounds": ROUNDS, "workers": workers, "attempts": attempts}
-    run_record = record(tmp_path / "run")
+    run_record = read_record(tmp_path / "run")
     assert {key: run_record[key] for key in expected} == expected
 
     booster = xgboost.Booster(model_file=tmp_path / "run/model.ubj")
-    assert_same_predictions(booster, plain({}, mixed(), ROUNDS), features(mixed()))
+    assert_same_predictions(booster, train_plain({}, mixed_table(), ROUNDS), xgboost_features(mixed_table()))
 
 
 def assert_nothing_is_left(network, names=hosts.ALL_MACHINES):
@@ -106,7 +106,7 @@ def test_training_over_ssh_gives_the_one_machine_model(network, tmp_path):
         stderr = launcher.communicate()[1]
     assert launcher.returncode == 0, stderr
     assert_one_machine_model(tmp_path, workers=3, attempts=1)
-    assert {worker["scratch"] for worker in record(tmp_path / "run")["plan"]["workers"]} == {str(scratch)}
+    assert {worker["scratch"] for worker in read_record(tmp_path / "run")["plan"]["workers"]} == {str(scratch)}
     assert_nothing_is_left(network)
     assert not list(scratch.iterdir())
 
@@ -153,7 +153,7 @@ def test_nothing_outlives_the_launcher(network, tmp_path, signal_number, status)
         launcher.send_signal(signal_number)
         assert launcher.wait() == status
         assert_nothing_is_left(network)
-    assert record(tmp_path / "run")["status"] == "interrupted"
+    assert read_record(tmp_path / "run")["status"] == "interrupted"
 
 
 def test_a_scheduler_that_only_ssh_reaches_is_tunnelled_to(network):

@@ -11,11 +11,11 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from tests.helpers import CPU, features, mixed, plain
+from tests.helpers import CPU, mixed_table, train_plain, xgboost_features
 
 PARAMS = {"max_depth": 3, "min_child_weight": 5}
-OLD = mixed(1000, seed=1)
-NEW = mixed(1500, seed=2)
+OLD = mixed_table(1000, seed=1)
+NEW = mixed_table(1500, seed=2)
 
 
 @pytest.mark.parametrize(
@@ -27,13 +27,13 @@ NEW = mixed(1500, seed=2)
     ],
 )
 def test_a_stock_model_is_continued_as_in_plain_xgboost(trio, tmp_path, init_params, run_params):
-    init_model = plain(PARAMS | init_params, OLD, 4)
+    init_model = train_plain(PARAMS | init_params, OLD, 4)
     data = Dataset(NEW[NEW.columns[::-1]], label="y")
     train = partial(daskgbm.train, trio, PARAMS | run_params | CPU, data, evals=[(data, "train")], out=tmp_path)
     train(1, xgb_model=init_model)
     result = train(3, xgb_model=init_model)  # This call resumes the first.
 
-    rows = features(NEW)
+    rows = xgboost_features(NEW)
     margins = init_model.inplace_predict(rows, predict_type="margin")
     matrix = xgboost.DMatrix(rows, NEW.y, base_margin=margins, enable_categorical=True)
     expected = xgboost.train(PARAMS, matrix, 3).predict(matrix)
@@ -43,7 +43,7 @@ def test_a_stock_model_is_continued_as_in_plain_xgboost(trio, tmp_path, init_par
     np.testing.assert_allclose(result.booster.inplace_predict(rows, iteration_range=(0, 4)), margins, atol=1e-5)
 
     with pytest.raises(InputError, match=r"xgb_model(=`)? was"):
-        train(4, xgb_model=plain(PARAMS | init_params, OLD, 2))
+        train(4, xgb_model=train_plain(PARAMS | init_params, OLD, 2))
 
 
 def test_the_objective_classes_and_codes_are_kept_with_new_categories_columns_and_ranges(trio, tmp_path):
@@ -56,13 +56,13 @@ def test_the_objective_classes_and_codes_are_kept_with_new_categories_columns_an
 
     probabilities = daskgbm.predict(trio, result, data).compute()
     assert list(probabilities) == ["prediction_low", "prediction_mid", "prediction_top"]
-    np.testing.assert_allclose(result.booster.inplace_predict(features(new)), probabilities, atol=1e-6)
+    np.testing.assert_allclose(result.booster.inplace_predict(xgboost_features(new)), probabilities, atol=1e-6)
     expected_loss = log_loss(new.y, probabilities, labels=["low", "mid", "top"])
     assert result.history["train"]["mlogloss"][-1] == pytest.approx(expected_loss, rel=1e-5)
 
     init_probabilities = daskgbm.predict(trio, tmp_path, data).compute()
     np.testing.assert_allclose(
-        result.booster.inplace_predict(features(new), iteration_range=(0, 3)), init_probabilities, atol=1e-6
+        result.booster.inplace_predict(xgboost_features(new), iteration_range=(0, 3)), init_probabilities, atol=1e-6
     )
 
 
@@ -90,7 +90,7 @@ def test_a_model_without_names_is_continued_on_sparse_rows_with_their_own_margin
     ],
 )
 def test_a_model_that_does_not_match_the_run_is_refused(client, init_params, run_params, frame, message):
-    init_model = plain(init_params, OLD.drop(columns="city"), 1)
+    init_model = train_plain(init_params, OLD.drop(columns="city"), 1)
     with pytest.raises(InputError, match=message):
         daskgbm.train(client, run_params | CPU, Dataset(frame, label="y"), 1, xgb_model=init_model)
 

@@ -9,9 +9,9 @@ import pytest
 import xgboost
 
 import daskgbm
-from tests.helpers import mixed, write
+from tests.helpers import mixed_table, write_parquet
 
-TABLE = mixed(400)
+TABLE = mixed_table(400)
 FEATURES = ["a", "b", "count"]
 X = TABLE[FEATURES].to_numpy()
 Y = TABLE.y.to_numpy()
@@ -37,7 +37,7 @@ def test_predictions_can_be_converted_to_a_dask_array(client, tmp_path, source):
         "dask frame": dd.from_pandas(TABLE[FEATURES], 3),
         "numpy": X,
         "pandas": TABLE[FEATURES],
-        "files": daskgbm.Dataset(write(TABLE[FEATURES], tmp_path, 3)),
+        "files": daskgbm.Dataset(write_parquet(TABLE[FEATURES], tmp_path, 3)),
     }[source]
     frame = daskgbm.predict(client, BOOSTER, data)
     assert_close(frame.prediction.values, EXPECTED)
@@ -71,7 +71,7 @@ def test_an_unsorted_index_and_empty_chunks_are_kept_as_they_are(client):
 def test_predictions_for_a_few_columns_of_parquet_files_line_up_with_the_rows(client, tmp_path):
     """Dask merges partitions when it reads few columns, and so the manual asks for optimize()."""
     wide_table = TABLE.assign(**{f"spare{i}": Y for i in range(9)})
-    frame = dd.read_parquet(write(wide_table, tmp_path, 4))
+    frame = dd.read_parquet(write_parquet(wide_table, tmp_path, 4))
     predictions = daskgbm.predict(client, BOOSTER, frame[FEATURES]).prediction
     assert_close(frame.assign(score=predictions).score, EXPECTED)
     assert_close(frame.y - predictions, Y - EXPECTED)

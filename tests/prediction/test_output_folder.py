@@ -19,9 +19,9 @@ from daskgbm.prediction import from_files
 from daskgbm.prediction.request import PredictRequest
 from daskgbm.prediction.writer import PredictionWriter
 from tests.faults import FaultInjector
-from tests.helpers import mixed, plain, run, write
+from tests.helpers import mixed_table, run_cli, train_plain, write_parquet
 
-BOOSTER = plain({}, mixed(), 2)
+BOOSTER = train_plain({}, mixed_table(), 2)
 IDS = {"first": list(range(300)), "second": list(range(1000, 1200))}
 #: This script runs the command, and kills itself right after the first call of the method that replaces {0}.
 SELF_KILLING_SCRIPT = """import os, signal
@@ -39,7 +39,7 @@ def command(client, tmp_path):
     """Write the model and the datasets, and return a function that gives the arguments to predict for a dataset."""
     BOOSTER.save_model(tmp_path / "model.ubj")
     for name, ids in IDS.items():
-        write(mixed(len(ids)).assign(id=ids), tmp_path / name, 4)
+        write_parquet(mixed_table(len(ids)).assign(id=ids), tmp_path / name, 4)
     options = ["--out", tmp_path / "out", "--keep", "id", "--scheduler", client.scheduler.address, "--device", "cpu"]
     return lambda name: ["predict", tmp_path / "model.ubj", tmp_path / name, *options]
 
@@ -72,7 +72,7 @@ def test_a_second_command_is_refused_while_the_first_writes(command, predict, tm
     processes = []
 
     def run_second_command():
-        processes.append(run(*command("second"), "--overwrite"))
+        processes.append(run_cli(*command("second"), "--overwrite"))
 
     predict("first", FaultInjector({"Predicting": run_second_command}))
 

@@ -8,10 +8,10 @@ import xgboost
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from tests.helpers import CPU, features, mixed, plain, write
+from tests.helpers import CPU, mixed_table, train_plain, write_parquet, xgboost_features
 
-FRAME = mixed(600)
-MATRIX = xgboost.DMatrix(features(FRAME), enable_categorical=True)
+FRAME = mixed_table(600)
+MATRIX = xgboost.DMatrix(xgboost_features(FRAME), enable_categorical=True)
 #: Each option of `daskgbm.predict` that selects an output, with the prefix of that output's columns.
 COLUMN_PREFIXES = {
     "output_margin": "prediction",
@@ -28,9 +28,13 @@ COLUMN_PREFIXES = {
     ids=["binary", "multiclass"],
 )
 def test_every_output_of_a_stock_model_equals_xgboosts_own(client, tmp_path, source, params, class_edges, class_suffix):
-    booster = plain(params, FRAME.assign(y=np.digitize(FRAME.y, class_edges)), 3)
+    booster = train_plain(params, FRAME.assign(y=np.digitize(FRAME.y, class_edges)), 3)
     frame = FRAME[FRAME.columns[::-1]].assign(id=np.arange(600))
-    data = {"files": Dataset(write(frame, tmp_path, 3)), "frame": frame, "dask": dd.from_pandas(frame, npartitions=3)}
+    data = {
+        "files": Dataset(write_parquet(frame, tmp_path, 3)),
+        "frame": frame,
+        "dask": dd.from_pandas(frame, npartitions=3),
+    }
     all_outputs = dict.fromkeys(COLUMN_PREFIXES, True)
 
     scored = daskgbm.predict(client, booster, data[source], keep="id", **all_outputs).compute()
@@ -50,16 +54,16 @@ def test_every_output_of_a_stock_model_equals_xgboosts_own(client, tmp_path, sou
 def test_wide_results_come_in_small_partitions(client, tmp_path, monkeypatch):
     monkeypatch.setattr("daskgbm.prediction.from_files.PART_BYTES", 2000)
     model = daskgbm.train(client, CPU, Dataset(FRAME, label="y"), 2)
-    scored = daskgbm.predict(client, model, Dataset(write(FRAME, tmp_path)), pred_interactions=True)
+    scored = daskgbm.predict(client, model, Dataset(write_parquet(FRAME, tmp_path)), pred_interactions=True)
     sizes = scored.map_partitions(len).compute()
     assert sizes.sum() == 600
     assert sizes.max() * 4 * len(scored.columns) <= 2 * 2000
 
 
 def test_a_stock_model_takes_an_unseen_category_for_missing(client):
-    booster = plain({}, FRAME, 3)
+    booster = train_plain({}, FRAME, 3)
     frame = FRAME.assign(city=FRAME.city.replace("Oslo", "Bern"))
-    expected = booster.inplace_predict(features(frame.assign(city=frame.city.where(frame.city != "Bern"))))
+    expected = booster.inplace_predict(xgboost_features(frame.assign(city=frame.city.where(frame.city != "Bern"))))
     np.testing.assert_allclose(daskgbm.predict(client, booster, frame).prediction.compute(), expected, atol=1e-6)
 
 
@@ -79,7 +83,7 @@ def test_a_model_without_names_is_matched_by_position(client, tmp_path, params):
 
 
 def test_an_estimator_predicts_as_it_would_itself():
-    rows = features(FRAME).assign(a=FRAME.a.round())
+    rows = xgboost_features(FRAME).assign(a=FRAME.a.round())
     model = xgboost.XGBRegressor(early_stopping_rounds=2, learning_rate=1, missing=-1, enable_categorical=True)
     model.fit(rows[:300], FRAME.y[:300], eval_set=[(rows[300:], FRAME.y[300:])], verbose=False)
     np.testing.assert_allclose(
@@ -88,8 +92,8 @@ def test_an_estimator_predicts_as_it_would_itself():
 
 
 def test_codes_in_place_of_categories_do_not_pass_silently():
-    booster = plain({}, FRAME, 1)
-    frame = FRAME.assign(city=features(FRAME).city.cat.codes)
+    booster = train_plain({}, FRAME, 1)
+    frame = FRAME.assign(city=xgboost_features(FRAME).city.cat.codes)
     with pytest.warns(UserWarning, match="values of 'city' in the DataFrame count as missing"):
         daskgbm.predict(None, booster, frame)
     with pytest.raises(InputError, match="'city' holds whole numbers"):

@@ -8,10 +8,10 @@ import xgboost
 
 import daskgbm
 from daskgbm import Dataset
-from tests.faults import record
-from tests.helpers import CPU, free_port, mixed, run, write
+from tests.faults import read_record
+from tests.helpers import CPU, free_port, mixed_table, run_cli, write_parquet
 
-DATA = Dataset(mixed(500), label="y")
+DATA = Dataset(mixed_table(500), label="y")
 OPTIONS = {"valid_fraction": 0.2}
 
 
@@ -36,8 +36,19 @@ def read_metric(mlflow_run, key):
 
 
 def test_one_run_has_every_round_once_across_resumes(client, tmp_path, list_runs):
-    flags = ["train", write(mixed(500), tmp_path / "data"), "--label", "y", "--valid-fraction", 0.2, "-p", "eta=0.2"]
-    process = run(*flags, "--out", tmp_path / "run", "--rounds", 3, "--mlflow", "--scheduler", client.scheduler.address)
+    flags = [
+        "train",
+        write_parquet(mixed_table(500), tmp_path / "data"),
+        "--label",
+        "y",
+        "--valid-fraction",
+        0.2,
+        "-p",
+        "eta=0.2",
+    ]
+    process = run_cli(
+        *flags, "--out", tmp_path / "run", "--rounds", 3, "--mlflow", "--scheduler", client.scheduler.address
+    )
     assert process.returncode == 0, process.stderr
 
     data = Dataset(tmp_path / "data", label="y")
@@ -50,7 +61,7 @@ def test_one_run_has_every_round_once_across_resumes(client, tmp_path, list_runs
     assert mlflow_run.data.params["eta"] == "0.2"
     assert mlflow_run.data.tags["daskgbm.tier"] == "memory"
     assert read_metric(mlflow_run, "valid-rmse") == list(
-        enumerate(record(tmp_path / "run")["history"]["valid"]["rmse"])
+        enumerate(read_record(tmp_path / "run")["history"]["valid"]["rmse"])
     )
     (model,) = tmp_path.glob("artifacts/**/model.ubj")
     assert xgboost.Booster(model_file=model).get_dump() == result.booster.get_dump()
@@ -60,7 +71,7 @@ def test_one_run_has_every_round_once_across_resumes(client, tmp_path, list_runs
 def test_a_repeated_overwrite_logs_the_rounds_that_it_resumes_from(client, tmp_path, list_runs):
     options = OPTIONS | {"out": tmp_path / "run", "overwrite": True}
     daskgbm.train(client, CPU, DATA, 2, **options)
-    interrupted = record(tmp_path / "run") | {"status": "interrupted"}
+    interrupted = read_record(tmp_path / "run") | {"status": "interrupted"}
     (tmp_path / "run/run.json").write_text(json.dumps(interrupted))
     result = daskgbm.train(client, CPU, DATA, 4, mlflow=True, **options)
     (mlflow_run,) = list_runs()
@@ -76,7 +87,7 @@ def test_an_azure_ml_job_logs_to_its_own_run_by_default_and_then_to_child_runs(c
     monkeypatch.setenv("AZUREML_RUN_ID", job.info.run_id)
     params = CPU | {"objective": "reg:tweedie", "eval_metric": "tweedie-nloglik@1.5"}
     for depth, use_mlflow in ((1, None), (2, None), (3, False)):
-        data = Dataset(mixed(500).assign(y=lambda frame: frame.y.abs()), label="y")
+        data = Dataset(mixed_table(500).assign(y=lambda frame: frame.y.abs()), label="y")
         daskgbm.train(client, params | {"max_depth": depth}, data, 2, mlflow=use_mlflow, **OPTIONS)
 
     parent, child = list_runs()

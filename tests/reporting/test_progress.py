@@ -6,12 +6,12 @@ import re
 import subprocess
 from contextlib import suppress
 
-from tests.helpers import COMMAND, mixed, run, write
+from tests.helpers import COMMAND, mixed_table, run_cli, write_parquet
 
 
 def build_train_arguments(client, folder):
     flags = ["--label", "y", "--valid-fraction", "0.2", "--device", "cpu", "--scheduler", client.scheduler.address]
-    return ["train", str(write(mixed(), folder / "data", 4)), "--out", str(folder / "run"), *flags]
+    return ["train", str(write_parquet(mixed_table(), folder / "data", 4)), "--out", str(folder / "run"), *flags]
 
 
 def test_a_terminal_gets_the_metric_and_the_time_left(client, tmp_path):
@@ -34,6 +34,6 @@ def test_a_terminal_gets_the_metric_and_the_time_left(client, tmp_path):
 
 
 def test_a_log_gets_a_few_lines(client, tmp_path):
-    process = run(*build_train_arguments(client, tmp_path))
+    process = run_cli(*build_train_arguments(client, tmp_path))
     assert (process.returncode, process.stderr) == (0, "")
     assert len(process.stdout.splitlines()) < 15

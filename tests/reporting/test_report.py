@@ -10,8 +10,8 @@ from daskgbm import Dataset
 from daskgbm.reporting.report import render_report
 from daskgbm.text import format_size
 from daskgbm.views.charts import build_learning_curves
-from tests.faults import record
-from tests.helpers import CPU, mixed, write
+from tests.faults import read_record
+from tests.helpers import CPU, mixed_table, write_parquet
 
 #: A name that would run as HTML or as a template if a view did not escape it.
 MARKUP = '<img src="x" onerror=alert(1)> & {{ 7 * 7 }}'
@@ -41,11 +41,11 @@ class Page(HTMLParser):
 
 
 def test_the_report_and_the_views_show_the_run_and_keep_text_as_text(client, tmp_path):
-    table = mixed().rename(columns={"city": MARKUP})
-    data = Dataset(write(table, tmp_path / "<b>data"), label="y", categorical=MARKUP)
+    table = mixed_table().rename(columns={"city": MARKUP})
+    data = Dataset(write_parquet(table, tmp_path / "<b>data"), label="y", categorical=MARKUP)
     options = {"evals": [(data, MARKUP)], "valid_fraction": 0.2, "early_stopping_rounds": 2, "out": tmp_path / "run"}
     result = daskgbm.train(client, CPU | {"eta": 1}, data, 50, **options)
-    run = record(tmp_path / "run")
+    run = read_record(tmp_path / "run")
     report = Page((tmp_path / "run/report.html").read_text())
     notebook_views = [Page(value._repr_html_()) for value in (result, result.plan, data)]
     for view in (report, *notebook_views):
@@ -62,7 +62,7 @@ def test_the_report_and_the_views_show_the_run_and_keep_text_as_text(client, tmp
 
 def test_a_failed_run_has_a_report(client, tmp_path):
     with pytest.raises(daskgbm.DaskGBMError):
-        daskgbm.train(client, CPU, Dataset(mixed(), label="y"), obj=lambda margins, matrix: 1 / 0, out=tmp_path)
+        daskgbm.train(client, CPU, Dataset(mixed_table(), label="y"), obj=lambda margins, matrix: 1 / 0, out=tmp_path)
     assert "Failed: 0 rounds on 3,000 rows" in Page((tmp_path / "report.html").read_text()).texts
 
 
@@ -79,8 +79,10 @@ def test_any_history_stays_inside_its_chart(values):
 
 
 def test_the_report_shows_measured_vram_beside_the_plan(client, tmp_path):
-    daskgbm.train(client, CPU, Dataset(write(mixed(), tmp_path / "data", 2), label="y"), 1, out=tmp_path / "run")
-    run = record(tmp_path / "run")
+    daskgbm.train(
+        client, CPU, Dataset(write_parquet(mixed_table(), tmp_path / "data", 2), label="y"), 1, out=tmp_path / "run"
+    )
+    run = read_record(tmp_path / "run")
     assert run["peak_vram_bytes"] == {}
     assert "measured VRAM" not in Page(render_report(run, {}, None)).texts
 

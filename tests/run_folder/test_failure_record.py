@@ -10,16 +10,16 @@ from daskgbm import DaskGBMError, Dataset, InputError
 from daskgbm.cluster.pool import RetryableError
 from daskgbm.cluster.retry import RetryPolicy
 from daskgbm.run_folder.record import describe_error
-from tests.faults import record
-from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
+from tests.faults import read_record
+from tests.helpers import CPU, assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
-FRAME = mixed(300)
+FRAME = mixed_table(300)
 
 
 @pytest.fixture
 def train(client, tmp_path):
     """Return a function that trains on two files, with ``tmp_path / "run"`` as the run folder."""
-    data = Dataset(write(FRAME, tmp_path / "data", 2), label="y")
+    data = Dataset(write_parquet(FRAME, tmp_path / "data", 2), label="y")
     return lambda rounds, **options: daskgbm.train(client, CPU, data, rounds, out=tmp_path / "run", **options)
 
 
@@ -34,7 +34,7 @@ def test_the_error_its_worker_and_its_traceback_are_recorded_until_the_run_succe
     failure_switch.touch()
     with pytest.raises(DaskGBMError) as caught:
         train(2, obj=fragile_loss)
-    run = record(tmp_path / "run")
+    run = read_record(tmp_path / "run")
     report = (tmp_path / "run/report.html").read_text()
     assert (run["status"], run["error"]["message"]) == ("failed", str(caught.value))
     assert run["error"]["worker"] == run["plan"]["workers"][1]["name"]
@@ -44,7 +44,7 @@ def test_the_error_its_worker_and_its_traceback_are_recorded_until_the_run_succe
 
     failure_switch.unlink()
     train(2, obj=fragile_loss)
-    assert record(tmp_path / "run")["error"] is None
+    assert read_record(tmp_path / "run")["error"] is None
 
 
 def test_a_failure_before_the_plan_is_recorded_and_blocks_no_later_run(train, tmp_path, monkeypatch):
@@ -55,15 +55,15 @@ def test_a_failure_before_the_plan_is_recorded_and_blocks_no_later_run(train, tm
                 train(2, **options)
 
     fail_to_train()
-    error = record(tmp_path / "run")["error"]
+    error = read_record(tmp_path / "run")["error"]
     assert (error["type"], error["worker"]) == ("ZeroDivisionError", None)
     assert "division by zero" in (tmp_path / "run/report.html").read_text()
 
     train(2)
-    finished = record(tmp_path / "run")
+    finished = read_record(tmp_path / "run")
     assert finished["status"] == "finished"
     fail_to_train(overwrite=True)
-    assert record(tmp_path / "run") == finished
+    assert read_record(tmp_path / "run") == finished
 
 
 def test_the_error_after_the_last_retry_names_the_lost_worker_and_no_secret():
@@ -86,7 +86,7 @@ def test_the_error_after_the_last_retry_names_the_lost_worker_and_no_secret():
 
 def test_a_damaged_record_is_written_again_from_the_checkpoint(train, tmp_path):
     train(2)
-    intact = record(tmp_path / "run")
+    intact = read_record(tmp_path / "run")
     damaged_records = [
         {"status": "finished"},
         {key: value for key, value in intact.items() if key != "recoveries"} | {"attempts": 9},
@@ -99,8 +99,8 @@ def test_a_damaged_record_is_written_again_from_the_checkpoint(train, tmp_path):
         (tmp_path / "run/run.json").write_text(content)
         with pytest.warns(UserWarning, match="run.json is damaged"):
             result = train(2)
-        assert record(tmp_path / "run") | {"seconds": None} == intact | {"seconds": None}
-    assert_same_predictions(result.booster, plain({}, FRAME, 2), features(FRAME))
+        assert read_record(tmp_path / "run") | {"seconds": None} == intact | {"seconds": None}
+    assert_same_predictions(result.booster, train_plain({}, FRAME, 2), xgboost_features(FRAME))
 
 
 def test_a_callback_that_stops_before_the_first_round_is_named(train):

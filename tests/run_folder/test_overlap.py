@@ -17,7 +17,7 @@ from daskgbm.cli.app import app
 from daskgbm.data.core.files import list_files
 from daskgbm.data.dataset import get_spec
 from daskgbm.run_folder.overlap import refuse_overlap
-from tests.helpers import CPU, mixed, write
+from tests.helpers import CPU, mixed_table, write_parquet
 
 
 def is_refused(data, out):
@@ -123,7 +123,7 @@ def test_urls_are_compared_as_text(data, out, refused):
 def invoke(client, tmp_path, monkeypatch):
     """Return a function that runs a command in a folder that holds data, a run and a configuration file."""
     monkeypatch.chdir(tmp_path)
-    daskgbm.train(client, CPU, Dataset(write(mixed(200), tmp_path / "data"), label="y"), 2, out="run")
+    daskgbm.train(client, CPU, Dataset(write_parquet(mixed_table(200), tmp_path / "data"), label="y"), 2, out="run")
     Path("job.yaml").write_text("device: cpu\n")
     options = ["--config", "job.yaml", "--scheduler", client.scheduler.address]
     return lambda command: CliRunner().invoke(app, [*shlex.split(command), *options], catch_exceptions=False)

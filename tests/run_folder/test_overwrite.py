@@ -13,10 +13,10 @@ import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.run_folder.folder import RunFolder
 from daskgbm.training.driver.controller import Driver
-from tests.faults import record
-from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
+from tests.faults import read_record
+from tests.helpers import CPU, assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
-FRAME = mixed(600)
+FRAME = mixed_table(600)
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def out(tmp_path):
 @pytest.fixture
 def train(client, tmp_path, out):
     """Return a function that trains into ``out``, with a checkpoint after every second round."""
-    write(FRAME, tmp_path / "data", 2)
+    write_parquet(FRAME, tmp_path / "data", 2)
 
     def train(rounds, params=CPU, data=tmp_path / "data", **options):
         dataset = Dataset(data, label="y")
@@ -61,24 +61,24 @@ def interrupt(train, monkeypatch):
 def test_an_interrupted_overwrite_resumes(train, interrupt, out, notices, overwrite_again):
     train(1, CPU | {"eta": 1})
     interrupt(6, overwrite=True)
-    before = record(out)
+    before = read_record(out)
     assert "Run the command again without `overwrite=True` to resume" in notices.getvalue()
     result = train(6, overwrite=overwrite_again)
     assert f"Resuming after {before['rounds']} round" in notices.getvalue()
-    assert (record(out)["id"], record(out)["attempts"]) == (before["id"], 2)
-    assert_same_predictions(result.booster, plain({}, FRAME, 6), features(FRAME))
+    assert (read_record(out)["id"], read_record(out)["attempts"]) == (before["id"], 2)
+    assert_same_predictions(result.booster, train_plain({}, FRAME, 6), xgboost_features(FRAME))
 
     train(6, overwrite=True)
-    assert record(out)["id"] != before["id"]
+    assert read_record(out)["id"] != before["id"]
 
 
 def test_an_interrupted_overwrite_on_prepared_data_resumes(client, interrupt, tmp_path, out):
     interrupt(6, overwrite=True)
-    before = record(out)
+    before = read_record(out)
     with daskgbm.prepare(client, CPU, Dataset(tmp_path / "data", label="y")) as prepared:
         result = daskgbm.train(client, CPU, prepared, 6, out=out, overwrite=True)
-    assert record(out)["id"] == before["id"]
-    assert_same_predictions(result.booster, plain({}, FRAME, 6), features(FRAME))
+    assert read_record(out)["id"] == before["id"]
+    assert_same_predictions(result.booster, train_plain({}, FRAME, 6), xgboost_features(FRAME))
 
 
 def test_overwrite_starts_again_where_resuming_could_give_another_model(train, interrupt, tmp_path, out, notices):
@@ -87,11 +87,11 @@ def test_overwrite_starts_again_where_resuming_could_give_another_model(train, i
 
     interrupt(4, obj=squared_error(3), overwrite=True)
     result = train(4, obj=squared_error(1), overwrite=True)
-    assert_same_predictions(result.booster, plain({}, FRAME, 4, obj=squared_error(1)), features(FRAME))
+    assert_same_predictions(result.booster, train_plain({}, FRAME, 4, obj=squared_error(1)), xgboost_features(FRAME))
 
     interrupt(4, overwrite=True)
     result = train(4, CPU | {"eta": 0.1}, overwrite=True)
-    assert_same_predictions(result.booster, plain({"eta": 0.1}, FRAME, 4), features(FRAME))
+    assert_same_predictions(result.booster, train_plain({"eta": 0.1}, FRAME, 4), xgboost_features(FRAME))
 
     interrupt(4, overwrite=True)
     shutil.copy(tmp_path / "data/part-0.parquet", tmp_path / "data/part-2.parquet")
@@ -102,9 +102,9 @@ def test_overwrite_starts_again_where_resuming_could_give_another_model(train, i
 
 def test_adding_overwrite_to_an_interrupted_command_starts_again(train, interrupt, out):
     interrupt(4)
-    before = record(out)
+    before = read_record(out)
     train(4, overwrite=True)
-    assert record(out)["id"] != before["id"]
+    assert read_record(out)["id"] != before["id"]
 
 
 @pytest.mark.parametrize(("name", "overwrite_again"), [("", True), ("model.ubj", False)])
@@ -118,7 +118,7 @@ def test_a_model_that_is_updated_in_place_survives_an_interrupt(train, interrupt
 
     train(6, xgb_model=out / name, overwrite=overwrite_again)
     assert "Resuming after" in notices.getvalue()
-    assert_same_predictions(xgboost.Booster(model_file=out / "model.ubj"), expected, features(FRAME))
+    assert_same_predictions(xgboost.Booster(model_file=out / "model.ubj"), expected, xgboost_features(FRAME))
 
 
 @pytest.mark.parametrize("overwrite_again", [True, False])
@@ -129,9 +129,9 @@ def test_a_kill_just_after_the_model_is_replaced_does_not_add_the_rounds_twice(t
         train(2, xgb_model=out)
 
     # A kill between writing the model and writing run.json leaves this status.
-    (out / "run.json").write_text(json.dumps(record(out) | {"status": "running"}))
+    (out / "run.json").write_text(json.dumps(read_record(out) | {"status": "running"}))
     result = train(2, xgb_model=out, overwrite=overwrite_again)
-    assert (result.booster.save_raw(), record(out)["status"]) == (expected.save_raw(), "finished")
+    assert (result.booster.save_raw(), read_record(out)["status"]) == (expected.save_raw(), "finished")
     assert train(2, xgb_model=out, overwrite=True).booster.num_boosted_rounds() == 7
 
 
@@ -145,7 +145,7 @@ def test_an_interrupt_after_the_model_is_written_leaves_a_finished_run(train, ou
     monkeypatch.setattr(RunFolder, "write_report", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
         train(2)
-    assert record(out)["status"] == "finished"
+    assert read_record(out)["status"] == "finished"
 
 
 def test_overwrite_starts_again_after_an_edit_that_keeps_a_large_files_size(train, interrupt, tmp_path, out, notices):
@@ -158,13 +158,13 @@ def test_overwrite_starts_again_after_an_edit_that_keeps_a_large_files_size(trai
     frame.loc[30_000:60_000, "y"] = 9
     frame.to_csv(path, index=False)
     result = train(4, data=path, overwrite=True)
-    assert_same_predictions(result.booster, plain({}, frame, 4), features(frame))
+    assert_same_predictions(result.booster, train_plain({}, frame, 4), xgboost_features(frame))
     assert "because the data has changed or was written again" in notices.getvalue()
 
     for overwrite in (True, False):
         interrupt(4, data=path, overwrite=True)
-        before = record(out)
+        before = read_record(out)
         if not overwrite:
             os.utime(path, (0, 0))  # A cloud job may download its data again.
         train(4, data=path, overwrite=overwrite)
-        assert record(out)["id"] == before["id"]
+        assert read_record(out)["id"] == before["id"]

@@ -11,15 +11,15 @@ from typer.testing import CliRunner
 from daskgbm import InputError
 from daskgbm.cli.app import app
 from daskgbm.run_folder.folder import RunFolder
-from tests.faults import record
-from tests.helpers import mixed, plain, write
+from tests.faults import read_record
+from tests.helpers import mixed_table, train_plain, write_parquet
 
 
 @pytest.fixture
 def train(client, tmp_path, monkeypatch):
     """Return a function that runs ``daskgbm train`` in a folder that holds ``data`` and an empty ``run``."""
     monkeypatch.chdir(tmp_path)
-    write(mixed(200), tmp_path / "data")
+    write_parquet(mixed_table(200), tmp_path / "data")
     Path("run").mkdir()
     options = ["--label", "y", "--device", "cpu", "--scheduler", client.scheduler.address]
 
@@ -40,7 +40,7 @@ def test_the_users_report_and_configuration_are_left_alone(train, notices):
         Path(name).write_text(text)
     for flags, rounds in (("", 1), ("--rounds 2", 2), ("--overwrite", 1)):
         train(f"--config run/run.yaml --out run {flags}")
-        assert record(Path("run"))["rounds"] == rounds
+        assert read_record(Path("run"))["rounds"] == rounds
         assert {name: Path(name).read_text() for name in files} == files
     assert notices.getvalue().count("Leaving your own") == 6
 
@@ -76,11 +76,11 @@ def test_a_runs_own_files_are_replaced_but_not_a_copy_in_another_folder(train):
     ],
 )
 def test_a_run_folder_that_overlaps_an_input_is_refused(train, arguments, role):
-    write(mixed(50), Path("valid"))
+    write_parquet(mixed_table(50), Path("valid"))
     Path("link").symlink_to("data")
     Path("run/run.json").write_text(json.dumps({"rounds": 1}))
     Path("stock").mkdir()
-    plain({}, mixed(50), 1).save_model("stock/run.json")
+    train_plain({}, mixed_table(50), 1).save_model("stock/run.json")
     before = read_working_folder()
     with pytest.raises(InputError, match=f"would replace or become part of {role}"):
         train(f"{arguments} --overwrite")
@@ -90,7 +90,7 @@ def test_a_run_folder_that_overlaps_an_input_is_refused(train, arguments, role):
 def test_a_run_folder_may_lie_beside_the_data_and_inside_an_earlier_run(train):
     train("data/*.parquet --out data --rounds 1")
     train("data/*.parquet --init-model data --out data/next --rounds 1")
-    assert record(Path("data/next"))["status"] == "finished"
+    assert read_record(Path("data/next"))["status"] == "finished"
 
 
 def test_a_model_that_belongs_to_no_run_is_named_in_the_refusal(train):

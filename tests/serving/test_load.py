@@ -19,12 +19,12 @@ import xgboost
 import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.cluster.local import local_cluster
-from tests.helpers import CPU, features, mixed, plain, write
+from tests.helpers import CPU, mixed_table, train_plain, write_parquet, xgboost_features
 
 
 def make_table(rows, seed):
     """Return a table that also has times, dates, integer categories, and a name that XGBoost refuses."""
-    table = mixed(rows, seed)
+    table = mixed_table(rows, seed)
     hours = table["count"] * 31 + table.a
     codes = table["count"] % 7
     return table.assign(
@@ -53,7 +53,7 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("serving")
     with local_cluster("cpu", 1) as client:
         daskgbm.train(client, CPU, Dataset(make_table(3000, 0), label="y", categorical=["zip"]), 20, out=folder / "run")
-        scores = daskgbm.predict(client, folder / "run", Dataset(write(NEW, folder / "new"))).compute()
+        scores = daskgbm.predict(client, folder / "run", Dataset(write_parquet(NEW, folder / "new"))).compute()
     return Trained(folder / "run", scores.prediction.to_numpy())
 
 
@@ -160,7 +160,7 @@ def test_a_misspelt_feature_is_refused_and_not_read_as_missing(trained):
 
 @pytest.mark.parametrize("objective", ["multi:softprob", "multi:softmax", "binary:hinge"])
 def test_classes_and_probabilities_equal_the_batch_predictions(client, objective):
-    table = mixed().assign(y=lambda frame: pd.cut(frame.y, [-99, 1, 3, 99], labels=["low", "mid", "top"]))
+    table = mixed_table().assign(y=lambda frame: pd.cut(frame.y, [-99, 1, 3, 99], labels=["low", "mid", "top"]))
     if objective == "binary:hinge":
         table = table[table.y != "mid"]
     result = daskgbm.train(client, CPU | {"objective": objective}, Dataset(table, label="y"), 2)
@@ -169,10 +169,10 @@ def test_classes_and_probabilities_equal_the_batch_predictions(client, objective
 
 
 def test_stock_models_with_and_without_names_predict_as_in_xgboost():
-    table = mixed()
+    table = mixed_table()
     numbers = np.random.default_rng(0).normal(size=(50, 3))
-    named = plain({}, table, 3)
+    named = train_plain({}, table, 3)
     unnamed = xgboost.train({}, xgboost.DMatrix(numbers, numbers[:, 1]), 3)
-    np.testing.assert_array_equal(daskgbm.load(named).predict(table), named.inplace_predict(features(table)))
+    np.testing.assert_array_equal(daskgbm.load(named).predict(table), named.inplace_predict(xgboost_features(table)))
     for rows in (numbers, scipy.sparse.csr_matrix(numbers)):
         np.testing.assert_array_equal(daskgbm.load(unnamed).predict(rows), unnamed.inplace_predict(rows))

@@ -16,9 +16,9 @@ from sklearn.preprocessing import StandardScaler
 
 from daskgbm import Dataset, InputError
 from daskgbm.sklearn import DaskGBMClassifier, DaskGBMRanker, DaskGBMRegressor
-from tests.helpers import features, mixed, write
+from tests.helpers import mixed_table, write_parquet, xgboost_features
 
-TABLE = mixed(1000)
+TABLE = mixed_table(1000)
 OPTIONS = {"n_estimators": 4, "max_depth": 3, "device": "cpu"}
 X = TABLE.drop(columns="y")
 
@@ -39,10 +39,10 @@ def test_a_classifier_equals_xgboosts(client, tmp_path, labels, form):
         lazy = dd.from_pandas(table, 3)
         data, y = lazy.drop(columns="y"), lazy.y
     else:
-        data, y = Dataset(write(table, tmp_path), label="y"), None
+        data, y = Dataset(write_parquet(table, tmp_path), label="y"), None
 
     ours = with_client(client, DaskGBMClassifier(**OPTIONS)).fit(data, y, eval_set=[(data, y)])
-    rows = features(X)
+    rows = xgboost_features(X)
     theirs = xgboost.XGBClassifier(**OPTIONS, enable_categorical=True).fit(rows, codes, eval_set=[(rows, codes)])
 
     assert (ours.classes_.tolist(), ours.feature_names_in_.tolist()) == (labels, list(X))
@@ -62,7 +62,7 @@ def test_a_classifier_equals_xgboosts(client, tmp_path, labels, form):
 
 
 def test_a_regressor_with_weights_and_early_stopping_equals_xgboosts(client):
-    rows = features(X)
+    rows = xgboost_features(X)
     weights = TABLE["count"] + 1.0
     options = OPTIONS | {"n_estimators": 50, "learning_rate": 1, "early_stopping_rounds": 2}
     fit_arguments = {

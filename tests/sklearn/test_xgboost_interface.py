@@ -20,10 +20,10 @@ from sklearn.metrics import log_loss, mean_absolute_error, mean_absolute_percent
 import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.sklearn import DaskGBMClassifier, DaskGBMRanker, DaskGBMRegressor
-from tests.helpers import features, mixed, write
+from tests.helpers import mixed_table, write_parquet, xgboost_features
 
-TABLE = mixed(240)
-X = features(TABLE)
+TABLE = mixed_table(240)
+X = xgboost_features(TABLE)
 Y = TABLE.y
 NUMBERS = TABLE[["a", "b", "count"]].to_numpy()
 GRADES = pd.qcut(Y, 3, labels=False)
@@ -316,7 +316,7 @@ def test_lazy_probabilities_take_an_arrays_index_and_remain_a_frame(fit_both, cl
         "array": da.from_array(NUMBERS, (100, 3)),
         "unknown chunks": dd.from_pandas(frame, 3).values,
         "frame": dd.from_pandas(frame, 3),
-        "files": Dataset(write(frame, tmp_path, 2)),
+        "files": Dataset(write_parquet(frame, tmp_path, 2)),
     }[form]
     lazy = ours.predict_proba(rows)
     expected = theirs.predict_proba(frame)

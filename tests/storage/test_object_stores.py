@@ -14,10 +14,19 @@ import daskgbm
 from daskgbm import DaskGBMError, Dataset, InputError
 from daskgbm.storage import remote
 from tests import stores
-from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, read, run, source_of
+from tests.helpers import (
+    CPU,
+    assert_same_predictions,
+    mixed_table,
+    open_source,
+    read_source,
+    run_cli,
+    train_plain,
+    xgboost_features,
+)
 
 PARAMS = {"max_depth": 4, "min_child_weight": 20}
-FRAME = mixed(30_000)
+FRAME = mixed_table(30_000)
 
 
 def to_parquet(frame, **options):
@@ -46,13 +55,15 @@ def store(_store):
 
 
 def make_dataset(store, name="train"):
-    return Dataset(f"{store.url}/{name}", label="y", features=list(features(FRAME)), storage_options=store.options)
+    return Dataset(
+        f"{store.url}/{name}", label="y", features=list(xgboost_features(FRAME)), storage_options=store.options
+    )
 
 
 def test_only_the_needed_columns_are_fetched_and_only_once(cluster_of, store):
     evals = [(make_dataset(store, "valid.parquet"), "valid")]
     result = daskgbm.train(cluster_of(3), PARAMS | CPU, make_dataset(store, "train/*.parquet"), 4, evals=evals)
-    assert_same_predictions(result.booster, plain(PARAMS, FRAME, 4), features(FRAME))
+    assert_same_predictions(result.booster, train_plain(PARAMS, FRAME, 4), xgboost_features(FRAME))
     assert [worker.rows for worker in result.plan.workers] == pytest.approx([10_000] * 3, rel=0.1)
     needed = {
         "1": to_parquet(FRAME[:20_000]),
@@ -64,7 +75,7 @@ def test_only_the_needed_columns_are_fetched_and_only_once(cluster_of, store):
 
 
 def test_compressed_text_is_fetched_by_one_worker(cluster_of, store):
-    frame = mixed(200_000)
+    frame = mixed_table(200_000)
     content = gzip.compress(frame.to_csv(index=False).encode(), 1)
     store.system.pipe("bucket/t.csv.gz", content)
     result = daskgbm.train(cluster_of(3), CPU, make_dataset(store, "t.csv.gz"), 1)
@@ -89,7 +100,7 @@ def test_a_run_folder_in_the_store_survives_transient_errors_and_holds_no_secret
         result = daskgbm.train(client, PARAMS | CPU, make_dataset(store), rounds, out=out)
     assert not any(faults.values())
     assert "Resuming after 2 rounds" in notices.getvalue()
-    assert_same_predictions(result.booster, plain(PARAMS, FRAME, 4), features(FRAME))
+    assert_same_predictions(result.booster, train_plain(PARAMS, FRAME, 4), xgboost_features(FRAME))
 
     stored = store.system.cat(store.system.find("bucket/runs/a"))
     assert json.loads(stored["bucket/runs/a/run.json"])["recoveries"] == []
@@ -98,18 +109,18 @@ def test_a_run_folder_in_the_store_survives_transient_errors_and_holds_no_secret
     assert stores.SECRET not in " ".join(shown)
 
     predicted = daskgbm.predict(client, out, make_dataset(store)).compute()
-    np.testing.assert_allclose(predicted.prediction, result.booster.inplace_predict(features(FRAME)), atol=1e-6)
+    np.testing.assert_allclose(predicted.prediction, result.booster.inplace_predict(xgboost_features(FRAME)), atol=1e-6)
 
 
 def test_the_command_predicts_from_the_store_into_the_store(client, store):
-    booster = plain(PARAMS, FRAME, 2)
+    booster = train_plain(PARAMS, FRAME, 2)
     store.system.pipe("bucket/stock.json", bytes(booster.save_raw("json")))
     options = []
     for name, value in store.options.items():
         text = value if isinstance(value, str) else json.dumps(value)
         options.append(f"--storage-option={name}={text}")
     locations = [f"{store.url}/stock.json", f"{store.url}/train", "--out", f"{store.url}/scores"]
-    process = run(
+    process = run_cli(
         "predict", *locations, *options, "--scheduler", client.scheduler.address, "--device", "cpu", "--contribs"
     )
     assert process.returncode == 0, process.stderr
@@ -117,7 +128,7 @@ def test_the_command_predicts_from_the_store_into_the_store(client, store):
     scores = pd.concat(
         pd.read_parquet(io.BytesIO(store.system.cat(path))) for path in store.system.find("bucket/scores")
     )
-    np.testing.assert_allclose(scores.prediction, booster.inplace_predict(features(FRAME)), atol=1e-6)
+    np.testing.assert_allclose(scores.prediction, booster.inplace_predict(xgboost_features(FRAME)), atol=1e-6)
     np.testing.assert_allclose(scores.filter(like="contrib_").sum(axis=1), scores.prediction, atol=1e-4)
 
 
@@ -157,13 +168,13 @@ def test_a_partition_of_a_delta_table_is_refused_and_its_listed_files_are_read(s
     store.system.pipe("bucket/delta/region=eu/0.parquet", to_parquet(FRAME[:5]))
     for path in ("delta/region=eu", "delta/*/*.parquet"):
         with pytest.raises(InputError, match="bucket/delta is a Delta table"):
-            source_of(f"{store.url}/{path}", storage_options=store.options)
-    assert source_of([f"{store.url}/delta/region=eu/0.parquet"], storage_options=store.options).rows == 5
+            open_source(f"{store.url}/{path}", storage_options=store.options)
+    assert open_source([f"{store.url}/delta/region=eu/0.parquet"], storage_options=store.options).rows == 5
 
 
 def test_a_user_who_may_read_only_the_datas_prefix_is_not_refused(store):
     store.proxy.fault = lambda method, path: None if "train" in path else "denied"
-    assert source_of(f"{store.url}/train", storage_options=store.options).rows == len(FRAME)
+    assert open_source(f"{store.url}/train", storage_options=store.options).rows == len(FRAME)
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
@@ -174,13 +185,13 @@ def test_a_replaced_object_is_noticed_with_one_request_for_each_read(store, suff
         store.system.pipe(f"bucket/replaced-{suffix}/t.{suffix}", content)
 
     upload([1, 2, 3, 4] * 1000)
-    source = source_of(f"{store.url}/replaced-{suffix}", storage_options=store.options)
+    source = open_source(f"{store.url}/replaced-{suffix}", storage_options=store.options)
     methods = []
     store.proxy.fault = lambda method, path: methods.append(method)
-    assert read(source).num_rows == 4000
+    assert read_source(source).num_rows == 4000
     assert len(source.splits) > 100
     assert methods.count("HEAD") == 1
 
     upload([1, 3, 2, 4] * 1000)
     with pytest.raises(InputError, match=f"t.{suffix} changed while it was being read"):
-        read(source)
+        read_source(source)

@@ -32,12 +32,12 @@ from daskgbm.streaming.prefetch import prefetch
 from daskgbm.streaming.spill import Spill
 from daskgbm.streaming.spill_file import BatchSpillFile
 from daskgbm.survey.survey import Survey
-from tests.helpers import mixed, source_of, write
+from tests.helpers import mixed_table, open_source, write_parquet
 
 
 def survey_files(path, **options):
     """Return the files at ``path`` as one shard, and the layout that their survey gives."""
-    source = source_of(path, label="y", **options)
+    source = open_source(path, label="y", **options)
     roles = training_roles(source)
     survey = Survey.for_training(source, roles, 256)
     survey.fill(iter_batches(source.read(roles.column_kinds), 1000), 1, lambda rows: None)
@@ -89,7 +89,7 @@ def test_prefetch_raises_an_error_after_the_items_before_it():
 @pytest.mark.parametrize("memory_budget", [0, 50_000, 10**9])
 def test_a_spill_replays_a_costly_source_without_reading_it_again(tmp_path, memory_budget):
     path = tmp_path / "t.csv"
-    mixed().to_csv(path, index=False)
+    mixed_table().to_csv(path, index=False)
     shard, _ = survey_files(path)
     spill = Spill(tmp_path, memory_budget)
     first = list(shard.read(spill))
@@ -117,9 +117,9 @@ def test_scratch_files_survive_system_calls_that_transfer_only_a_part(tmp_path, 
 
 
 def test_a_loader_replays_even_batches_of_the_labelled_rows(tmp_path):
-    frame = mixed(1000)
+    frame = mixed_table(1000)
     frame.loc[::10, "y"] = np.nan
-    shard, layout = survey_files(write(frame, tmp_path, 7))
+    shard, layout = survey_files(write_parquet(frame, tmp_path, 7))
     loader = make_loader(shard, layout, rows=900, batch_rows=400)
 
     labelled = frame.dropna(subset="y")
@@ -130,18 +130,18 @@ def test_a_loader_replays_even_batches_of_the_labelled_rows(tmp_path):
 
 
 def test_a_file_that_changes_after_the_survey_is_noticed(tmp_path):
-    shard, layout = survey_files(write(mixed(1000), tmp_path))
-    for changed in (mixed(1001), mixed(1000).assign(y=lambda frame: frame.y.where(frame.flag))):
-        write(changed, tmp_path)
+    shard, layout = survey_files(write_parquet(mixed_table(1000), tmp_path))
+    for changed in (mixed_table(1001), mixed_table(1000).assign(y=lambda frame: frame.y.where(frame.flag))):
+        write_parquet(changed, tmp_path)
         with pytest.raises(InputError, match="changed while it was being read"):
             list(make_loader(shard, layout, rows=1000, batch_rows=400))
 
 
 def test_the_cudf_decoder_gives_arrows_values_with_pandas_in_place_of_cudf(tmp_path):
     """This says nothing about cuDF itself, which tests/gpu covers."""
-    frame = mixed(500).assign(at=pd.date_range("2020-01-01", periods=500, freq="7h"))
+    frame = mixed_table(500).assign(at=pd.date_range("2020-01-01", periods=500, freq="7h"))
     frame.loc[3, ["city", "at"]] = None
-    shard, layout = survey_files(write(frame, tmp_path, 2))
+    shard, layout = survey_files(write_parquet(frame, tmp_path, 2))
     for batch in iter_batches(shard.read(None), 300):
         assert len(list(cudf_parquet.locate_row_ranges(shard.source, batch.row_ranges))) <= 2
         decoded = decode_with_pandas(shard.source, layout, batch.row_ranges)
@@ -149,7 +149,7 @@ def test_the_cudf_decoder_gives_arrows_values_with_pandas_in_place_of_cudf(tmp_p
 
 
 def test_blocks_are_compact(tmp_path):
-    shard, layout = survey_files(write(mixed(100), tmp_path))
+    shard, layout = survey_files(write_parquet(mixed_table(100), tmp_path))
     blocks = layout.encode(pa.Table.from_batches(piece.rows for piece in shard.read(None)))
     assert sum(block.values.nbytes for block in blocks) == 100 * (3 * 4 + 1 + 1)
 
@@ -184,7 +184,7 @@ def test_the_vram_monitor_keeps_the_highest_use_that_it_saw():
 
 @pytest.mark.parametrize(("rows", "batch_rows"), [(1000, 400), (2, 1), (2, 400)])
 def test_placeholders_have_the_batches_shapes_a_complete_row_and_one_missing_value(tmp_path, rows, batch_rows):
-    shard, layout = survey_files(write(mixed(rows), tmp_path))
+    shard, layout = survey_files(write_parquet(mixed_table(rows), tmp_path))
     loader = make_loader(shard, layout, rows, batch_rows)
     shapes = [batch.features.shape for batch in loader]
     for kind, missing_count in ((Placeholder.DENSE, 0), (Placeholder.FULL_ROWS, 1)):
@@ -200,7 +200,7 @@ def test_this_xgboost_takes_placeholders_on_the_cpu(tmp_path, tier):
 
 def test_an_empty_shard_is_not_paged(tmp_path):
     """On a GPU, XGBoost's paged matrix of no rows fails its own check."""
-    shard, layout = survey_files(write(mixed(100), tmp_path))
+    shard, layout = survey_files(write_parquet(mixed_table(100), tmp_path))
     packing = Packing.plain(layout)
     ref = build_reference([np.arange(6, dtype=np.float32)] * len(packing.columns), packing, 256)
 
@@ -213,7 +213,7 @@ def test_an_empty_shard_is_not_paged(tmp_path):
 
 
 def test_several_encoding_threads_give_the_same_batches_and_end_with_the_pass(tmp_path):
-    shard, layout = survey_files(write(mixed(1000), tmp_path, 3))
+    shard, layout = survey_files(write_parquet(mixed_table(1000), tmp_path, 3))
     serial = make_loader(shard, layout, rows=1000, batch_rows=90)
     threaded = make_loader(shard, layout, rows=1000, batch_rows=90, encoding_threads=4)
     np.testing.assert_array_equal(concatenate_features(serial), concatenate_features(threaded))
@@ -238,9 +238,9 @@ def test_cudfs_batches_are_read_ahead_and_have_the_placeholders_sizes(tmp_path, 
     device = Device()
     device.name = "cuda"
 
-    frame = mixed(1000)
+    frame = mixed_table(1000)
     frame.loc[: unlabelled - 1, "y"] = np.nan
-    shard, layout = survey_files(write(frame, tmp_path, 3))
+    shard, layout = survey_files(write_parquet(frame, tmp_path, 3))
     with_arrow = make_loader(shard, layout, rows=1000 - unlabelled, batch_rows=200, device=device)
     with_cudf = make_loader(shard, layout, rows=1000 - unlabelled, batch_rows=200, device=device)
     with_cudf.prefer_cudf(pytest.fail)
@@ -258,9 +258,9 @@ def test_unlabelled_rows_are_left_to_arrow_in_a_resumed_run(tmp_path, monkeypatc
     device = Device()
     device.name = "cuda"
 
-    frame = mixed(1000)
+    frame = mixed_table(1000)
     frame.loc[999, "y"] = np.nan
-    shard, layout = survey_files(write(frame, tmp_path))
+    shard, layout = survey_files(write_parquet(frame, tmp_path))
     *splits, last_split = shard.source.splits
     stored_source = replace(shard.source, splits=(*splits, replace(last_split, rows=last_split.rows - 1)))
     loader = make_loader(replace(shard, source=stored_source), layout, rows=999, batch_rows=200, device=device)

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 import daskgbm
 from daskgbm import Dataset
-from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
+from tests.helpers import CPU, assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
 #: Each task's parameters, with a function that turns the regression target into the task's label.
 TASKS = {
@@ -26,12 +26,12 @@ TASKS = {
 @pytest.mark.parametrize("task", TASKS)
 def test_predictions_equal_plain_xgboost(cluster_of, tmp_path, workers, tier, task):
     params, make_label = TASKS[task]
-    frame = mixed(20_000).assign(y=lambda frame: make_label(frame.y))
-    data = Dataset(write(frame, tmp_path, 2), label="y")
+    frame = mixed_table(20_000).assign(y=lambda frame: make_label(frame.y))
+    data = Dataset(write_parquet(frame, tmp_path, 2), label="y")
     result = daskgbm.train(cluster_of(workers), params | CPU, data, 8, tier=tier)
     assert result.plan.tier == tier
     assert len([worker for worker in result.plan.workers if worker.rows]) == workers
-    assert_same_predictions(result["booster"], plain(params, frame, 8), features(mixed(seed=1)))
+    assert_same_predictions(result["booster"], train_plain(params, frame, 8), xgboost_features(mixed_table(seed=1)))
 
 
 @pytest.mark.parametrize(
@@ -47,24 +47,26 @@ def test_predictions_equal_plain_xgboost(cluster_of, tmp_path, workers, tier, ta
     ids=lambda params: next(iter(params)),
 )
 def test_weights_and_other_parameters_give_plain_xgboosts_model_from_csv(client, tmp_path, params):
-    frame = mixed().assign(y=lambda frame: frame.y.abs(), w=np.random.default_rng(0).integers(1, 5, 3000))
+    frame = mixed_table().assign(y=lambda frame: frame.y.abs(), w=np.random.default_rng(0).integers(1, 5, 3000))
     frame.to_csv(tmp_path / "t.csv", index=False)
     result = daskgbm.train(client, params | CPU, Dataset(tmp_path / "t.csv", label="y", weight="w"), 5)
-    assert_same_predictions(result.booster, plain(params, frame, 5, weight="w"), features(frame, "w"))
+    assert_same_predictions(result.booster, train_plain(params, frame, 5, weight="w"), xgboost_features(frame, "w"))
 
 
 @pytest.mark.parametrize("tier", ["memory", "disk"])
 def test_history_and_early_stopping_equal_plain_xgboost(client, tmp_path, tier):
-    frame = mixed()
-    held_out = mixed(1000, seed=1)
+    frame = mixed_table()
+    held_out = mixed_table(1000, seed=1)
     params = {"eval_metric": ["mae", "rmse"], "eta": 0.5}
-    matrix = xgboost.DMatrix(features(held_out), held_out.y, enable_categorical=True)
+    matrix = xgboost.DMatrix(xgboost_features(held_out), held_out.y, enable_categorical=True)
     expected_history = {}
-    expected = plain(params, frame, 100, evals=[(matrix, "v")], early_stopping_rounds=3, evals_result=expected_history)
+    expected = train_plain(
+        params, frame, 100, evals=[(matrix, "v")], early_stopping_rounds=3, evals_result=expected_history
+    )
     best = expected.best_iteration
 
-    train = Dataset(write(frame, tmp_path / "t"), label="y")
-    valid = Dataset(write(held_out, tmp_path / "v"))
+    train = Dataset(write_parquet(frame, tmp_path / "t"), label="y")
+    valid = Dataset(write_parquet(held_out, tmp_path / "v"))
     eval_name = "held-out set:1"  # XGBoost's own report of the scores is split at these characters.
     options = {"evals": [(train, "train"), (valid, eval_name)], "early_stopping_rounds": 3, "tier": tier}
     result = daskgbm.train(client, params | CPU, train, 100, out=tmp_path / "run", **options)
@@ -74,7 +76,7 @@ def test_history_and_early_stopping_equal_plain_xgboost(client, tmp_path, tier):
     assert result.booster.best_iteration == best
     assert result.booster.num_boosted_rounds() == best + 1
     saved = xgboost.Booster(model_file=tmp_path / "run/model.ubj")
-    assert_same_predictions(saved, expected[: best + 1], features(frame))
+    assert_same_predictions(saved, expected[: best + 1], xgboost_features(frame))
 
     record = json.loads((tmp_path / "run/run.json").read_text())
     assert record["history"] == result.history
@@ -105,11 +107,11 @@ def test_far_beyond_the_sample_the_reported_metric_is_true_and_the_worker_count_
     frame["rare"] = 0.0
     frame.loc[rare_rows, "rare"] = [1.0, 2.0, 3.0]
     frame["y"] = 100 * frame.half_missing.isna() + 5000 * (frame.rare == 2) + 10 * (frame.time > 450_000)
-    data = Dataset(write(frame, tmp_path, 3), label="y")
+    data = Dataset(write_parquet(frame, tmp_path, 3), label="y")
     params = {"eta": 1, "lambda": 0, "max_depth": 4} | CPU
 
     one_worker = daskgbm.train(cluster_of(1), params, data, 3, evals=[(data, "train")])
-    predicted = one_worker.booster.inplace_predict(features(frame))
+    predicted = one_worker.booster.inplace_predict(xgboost_features(frame))
     true_rmse = root_mean_squared_error(frame.y, predicted)
     assert one_worker.history["train"]["rmse"][-1] == pytest.approx(true_rmse, rel=1e-4)
     np.testing.assert_allclose(predicted[rare_rows], frame.y[rare_rows], atol=10)
@@ -117,18 +119,18 @@ def test_far_beyond_the_sample_the_reported_metric_is_true_and_the_worker_count_
 
     bytes_in_use = max(cluster_of(3).run(lambda: psutil.Process().memory_info().rss).values())
     three_workers = daskgbm.train(cluster_of(3), params, data, 3, tier="disk", memory_limit=bytes_in_use + 350 * 2**20)
-    assert_same_predictions(three_workers.booster, one_worker.booster, features(frame))
+    assert_same_predictions(three_workers.booster, one_worker.booster, xgboost_features(frame))
 
 
 def test_an_eval_set_with_its_own_weights_and_unseen_categories_has_the_true_metric(client, tmp_path):
-    frame, held_out = (mixed(seed=seed).assign(y=lambda frame: frame.y > 2) for seed in (0, 1))
+    frame, held_out = (mixed_table(seed=seed).assign(y=lambda frame: frame.y > 2) for seed in (0, 1))
     held_out.loc[::5, "city"] = "Atlantis"
     held_out["w"] = np.arange(len(held_out)) % 4
-    valid = Dataset(write(held_out.iloc[:, ::-1], tmp_path / "v"), weight="w")
-    train = Dataset(write(frame, tmp_path / "t"), label="y")
+    valid = Dataset(write_parquet(held_out.iloc[:, ::-1], tmp_path / "v"), weight="w")
+    train = Dataset(write_parquet(frame, tmp_path / "t"), label="y")
 
     result = daskgbm.train(client, {"objective": "binary:logistic"} | CPU, train, 3, evals=[(valid, "valid")])
 
-    predicted = result.booster.inplace_predict(features(held_out.replace("Atlantis", None), "w"))
+    predicted = result.booster.inplace_predict(xgboost_features(held_out.replace("Atlantis", None), "w"))
     expected = log_loss(held_out.y, predicted, sample_weight=held_out.w)
     assert result.history["valid"]["logloss"][-1] == pytest.approx(expected, rel=1e-5)

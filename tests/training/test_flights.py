@@ -9,7 +9,7 @@ import xgboost
 from sklearn.metrics import root_mean_squared_error
 
 import daskgbm
-from tests.helpers import CPU, features, flights_zip, plain
+from tests.helpers import CPU, flights_zip, train_plain, xgboost_features
 
 PARAMS = {"max_depth": 4}
 ROUNDS = 30
@@ -30,7 +30,7 @@ def flights(tmp_path_factory):
     for name in ("tailnum", "dest"):  # Plain XGBoost refuses unseen categories, so they are made missing.
         held_out[name] = held_out[name].where(held_out[name].isin(train[name]))
 
-    predicted = plain(PARAMS, train, ROUNDS).inplace_predict(features(held_out))
+    predicted = train_plain(PARAMS, train, ROUNDS).inplace_predict(xgboost_features(held_out))
     return path, held_out, root_mean_squared_error(held_out.y, predicted)
 
 
@@ -41,7 +41,7 @@ def test_the_score_is_plain_xgboosts(cluster_of, flights, tmp_path, workers, tie
     client = cluster_of(workers)
     data = daskgbm.Dataset(path, label="arr_delay")
     daskgbm.train(client, PARAMS | CPU, data, ROUNDS, tier=tier, out=tmp_path)
-    predicted = xgboost.Booster(model_file=tmp_path / "model.ubj").inplace_predict(features(held_out))
+    predicted = xgboost.Booster(model_file=tmp_path / "model.ubj").inplace_predict(xgboost_features(held_out))
     assert root_mean_squared_error(held_out.y, predicted) == pytest.approx(expected_rmse, rel=0.015)
 
     if tier == "disk":

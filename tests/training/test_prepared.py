@@ -16,10 +16,10 @@ import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.cluster.leases import get_registry
 from daskgbm.cluster.local import local_cluster
-from tests.faults import record, wait_for, worker_processes
-from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
+from tests.faults import read_record, wait_for, worker_processes
+from tests.helpers import CPU, assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
-TABLE = mixed().assign(y=lambda frame: (frame.y > 3).astype(int))
+TABLE = mixed_table().assign(y=lambda frame: (frame.y > 3).astype(int))
 TABLE = TABLE.drop(columns="city").join(pd.get_dummies(TABLE.city))
 BINARY = CPU | {"objective": "binary:logistic"}
 
@@ -29,7 +29,7 @@ def count_cached_matrices(client):
 
 
 def assert_same_run(trial, separate):
-    assert_same_predictions(trial.booster, separate.booster, features(TABLE))
+    assert_same_predictions(trial.booster, separate.booster, xgboost_features(TABLE))
     assert list(trial.history) == list(separate.history)
     for name, scores in separate.history.items():
         assert trial.history[name] == {metric: pytest.approx(values, rel=1e-5) for metric, values in scores.items()}
@@ -43,7 +43,7 @@ def test_trials_read_nothing_and_equal_separate_runs(trio, tmp_path, notices, ti
         {"subsample": 0.5, "seed": 3},
         {"scale_pos_weight": 2, "grow_policy": "lossguide", "max_leaves": 5},
     ]
-    data = Dataset(write(TABLE, tmp_path / "data", 2), label="y")
+    data = Dataset(write_parquet(TABLE, tmp_path / "data", 2), label="y")
     options = {"valid_where": "count < 8", "tier": tier}
     separate_runs = [daskgbm.train(trio, BINARY | params, data, 3, **options) for params in trials]
 
@@ -81,23 +81,23 @@ def test_a_trial_that_needs_other_matrices_gets_them(client, tmp_path, notices, 
 
 
 def test_the_held_out_rows_stay_and_a_trial_resumes_in_its_folder(client, tmp_path, notices):
-    data = Dataset(write(TABLE, tmp_path / "data"), label="y")
+    data = Dataset(write_parquet(TABLE, tmp_path / "data"), label="y")
     with daskgbm.prepare(client, BINARY, data, valid_fraction=0.3) as prepared:
         for rounds in (2, 4):
             trial = daskgbm.train(client, BINARY | {"seed": 9}, prepared, rounds, out=tmp_path / "run")
     assert_same_run(trial, daskgbm.train(client, BINARY, data, 4, valid_fraction=0.3))
-    assert record(tmp_path / "run")["attempts"] == 2
+    assert read_record(tmp_path / "run")["attempts"] == 2
     assert "again" not in notices.getvalue()
 
 
 def test_what_cannot_change_is_refused_and_a_failed_trial_leaves_the_matrices_usable(client, tmp_path):
-    data = Dataset(write(TABLE, tmp_path), label="y")
+    data = Dataset(write_parquet(TABLE, tmp_path), label="y")
     with daskgbm.prepare(client, BINARY, data) as prepared:
         for options, message in (
             ({"tier": "disk"}, "tier is an argument of prepare"),
             ({"valid_fraction": 0.1}, "argument of prepare"),
             ({"evals": [(Dataset(TABLE), "new")]}, "that were prepared"),
-            ({"xgb_model": plain({}, TABLE, 1)}, "needs the raw rows"),
+            ({"xgb_model": train_plain({}, TABLE, 1)}, "needs the raw rows"),
         ):
             with pytest.raises(InputError, match=message):
                 daskgbm.train(client, BINARY, prepared, **options)
@@ -105,7 +105,7 @@ def test_what_cannot_change_is_refused_and_a_failed_trial_leaves_the_matrices_us
         with pytest.raises(daskgbm.DaskGBMError, match="ZeroDivisionError"):
             daskgbm.train(client, BINARY, prepared, obj=lambda margins, matrix: 1 / 0)
         after_failure = daskgbm.train(client, BINARY, prepared, 2)
-        assert_same_predictions(after_failure.booster, plain(BINARY, TABLE, 2), features(TABLE))
+        assert_same_predictions(after_failure.booster, train_plain(BINARY, TABLE, 2), xgboost_features(TABLE))
 
         def objective_that_changes_weights(margins, matrix):
             matrix.set_weight(1 + 9 * matrix.get_label())
@@ -114,18 +114,18 @@ def test_what_cannot_change_is_refused_and_a_failed_trial_leaves_the_matrices_us
         daskgbm.train(client, BINARY, prepared, 1, obj=objective_that_changes_weights)
         assert_same_run(daskgbm.train(client, BINARY, prepared, 2), daskgbm.train(client, BINARY, data, 2))
 
-        write(TABLE[1:], tmp_path)
+        write_parquet(TABLE[1:], tmp_path)
         with pytest.raises(InputError, match="The data changed"):
             daskgbm.train(client, BINARY | {"max_bin": 8}, prepared)
 
 
 def test_matrices_are_rebuilt_after_a_lost_worker_or_lease_and_freed_with_their_owner(tmp_path, notices):
-    data = Dataset(write(TABLE, tmp_path, 2), label="y")
-    expected = plain(BINARY, TABLE, 3)
+    data = Dataset(write_parquet(TABLE, tmp_path, 2), label="y")
+    expected = train_plain(BINARY, TABLE, 3)
     with local_cluster("cpu", 2) as client:
         prepared = daskgbm.prepare(client, BINARY, data, tier="disk")
         os.kill(worker_processes(client)[1].pid, signal.SIGKILL)
-        assert_same_predictions(daskgbm.train(client, BINARY, prepared, 3).booster, expected, features(TABLE))
+        assert_same_predictions(daskgbm.train(client, BINARY, prepared, 3).booster, expected, xgboost_features(TABLE))
         assert "again" in notices.getvalue()
 
         client.wait_for_workers(2)
@@ -136,5 +136,7 @@ def test_matrices_are_rebuilt_after_a_lost_worker_or_lease_and_freed_with_their_
         short_lease = dask.config.set({"daskgbm.timeouts.matrix_lease": 0.5})  # The owner renews far less often.
         with short_lease, daskgbm.prepare(client, BINARY, data) as prepared:
             wait_for(lambda: not count_cached_matrices(client), 20)
-            assert_same_predictions(daskgbm.train(client, BINARY, prepared, 3).booster, expected, features(TABLE))
+            assert_same_predictions(
+                daskgbm.train(client, BINARY, prepared, 3).booster, expected, xgboost_features(TABLE)
+            )
         assert "given them up" in notices.getvalue()

@@ -11,12 +11,12 @@ from sklearn.metrics import roc_auc_score
 import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.survey.query_groups import query_windows, rows_with_whole_queries
-from tests.helpers import CPU, assert_same_predictions, features, mixed, write
+from tests.helpers import CPU, assert_same_predictions, mixed_table, write_parquet, xgboost_features
 
 PARAMS = {"max_depth": 3, "min_child_weight": 2}
 ROWS = 1500
-X = features(mixed(ROWS))
-Y = mixed(ROWS).y
+X = xgboost_features(mixed_table(ROWS))
+Y = mixed_table(ROWS).y
 #: The number of rows of each query.
 QUERY_SIZES = [1, 1, 3, 400, 2, *[31] * 35, 8]
 QID = np.repeat(np.random.default_rng(0).permutation(len(QUERY_SIZES)), QUERY_SIZES)
@@ -30,7 +30,7 @@ def train_and_compare(client, tmp_path, params, columns, roles, meta_info, *, ti
 
     ``columns`` are added to the features. ``roles`` are the Dataset's arguments, and ``meta_info`` the DMatrix's.
     """
-    data = Dataset(write(mixed(ROWS).drop(columns="y").assign(**columns), tmp_path / "t", 4), **roles)
+    data = Dataset(write_parquet(mixed_table(ROWS).drop(columns="y").assign(**columns), tmp_path / "t", 4), **roles)
     for rounds in (2, 4):
         options = {"evals": [(data, "train")], "tier": tier, "out": tmp_path / "run"}
         result = daskgbm.train(client, PARAMS | params | CPU, data, rounds, **options)

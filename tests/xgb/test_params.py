@@ -8,7 +8,7 @@ import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.training.driver.fingerprint import changed_arguments
 from daskgbm.xgb.params import validate_params
-from tests.helpers import CPU, mixed, write
+from tests.helpers import CPU, mixed_table, write_parquet
 
 
 @pytest.mark.parametrize("old_params", [{"tree_method": "gpu_hist"}, {"predictor": "gpu_predictor"}, {"gpu_id": 0}])
@@ -61,7 +61,7 @@ def test_a_parameter_without_effect_gets_a_notice(notices):
 
 
 def test_numpy_values_give_the_same_run_as_python_values(client, tmp_path):
-    data = Dataset(write(mixed(), tmp_path / "data"), label="y")
+    data = Dataset(write_parquet(mixed_table(), tmp_path / "data"), label="y")
     python_params = {
         "objective": "reg:quantileerror",
         "quantile_alpha": [0.25, 0.75],

@@ -15,13 +15,13 @@ import daskgbm
 from daskgbm import DaskGBMError, Dataset
 from daskgbm.xgb import collective
 from daskgbm.xgb.auc import compute_aucs
-from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
+from tests.helpers import CPU, assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
 
 def assert_reported_rmse_is_true(client, params, frame, data, rounds=5):
     """Check that training reports the exported model's RMSE, and return the result and that RMSE."""
     result = daskgbm.train(client, params | CPU | {"eval_metric": "rmse"}, data, rounds, evals=[(data, "train")])
-    rmse = root_mean_squared_error(frame.y, result.booster.inplace_predict(features(frame)))
+    rmse = root_mean_squared_error(frame.y, result.booster.inplace_predict(xgboost_features(frame)))
     assert result.history["train"]["rmse"][-1] == pytest.approx(rmse, rel=1e-4, abs=1e-6)
     return result, rmse
 
@@ -38,14 +38,16 @@ def test_files_with_different_dictionaries_of_one_size_share_their_codes(client,
 def test_ten_thousand_categories_all_keep_their_codes(client, tmp_path):
     frame = pd.DataFrame({"c": [f"shop-{i}" for i in range(10_000)] * 2})
     frame["y"] = 50.0 * frame.c.isin(["shop-9999", "shop-17"])
-    _, error = assert_reported_rmse_is_true(client, {"eta": 1}, frame, Dataset(write(frame, tmp_path), label="y"))
+    _, error = assert_reported_rmse_is_true(
+        client, {"eta": 1}, frame, Dataset(write_parquet(frame, tmp_path), label="y")
+    )
     assert error < 0.01
 
 
 def test_ranks_sample_the_same_columns_and_a_seed_repeats(cluster_of, tmp_path):
-    frame = mixed()
+    frame = mixed_table()
     params = {"subsample": 0.5, "colsample_bytree": 0.5, "colsample_bynode": 0.5, "seed": 3}
-    data = Dataset(write(frame, tmp_path), label="y")
+    data = Dataset(write_parquet(frame, tmp_path), label="y")
     first, repeated, reseeded = (
         assert_reported_rmse_is_true(cluster_of(3), params | change, frame, data, 10)[0].booster.get_dump()
         for change in ({}, {}, {"seed": 4})
@@ -77,9 +79,9 @@ def test_ranks_with_different_models_are_caught():
     ids=["sampling", "mae", "quantile"],
 )
 def test_a_worker_without_labelled_rows_sits_out(cluster_of, tmp_path, params):
-    frame = mixed(3000)
+    frame = mixed_table(3000)
     frame.loc[28:, "y"] = np.nan
-    data = Dataset(write(frame, tmp_path), label="y")
+    data = Dataset(write_parquet(frame, tmp_path), label="y")
     with pytest.warns(UserWarning, match="Leaving out 2,972 rows"):
         result, _ = assert_reported_rmse_is_true(cluster_of(3), params, frame.dropna(subset="y"), data)
     assert 0 in [worker.rows for worker in result.plan.workers]
@@ -89,10 +91,10 @@ def test_a_worker_without_labelled_rows_sits_out(cluster_of, tmp_path, params):
 @pytest.mark.parametrize("tier", ["memory", "disk"])
 @pytest.mark.parametrize("objective", ["binary:logistic", "multi:softprob"])
 def test_an_eval_set_too_small_for_every_rank_scores_as_on_one_worker(cluster_of, tmp_path, tier, objective):
-    frame = mixed().assign(y=lambda frame: (frame.y > 2).astype(int))
+    frame = mixed_table().assign(y=lambda frame: (frame.y > 2).astype(int))
     params = {"objective": objective, "eval_metric": ["auc", "mlogloss" if "multi" in objective else "logloss"]}
-    train = Dataset(write(frame, tmp_path / "t"), label="y")
-    valid = Dataset(write(frame[:12], tmp_path / "v"))
+    train = Dataset(write_parquet(frame, tmp_path / "t"), label="y")
+    valid = Dataset(write_parquet(frame[:12], tmp_path / "v"))
     on_three, on_one = (
         daskgbm.train(cluster_of(workers), params | CPU, train, 2, evals=[(valid, "v")], tier=tier).history["v"]
         for workers in (3, 1)
@@ -105,15 +107,15 @@ def test_an_eval_set_too_small_for_every_rank_scores_as_on_one_worker(cluster_of
     ("objective", "classes"), [("binary:logistic", 2), ("multi:softprob", 3), ("multi:softmax", 3)]
 )
 def test_auc_is_global_even_if_a_rank_has_one_class(cluster_of, tmp_path, objective, classes):
-    frame = mixed(9000).assign(y=lambda frame: np.digitize(frame.y, [2, 4][: classes - 1])).sort_values("y")
+    frame = mixed_table(9000).assign(y=lambda frame: np.digitize(frame.y, [2, 4][: classes - 1])).sort_values("y")
     frame["w"] = np.arange(len(frame)) % 3 + 1
     params = {"objective": objective, "eval_metric": ["aucpr", "auc"]}
     if classes > 2:
         params["num_class"] = classes
-    data = Dataset(write(frame, tmp_path, 3), label="y", weight="w")
+    data = Dataset(write_parquet(frame, tmp_path, 3), label="y", weight="w")
     result = daskgbm.train(cluster_of(3), params | CPU, data, 4, evals=[(data, "train")])
 
-    matrix = xgboost.DMatrix(features(frame, "w"), frame.y, weight=frame.w, enable_categorical=True)
+    matrix = xgboost.DMatrix(xgboost_features(frame, "w"), frame.y, weight=frame.w, enable_categorical=True)
     history = {}
     xgboost.train(params, matrix, 4, evals=[(matrix, "train")], evals_result=history, verbose_eval=False)
     np.testing.assert_allclose(result.history["train"]["aucpr"], history["train"]["aucpr"], atol=1e-3)
@@ -139,11 +141,11 @@ def test_auc_holds_however_the_scores_are_spread(spread):
 
 def test_all_workers_of_a_large_cluster_take_part(tmp_path):
     """Dask lists only five workers unless asked for all, and the tracker sorts "10" before "2"."""
-    frame = mixed()
+    frame = mixed_table()
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "set_as_default": False}
     with Client(
         n_workers=12, threads_per_worker=1, processes=False, protocol="tcp", memory_limit=0, **options
     ) as client:
-        result = daskgbm.train(client, CPU, Dataset(write(frame, tmp_path), label="y"), 3, memory_limit="16GiB")
+        result = daskgbm.train(client, CPU, Dataset(write_parquet(frame, tmp_path), label="y"), 3, memory_limit="16GiB")
     assert len([worker for worker in result.plan.workers if worker.rows]) == 12
-    assert_same_predictions(result.booster, plain({}, frame, 3), features(frame))
+    assert_same_predictions(result.booster, train_plain({}, frame, 3), xgboost_features(frame))

@@ -14,7 +14,7 @@ import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.data.core.kinds import Kind
 from daskgbm.training.preprocessing.build import ManifestBuilder
-from tests.helpers import CPU, plain, read, source_of
+from tests.helpers import CPU, open_source, read_source, train_plain
 
 #: A file of this many rows is too large to be checksummed whole.
 LARGE = 150_000
@@ -50,12 +50,12 @@ def write_old_file(path, content):
 def test_a_file_with_other_content_is_refused(tmp_path, name, rows, in_place):
     first, second = make_versions(name, rows)
     path = write_old_file(tmp_path / name, first)
-    source = source_of(path)
+    source = open_source(path)
     written = path if in_place else tmp_path / "new"
     written.write_bytes(second)
     written.replace(path)
     with pytest.raises(InputError, match=f"{name} changed while it was being read"):
-        read(source)
+        read_source(source)
 
 
 @pytest.mark.parametrize("name", ["t.parquet", "t.csv"])
@@ -63,7 +63,7 @@ def test_a_file_with_other_content_is_refused(tmp_path, name, rows, in_place):
 def test_a_change_in_the_middle_of_a_read_is_refused(tmp_path, name, truncated):
     first, second = make_versions(name, 700_000)
     path = write_old_file(tmp_path / name, first)
-    pieces = source_of(path).read(dict.fromkeys("xy", Kind.NUMBER))
+    pieces = open_source(path).read(dict.fromkeys("xy", Kind.NUMBER))
     next(pieces)
     path.write_bytes(second[:999] if truncated else second)
     with pytest.raises(InputError, match="changed while it was being read"):
@@ -73,25 +73,25 @@ def test_a_change_in_the_middle_of_a_read_is_refused(tmp_path, name, truncated):
 def test_a_small_file_that_is_written_again_with_the_same_content_is_read(tmp_path):
     content, _ = make_versions("t.parquet", 100)
     path = write_old_file(tmp_path / "t.parquet", content)
-    source = source_of(path)
+    source = open_source(path)
     path.write_bytes(content)
-    assert read(source).num_rows == 100
+    assert read_source(source).num_rows == 100
 
 
 def test_another_machine_may_have_its_own_copy_but_no_other_file(tmp_path, monkeypatch):
     content, _ = make_versions("t.parquet", LARGE)
     path = write_old_file(tmp_path / "t.parquet", content)
-    source = pickle.loads(pickle.dumps(source_of(path)))
+    source = pickle.loads(pickle.dumps(open_source(path)))
     path.chmod(0o600)
-    assert read(source).num_rows == LARGE
+    assert read_source(source).num_rows == LARGE
 
     monkeypatch.setattr("socket.gethostname", lambda: "another-node")
     shutil.copy(path, tmp_path / "copy").replace(path)
-    assert read(source).num_rows == LARGE
+    assert read_source(source).num_rows == LARGE
 
     path.write_bytes(FORMATS["t.parquet"](pd.read_parquet(path) + 1))
     with pytest.raises(InputError, match="changed while it was being read"):
-        read(source)
+        read_source(source)
 
 
 def test_machines_cloned_from_one_image_may_each_have_a_copy(tmp_path, monkeypatch):
@@ -101,10 +101,10 @@ def test_machines_cloned_from_one_image_may_each_have_a_copy(tmp_path, monkeypat
     monkeypatch.setattr("daskgbm.storage.local_identity._BOOT_ID", boot_id)
     boot_id.write_text("first")
     path = write_old_file(tmp_path / "t.parquet", content)
-    source = source_of(path)
+    source = open_source(path)
     boot_id.write_text("second")
     shutil.copy(path, tmp_path / "copy").replace(path)
-    assert read(source).num_rows == LARGE
+    assert read_source(source).num_rows == LARGE
 
 
 def test_a_run_resumes_after_a_large_file_was_copied_again(client, tmp_path, notices):
@@ -121,10 +121,10 @@ def test_a_store_without_etags_is_checked_by_the_footer(tmp_path):
     memory = fsspec.filesystem("memory")
     frame = pd.DataFrame({"x": np.arange(100.0)})
     memory.pipe(f"{tmp_path}/t.parquet", FORMATS["t.parquet"](frame))
-    source = source_of(f"memory://{tmp_path}")
+    source = open_source(f"memory://{tmp_path}")
     memory.pipe(f"{tmp_path}/t.parquet", FORMATS["t.parquet"](frame + 1))
     with pytest.raises(InputError, match="changed while it was being read"):
-        read(source)
+        read_source(source)
 
 
 def test_a_file_replaced_after_the_survey_stops_training(client, tmp_path, monkeypatch):
@@ -145,7 +145,7 @@ def test_a_file_replaced_after_the_survey_stops_training(client, tmp_path, monke
 def test_a_file_replaced_before_lazy_predictions_are_computed_is_refused(tmp_path):
     first, second = make_versions("t.parquet", 100)
     path = write_old_file(tmp_path / "t.parquet", first)
-    predictions = daskgbm.predict(None, plain({}, pd.read_parquet(path), 1), Dataset(path))
+    predictions = daskgbm.predict(None, train_plain({}, pd.read_parquet(path), 1), Dataset(path))
     path.write_bytes(second)
     with pytest.raises(InputError, match="changed while it was being read"):
         predictions.compute(scheduler="sync")

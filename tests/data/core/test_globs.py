@@ -6,7 +6,7 @@ import pytest
 
 from daskgbm import InputError
 from daskgbm.run_folder.overlap import refuse_overlap
-from tests.helpers import read, source_of
+from tests.helpers import open_source, read_source
 
 FILES = ["data/top.csv", "data/a/t.csv", "data/a/deep/t.csv", "disk/b/t.csv", "disk/b/deep/t.csv"]
 
@@ -23,7 +23,7 @@ def tree(tmp_path, monkeypatch):
 
 def read_positions(data):
     """Return the positions in FILES of the files that are read."""
-    return sorted(read(source_of(data))["x"].to_pylist())
+    return sorted(read_source(open_source(data))["x"].to_pylist())
 
 
 @pytest.mark.parametrize("pattern", ["*/*.csv", "**/*.csv", "**/deep/*.csv", "[!a]/t.csv", "?/*/t.csv", "**/**/t.csv"])
@@ -38,7 +38,7 @@ def test_a_glob_matches_what_the_standard_library_does(tmp_path, pattern):
 def test_a_linked_partition_keeps_its_key(tmp_path):
     (tmp_path / "data/a").rename("data/year=2023")
     (tmp_path / "data/b").rename("data/year=2024")
-    assert read(source_of("data/year=*/*.csv")).to_pydict() == {"x": [1, 3], "y": [0, 0], "year": [2023, 2024]}
+    assert read_source(open_source("data/year=*/*.csv")).to_pydict() == {"x": [1, 3], "y": [0, 0], "year": [2023, 2024]}
 
 
 @pytest.mark.parametrize("target", ["a", "b", ".", ".."])
@@ -50,19 +50,19 @@ def test_a_link_to_a_sibling_or_an_ancestor_adds_no_rows(tmp_path, target):
 
 def test_a_file_that_two_inputs_name_is_refused():
     with pytest.raises(InputError, match="named twice"):
-        source_of(["data/*/*.csv", "data/a"])
+        open_source(["data/*/*.csv", "data/a"])
 
 
 def test_a_link_into_a_delta_table_is_refused(tmp_path):
     (tmp_path / "disk/_delta_log").mkdir()
     with pytest.raises(InputError, match="is a Delta table"):
-        source_of("data/*/*.csv")
+        open_source("data/*/*.csv")
 
 
 def test_two_stars_inside_a_name_are_refused():
     refuse_overlap("out", ["t.csv"], {"the data": ["data/**.csv"]})
     with pytest.raises(InputError, match="must stand alone between slashes"):
-        source_of("data/**.csv")
+        open_source("data/**.csv")
 
 
 @pytest.mark.parametrize("pattern", ["data/*/*.csv", "data/**/*.csv"])

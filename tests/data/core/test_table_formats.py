@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from daskgbm import InputError
-from tests.helpers import read, source_of
+from tests.helpers import open_source, read_source
 
 LOGS = {
     "Delta": "_delta_log/00000000000000000000.json",
@@ -39,23 +39,23 @@ def write_table(lake, log):
 def test_a_path_that_reaches_into_a_table_is_refused(lake, table_format, path):
     write_table(lake, LOGS[table_format])
     with pytest.raises(InputError, match=f"/table is an? {table_format} table.*list of its current files"):
-        source_of(f"{lake}/{path}")
+        open_source(f"{lake}/{path}")
 
 
 @pytest.mark.parametrize("table_format", LOGS)
 def test_a_list_of_current_files_is_read(lake, table_format):
     write_table(lake, LOGS[table_format])
-    assert read(source_of([f"{lake}/table/data/region=eu/current.parquet"]))["x"].to_pylist() == [1]
+    assert read_source(open_source([f"{lake}/table/data/region=eu/current.parquet"]))["x"].to_pylist() == [1]
 
 
 def test_a_link_into_a_table_is_refused(tmp_path):
     write_table(tmp_path, LOGS["Delta"])
     (tmp_path / "eu").symlink_to(tmp_path / "table/data/region=eu")
     with pytest.raises(InputError, match="is a Delta table"):
-        source_of(tmp_path / "eu")
+        open_source(tmp_path / "eu")
 
 
 def test_plain_folders_named_data_and_metadata_beside_a_table_are_read(lake):
     write_table(lake, "metadata/columns.json")
     write_file(f"{lake}/other/{LOGS['Delta']}")
-    assert read(source_of(f"{lake}/table/data"))["x"].to_pylist() == [1, -1]
+    assert read_source(open_source(f"{lake}/table/data"))["x"].to_pylist() == [1, -1]

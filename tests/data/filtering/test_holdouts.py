@@ -8,18 +8,28 @@ import pytest
 import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.data.core.kinds import Kind
-from tests.helpers import CPU, assert_same_predictions, features, flights_zip, mixed, plain, run, source_of, write
+from tests.helpers import (
+    CPU,
+    assert_same_predictions,
+    flights_zip,
+    mixed_table,
+    open_source,
+    run_cli,
+    train_plain,
+    write_parquet,
+    xgboost_features,
+)
 
 PARAMS = {"max_depth": 3}
-TABLE = mixed().assign(month=np.arange(3000) % 12 + 1)
+TABLE = mixed_table().assign(month=np.arange(3000) % 12 + 1)
 
 
 @pytest.mark.filterwarnings("ignore:Leaving out")
 def test_a_time_split_of_the_flights_equals_two_folders(client, tmp_path):
     flights = pd.read_csv(flights_zip(), parse_dates=["time_hour"])
-    all_months = write(flights, tmp_path / "all", 3, row_group_size=20_000)
-    early = write(flights[flights.month < 11], tmp_path / "a")
-    late = write(flights[flights.month >= 11], tmp_path / "b")
+    all_months = write_parquet(flights, tmp_path / "all", 3, row_group_size=20_000)
+    early = write_parquet(flights[flights.month < 11], tmp_path / "a")
+    late = write_parquet(flights[flights.month >= 11], tmp_path / "b")
 
     held_out = daskgbm.train(client, PARAMS | CPU, Dataset(all_months, label="arr_delay"), 5, valid_where="month >= 11")
     evals = [(Dataset(late), "valid")]
@@ -36,7 +46,7 @@ def test_only_the_matching_hive_files_are_opened(client, tmp_path):
     data = Dataset(tmp_path, label="y", where="month > 6", exclude=["month"])
     result = daskgbm.train(client, PARAMS | CPU, data, 3, valid_where="month >= 11")
     training_rows = TABLE[TABLE.month.between(7, 10)].drop(columns="month")
-    assert_same_predictions(result.booster, plain(PARAMS, training_rows, 3), features(training_rows))
+    assert_same_predictions(result.booster, train_plain(PARAMS, training_rows, 3), xgboost_features(training_rows))
 
 
 @pytest.mark.parametrize("form", ["csv", "pandas", "dask"])
@@ -48,14 +58,14 @@ def test_held_out_rows_affect_neither_bins_nor_categories(trio, tmp_path, form):
     data = {"csv": tmp_path / "all.csv", "pandas": table, "dask": dd.from_pandas(table, 5)}[form]
     result = daskgbm.train(trio, PARAMS | CPU, Dataset(data, label="y", exclude=["b"]), 3, valid_where="b > 1.5")
     training_rows = table[~is_held_out].drop(columns="b")
-    assert_same_predictions(result.booster, plain(PARAMS, training_rows, 3), features(training_rows))
+    assert_same_predictions(result.booster, train_plain(PARAMS, training_rows, 3), xgboost_features(training_rows))
     assert b"Bern" not in result.booster.attr("daskgbm").encode()
     error = daskgbm.load(result).predict(table[is_held_out]) - table.y[is_held_out]
     assert result.history["valid"]["rmse"][-1] == pytest.approx(np.sqrt(np.mean(error**2)), rel=1e-5)
 
 
 def test_a_fraction_depends_on_the_seed_and_not_on_the_workers(cluster_of, tmp_path):
-    data = Dataset(write(TABLE, tmp_path, 3), label="y")
+    data = Dataset(write_parquet(TABLE, tmp_path, 3), label="y")
 
     def train_on_cluster(workers, seed):
         return daskgbm.train(cluster_of(workers), PARAMS | CPU | {"seed": seed}, data, 2, valid_fraction=0.25)
@@ -75,7 +85,7 @@ def test_a_fraction_depends_on_the_seed_and_not_on_the_workers(cluster_of, tmp_p
 def test_groups_and_queries_are_held_out_whole(trio, tmp_path, grouping):
     users = np.repeat(np.arange(100), 30)
     table = TABLE.assign(user=users, name=[f"u{user}" for user in users], y=TABLE.y > 2).astype({"y": int})
-    path = write(table, tmp_path, 7)
+    path = write_parquet(table, tmp_path, 7)
 
     if grouping == "qid":
         data = Dataset(path, label="y", qid="user")
@@ -113,7 +123,7 @@ def test_evaluate_and_predict_select_the_rows_that_training_held_out(client, tmp
 
 
 def test_a_condition_that_the_limit_leaves_without_rows_blames_the_limit(client, tmp_path):
-    data = Dataset(write(TABLE.assign(row=range(3000)), tmp_path, 10), label="y", limit_rows=100)
+    data = Dataset(write_parquet(TABLE.assign(row=range(3000)), tmp_path, 10), label="y", limit_rows=100)
     with pytest.raises(InputError, match="that `limit_rows=` takes"):
         daskgbm.train(client, CPU, data, valid_where="row % 300 = 299")
 
@@ -126,7 +136,7 @@ def test_a_limit_takes_rows_from_all_over_and_reads_little_more(tmp_path, form):
         table.to_csv(path, index=False)
     else:
         table.to_parquet(path, row_group_size=5000 if form == "groups" else None)
-    source = source_of(path, limit_rows=4000)
+    source = open_source(path, limit_rows=4000)
     rows = np.concatenate([piece.rows["row"].to_numpy() for piece in source.read({"row": Kind.PRECISE})])
     assert len(set(rows)) == len(rows) == pytest.approx(4000, rel=0.1)
     assert np.histogram(rows, 4, (100_000, 300_000))[0] == pytest.approx([1000] * 4, rel=0.2)
@@ -146,14 +156,14 @@ def test_a_limit_takes_rows_from_all_over_and_reads_little_more(tmp_path, form):
 )
 def test_an_impossible_holdout_is_refused(client, tmp_path, options, message):
     with pytest.raises(InputError, match=message):
-        daskgbm.train(client, CPU, Dataset(write(TABLE, tmp_path), label="y"), **options)
+        daskgbm.train(client, CPU, Dataset(write_parquet(TABLE, tmp_path), label="y"), **options)
 
 
 @pytest.mark.parametrize("where", ["nothing > 1", "month = 13", "month = 1; COPY x TO 'y'"])
 def test_the_command_prints_one_line_for_a_bad_condition_and_trains_nothing(client, tmp_path, where):
-    data = write(TABLE, tmp_path / "data")
+    data = write_parquet(TABLE, tmp_path / "data")
     flags = ["--scheduler", client.scheduler.address, "--device", "cpu"]
-    process = run("train", data, "--label", "y", "--where", where, "--out", tmp_path / "run", *flags)
+    process = run_cli("train", data, "--label", "y", "--where", where, "--out", tmp_path / "run", *flags)
     assert (process.returncode, process.stdout, len(process.stderr.splitlines())) == (2, "", 1), process.stderr
     for model_or_checkpoint in ("*.ubj", "*.zip"):
         assert not list(tmp_path.glob(f"run/**/{model_or_checkpoint}"))

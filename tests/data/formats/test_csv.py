@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from daskgbm import InputError
 from daskgbm.data.core.kinds import Kind
-from tests.helpers import read, source_of
+from tests.helpers import open_source, read_source
 
 HEADER = "city,qty,price,paid,day\n"
 ROWS = [f"{['Oslo', 'Lima', 'Zürich'][i % 3]},{i},{i / 4},{i % 2 == 0},1970-01-{i % 28 + 1:02}\n" for i in range(400)]
@@ -37,7 +37,7 @@ def open_csv(tmp_path, content, name="t.csv", **options):
     """Write text or bytes to a file, and open the file as a source."""
     path = tmp_path / name
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return source_of(path, **options)
+    return open_source(path, **options)
 
 
 def make_zip(**members):
@@ -72,7 +72,7 @@ VARIANTS = {
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_variants_give_the_clean_table(tmp_path, variant):
-    assert read(open_csv(tmp_path, VARIANTS[variant]), shares=3).select(list(EXPECTED)).to_pydict() == EXPECTED
+    assert read_source(open_csv(tmp_path, VARIANTS[variant]), shares=3).select(list(EXPECTED)).to_pydict() == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_variants_give_the_clean_table(tmp_path, variant):
 def test_one_compressed_file_is_shared_among_many_readers(tmp_path, suffix, compress):
     source = open_csv(tmp_path, compress(CLEAN.encode()), f"t.csv.{suffix}")
     assert len(source.splits) > 5
-    assert read(source, shares=5).to_pydict() == EXPECTED
+    assert read_source(source, shares=5).to_pydict() == EXPECTED
 
 
 @pytest.mark.parametrize("head_compresses_well", [True, False])
@@ -99,7 +99,7 @@ def test_a_misjudged_compressed_length_loses_no_row(tmp_path, head_compresses_we
     values = np.concatenate([constant, varied] if head_compresses_well else [varied, constant])
     text = "x,y\n" + "".join(f"{value},0\n" for value in values)
     source = open_csv(tmp_path, gzip.compress(text.encode(), 1), "t.csv.gz")
-    np.testing.assert_array_equal(read(source, shares=4)["x"], values)
+    np.testing.assert_array_equal(read_source(source, shares=4)["x"], values)
 
 
 @settings(max_examples=60)
@@ -130,7 +130,7 @@ def test_cuts_fall_between_records_whatever_the_cells_hold(tmp_path_factory, cel
 )
 def test_stray_and_escaped_quotes_are_read_as_text(tmp_path, cell, value):
     text = "id,note,z\n" + "".join(f"{i},{cell if i % 7 == 0 else 'plain'},0\n" for i in range(20_000))
-    table = read(open_csv(tmp_path, text), shares=9)
+    table = read_source(open_csv(tmp_path, text), shares=9)
     assert table["id"].to_pylist() == list(range(20_000))
     assert set(table["note"].to_pylist()) == {value, "plain"}
 
@@ -140,56 +140,58 @@ def test_stray_and_escaped_quotes_are_read_as_text(tmp_path, cell, value):
 def test_stray_quotes_among_quoted_line_breaks_never_lose_a_row_silently(tmp_path_factory, cells):
     text = "id,note,z\n" + "".join(f"{i},{cells[i % len(cells)]},0\n" for i in range(300))
     with suppress(InputError):
-        assert read(open_csv(tmp_path_factory.mktemp("csv"), text), shares=7)["id"].to_pylist() == list(range(300))
+        assert read_source(open_csv(tmp_path_factory.mktemp("csv"), text), shares=7)["id"].to_pylist() == list(
+            range(300)
+        )
 
 
 def test_null_markers_that_first_appear_deep_in_the_file_are_missing(tmp_path):
-    table = read(open_csv(tmp_path, LONG_VALID_START + "NA,2\n?,2\n 7 ,2\n", na_values="?"))
+    table = read_source(open_csv(tmp_path, LONG_VALID_START + "NA,2\n?,2\n 7 ,2\n", na_values="?"))
     assert table["x"].to_pylist()[-4:] == [1.5, None, None, 7]
 
 
 @pytest.mark.parametrize("first_row", ["5,6,7", "5,NA,7", "5,?,7", "5,,7"])
 def test_without_a_header_columns_are_numbered_and_no_row_is_lost(tmp_path, first_row):
-    table = read(open_csv(tmp_path, f"{first_row}\n" + "1,2,3\n" * 50, na_values="?"))
+    table = read_source(open_csv(tmp_path, f"{first_row}\n" + "1,2,3\n" * 50, na_values="?"))
     assert table.column_names == ["0", "1", "2"]
     assert table["0"].to_pylist() == [5] + [1] * 50
 
 
 @pytest.mark.parametrize("index", [True, False])
 def test_the_header_that_pandas_writes_for_an_array_is_not_a_row(tmp_path, index):
-    table = read(open_csv(tmp_path, pd.DataFrame(np.full((30, 3), 0.5)).to_csv(index=index)))
+    table = read_source(open_csv(tmp_path, pd.DataFrame(np.full((30, 3), 0.5)).to_csv(index=index)))
     assert table["2"].to_pylist() == [0.5] * 30
 
 
 def test_a_headerless_file_of_one_row_keeps_that_row(tmp_path):
     (tmp_path / "0.csv").write_text("1,a,3\n" * 5)
     (tmp_path / "1.csv").write_text("4,b,6\n")
-    assert read(source_of(tmp_path))["0"].to_pylist() == [1] * 5 + [4]
+    assert read_source(open_source(tmp_path))["0"].to_pylist() == [1] * 5 + [4]
 
 
 def test_a_number_that_means_missing_matches_by_value(tmp_path):
     frame = pd.DataFrame({"x": np.float32([1, -999, -0.1, np.inf]), "y": [-999, 2, 3, 4]})
     frame.to_parquet(tmp_path / "t.parquet")
     frame.to_csv(tmp_path / "t.csv", index=False)
-    table = read(source_of(tmp_path, na_values=[-999, -0.1, "inf"]))
+    table = read_source(open_source(tmp_path, na_values=[-999, -0.1, "inf"]))
     assert table.to_pydict() == {"x": [1, None, None, None] * 2, "y": [None, 2, 3, 4] * 2}
 
 
 def test_times_of_day_and_dates_with_month_names_are_read_as_days(tmp_path):
     source = open_csv(tmp_path, "t,d\n06:00,Fri 02 Jan 1970\n18:00:00,Sat 03 Jan 1970\n", date_format="%a %d %b %Y")
-    assert read(source).to_pydict() == {"t": [0.25, 0.75], "d": [1, 2]}
+    assert read_source(source).to_pydict() == {"t": [0.25, 0.75], "d": [1, 2]}
 
 
 def test_the_delimiter_header_decimal_mark_and_date_format_can_be_given(tmp_path):
     text = "2020 2021\n1,5 02.01.1970\n2,5 03.01.1970\n"
     source = open_csv(tmp_path, text, delimiter=" ", header=True, decimal=",", date_format="%d.%m.%Y")
-    assert read(source).to_pydict() == {"2020": [1.5, 2.5], "2021": [1, 2]}
+    assert read_source(source).to_pydict() == {"2020": [1.5, 2.5], "2021": [1, 2]}
 
 
 def test_iso_times_in_any_spelling_are_days_since_1970(tmp_path):
     times = ["1970-01-02", "1970-01-02 06:00", "1970-01-02T12:00:00Z", "1970-01-02T20:00:00.000000001+02:00"]
     source = open_csv(tmp_path, "t,y\n" + "".join(f"{time},0\n" for time in [*times, "1970/01/03 00:00:00 UTC"]))
-    assert read(source)["t"].to_pylist() == [1, 1.25, 1.5, 1.75, 2]
+    assert read_source(source)["t"].to_pylist() == [1, 1.25, 1.5, 1.75, 2]
 
 
 REFUSALS = {
@@ -224,11 +226,11 @@ REFUSALS = {
 def test_refusals_name_the_cause(tmp_path, case):
     content, message = REFUSALS[case]
     with pytest.raises(InputError, match=message):
-        read(open_csv(tmp_path, content))
+        read_source(open_csv(tmp_path, content))
 
 
 def test_bad_archives_name_the_file(tmp_path):
     with pytest.raises(InputError, match=r"Cannot read .*t\.csv\.gz"):
-        read(open_csv(tmp_path, gzip.compress(CLEAN.encode())[:-200], "t.csv.gz"))
+        read_source(open_csv(tmp_path, gzip.compress(CLEAN.encode())[:-200], "t.csv.gz"))
     with pytest.raises(InputError, match=r"t\.zip must hold exactly one table"):
         open_csv(tmp_path, make_zip(a=CLEAN, b=CLEAN), "t.zip")

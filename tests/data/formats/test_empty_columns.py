@@ -11,7 +11,7 @@ import pytest
 import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.data.core.kinds import Kind
-from tests.helpers import CPU, assert_same_predictions, features, plain, read, source_of
+from tests.helpers import CPU, assert_same_predictions, open_source, read_source, train_plain, xgboost_features
 
 EMPTY_COLUMNS = {
     "float": pa.nulls(3, pa.float64()),
@@ -34,11 +34,11 @@ def test_an_empty_column_of_any_type_takes_the_kind_of_the_other_files(tmp_path,
     stored, expected, literal = FILLED_COLUMNS[filled]
     pq.write_table(pa.table({"x": EMPTY_COLUMNS[empty]}), tmp_path / "1.parquet", row_group_size=2)
     pq.write_table(pa.table({"x": [stored]}), tmp_path / "2.parquet")
-    *missing, last = read(source_of(tmp_path))["x"].to_pylist()
+    *missing, last = read_source(open_source(tmp_path))["x"].to_pylist()
     assert pd.isna(missing).tolist() == [True] * 3
     assert last == expected
-    assert read(source_of(tmp_path, where=f"x = {literal}"))["x"].to_pylist() == [expected]
-    assert read(source_of(tmp_path, where="x IS NULL")).num_rows == 3
+    assert read_source(open_source(tmp_path, where=f"x = {literal}"))["x"].to_pylist() == [expected]
+    assert read_source(open_source(tmp_path, where="x IS NULL")).num_rows == 3
 
 
 @pytest.mark.parametrize("statistics", [True, False])
@@ -49,15 +49,15 @@ def test_one_value_makes_a_column_not_empty(tmp_path, statistics):
 
     (tmp_path / "2.csv").write_text("x,y\na,1\n")
     write_nulls_and(None)
-    assert source_of(tmp_path).kind("x") is Kind.CATEGORY
+    assert open_source(tmp_path).kind("x") is Kind.CATEGORY
     write_nulls_and(1.0)
     with pytest.raises(InputError, match=r"number in .*1\.parquet but category in"):
-        source_of(tmp_path).kind("x")
+        open_source(tmp_path).kind("x")
 
 
 def test_a_column_that_is_empty_everywhere_keeps_its_type(tmp_path):
     pq.write_table(pa.table({"x": EMPTY_COLUMNS["float"]}), tmp_path / "1.parquet")
-    assert source_of(tmp_path).kind("x") is Kind.NUMBER
+    assert open_source(tmp_path).kind("x") is Kind.NUMBER
 
 
 def test_training_with_an_empty_column_in_one_file_gives_plain_xgboosts_model(client, tmp_path):
@@ -67,7 +67,7 @@ def test_training_with_an_empty_column_in_one_file_gives_plain_xgboosts_model(cl
     second.to_parquet(tmp_path / "2.parquet")
     all_rows = pd.concat([first, second])
     result = daskgbm.train(client, CPU, Dataset(tmp_path, label="y"), 3)
-    assert_same_predictions(result.booster, plain({}, all_rows, 3), features(all_rows))
+    assert_same_predictions(result.booster, train_plain({}, all_rows, 3), xgboost_features(all_rows))
 
 
 def write_folders(root, key, values):
@@ -80,25 +80,25 @@ def write_folders(root, key, values):
 @pytest.mark.parametrize(("marker", "na_values"), [("null", "null"), ("null", ()), ("<NA>", ()), ("old", "old")])
 def test_a_null_marker_among_folders_of_numbers_is_missing(tmp_path, marker, na_values):
     write_folders(tmp_path, "age", [20, 30, marker])
-    assert read(source_of(tmp_path, na_values=na_values))["age"].to_pylist() == [20, 30, None]
-    assert read(source_of(tmp_path, na_values=na_values, where="age > 25"))["row"].to_pylist() == [1]
-    assert read(source_of(tmp_path, na_values=na_values, where="age IS NULL"))["row"].to_pylist() == [2]
+    assert read_source(open_source(tmp_path, na_values=na_values))["age"].to_pylist() == [20, 30, None]
+    assert read_source(open_source(tmp_path, na_values=na_values, where="age > 25"))["row"].to_pylist() == [1]
+    assert read_source(open_source(tmp_path, na_values=na_values, where="age IS NULL"))["row"].to_pylist() == [2]
 
 
 @pytest.mark.parametrize("values", [[20, 30], ["2024-01-01", "2024-01-02"]])
 def test_a_null_marker_stays_missing_when_a_condition_leaves_no_other_folder(tmp_path, values):
     write_folders(tmp_path, "key", [*values, "null"])
-    model = plain({}, pd.DataFrame({"row": [0, 1, 2], "y": [0, 1, 2]}), 1)
+    model = train_plain({}, pd.DataFrame({"row": [0, 1, 2], "y": [0, 1, 2]}), 1)
     scored = daskgbm.predict(None, model, Dataset(tmp_path, where="key IS NULL"), keep=["row"])
     assert scored.compute(scheduler="sync")["row"].tolist() == [2]
 
 
 def test_a_null_marker_among_folders_of_text_is_a_category(tmp_path):
     write_folders(tmp_path, "country", ["DE", "NA"])
-    assert read(source_of(tmp_path))["country"].to_pylist() == ["DE", "NA"]
+    assert read_source(open_source(tmp_path))["country"].to_pylist() == ["DE", "NA"]
 
 
 def test_nan_in_an_empty_column_of_booleans_is_not_true(tmp_path):
     for number, values in enumerate([EMPTY_COLUMNS["NaN"], EMPTY_COLUMNS["text"], [False]]):
         pq.write_table(pa.table({"x": values}), tmp_path / f"{number}.parquet")
-    assert read(source_of(tmp_path))["x"].to_pylist() == [None] * 6 + [False]
+    assert read_source(open_source(tmp_path))["x"].to_pylist() == [None] * 6 + [False]

@@ -14,7 +14,7 @@ import daskgbm
 import daskgbm.survey.sample
 from daskgbm import Dataset, InputError
 from daskgbm.data.core.kinds import ENTRIES
-from tests.helpers import CPU, read, source_of
+from tests.helpers import CPU, open_source, read_source
 
 PARAMS = {"max_depth": 4, "min_child_weight": 10}
 VALUES = st.floats(-1e6, 1e6, width=32)
@@ -45,7 +45,7 @@ def test_every_row_is_read_once_however_the_file_is_written_and_cut(
     path = tmp_path_factory.mktemp("libsvm") / ("t.gz" if compressed else "t")
     path.write_bytes(gzip.compress(text) if compressed else text)
 
-    table = read(source_of(path, format="libsvm"), shares=5)
+    table = read_source(open_source(path, format="libsvm"), shares=5)
 
     assert table["label"].to_pylist() == [label for label, _ in rows]
     entries_read = [[(entry["index"], entry["value"]) for entry in row] for row in table[ENTRIES].to_pylist()]
@@ -75,13 +75,13 @@ def test_a_bad_row_is_named_by_file_and_line(tmp_path, row, message):
     path = tmp_path / "t.txt"
     path.write_text("# title\n" + "0 1:1 5:2\n\n" * 600 + f"{row}\n" + "0 1:1\n" * 100)
     with pytest.raises(InputError, match=f"Line 1,202 of {path} has .*{message}"):
-        read(source_of(path), shares=7)
+        read_source(open_source(path), shares=7)
 
 
 @pytest.mark.parametrize(("name", "row"), [("t.tsv", "1\t12:30"), ("t.txt", "1,3.5,2020-01-01 12:30")])
 def test_a_csv_file_with_times_of_day_is_not_taken_for_libsvm(tmp_path, name, row):
     (tmp_path / name).write_text(f"{row}\n" * 20)
-    assert source_of(tmp_path).stored_columns[:2] == ["0", "1"]
+    assert open_source(tmp_path).stored_columns[:2] == ["0", "1"]
 
 
 def make_sparse_table(rows, width, seed):

@@ -11,7 +11,7 @@ import yaml
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from tests.helpers import CPU, assert_same_predictions, features, plain, read, run, source_of
+from tests.helpers import CPU, assert_same_predictions, open_source, read_source, run_cli, train_plain, xgboost_features
 
 #: With these parameters, the trees reproduce the mean label of each category.
 EXACT_FIT = CPU | {"eta": 1, "lambda": 0}
@@ -47,9 +47,9 @@ def test_a_known_category_wins_over_a_null_marker(client, countries_csv, countri
 
 
 def test_a_marker_named_for_the_new_data_wins_over_a_plain_xgboost_models_category(countries_csv):
-    model = plain({"eta": 1, "lambda": 0}, COUNTRIES, 3)
+    model = train_plain({"eta": 1, "lambda": 0}, COUNTRIES, 3)
     np.testing.assert_array_equal(
-        predict_locally(model, Dataset(countries_csv)), model.inplace_predict(features(COUNTRIES))
+        predict_locally(model, Dataset(countries_csv)), model.inplace_predict(xgboost_features(COUNTRIES))
     )
     with_marker = predict_locally(model, Dataset(countries_csv, na_values="NA"))
     np.testing.assert_allclose(with_marker, COUNTRIES.y.replace(10, -10), atol=1e-3)
@@ -63,7 +63,7 @@ def test_a_known_class_wins_over_a_null_marker(client, tmp_path):
 
 
 def test_without_the_default_markers_only_empty_and_named_cells_are_missing(countries_csv):
-    table = read(source_of(countries_csv, keep_default_na=False, na_values="None"))
+    table = read_source(open_source(countries_csv, keep_default_na=False, na_values="None"))
     assert table["country"].to_pylist()[:5] == ["NA", "DE", None, None, "FR"]
 
 
@@ -71,12 +71,12 @@ def test_the_run_and_the_model_remember_that_the_default_markers_are_off(client,
     out = tmp_path / "run"
     cluster_flags = ["--scheduler", client.scheduler.address, "--device", "cpu"]
     options = ["--label", "y", "--no-keep-default-na", "--rounds", 3, "-p", "eta=1", "-p", "lambda=0"]
-    process = run("train", countries_csv, *options, "--out", out, *cluster_flags)
+    process = run_cli("train", countries_csv, *options, "--out", out, *cluster_flags)
     assert process.returncode == 0, process.stderr
     np.testing.assert_allclose(predict_locally(out, Dataset(countries_csv)), COUNTRIES.y, atol=1e-3)
     assert yaml.safe_load((out / "run.yaml").read_text())["keep_default_na"] is False
 
-    process = run("train", "--config", out / "run.yaml", "--out", out, *cluster_flags)
+    process = run_cli("train", "--config", out / "run.yaml", "--out", out, *cluster_flags)
     assert process.returncode == 0, process.stderr
 
     with pytest.raises(InputError, match="keep_default_na was false and is now not set"):
@@ -99,14 +99,14 @@ MARKERS_BESIDE_DECIMALS = ["M", "k.A.", "xxx", "blank"]
 def test_a_few_numbers_and_a_marker_are_refused_until_the_marker_is_named(tmp_path, numbers, marker):
     (tmp_path / "t.csv").write_text("x,y\n" + "".join(f"{cell},1\n" for cell in [*numbers, marker] * 30))
     with pytest.raises(InputError, match=f"holds {re.escape(repr(marker))}.*`na_values="):
-        read(source_of(tmp_path))
-    assert read(source_of(tmp_path, na_values=marker))["x"].to_pylist() == [*numbers, None] * 30
+        read_source(open_source(tmp_path))
+    assert read_source(open_source(tmp_path, na_values=marker))["x"].to_pylist() == [*numbers, None] * 30
 
 
 @pytest.mark.parametrize("cells", [["1", "X", "2"], ["2", "4", "more"], ["1.6", "2.0", "Electric"], ["a", r"\N"]])
 def test_categories_that_include_numbers_stay_categories(tmp_path, cells):
     (tmp_path / "t.csv").write_text("x,y\n" + "".join(f"{cell},1\n" for cell in cells * 30))
-    assert read(source_of(tmp_path))["x"].to_pylist() == cells * 30
+    assert read_source(open_source(tmp_path))["x"].to_pylist() == cells * 30
 
 
 def test_numbers_below_a_long_run_of_markers_are_refused(client, tmp_path):
@@ -121,7 +121,7 @@ def test_a_run_that_began_before_a_marker_was_recognized_resumes(client, tmp_pat
     data = Dataset(stored / "t.csv", label="y", where="x != '3.0'")
     result = daskgbm.train(client, CPU, data, 4, out=stored / "run")
     frame = pd.read_csv(stored / "t.csv").query("x != '3.0'")
-    assert_same_predictions(result.booster, plain({}, frame, 4), features(frame))
+    assert_same_predictions(result.booster, train_plain({}, frame, 4), xgboost_features(frame))
 
 
 def test_a_csv_eval_set_keeps_the_training_sets_categories_and_resumes(

@@ -12,13 +12,13 @@ import pytest
 import daskgbm
 from daskgbm import Dataset
 from daskgbm.data.roles import training_roles
-from tests.helpers import CPU, assert_same_predictions, plain, source_of
+from tests.helpers import CPU, assert_same_predictions, open_source, train_plain
 
 FRAME = pd.DataFrame({"index": np.arange(60) ** 2, "x": np.arange(60) % 7, "y": np.arange(60) // 20})
 
 
 def list_features(path, **options):
-    return list(training_roles(source_of(path, label="y", **options)).features)
+    return list(training_roles(open_source(path, label="y", **options)).features)
 
 
 @pytest.mark.parametrize("index", [["index"], ["index", "level"], ["index", "y"]])
@@ -60,7 +60,7 @@ def test_a_run_that_learned_from_the_index_resumes_predicts_and_is_continued(cli
     stored = shutil.copytree(Path(__file__).parent / "index-run", tmp_path / "stored")
     data = Dataset(stored / "t.parquet", label="y")
     rows = FRAME[["x", "index"]]
-    expected = plain({}, FRAME[["x", "index", "y"]], 4)
+    expected = train_plain({}, FRAME[["x", "index", "y"]], 4)
 
     continued = daskgbm.train(client, CPU, data, 2, xgb_model=stored / "run")
     resumed = daskgbm.train(client, CPU, data, 4, out=stored / "run")

@@ -12,8 +12,8 @@ import pytest
 
 import daskgbm
 from daskgbm import DaskGBMError, Dataset, InputError
-from tests.faults import record, slow_cluster, train_with_faults, worker_processes
-from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
+from tests.faults import read_record, slow_cluster, train_with_faults, worker_processes
+from tests.helpers import CPU, assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
 PARAMS = {"max_depth": 4, "min_child_weight": 20}
 
@@ -35,9 +35,9 @@ def read_log(log):
 
 
 def test_an_xgboost_dask_script_runs_with_two_calls_renamed(trio, tmp_path, notices):
-    frame = mixed().drop(columns="city")
+    frame = mixed_table().drop(columns="city")
     label = frame.pop("y") > 2
-    write(frame.assign(label=label), tmp_path, 16)
+    write_parquet(frame.assign(label=label), tmp_path, 16)
 
     df = dd.read_parquet(f"{tmp_path}/*.parquet")
     X, y = df[df.columns.difference(["label"])], df["label"]
@@ -57,7 +57,7 @@ def test_an_xgboost_dask_script_runs_with_two_calls_renamed(trio, tmp_path, noti
 
 @pytest.mark.parametrize("step", ["mean", "shuffle", "repartitioned label"])
 def test_each_partition_is_computed_once_for_training_and_eval_sets_together(trio, tmp_path, step):
-    frame = mixed()
+    frame = mixed_table()
     table = make_logging_frame(frame, tmp_path / "log")
     if step == "mean":
         table = table.assign(a=table.a - table.a.mean())
@@ -73,27 +73,27 @@ def test_each_partition_is_computed_once_for_training_and_eval_sets_together(tri
 
     assert sorted(number for number, _ in read_log(tmp_path / "log")) == list(range(12))
     training_rows = frame[frame["count"] < 30]
-    assert_same_predictions(result.booster, plain(PARAMS, training_rows, 4), features(training_rows))
+    assert_same_predictions(result.booster, train_plain(PARAMS, training_rows, 4), xgboost_features(training_rows))
     assert not any(trio.run(lambda dask_worker: len(dask_worker.data)).values())
 
 
 def test_x_and_y_of_one_array_are_computed_together(client):
-    frame = mixed().drop(columns="city").astype(float)
+    frame = mixed_table().drop(columns="city").astype(float)
     # Each computation shuffles the rows differently, so X and y correspond only if they come from one computation.
     array = da.from_array(frame.to_numpy(), (500, -1))
     shuffled = array.map_blocks(lambda rows: np.random.default_rng().permutation(rows))
     result = daskgbm.train(client, CPU, Dataset(shuffled[:, :-1], label=shuffled[:, -1]), 5)
-    assert np.corrcoef(result.booster.inplace_predict(features(frame).to_numpy()), frame.y)[0, 1] > 0.6
+    assert np.corrcoef(result.booster.inplace_predict(xgboost_features(frame).to_numpy()), frame.y)[0, 1] > 0.6
 
 
 def test_only_a_lost_workers_partitions_are_computed_again_and_they_must_be_the_same(tmp_path):
-    frame = mixed()
+    frame = mixed_table()
     log = tmp_path / "log"
     with slow_cluster(2) as client:
         victim = worker_processes(client)[1]
         data = Dataset(make_logging_frame(frame, log), label="y")
         result = train_with_faults(client, PARAMS | CPU, data, 30, {3: victim.kill})
-        assert_same_predictions(result.booster, plain(PARAMS, frame, 30), features(frame))
+        assert_same_predictions(result.booster, train_plain(PARAMS, frame, 30), xgboost_features(frame))
         lost = [number for number, pid in read_log(log) if pid == victim.pid]
         assert lost
         assert Counter(number for number, _ in read_log(log)) == Counter([*range(12), *lost])
@@ -112,12 +112,12 @@ def test_only_a_lost_workers_partitions_are_computed_again_and_they_must_be_the_
 
 
 def test_a_run_on_a_collection_resumes_only_on_the_same_rows(client, tmp_path):
-    frame = mixed()
+    frame = mixed_table()
     for rounds in (2, 5):
         data = Dataset(dd.from_pandas(frame, npartitions=4), label="y")
         result = daskgbm.train(client, PARAMS | CPU, data, rounds, out=tmp_path)
-    assert record(tmp_path)["attempts"] == 2
-    assert_same_predictions(result.booster, plain(PARAMS, frame, 5), features(frame))
+    assert read_record(tmp_path)["attempts"] == 2
+    assert_same_predictions(result.booster, train_plain(PARAMS, frame, 5), xgboost_features(frame))
     frame.loc[2999, "city"] = "Bern"
     with pytest.raises(InputError, match="has other content in 'partition 3'"):
         daskgbm.train(client, PARAMS | CPU, Dataset(dd.from_pandas(frame, npartitions=4), label="y"), 6, out=tmp_path)
@@ -133,8 +133,8 @@ def dataset_with_array_label(frame, *, features_as_array):
     return Dataset(feature.values if features_as_array else feature, label=frame.b.values)
 
 
-X = mixed(300).drop(columns="y")
-Y = mixed(300).y
+X = mixed_table(300).drop(columns="y")
+Y = mixed_table(300).y
 
 
 @pytest.mark.parametrize(

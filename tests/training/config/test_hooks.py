@@ -7,11 +7,11 @@ from xgboost.callback import EarlyStopping, LearningRateScheduler, TrainingCallb
 
 import daskgbm
 from daskgbm import DaskGBMError, Dataset, InputError
-from tests.helpers import CPU, assert_same_predictions, features, mixed
+from tests.helpers import CPU, assert_same_predictions, mixed_table, xgboost_features
 
 PARAMS = {"max_depth": 3, "min_child_weight": 5}
-FRAME = mixed(1500)
-X = features(FRAME)
+FRAME = mixed_table(1500)
+X = xgboost_features(FRAME)
 Y = FRAME.y
 
 
@@ -66,13 +66,13 @@ def test_a_schedule_and_an_early_stopping_callback_hold_across_a_resume(trio, tm
         return [LearningRateScheduler(lambda epoch: 0.8 / (1 + epoch)), rule]
 
     params = PARAMS | {"eval_metric": ["mae", "mape"]}
-    valid = mixed(500, seed=1)
+    valid = mixed_table(500, seed=1)
     data = Dataset(X, label=Y)
     evals = [(Dataset(valid, label="y"), "valid"), (data, "train")]
     for rounds in (3, 60):
         result = daskgbm.train(trio, params | CPU, data, rounds, evals=evals, callbacks=callbacks(), out=tmp_path)
 
-    valid_matrix = xgboost.DMatrix(features(valid), valid.y, enable_categorical=True)
+    valid_matrix = xgboost.DMatrix(xgboost_features(valid), valid.y, enable_categorical=True)
     matrices = [(valid_matrix, "valid"), (build_matrix(), "train")]
     expected = xgboost.train(params, build_matrix(), 60, evals=matrices, callbacks=callbacks(), verbose_eval=False)
     assert 3 < result.booster.best_iteration == expected.best_iteration < 50

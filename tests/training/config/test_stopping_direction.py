@@ -9,10 +9,10 @@ from xgboost.callback import EarlyStopping
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from tests.helpers import CPU, features, mixed, plain
+from tests.helpers import CPU, mixed_table, train_plain, xgboost_features
 
 PARAMS = {"objective": "binary:logistic", "max_depth": 2}
-TRAIN, VALID = (frame.assign(y=frame.y > 3) for frame in (mixed(600), mixed(400, seed=1)))
+TRAIN, VALID = (frame.assign(y=frame.y > 3) for frame in (mixed_table(600), mixed_table(400, seed=1)))
 
 
 def make_accuracy(name):
@@ -28,9 +28,9 @@ def train(client, params=PARAMS, rounds=30, name="accuracy", **options):
 
 @pytest.mark.parametrize("rule", [{"early_stopping_rounds": 5}, {"callbacks": [EarlyStopping(rounds=5)]}])
 def test_maximize_stops_where_plain_xgboost_does(client, rule):
-    evals = [(xgboost.DMatrix(features(VALID), VALID.y, enable_categorical=True), "valid")]
+    evals = [(xgboost.DMatrix(xgboost_features(VALID), VALID.y, enable_categorical=True), "valid")]
     options = {"custom_metric": make_accuracy("accuracy"), "early_stopping_rounds": 5, "verbose_eval": False}
-    expected = plain(PARAMS, TRAIN, 30, evals=evals, maximize=True, **options)
+    expected = train_plain(PARAMS, TRAIN, 30, evals=evals, maximize=True, **options)
     assert train(client, maximize=np.True_, **rule).booster.best_iteration == expected.best_iteration > 0
 
 

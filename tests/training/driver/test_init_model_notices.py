@@ -12,9 +12,12 @@ from typer.testing import CliRunner
 import daskgbm
 from daskgbm import Dataset
 from daskgbm.cli.app import app
-from tests.helpers import CPU, features, mixed, plain, write
+from tests.helpers import CPU, mixed_table, train_plain, write_parquet, xgboost_features
 
-OLD, NEW = (frame.round(1).assign(y=np.where(frame.y > 4, "fraud", "honest")) for frame in (mixed(600), mixed(600, 1)))
+OLD, NEW = (
+    frame.round(1).assign(y=np.where(frame.y > 4, "fraud", "honest"))
+    for frame in (mixed_table(600), mixed_table(600, 1))
+)
 PARAMS = {"objective": "binary:logistic", "learning_rate": 0.05, "monotone_constraints": {"a": 1}}
 OPTIONS = {"class_weight": {"fraud": 9}, "positive_class": "fraud"}
 
@@ -30,7 +33,7 @@ def pop_changed_settings(notices):
 @pytest.fixture
 def yesterday(client, tmp_path):
     """Return the result of an earlier run, whose run folder is "yesterday"."""
-    data = Dataset(write(OLD, tmp_path / "old"), label="y", where="count < 39")
+    data = Dataset(write_parquet(OLD, tmp_path / "old"), label="y", where="count < 39")
     return daskgbm.train(client, PARAMS | CPU, data, 2, out=tmp_path / "yesterday", **OPTIONS)
 
 
@@ -57,16 +60,18 @@ def test_every_changed_setting_is_named(client, yesterday, tmp_path, notices):
 
 def test_the_documented_recipe_keeps_the_settings_night_after_night(client, yesterday, tmp_path, monkeypatch, notices):
     monkeypatch.chdir(tmp_path)
-    write(NEW, tmp_path / "new")
+    write_parquet(NEW, tmp_path / "new")
     rows = NEW[NEW["count"] < 39]
     fraud = rows.y == "fraud"
-    margins = yesterday.booster.inplace_predict(features(rows), predict_type="margin")
-    matrix = xgboost.DMatrix(features(rows), fraud, weight=1 + 8 * fraud, base_margin=margins, enable_categorical=True)
+    margins = yesterday.booster.inplace_predict(xgboost_features(rows), predict_type="margin")
+    matrix = xgboost.DMatrix(
+        xgboost_features(rows), fraud, weight=1 + 8 * fraud, base_margin=margins, enable_categorical=True
+    )
 
     for earlier, options, new_rounds in (("yesterday", [], 3), ("today", ["--overwrite"], 6)):
         command = f"train new --config {earlier}/run.yaml --init-model {earlier} --rounds 3 --out today".split()
         CliRunner().invoke(app, [*command, *options, "--scheduler", client.scheduler.address], catch_exceptions=False)
-        predicted = xgboost.Booster(model_file="today/model.ubj").inplace_predict(features(rows))
+        predicted = xgboost.Booster(model_file="today/model.ubj").inplace_predict(xgboost_features(rows))
         np.testing.assert_allclose(predicted, xgboost.train(PARAMS, matrix, new_rounds).predict(matrix), atol=1e-5)
     assert not pop_changed_settings(notices)
 
@@ -78,5 +83,7 @@ def test_the_settings_of_a_run_folder_from_an_earlier_release_are_compared(clien
 
 
 def test_a_model_without_settings_gets_a_general_notice(client, notices):
-    daskgbm.train(client, CPU, Dataset(mixed(100), label="y"), 1, xgb_model=plain({"eta": 0.1}, mixed(100), 1))
+    daskgbm.train(
+        client, CPU, Dataset(mixed_table(100), label="y"), 1, xgb_model=train_plain({"eta": 0.1}, mixed_table(100), 1)
+    )
     assert "does not record its training settings" in notices.getvalue()

@@ -11,10 +11,10 @@ from daskgbm import Dataset, InputError
 from daskgbm.cli.app import app
 from daskgbm.training.config.options import TrainOptions
 from daskgbm.training.config.request import TrainRequest
-from tests.faults import record
-from tests.helpers import CPU, features, mixed, plain, write
+from tests.faults import read_record
+from tests.helpers import CPU, mixed_table, train_plain, write_parquet, xgboost_features
 
-FRAME = mixed(400)
+FRAME = mixed_table(400)
 
 
 class Vault(MemoryFileSystem):
@@ -40,7 +40,7 @@ class Vault(MemoryFileSystem):
 def earlier():
     """Store a model at vault://models/stock.ubj, and return it."""
     fsspec.register_implementation("vault", Vault, clobber=True)
-    booster = plain({}, FRAME, 2)
+    booster = train_plain({}, FRAME, 2)
     Vault().pipe_file("/models/stock.ubj", bytes(booster.save_raw("ubj")))
     yield booster
     Vault().rm("/models", recursive=True)
@@ -49,7 +49,7 @@ def earlier():
 def test_train_reads_the_earlier_model_with_the_storage_options(client, earlier):
     options = {"xgb_model": "vault://models/stock.ubj", "storage_options": {"key": "models"}}
     result = daskgbm.train(client, CPU, Dataset(FRAME, label="y"), 1, **options)
-    rows = features(FRAME)
+    rows = xgboost_features(FRAME)
     first_rounds = result.booster.inplace_predict(rows, iteration_range=(0, 2))
     np.testing.assert_allclose(first_rounds, earlier.inplace_predict(rows), atol=1e-6)
 
@@ -75,7 +75,7 @@ def test_explicit_options_come_first_unless_they_are_for_the_run_folder(earlier,
 
 
 def test_a_trial_records_the_seed_of_its_prepared_holdout(client, tmp_path):
-    data = Dataset(write(FRAME, tmp_path / "data"), label="y")
+    data = Dataset(write_parquet(FRAME, tmp_path / "data"), label="y")
     trial = tmp_path / "trial"
     with daskgbm.prepare(client, CPU | {"seed": 7}, data, valid_fraction=0.3) as prepared:
         daskgbm.train(client, CPU, prepared, 2, out=trial)
@@ -84,4 +84,4 @@ def test_a_trial_records_the_seed_of_its_prepared_holdout(client, tmp_path):
 
     command = ["train", "--config", trial / "run.yaml", "--out", tmp_path / "again"]
     CliRunner().invoke(app, [*map(str, command), "--scheduler", client.scheduler.address], catch_exceptions=False)
-    assert record(tmp_path / "again")["history"] == record(trial)["history"]
+    assert read_record(tmp_path / "again")["history"] == read_record(trial)["history"]

@@ -15,8 +15,8 @@ import daskgbm
 from daskgbm import DaskGBMError, Dataset, InputError
 from daskgbm.run_folder import lock
 from daskgbm.run_folder.folder import RunFolder
-from tests.faults import record
-from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
+from tests.faults import read_record
+from tests.helpers import CPU, assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
 STORED = Path(__file__).parents[2] / "compatibility/format-1"
 
@@ -24,7 +24,7 @@ STORED = Path(__file__).parents[2] / "compatibility/format-1"
 @pytest.fixture
 def train(client, tmp_path):
     """Write the folder "data", and return a function that by default trains on it into the folder "run"."""
-    write(mixed(), tmp_path / "data", 3)
+    write_parquet(mixed_table(), tmp_path / "data", 3)
 
     def train(rounds, params=CPU, data="data", columns=None, **options):
         dataset = Dataset(tmp_path / data, **{"label": "y"} | (columns or {}))
@@ -39,11 +39,11 @@ def read_contents(folder):
 
 def make_unfinished(run):
     (run / "model.ubj").unlink()
-    (run / "run.json").write_text(json.dumps(record(run) | {"status": "running"}))
+    (run / "run.json").write_text(json.dumps(read_record(run) | {"status": "running"}))
 
 
 def assert_equals_plain_xgboost(result, rounds):
-    assert_same_predictions(result.booster, plain({}, mixed(), rounds), features(mixed()))
+    assert_same_predictions(result.booster, train_plain({}, mixed_table(), rounds), xgboost_features(mixed_table()))
 
 
 def test_a_finished_run_does_nothing_and_more_rounds_continue_it_from_another_mount(train, tmp_path, notices):
@@ -65,14 +65,17 @@ def test_random_draws_continue_where_they_stopped(train, params):
     train(3, params | CPU)
     resumed = train(8, params | CPU)
     uninterrupted = train(8, params | CPU, out=None)
-    assert_same_predictions(resumed.booster, uninterrupted.booster, features(mixed()))
+    assert_same_predictions(resumed.booster, uninterrupted.booster, xgboost_features(mixed_table()))
 
 
 def test_a_run_that_stopped_early_stays_stopped(train, tmp_path):
-    options = {"evals": [(Dataset(write(mixed(seed=1), tmp_path / "v")), "v")], "early_stopping_rounds": 2}
+    options = {
+        "evals": [(Dataset(write_parquet(mixed_table(seed=1), tmp_path / "v")), "v")],
+        "early_stopping_rounds": 2,
+    }
     first = train(100, **options)
     assert train(200, **options).history == first.history
-    assert record(tmp_path / "run")["attempts"] == 1
+    assert read_record(tmp_path / "run")["attempts"] == 1
 
 
 @pytest.mark.parametrize(
@@ -99,7 +102,7 @@ def test_changed_arguments_are_refused_by_name(train, tmp_path, change, message)
     ("change", "message"),
     [
         (lambda path: path.unlink(), "lacks 'part-1.parquet'"),
-        (lambda path: mixed(1000, seed=5).to_parquet(path), "has other content in 'part-1.parquet'"),
+        (lambda path: mixed_table(1000, seed=5).to_parquet(path), "has other content in 'part-1.parquet'"),
         (lambda path: shutil.copy(path, path.with_name("new.parquet")), "has new files, 'new.parquet'"),
     ],
 )
@@ -158,10 +161,10 @@ def test_a_finished_model_is_neither_shortened_nor_left_damaged(train, tmp_path)
 
 
 def test_a_new_folder_among_listed_files_is_left_out(client, tmp_path, notices):
-    files = list(write(mixed(), tmp_path / "day-1", 2).iterdir())
+    files = list(write_parquet(mixed_table(), tmp_path / "day-1", 2).iterdir())
     daskgbm.train(client, CPU, Dataset(sorted(files), label="y"), 2, out=tmp_path / "run")
     make_unfinished(tmp_path / "run")
-    files += write(mixed(seed=1), tmp_path / "day-2").iterdir()
+    files += write_parquet(mixed_table(seed=1), tmp_path / "day-2").iterdir()
     assert_equals_plain_xgboost(
         daskgbm.train(client, CPU, Dataset(sorted(files), label="y"), 4, out=tmp_path / "run"), 4
     )
@@ -196,19 +199,19 @@ def test_a_stored_run_of_format_1_opens_and_resumes(client, tmp_path):
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
     run = tmp_path / "run"
     rows = pd.read_csv(tmp_path / "train.csv")
-    before = record(run)
+    before = read_record(run)
     stored = xgboost.Booster(model_file=run / "model.ubj")
     predictions = daskgbm.predict(None, run, Dataset(tmp_path / "train.csv")).compute().prediction
-    np.testing.assert_allclose(predictions, stored.inplace_predict(features(rows)))
+    np.testing.assert_allclose(predictions, stored.inplace_predict(xgboost_features(rows)))
 
     params = {"objective": "binary:logistic", "max_depth": 2, "eval_metric": "auc"} | CPU
     options = {"evals": [(Dataset(tmp_path / "valid.parquet"), "valid")], "early_stopping_rounds": 10, "out": run}
     result = daskgbm.train(client, params, Dataset(tmp_path / "train.csv", label="y"), 6, **options)
     assert result.history["valid"]["auc"][:3] == before["history"]["valid"]["auc"]
-    assert (record(run)["rounds"], record(run)["attempts"]) == (6, 2)
+    assert (read_record(run)["rounds"], read_record(run)["attempts"]) == (6, 2)
 
     # XGBoost's defaults have changed since, so the stored rounds are not those that it would grow today.
     new_rounds = result.booster.num_boosted_rounds() - 3
-    expected = plain(params, rows.assign(y=rows.y == "yes"), new_rounds, xgb_model=stored)
+    expected = train_plain(params, rows.assign(y=rows.y == "yes"), new_rounds, xgb_model=stored)
     assert expected.num_boosted_rounds() > 3
-    assert_same_predictions(result.booster, expected, features(rows))
+    assert_same_predictions(result.booster, expected, xgboost_features(rows))

@@ -10,8 +10,8 @@ import psutil
 import pytest
 import xgboost
 
-from tests.faults import record, slow_cluster, slow_environment, wait_for, wait_for_rounds
-from tests.helpers import COMMAND, mixed, run, survivors, write
+from tests.faults import read_record, slow_cluster, slow_environment, wait_for, wait_for_rounds
+from tests.helpers import COMMAND, find_survivors, mixed_table, run_cli, write_parquet
 
 INTERRUPTED_STATUS = 128 + signal.SIGINT
 
@@ -30,33 +30,40 @@ def start_job(command, tmp_path):
 
 def train_arguments(tmp_path, *options):
     """Write a training set, and return the arguments of a command that trains on it."""
-    data = write(mixed(), tmp_path / "data")
+    data = write_parquet(mixed_table(), tmp_path / "data")
     return ["train", data, "--label", "y", "--device", "cpu", "--checkpoint-every", 5, *options]
 
 
 def test_after_a_kill_of_the_whole_job_the_rerun_grows_the_same_trees(tmp_path):
     # The rows differ in length, so that the survey's shards are not those that the row counts would give.
-    frame = mixed().assign(note=["x" * (6 * i // 3000) for i in range(3000)])
+    frame = mixed_table().assign(note=["x" * (6 * i // 3000) for i in range(3000)])
     frame.to_csv(tmp_path / "t.csv", index=False)
     command = ["train", tmp_path / "t.csv", "--label", "y", "--exclude", "note", "--workers", 2, "--rounds", 500]
-    command += ["--valid", write(mixed(seed=1), tmp_path / "valid"), "--early-stopping-rounds", 40, "-p", "eta=0.2"]
+    command += [
+        "--valid",
+        write_parquet(mixed_table(seed=1), tmp_path / "valid"),
+        "--early-stopping-rounds",
+        40,
+        "-p",
+        "eta=0.2",
+    ]
     command += ["-p", "subsample=0.5", "-p", "colsample_bytree=0.5", "--checkpoint-every", 7, "--device", "cpu"]
 
     uninterrupted = tmp_path / "uninterrupted"
-    assert run(*command, "--out", uninterrupted).returncode == 0
-    best = record(uninterrupted)["best_iteration"]
+    assert run_cli(*command, "--out", uninterrupted).returncode == 0
+    best = read_record(uninterrupted)["best_iteration"]
 
     # The first kill comes after the first checkpoint, and the second while early stopping waits.
     killed = tmp_path / "killed"
     for rounds in (7, best + 2):
         with start_job([*COMMAND, *command, "--out", killed], tmp_path):
             wait_for_rounds(killed, rounds)
-        assert record(killed)["status"] == "running"
+        assert read_record(killed)["status"] == "running"
 
-    rerun = run(*command, "--out", killed, env=slow_environment(tmp_path))
+    rerun = run_cli(*command, "--out", killed, env=slow_environment(tmp_path))
     assert "Resuming after" in rerun.stderr
     for key in ("status", "history", "best_iteration", "best_score", "rounds"):
-        assert record(killed)[key] == record(uninterrupted)[key]
+        assert read_record(killed)[key] == read_record(uninterrupted)[key]
     assert (killed / "model.ubj").read_bytes() == (uninterrupted / "model.ubj").read_bytes()
     assert not list((tmp_path / "tmp").iterdir())
 
@@ -71,15 +78,15 @@ def test_a_signal_keeps_the_rounds_and_leaves_nothing(tmp_path, signal_number, s
     command = train_arguments(tmp_path, "--out", out, "--workers", 2, "--tier", "disk")
     with start_job([*COMMAND, *command, "--rounds", 10_000], tmp_path) as process:
         wait_for_rounds(out, 5)
-        assert "is being written by process" in run(*command, "--overwrite").stderr
+        assert "is being written by process" in run_cli(*command, "--overwrite").stderr
         send(process.pid, signal_number)
         _, stderr = process.communicate()
-        assert not survivors(tmp_path / "tmp")
+        assert not find_survivors(tmp_path / "tmp")
         assert not list((tmp_path / "tmp").iterdir())
 
     assert process.returncode == INTERRUPTED_STATUS
-    assert record(out)["status"] == "interrupted"
-    assert stderr == f"{out} keeps {record(out)['rounds']} rounds. Run the same command again to resume.\n"
+    assert read_record(out)["status"] == "interrupted"
+    assert stderr == f"{out} keeps {read_record(out)['rounds']} rounds. Run the same command again to resume.\n"
     assert sorted(path.name for path in out.iterdir()) == ["checkpoints", "report.html", "run.json", "run.yaml"]
 
 
@@ -87,7 +94,7 @@ def test_repeating_an_interrupted_update_in_place_keeps_the_old_model_and_the_ne
     out = tmp_path / "run"
     on_cluster = ["--scheduler", client.scheduler.address]
     command = train_arguments(tmp_path, "--out", out)
-    assert run(*command, "--rounds", 3, *on_cluster).returncode == 0
+    assert run_cli(*command, "--rounds", 3, *on_cluster).returncode == 0
     old_model = (out / "model.ubj").read_bytes()
 
     command += ["--init-model", out, "--overwrite"]
@@ -97,8 +104,8 @@ def test_repeating_an_interrupted_update_in_place_keeps_the_old_model_and_the_ne
         assert process.wait() == INTERRUPTED_STATUS
     assert (out / "model.ubj").read_bytes() == old_model
 
-    rounds = record(out)["rounds"]
-    assert f"Resuming after {rounds} rounds" in run(*command, "--rounds", rounds + 2, *on_cluster).stderr
+    rounds = read_record(out)["rounds"]
+    assert f"Resuming after {rounds} rounds" in run_cli(*command, "--rounds", rounds + 2, *on_cluster).stderr
     assert xgboost.Booster(model_file=out / "model.ubj").num_boosted_rounds() == 3 + rounds + 2
 
 
@@ -118,11 +125,13 @@ def test_sigterm_saves_a_scripts_run_and_then_ends_the_script(tmp_path):
         "daskgbm.train(None, {}, daskgbm.Dataset(sys.argv[1], 'y'), 10_000, out=sys.argv[2], checkpoint_every=5)\n"
     )
     out = tmp_path / "run"
-    with start_job([sys.executable, "-c", script, write(mixed(), tmp_path / "data"), out], tmp_path) as process:
+    with start_job(
+        [sys.executable, "-c", script, write_parquet(mixed_table(), tmp_path / "data"), out], tmp_path
+    ) as process:
         wait_for_rounds(out, 5)
         process.terminate()
         assert process.wait() == -signal.SIGTERM
-        assert record(out)["status"] == "interrupted"
+        assert read_record(out)["status"] == "interrupted"
 
 
 def test_the_ranks_of_a_killed_driver_stop_by_themselves(tmp_path):
@@ -135,6 +144,6 @@ def test_the_ranks_of_a_killed_driver_stop_by_themselves(tmp_path):
             assert list(scratch.glob("*/cache*"))
         wait_for(lambda: not list(scratch.iterdir()))
 
-        rounds = record(out)["rounds"] + 10
-        assert run(*command, "--rounds", rounds).returncode == 0
+        rounds = read_record(out)["rounds"] + 10
+        assert run_cli(*command, "--rounds", rounds).returncode == 0
     assert xgboost.Booster(model_file=out / "model.ubj").num_boosted_rounds() == rounds

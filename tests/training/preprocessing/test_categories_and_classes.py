@@ -10,11 +10,11 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, write
+from tests.helpers import CPU, assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
 PARAMS = {"max_depth": 3}
 BINARY = PARAMS | {"objective": "binary:logistic"}
-TABLE = mixed()
+TABLE = mixed_table()
 # Rounding gives each value its own bin. Otherwise plain XGBoost would place its bins by the class weights too.
 FRAUD = TABLE.round(1).assign(y=np.where(TABLE.y > 5, "fraud", "honest"))
 
@@ -30,7 +30,7 @@ def test_the_most_frequent_categories_stay_and_the_rest_are_missing(client, tmp_
     counts = Counter(table.shop)
     top = sorted(counts, key=lambda shop: (-counts[shop], shop))[:20]
     capped = table.assign(shop=table.shop.where(table.shop.isin(top)))
-    expected = plain(PARAMS, capped, 3).inplace_predict(features(capped))
+    expected = train_plain(PARAMS, capped, 3).inplace_predict(xgboost_features(capped))
     np.testing.assert_allclose(daskgbm.load(result).predict(table), expected, atol=1e-5)
 
 
@@ -47,9 +47,9 @@ def test_class_weights_multiply_the_training_rows_weights_and_no_others(
     )
 
     weights = compute_sample_weight(sklearn_class_weight, table.y)
-    expected = plain(BINARY, table.assign(y=table.y == "fraud", w=table.w * weights), 3, "w")
-    assert_same_predictions(result.booster, expected, features(table, "w"))
-    loss = log_loss(table.y == "fraud", expected.inplace_predict(features(table, "w")), sample_weight=table.w)
+    expected = train_plain(BINARY, table.assign(y=table.y == "fraud", w=table.w * weights), 3, "w")
+    assert_same_predictions(result.booster, expected, xgboost_features(table, "w"))
+    loss = log_loss(table.y == "fraud", expected.inplace_predict(xgboost_features(table, "w")), sample_weight=table.w)
     assert result.history["train"]["logloss"][-1] == pytest.approx(loss, rel=1e-5)
     assert "not calibrated" in notices.getvalue()
     assert daskgbm.load(result).classes == ["honest", "fraud"]
@@ -58,7 +58,9 @@ def test_class_weights_multiply_the_training_rows_weights_and_no_others(
 def test_zero_can_be_the_positive_class(client):
     table = TABLE.assign(y=(TABLE.y > 3).astype(int))
     result = daskgbm.train(client, BINARY | CPU, Dataset(table, label="y"), 2, positive_class=0)
-    assert_same_predictions(result.booster, plain(BINARY, table.assign(y=1 - table.y), 2), features(table))
+    assert_same_predictions(
+        result.booster, train_plain(BINARY, table.assign(y=1 - table.y), 2), xgboost_features(table)
+    )
 
 
 def test_training_refuses_a_negative_class_weight_before_a_cluster_is_needed():
@@ -73,7 +75,7 @@ def test_the_plan_warns_of_harmful_features_and_of_nothing_else(client, tmp_path
         day=pd.date_range("2024-01-01", periods=3000, freq="h"),
         same=1.5,
     )
-    plan = daskgbm.plan(client, CPU, Dataset(write(table, tmp_path), label="y"), valid_where="serial >= 2500")
+    plan = daskgbm.plan(client, CPU, Dataset(write_parquet(table, tmp_path), label="y"), valid_where="serial >= 2500")
     expected = {"serial": "like an id", "account": "float32", "day": "past the training range", "same": "Constant"}
     for warning, (name, words) in zip(plan.warnings, expected.items(), strict=True):
         assert repr(name) in warning

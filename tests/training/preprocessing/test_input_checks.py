@@ -14,18 +14,18 @@ from daskgbm.xgb.class_weights import class_weights, validate_class_options
 from daskgbm.xgb.constraints import resolve_constraints
 from daskgbm.xgb.labels import check_label, find_classes
 from daskgbm.xgb.params import validate_params
-from tests.helpers import mixed, source_of, write
+from tests.helpers import mixed_table, open_source, write_parquet
 
 BINARY = {"objective": "binary:logistic"}
 MULTI = {"objective": "multi:softprob"}
 #: A column of distinct values then passes the limits on categories and on classes.
 ROWS = 12_000
-TABLE = mixed(ROWS)
+TABLE = mixed_table(ROWS)
 
 
 def survey_table(frame, folder, **options):
     """Write the frame as two files, and return their checked survey. The options are those of a `Dataset`."""
-    source = source_of(write(frame, folder, 2), **{"label": "y"} | options)
+    source = open_source(write_parquet(frame, folder, 2), **{"label": "y"} | options)
     roles = training_roles(source)
     survey = Survey.for_training(source, roles, max_bin=256)
     survey.fill(iter_batches(source.read(roles.column_kinds), 5000), threads=1, progress=lambda rows: None)

@@ -5,9 +5,9 @@ import pytest
 
 import daskgbm
 from daskgbm import Dataset
-from tests.helpers import CPU, mixed, write
+from tests.helpers import CPU, mixed_table, write_parquet
 
-FRAME = mixed(400)
+FRAME = mixed_table(400)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_only_the_unweighted_eval_set_of_weighted_training_is_named(client, noti
 def test_validation_rows_that_where_excludes_get_a_notice(client, tmp_path, notices, form):
     frame = FRAME.assign(row=np.arange(400))
     if form == "parquet":
-        data = write(frame, tmp_path, 4)
+        data = write_parquet(frame, tmp_path, 4)
     elif form == "csv":
         data = tmp_path / "t.csv"
         frame.to_csv(data, index=False)

@@ -9,8 +9,16 @@ from sklearn import metrics
 
 import daskgbm
 from daskgbm import Dataset, InputError
-from tests.faults import record
-from tests.helpers import CPU, assert_same_predictions, features, mixed, plain, run, write
+from tests.faults import read_record
+from tests.helpers import (
+    CPU,
+    assert_same_predictions,
+    mixed_table,
+    run_cli,
+    train_plain,
+    write_parquet,
+    xgboost_features,
+)
 
 SAMPLED = {"tier": "sampled", "resample_fraction": 0.25}
 TREES = {"max_depth": 3, "min_child_weight": 20}
@@ -18,7 +26,7 @@ TREES = {"max_depth": 3, "min_child_weight": 20}
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return write(mixed(8000), tmp_path_factory.mktemp("rows"), files=3)
+    return write_parquet(mixed_table(8000), tmp_path_factory.mktemp("rows"), files=3)
 
 
 def test_the_model_depends_on_the_seed_but_not_on_the_workers_or_the_batches(cluster_of, folder, request):
@@ -26,7 +34,7 @@ def test_the_model_depends_on_the_seed_but_not_on_the_workers_or_the_batches(clu
     data = Dataset(folder, label="y")
     alone = daskgbm.train(cluster_of(1), params, data, 15, **SAMPLED).booster
     shared = daskgbm.train(request.getfixturevalue("trio"), params, data, 15, **SAMPLED).booster
-    rows = features(mixed())
+    rows = xgboost_features(mixed_table())
     assert_same_predictions(shared, alone, rows)
 
     reseeded = daskgbm.train(cluster_of(1), params | {"seed": 1}, data, 15, **SAMPLED).booster
@@ -34,21 +42,21 @@ def test_the_model_depends_on_the_seed_but_not_on_the_workers_or_the_batches(clu
 
 
 def test_resampling_beats_a_fixed_sample_and_the_leaves_are_fitted_to_all_rows(client, tmp_path):
-    frame = mixed(30_000)
-    unseen = mixed(20_000, seed=1)
+    frame = mixed_table(30_000)
+    unseen = mixed_table(20_000, seed=1)
     params = {"max_depth": 5}
-    data = Dataset(write(frame, tmp_path), label="y")
+    data = Dataset(write_parquet(frame, tmp_path), label="y")
     booster = daskgbm.train(client, params | CPU, data, 30, tier="sampled", resample_fraction=0.1).booster
 
     def compute_rmse(model):
-        return metrics.root_mean_squared_error(unseen.y, model.inplace_predict(features(unseen)))
+        return metrics.root_mean_squared_error(unseen.y, model.inplace_predict(xgboost_features(unseen)))
 
-    exact_rmse = compute_rmse(plain(params, frame, 30))
-    fixed_sample_rmse = compute_rmse(plain(params, frame[:3000], 30))
+    exact_rmse = compute_rmse(train_plain(params, frame, 30))
+    fixed_sample_rmse = compute_rmse(train_plain(params, frame[:3000], 30))
     assert compute_rmse(booster) - exact_rmse < (fixed_sample_rmse - exact_rmse) / 3
 
     last_leaves = booster[29:].trees_to_dataframe().query("Feature == 'Leaf'").set_index("Node").sort_index()
-    matrix = xgboost.DMatrix(features(frame), enable_categorical=True)
+    matrix = xgboost.DMatrix(xgboost_features(frame), enable_categorical=True)
     residuals = frame.y - booster.predict(matrix, iteration_range=(0, 29))
     by_leaf = residuals.groupby(booster.predict(matrix, pred_leaf=True)[:, 29])
     np.testing.assert_array_equal(last_leaves.Cover, by_leaf.size())
@@ -57,11 +65,11 @@ def test_resampling_beats_a_fixed_sample_and_the_leaves_are_fitted_to_all_rows(c
 
 def test_metrics_cover_whole_eval_sets_and_stop_early(client, tmp_path):
     train, valid = (
-        mixed(4000, seed).assign(y=lambda rows: rows.y > 3, w=lambda rows: rows["count"]) for seed in (0, 1)
+        mixed_table(4000, seed).assign(y=lambda rows: rows.y > 3, w=lambda rows: rows["count"]) for seed in (0, 1)
     )
     valid = valid.sort_values("y")  # A worker then has one class only.
-    data = Dataset(write(train, tmp_path / "t", 2), label="y", weight="w")
-    evals = [(Dataset(write(valid, tmp_path / "v", 2), label="y", weight="w"), "v")]
+    data = Dataset(write_parquet(train, tmp_path / "t", 2), label="y", weight="w")
+    evals = [(Dataset(write_parquet(valid, tmp_path / "v", 2), label="y", weight="w"), "v")]
     params = {"objective": "binary:logistic", "eval_metric": ["auc", "rmse", "logloss"], "eta": 0.5} | CPU
     result = daskgbm.train(client, params, data, 90, evals=evals, early_stopping_rounds=3, **SAMPLED)
 
@@ -69,7 +77,7 @@ def test_metrics_cover_whole_eval_sets_and_stop_early(client, tmp_path):
     best_round = result.booster.num_boosted_rounds() - 1
     assert best_round == np.argmin(history["logloss"]) == len(history["logloss"]) - 4
 
-    predicted = result.booster.inplace_predict(features(valid, "w"))
+    predicted = result.booster.inplace_predict(xgboost_features(valid, "w"))
     scorers = {"auc": metrics.roc_auc_score, "rmse": metrics.root_mean_squared_error, "logloss": metrics.log_loss}
     for name, score in scorers.items():
         assert history[name][best_round] == pytest.approx(score(valid.y, predicted, sample_weight=valid.w), abs=1e-4)
@@ -81,7 +89,7 @@ def test_a_run_resumed_between_two_draws_gives_an_unbroken_runs_model(client, fo
     options = SAMPLED | {"evals": [(data, "train")]}
     daskgbm.train(client, params, data, 13, out=tmp_path, **options)
     resumed, unbroken = (daskgbm.train(client, params, data, 24, out=out, **options) for out in (tmp_path, None))
-    assert_same_predictions(resumed.booster, unbroken.booster, features(mixed()))
+    assert_same_predictions(resumed.booster, unbroken.booster, xgboost_features(mixed_table()))
     np.testing.assert_allclose(resumed.history["train"]["rmse"], unbroken.history["train"]["rmse"], rtol=1e-5)
 
     for changed_options in ({"tier": "memory"}, SAMPLED | {"resample_fraction": 0.5}):
@@ -95,17 +103,17 @@ def test_monotone_constraints_hold_after_the_refit(client, folder, sign):
     data = Dataset(folder, label="y")
     booster = daskgbm.train(client, params, data, 20, tier="sampled", resample_fraction=0.05).booster
 
-    rows = features(mixed(300))
+    rows = xgboost_features(mixed_table(300))
     curves = np.array([booster.inplace_predict(rows.assign(a=a)) for a in np.linspace(-3, 3, 60)])
     assert (sign * np.diff(curves, axis=0) >= -1e-6).all()
     assert np.ptp(curves, axis=0).max() > 0
 
 
 def test_a_sample_that_leaves_workers_without_rows_reports_the_true_score(trio, tmp_path):
-    frame = mixed(200)
-    data = Dataset(write(frame, tmp_path), label="y")
+    frame = mixed_table(200)
+    data = Dataset(write_parquet(frame, tmp_path), label="y")
     result = daskgbm.train(trio, CPU, data, 11, evals=[(data, "t")], tier="sampled", resample_fraction=0.001)
-    rmse = metrics.root_mean_squared_error(frame.y, result.booster.inplace_predict(features(frame)))
+    rmse = metrics.root_mean_squared_error(frame.y, result.booster.inplace_predict(xgboost_features(frame)))
     assert result.history["t"]["rmse"][-1] == pytest.approx(rmse, rel=1e-5)
 
 
@@ -130,17 +138,17 @@ def test_what_the_tier_cannot_do_is_refused_before_anything_is_read(params, opti
 
 def test_the_command_line_trains_and_plans_the_sampled_tier(folder, tmp_path):
     arguments = (folder, "--label", "y", "--device", "cpu", "--tier", "sampled", "--resample-fraction", 0.5)
-    trained = run("train", *arguments, "--rounds", 3, "--out", tmp_path)
+    trained = run_cli("train", *arguments, "--rounds", 3, "--out", tmp_path)
     assert trained.returncode == 0, trained.stderr
     assert "50% of the rows" in trained.stdout + trained.stderr
-    assert (record(tmp_path)["tier"], record(tmp_path)["plan"]["resample_fraction"]) == ("sampled", 0.5)
+    assert (read_record(tmp_path)["tier"], read_record(tmp_path)["plan"]["resample_fraction"]) == ("sampled", 0.5)
 
-    tiers = json.loads(run("plan", *arguments, "--json").stdout)["tiers"]
+    tiers = json.loads(run_cli("plan", *arguments, "--json").stdout)["tiers"]
     assert [tier["tier"] for tier in tiers] == ["memory", "disk", "sampled"]
 
 
 def test_run_yaml_holds_the_planned_fraction_and_resumes_its_own_run(client, tmp_path):
-    data = daskgbm.Dataset(write(mixed(), tmp_path / "data"), label="y")
+    data = daskgbm.Dataset(write_parquet(mixed_table(), tmp_path / "data"), label="y")
     daskgbm.train(client, CPU, data, 1, tier="sampled", out=tmp_path / "run")
     assert "resample_fraction: 1.0" in (tmp_path / "run/run.yaml").read_text()
     result = daskgbm.train(client, CPU, data, 2, tier="sampled", resample_fraction=1, out=tmp_path / "run")

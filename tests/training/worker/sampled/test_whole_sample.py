@@ -8,7 +8,7 @@ import xgboost
 from sklearn.datasets import dump_svmlight_file
 
 import daskgbm
-from tests.helpers import CPU, features, mixed, plain, write
+from tests.helpers import CPU, mixed_table, train_plain, write_parquet, xgboost_features
 
 WHOLE = {"tier": "sampled", "resample_fraction": 1}
 #: These rounds need more than one sample.
@@ -46,56 +46,58 @@ def assert_same_margins(booster, expected, rows):
     ids=lambda value: value["objective"] if isinstance(value, dict) else "",
 )
 def test_each_objective_matches_with_weights_missing_values_and_categories(client, tmp_path, params, make_label):
-    frame = mixed().assign(y=lambda rows: make_label(rows.y), w=np.random.default_rng(1).integers(1, 4, 3000))
+    frame = mixed_table().assign(y=lambda rows: make_label(rows.y), w=np.random.default_rng(1).integers(1, 4, 3000))
     frame = frame.assign(a=frame.a.round(1), b=frame.b.round(1))
     params = params | TREES
-    data = daskgbm.Dataset(write(frame, tmp_path, files=3), label="y", weight="w")
+    data = daskgbm.Dataset(write_parquet(frame, tmp_path, files=3), label="y", weight="w")
     result = daskgbm.train(client, params | CPU, data, ROUNDS, evals=[(data, "train")], **WHOLE)
 
-    matrix = xgboost.DMatrix(features(frame, "w"), frame.y, weight=frame.w, enable_categorical=True)
+    matrix = xgboost.DMatrix(xgboost_features(frame, "w"), frame.y, weight=frame.w, enable_categorical=True)
     history = {}
     expected = xgboost.train(
         params, matrix, ROUNDS, evals=[(matrix, "train")], evals_result=history, verbose_eval=False
     )
-    assert_same_margins(result.booster, expected, features(frame, "w"))
+    assert_same_margins(result.booster, expected, xgboost_features(frame, "w"))
     assert list(result.history["train"]) == list(history["train"])
     for metric, values in history["train"].items():
         np.testing.assert_allclose(result.history["train"][metric], values, rtol=1e-4)
 
 
 def test_covers_and_gains_are_those_of_all_rows(trio, tmp_path):
-    frame = mixed(800)
-    data = daskgbm.Dataset(write(frame, tmp_path, files=4), label="y")
+    frame = mixed_table(800)
+    data = daskgbm.Dataset(write_parquet(frame, tmp_path, files=4), label="y")
     booster = daskgbm.train(trio, TREES | CPU, data, 3, **WHOLE).booster
-    expected = plain(TREES, frame, 3)
+    expected = train_plain(TREES, frame, 3)
     for kind in ("total_gain", "total_cover"):
         assert booster.get_score(importance_type=kind) == pytest.approx(expected.get_score(importance_type=kind), 1e-3)
-    rows = xgboost.DMatrix(features(frame), enable_categorical=True)
+    rows = xgboost.DMatrix(xgboost_features(frame), enable_categorical=True)
     contributions = booster.predict(rows, pred_contribs=True)
     np.testing.assert_allclose(contributions, expected.predict(rows, pred_contribs=True), atol=1e-4)
 
 
 def test_bundled_one_hots_and_sparse_flags_match(client, tmp_path):
-    frame = mixed()
+    frame = mixed_table()
     random = np.random.default_rng(2)
     rare = pd.DataFrame({f"rare{i}": random.random(len(frame)) < 0.05 for i in range(30)})
     frame = pd.concat([pd.get_dummies(frame, columns=["city", "count"]), rare], axis=1)
     frame["y"] += 2 * rare.rare3
-    data = daskgbm.Dataset(write(frame, tmp_path, files=2), label="y")
+    data = daskgbm.Dataset(write_parquet(frame, tmp_path, files=2), label="y")
     result = daskgbm.train(client, TREES | CPU, data, ROUNDS, **WHOLE)
     assert "one-hot" in str(result.plan)
-    assert_same_margins(result.booster, plain(TREES, frame, ROUNDS), features(frame))
+    assert_same_margins(result.booster, train_plain(TREES, frame, ROUNDS), xgboost_features(frame))
 
 
 def test_more_categories_than_a_byte_holds_match_the_exact_tier(client, tmp_path):
     random = np.random.default_rng(3)
     shop = random.integers(0, 300, 6000)
-    frame = mixed(6000).assign(shop=[f"shop {i:03}" for i in shop])
+    frame = mixed_table(6000).assign(shop=[f"shop {i:03}" for i in shop])
     frame["y"] += 3 * (shop > 270)
     frame.loc[::7, "shop"] = None
-    result = daskgbm.train(client, TREES | CPU, daskgbm.Dataset(write(frame, tmp_path), label="y"), ROUNDS, **WHOLE)
+    result = daskgbm.train(
+        client, TREES | CPU, daskgbm.Dataset(write_parquet(frame, tmp_path), label="y"), ROUNDS, **WHOLE
+    )
     exact = daskgbm.train(client, TREES | CPU, daskgbm.Dataset(tmp_path, label="y"), ROUNDS)
-    assert_same_margins(result.booster, exact.booster, features(frame))
+    assert_same_margins(result.booster, exact.booster, xgboost_features(frame))
 
 
 def test_a_libsvm_file_matches(client, tmp_path):
@@ -109,13 +111,13 @@ def test_a_libsvm_file_matches(client, tmp_path):
 
 def test_base_margins_and_a_warm_start_match(client, tmp_path):
     params = TREES | {"objective": "binary:logistic"}
-    frame = mixed().assign(y=lambda rows: rows.y > 2, start=lambda rows: rows.a / 2)
-    rows = features(frame, "start")
-    folder = write(frame, tmp_path, files=2)
+    frame = mixed_table().assign(y=lambda rows: rows.y > 2, start=lambda rows: rows.a / 2)
+    rows = xgboost_features(frame, "start")
+    folder = write_parquet(frame, tmp_path, files=2)
     matrix = xgboost.DMatrix(rows, frame.y, base_margin=frame.start, enable_categorical=True)
     result = daskgbm.train(client, params | CPU, daskgbm.Dataset(folder, label="y", base_margin="start"), 4, **WHOLE)
     np.testing.assert_allclose(result.booster.predict(matrix), xgboost.train(params, matrix, 4).predict(matrix), 1e-4)
 
-    init_model = plain(params, frame, 3)
+    init_model = train_plain(params, frame, 3)
     result = daskgbm.train(client, params | CPU, daskgbm.Dataset(folder, label="y"), 4, xgb_model=init_model, **WHOLE)
-    assert_same_margins(result.booster, plain(params, frame, 7), features(frame))
+    assert_same_margins(result.booster, train_plain(params, frame, 7), xgboost_features(frame))
