@@ -61,7 +61,7 @@ def train(
     device_memory_limit: str | int | None = None,
     scratch: Location | None = None,
 ) -> Result:
-    """Train an XGBoost model on every labelled row of ``dtrain``, within the workers' memory.
+    """Train an XGBoost model on every labeled row of ``dtrain``, within the workers' memory.
 
     The booster is a plain XGBoost model over the dataset's own column names and categories. A lost worker costs a
     few rounds, and no rows. After a failure or an interrupt, ``out`` holds the last completed rounds, no cache file or
@@ -225,7 +225,7 @@ def evaluate(
     storage_options: Mapping[str, Any] | None = None,
     scratch: Location | None = None,
 ) -> dict[str, float]:
-    """Return a model's metrics over all labelled rows of ``data``, which the workers stream through it once.
+    """Return a model's metrics over all labeled rows of ``data``, which the workers stream through it once.
 
     Args:
         client: The Dask client. With ``None``, the current client is used, or else a local cluster is started for the

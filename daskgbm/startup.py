@@ -9,7 +9,7 @@ def import_lean() -> None:
     """Import XGBoost, Dask and Arrow, without scikit-learn and without garbage collection.
 
     XGBoost would import scikit-learn for its estimators, which takes a second and 60 MiB. scikit-learn itself can
-    still be imported afterwards.
+    still be imported afterward.
     """
     # Imports create many objects and no garbage. Freezing them at the end spares later collections too.
     gc.disable()

@@ -24,7 +24,7 @@ _NETWORK_ERROR = re.compile(r"/collective/|\b(socket|comm|loop|allreduce|allgath
 _SUMMARY_CHARACTERS = 300
 
 
-class JobCancelled(Exception):
+class JobCanceled(Exception):
     """Ends a job whose driver has released the worker, or has been silent for too long."""
 
 
@@ -59,7 +59,7 @@ class JobFailure:
 
         cuda_allocation_failed = bool(_CUDA_ALLOCATION.search(message))
         out_of_memory = cuda_allocation_failed or isinstance(cause, MemoryError) or bool(_OUT_OF_MEMORY.search(message))
-        was_cut_off = isinstance(cause, JobCancelled | PeerLost) or bool(_NETWORK_ERROR.search(message))
+        was_cut_off = isinstance(cause, JobCanceled | PeerLost) or bool(_NETWORK_ERROR.search(message))
         return cls(
             error=explained_error,
             summary=f"{type(cause).__name__}: {one_line[:_SUMMARY_CHARACTERS]}",

@@ -13,7 +13,7 @@ from typing import Protocol, TypeVar, cast
 import psutil
 from distributed import Worker
 
-from daskgbm.cluster.failure import JobCancelled, JobFailure
+from daskgbm.cluster.failure import JobCanceled, JobFailure
 from daskgbm.cluster.lifecycle import Lifecycle, State
 from daskgbm.cluster.scratch import Scratch, find_scratch_root
 from daskgbm.cluster.stopping import Blocking
@@ -117,7 +117,7 @@ class WorkerContext:
     # Messages
 
     def send(self, message: object) -> None:
-        """Send the driver a message, or raise `JobCancelled` if the job must stop."""
+        """Send the driver a message, or raise `JobCanceled` if the job must stop."""
         self.check()
         self._outbox.put(message)
 
@@ -138,9 +138,9 @@ class WorkerContext:
     # Stopping
 
     def check(self) -> None:
-        """Raise `JobCancelled` if the job must stop."""
+        """Raise `JobCanceled` if the job must stop."""
         if self._lifecycle.must_stop:
-            raise JobCancelled
+            raise JobCanceled
 
     @property
     def should_finish(self) -> bool:

@@ -71,7 +71,7 @@ def _drain_pieces(pieces: list[Piece]) -> Batch:
     return Batch(table, row_ranges)
 
 
-def labelled_mask(table: pa.Table | pa.RecordBatch, roles: Roles) -> NDArray[np.bool_] | None:
+def labeled_mask(table: pa.Table | pa.RecordBatch, roles: Roles) -> NDArray[np.bool_] | None:
     """Return a mask of the rows that have a label, or ``None`` if every row has one.
 
     A row with several targets needs all of them. A row with label bounds needs at least one bound.
@@ -79,8 +79,8 @@ def labelled_mask(table: pa.Table | pa.RecordBatch, roles: Roles) -> NDArray[np.
     is_missing = np.stack(
         [pc.is_null(table[name], nan_is_null=True).to_numpy(zero_copy_only=False) for name in roles.labels]
     )
-    is_labelled: NDArray[np.bool_] = ~(is_missing.all(axis=0) if roles.bounded else is_missing.any(axis=0))
-    return None if is_labelled.all() else is_labelled
+    is_labeled: NDArray[np.bool_] = ~(is_missing.all(axis=0) if roles.bounded else is_missing.any(axis=0))
+    return None if is_labeled.all() else is_labeled
 
 
 def to_float_array(column: pa.ChunkedArray) -> NDArray[Any]:

@@ -38,7 +38,7 @@ class Device:
             yield
 
     def allocate(self, shape: tuple[int, int], dtype: DTypeLike) -> NDArray[Any]:
-        """Return uninitialised host memory to encode a batch into."""
+        """Return uninitialized host memory to encode a batch into."""
         return np.empty(shape, dtype)
 
     def widen(self, blocks: Encoded) -> Any:

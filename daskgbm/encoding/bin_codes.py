@@ -82,7 +82,7 @@ class BinEncoder:
 class _Finder:
     """Computes ``np.searchsorted(cuts, values, "right")`` for one column, several times as fast as NumPy.
 
-    An even grid over the range of the cuts gives each value the number of cuts in earlier cells. A vectorised binary
+    An even grid over the range of the cuts gives each value the number of cuts in earlier cells. A vectorized binary
     search then takes only as many steps as the fullest cell needs.
     """
 

@@ -59,7 +59,7 @@ def widen(blocks: list[Block], arrays: Any = np) -> Any:
     column_count = sum(len(block.positions) for block in blocks)
     columns = arrays.empty((column_count, first_values.shape[1]), np.float32)
     for positions, values in blocks:
-        # Neighbouring columns are copied as one slice.
+        # Neighboring columns are copied as one slice.
         starts = [i for i, position in enumerate(positions) if i == 0 or position != positions[i - 1] + 1]
         for start, stop in itertools.pairwise([*starts, len(positions)]):
             source = values[start:stop]

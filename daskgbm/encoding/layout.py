@@ -79,12 +79,12 @@ class Feature:
             codes = pc.coalesce(codes, trimmed_codes.take(matches))
 
         if codes.null_count and self._codes_by_canonical_spelling:
-            respelt_codes = (None if text is None else self.code_by_spelling(text) for text in dictionary.to_pylist())
-            codes = pc.coalesce(codes, pa.array(respelt_codes, codes.type))
+            respelled_codes = (None if text is None else self.code_by_spelling(text) for text in dictionary.to_pylist())
+            codes = pc.coalesce(codes, pa.array(respelled_codes, codes.type))
         return codes.take(values.indices)
 
     def code_by_spelling(self, text: str) -> int | None:
-        """Return the code of a category that is spelt differently than in training, or ``None`` if there is none.
+        """Return the code of a category that is spelled differently than in training, or ``None`` if there is none.
 
         Readers differ: the CSV reader trims spaces, and booleans and times have several spellings, such as ``True``
         and ``true``.

@@ -12,7 +12,7 @@ from distributed import Client
 from daskgbm.cluster.pool import RetryableError, WorkerPool
 from daskgbm.cluster.retry import MemoryFailures, run_with_retries
 from daskgbm.cluster.worker_context import WorkerContext
-from daskgbm.data.batches import Batch, iter_batches, labelled_mask
+from daskgbm.data.batches import Batch, iter_batches, labeled_mask
 from daskgbm.data.source import ColumnKinds, Source
 from daskgbm.encoding.unseen_categories import find_unseen_categories, warn_of_unseen_categories
 from daskgbm.evaluation.accumulator import MetricAccumulator
@@ -56,7 +56,7 @@ class _ScoringResult:
 
 
 def run_evaluation(request: EvalRequest, cluster: AbstractContextManager[Client]) -> dict[str, float]:
-    """Return each metric's value over all labelled rows. The Python API and the command line both call this."""
+    """Return each metric's value over all labeled rows. The Python API and the command line both call this."""
     with cluster as client, ProgressDisplay() as display:
         return run_with_retries(client, _Evaluation(client, request, display), display, scratch=request.scratch)
 
@@ -135,10 +135,10 @@ def _score_shard(context: WorkerContext, job: _ScoringJob) -> _ScoringResult:
     survey = Survey.for_evaluation(accumulator.roles, OneHotDetector.among([]))
 
     def iter_checked_tables(batches: Iterable[Batch]) -> Iterator[pa.Table]:
-        """Yield the labelled rows. They are checked first, because XGBoost would not say which column is at fault."""
+        """Yield the labeled rows. They are checked first, because XGBoost would not say which column is at fault."""
         for batch in batches:
             survey.fill([batch], 1, context.send)
-            has_label = labelled_mask(batch.table, accumulator.roles)
+            has_label = labeled_mask(batch.table, accumulator.roles)
             table = batch.table if has_label is None else batch.table.filter(has_label)
             if len(table):
                 check_label(survey, source.spec.display_name, accumulator.params, accumulator.layout.classes)

@@ -1,4 +1,4 @@
-"""Fingerprints of input files, by which a resumed run recognises its data wherever the data is mounted."""
+"""Fingerprints of input files, by which a resumed run recognizes its data wherever the data is mounted."""
 
 import hashlib
 import os

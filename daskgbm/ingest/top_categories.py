@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from daskgbm.cluster.worker_context import WorkerContext
-from daskgbm.data.batches import iter_batches, labelled_mask
+from daskgbm.data.batches import iter_batches, labeled_mask
 from daskgbm.data.core.kinds import Kind, row_bytes
 from daskgbm.events import notice
 from daskgbm.ingest.survey import SurveyResult, SurveyRunner
@@ -86,14 +86,14 @@ def _run_counting_pass(runner: SurveyRunner, surveyed: SurveyResult, empty_count
 
 
 def _count_categories(context: WorkerContext, job: _CountJob) -> Counters:
-    """Run on a worker: add the labelled rows of the job's splits to its counters."""
+    """Run on a worker: add the labeled rows of the job's splits to its counters."""
     roles = job.shard.roles
     batch_rows = cpu_batch_rows(row_bytes(roles.column_kinds.values()) + _COUNTING_BYTES_PER_ROW, job.worker.ram // 2)
     with explain_full_scratch(context):
         spill = get_spill(context, job.worker) if job.reads_spill else None
         with closing(job.shard.read(spill)) as pieces:
             for batch in iter_batches(pieces, batch_rows):
-                has_label = labelled_mask(batch.table, roles)
+                has_label = labeled_mask(batch.table, roles)
                 table = batch.table if has_label is None else batch.table.filter(has_label)
                 for name, counter in job.counters.items():
                     counter.add(table[name])

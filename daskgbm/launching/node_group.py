@@ -110,7 +110,7 @@ class NodeGroup:
         return head
 
     def poll_head(self) -> int | None:
-        """Return ``None`` while the head runs, and afterwards its exit status."""
+        """Return ``None`` while the head runs, and afterward its exit status."""
         return self._nodes[0].process.poll()
 
     def _wait_until_ready(self, nodes: int, timeout: float, waits_in_queue: bool) -> HeadInfo:

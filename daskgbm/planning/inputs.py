@@ -45,7 +45,7 @@ class FeatureShape:
 class TableShape:
     """What decides the size of one dataset."""
 
-    #: The number of labelled rows in each split.
+    #: The number of labeled rows in each split.
     split_rows: Mapping[int, int]
     features: tuple[FeatureShape, ...]
     #: The size of one row as it is read, and as it is spilled.

@@ -29,7 +29,7 @@ class ProgressDisplay(Listener):
         self._total_steps = 0
         self._done_steps = 0
         self._stage_start_time = 0.0
-        #: The rounds that a resumed run or a retry had done before this stage. They do not count towards the pace.
+        #: The rounds that a resumed run or a retry had done before this stage. They do not count toward the pace.
         self._resumed_steps = 0
 
     def __enter__(self) -> "ProgressDisplay":

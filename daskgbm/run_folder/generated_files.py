@@ -1,4 +1,4 @@
-"""Recognising the report and the configuration that a run wrote, so that a user's files of the same names are kept."""
+"""Recognizing the report and the configuration that a run wrote, so that a user's files of the same names are kept."""
 
 import yaml
 

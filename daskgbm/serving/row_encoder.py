@@ -91,13 +91,13 @@ class RowEncoder:
                     "Give every column the same number of values."
                 )
         lists = {name: list_values(values) for name, values in columns.items()}
-        # The unused names stay, so that an error can point out a misspelt feature.
+        # The unused names stay, so that an error can point out a misspelled feature.
         return self._encode_by_value({**rows, **lists}, num_rows)
 
     def _encode_records(self, records: Sequence[Mapping[str, Any]]) -> EncodedRows:
         """Encode a list that has a dict for each row. A key that only some rows have is missing in the others."""
         names = set().union(*records) if records else self._value_encoders
-        # The unused names stay, so that an error can point out a misspelt feature.
+        # The unused names stay, so that an error can point out a misspelled feature.
         columns = {
             name: [record.get(name) for record in records] if name in self._value_encoders else [] for name in names
         }

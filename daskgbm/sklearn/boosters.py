@@ -15,7 +15,7 @@ from daskgbm.text import format_count
 def save_booster(booster: xgboost.Booster, location: Location, estimator_type: str) -> None:
     """Write the model file, either completely or not at all.
 
-    The booster gets the attribute by which XGBoost's estimators recognise a model of their own type.
+    The booster gets the attribute by which XGBoost's estimators recognize a model of their own type.
     """
     booster.set_attr(scikit_learn=json.dumps({"_estimator_type": estimator_type}))
     folder, name = posixpath.split(absolute_location(location))

@@ -1,4 +1,4 @@
-"""Recognising that a local file is still the one that was inspected."""
+"""Recognizing that a local file is still the one that was inspected."""
 
 import os
 import socket

@@ -98,7 +98,7 @@ class Store:
         with self.writing():
             self.make_folder(self.root)
             try:
-                if self.local:  # fsspec checks first and writes afterwards, which lets two writers in.
+                if self.local:  # fsspec checks first and writes afterward, which lets two writers in.
                     with open(path, "xb") as stream:
                         stream.write(content)
                 else:

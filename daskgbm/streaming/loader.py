@@ -17,7 +17,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from daskgbm.array_module import to_host
-from daskgbm.data.batches import Batch, iter_batches, labelled_mask
+from daskgbm.data.batches import Batch, iter_batches, labeled_mask
 from daskgbm.data.core.splits import Piece
 from daskgbm.data.roles import Roles
 from daskgbm.data.source import Source
@@ -49,7 +49,7 @@ class DatasetShard:
     roles: Roles
     #: By split index, the address of the worker that may have a copy of the split in its spill.
     spill_owners: Mapping[int, str] = field(default_factory=dict)
-    #: By split index, the range of labelled rows to take, if the other rows belong to another worker's query.
+    #: By split index, the range of labeled rows to take, if the other rows belong to another worker's query.
     windows: Mapping[int, tuple[int, int]] = field(default_factory=dict)
 
     def select_splits(self, splits: Iterable[int]) -> "DatasetShard":
@@ -93,7 +93,7 @@ class BatchLoader:
         paged: bool = False,
         encoding_threads: int = 1,
     ) -> None:
-        """Create a loader for a shard in which the survey counted ``rows`` labelled rows.
+        """Create a loader for a shard in which the survey counted ``rows`` labeled rows.
 
         A batch has at most ``batch_rows`` rows. A ``paged`` loader is for the sampled tier: its batches are never
         sparse, and they carry their margins, so it collects no `meta_info`.
@@ -174,11 +174,11 @@ class BatchLoader:
             yield from map(self._widen, prefetched)
 
     def _select_rows(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
-        """Yield the pieces without their unlabelled rows, and without the rows outside the shard's windows."""
+        """Yield the pieces without their unlabeled rows, and without the rows outside the shard's windows."""
         rows_before = Counter[int]()
         for split, offset, rows in pieces:
-            if (is_labelled := labelled_mask(rows, self._shard.roles)) is not None:
-                rows = rows.filter(is_labelled)
+            if (is_labeled := labeled_mask(rows, self._shard.roles)) is not None:
+                rows = rows.filter(is_labeled)
 
             window = self._shard.windows.get(split, _WHOLE_SPLIT)
             start, stop = (max(0, edge - rows_before[split]) for edge in window)
@@ -205,8 +205,8 @@ class BatchLoader:
         # A warm start predicts from Arrow's table, and windows are cut from it.
         if self._has_init_model or self._shard.windows:
             return False
-        # cuDF reads ranges of rows. Dropping unlabelled rows afterwards would give batches of other sizes.
-        # The ranges are counted, and not `Split.rows`, which in a resumed run is the number of labelled rows.
+        # cuDF reads ranges of rows. Dropping unlabeled rows afterward would give batches of other sizes.
+        # The ranges are counted, and not `Split.rows`, which in a resumed run is the number of labeled rows.
         if not self.rows or self.rows != sum(split.stop - split.start for split in source.splits):
             return False
         return cudf_parquet.can_decode(source, self.packing.layout)
@@ -227,7 +227,7 @@ class BatchLoader:
         roles = self._shard.roles
         other_columns = {name: kind for name, kind in roles.column_kinds.items() if name not in roles.features}
         for batch in iter_batches(source.read(other_columns), self._batch_rows):
-            if labelled_mask(batch.table, roles) is not None:
+            if labeled_mask(batch.table, roles) is not None:
                 raise self._make_changed_error()  # The survey found a label in every row.
             with self.device.in_thread():
                 features = cudf_parquet.decode(source, self.packing.layout, batch.row_ranges)

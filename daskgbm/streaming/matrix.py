@@ -89,11 +89,11 @@ def build_matrix(
 
 
 def build_matrix_from_codes(
-    codes: PageFile, bin_encoder: BinEncoder, *, missing: float, device: Device, check_cancelled: Callable[[], None]
+    codes: PageFile, bin_encoder: BinEncoder, *, missing: float, device: Device, check_canceled: Callable[[], None]
 ) -> xgboost.DMatrix:
     """Build a matrix without labels in the device's memory, from pages of bin codes. This is a collective call.
 
-    ``missing`` is the code of a missing value, and ``check_cancelled`` is called after each page.
+    ``missing`` is the code of a missing value, and ``check_canceled`` is called after each page.
     """
 
     def start_pass(number: int) -> Pass:
@@ -102,7 +102,7 @@ def build_matrix_from_codes(
             if len(page):
                 yield EncodedBatch(device.upload(page), None, None)
 
-    iterator = _BatchIterator(start_pass, bin_encoder.types, lambda rows: check_cancelled())
+    iterator = _BatchIterator(start_pass, bin_encoder.types, lambda rows: check_canceled())
     matrix = xgboost.QuantileDMatrix(
         iterator, ref=bin_encoder.reference, max_bin=bin_encoder.max_bin, missing=missing, enable_categorical=True
     )

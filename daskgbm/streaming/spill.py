@@ -100,7 +100,7 @@ class Spill:
             ]
 
     def _serve_split(self, request: _SplitRequest) -> list[tuple[int, pa.Buffer]] | None:
-        """Return the offset and the serialised rows of each piece, or ``None`` if this worker has no such copy."""
+        """Return the offset and the serialized rows of each piece, or ``None`` if this worker has no such copy."""
         if self._column_kinds.get(request.dataset_key) != request.column_kinds:
             return None
         pieces = self._splits.get((request.dataset_key, request.split_index))

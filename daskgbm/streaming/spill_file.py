@@ -17,7 +17,7 @@ class _Extent(NamedTuple):
     length: int
 
 
-#: Where a stored batch is. For a batch in memory, this is the serialised batch itself.
+#: Where a stored batch is. For a batch in memory, this is the serialized batch itself.
 BatchLocation: TypeAlias = pa.Buffer | _Extent
 
 

@@ -43,7 +43,7 @@ def check_weights(name: str, stats: ColumnStats, dataset_name: str, *, all_rows_
         bad_values = f"{stats.missing:,} missing values" if stats.missing else f"{stats.low:g}"
         raise InputError(
             f"The weight {name!r} of {dataset_name} holds {bad_values}. "
-            "Each labelled row needs a weight of 0 or more, and some row a weight above 0."
+            "Each labeled row needs a weight of 0 or more, and some row a weight above 0."
         )
 
 

@@ -51,7 +51,7 @@ class QueryGroups:
     def add(self, table: pa.Table, row_ids: NDArray[np.uint64]) -> None:
         query_ids = table[self.column]
         if query_ids.null_count:
-            raise InputError(f"The qid {self.column!r} has missing values, but every labelled row needs a query.")
+            raise InputError(f"The qid {self.column!r} has missing values, but every labeled row needs a query.")
 
         splits, starts = np.unique(row_ids >> np.uint64(OFFSET_BITS), return_index=True)
         for split, (start, stop) in zip(splits.tolist(), itertools.pairwise([*starts, len(row_ids)]), strict=True):

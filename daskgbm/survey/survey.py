@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from daskgbm.data.batches import OFFSET_BITS, Batch, labelled_mask
+from daskgbm.data.batches import OFFSET_BITS, Batch, labeled_mask
 from daskgbm.data.core.kinds import ENTRIES, Kind, kind_of_text
 from daskgbm.data.core.spec import MOST_DECLARED_LEVELS, DatasetSpec
 from daskgbm.data.roles import Roles
@@ -137,7 +137,7 @@ class Survey:
         """Add the batches to the survey, and call ``progress`` with the number of rows in each."""
         with ThreadPoolExecutor(threads) as pool:
             for batch in batches:
-                table, row_ids = self._select_labelled_rows(batch)
+                table, row_ids = self._select_labeled_rows(batch)
                 self._count_rows(batch, row_ids)
                 if table.num_rows:
                     self._add_rows(table, row_ids, pool, threads)
@@ -201,19 +201,19 @@ class Survey:
         if (weight := self.roles.weight) is not None:
             checks.check_weights(weight, self.column_stats[weight], dataset_name, all_rows_seen=all_rows_seen)
 
-    def _select_labelled_rows(self, batch: Batch) -> tuple[pa.Table, NDArray[np.uint64]]:
+    def _select_labeled_rows(self, batch: Batch) -> tuple[pa.Table, NDArray[np.uint64]]:
         """Return the rows that have a label, and their ids."""
         table = batch.table.combine_chunks()
         row_ids = batch.row_ids()
-        has_label = labelled_mask(table, self.roles)
+        has_label = labeled_mask(table, self.roles)
         if has_label is None:
             return table, row_ids
         return table.filter(has_label), row_ids[has_label]
 
-    def _count_rows(self, batch: Batch, labelled_row_ids: NDArray[np.uint64]) -> None:
+    def _count_rows(self, batch: Batch, labeled_row_ids: NDArray[np.uint64]) -> None:
         for split, _, rows in batch.row_ranges:
             self.read_rows[split] += rows
-        splits, counts = np.unique(labelled_row_ids >> np.uint64(OFFSET_BITS), return_counts=True)
+        splits, counts = np.unique(labeled_row_ids >> np.uint64(OFFSET_BITS), return_counts=True)
         self.kept_rows.update(dict(zip(splits.tolist(), counts.tolist(), strict=True)))
 
     def _add_rows(self, table: pa.Table, row_ids: NDArray[np.uint64], pool: ThreadPoolExecutor, threads: int) -> None:

@@ -27,7 +27,7 @@ class Curve:
 
 @dataclass(frozen=True)
 class Tick:
-    """A labelled position on an axis."""
+    """A labeled position on an axis."""
 
     position: float
     label: str

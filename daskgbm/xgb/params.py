@@ -19,7 +19,7 @@ from daskgbm.xgb.metrics import GLOBAL_METRICS, RANKING_METRIC, UNSUPPORTED_METR
 from daskgbm.xgb.model_json import get_tree_train_params
 from daskgbm.xgb.param_spelling import ALIASES, Params, normalize_params, pop_device, update_obsolete_params
 
-#: These names are for suggestions, and tell a parameter without effect from a misspelt one. A parameter that XGBoost
+#: These names are for suggestions, and tell a parameter without effect from a misspelled one. A parameter that XGBoost
 #: uses is accepted even if it is not listed here.
 KNOWN = frozenset(
     """aft_loss_distribution aft_loss_distribution_scale base_score boost_from_average booster colsample_bylevel

@@ -5,7 +5,7 @@ from xgboost.core import XGBoostError
 
 from daskgbm import DaskGBMError, InputError
 from daskgbm.cluster.channel import WorkerInfo, WorkerUnreachable
-from daskgbm.cluster.failure import JobCancelled, JobFailure
+from daskgbm.cluster.failure import JobCanceled, JobFailure
 from daskgbm.cluster.peers import PeerLost
 from daskgbm.cluster.pool import RetryableError, WorkerFailure, choose_first_cause, explain_failure
 
@@ -49,7 +49,7 @@ def test_running_out_of_vram_is_told_from_other_failures(error, out_of_memory, o
         (MemoryError(), RetryableError, "Worker 3 ran out of memory."),
         (XGBoostError(PEER_GONE), RetryableError, f"Worker 3 lost touch with its peers: XGBoostError: {PEER_GONE}"),
         (PeerLost("no rows"), RetryableError, "Worker 3 lost touch with its peers: PeerLost: no rows"),
-        (JobCancelled(), RetryableError, "Worker 3 lost touch with its peers: JobCancelled: "),
+        (JobCanceled(), RetryableError, "Worker 3 lost touch with its peers: JobCanceled: "),
     ],
 )
 def test_a_job_is_retried_only_after_running_out_of_memory_or_losing_a_peer(error, expected_type, message):

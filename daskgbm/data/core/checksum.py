@@ -1,4 +1,4 @@
-"""Hashes of values and rows, to tell queries apart and to recognise a partition that was computed again."""
+"""Hashes of values and rows, to tell queries apart and to recognize a partition that was computed again."""
 
 from contextlib import suppress
 

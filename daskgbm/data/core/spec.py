@@ -1,4 +1,4 @@
-"""A `Dataset`'s arguments, validated and normalised."""
+"""A `Dataset`'s arguments, validated and normalized."""
 
 import re
 from collections.abc import Iterable, Mapping

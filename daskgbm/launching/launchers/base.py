@@ -31,7 +31,7 @@ class RunningCluster:
     """A cluster that all of its workers have joined."""
 
     endpoint: Endpoint
-    #: Returns ``None`` while the head runs, and afterwards the head's exit status.
+    #: Returns ``None`` while the head runs, and afterward the head's exit status.
     poll_head: Callable[[], int | None]
 
 
@@ -77,7 +77,7 @@ class Launcher(ABC):
 
     @contextmanager
     def run_cluster(self) -> Iterator[RunningCluster]:
-        """Run the cluster for the length of the block. Its TLS key is deleted afterwards."""
+        """Run the cluster for the length of the block. Its TLS key is deleted afterward."""
         with ExitStack() as stack:
             if self.loopback_only:
                 key = None

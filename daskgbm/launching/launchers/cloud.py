@@ -29,7 +29,7 @@ class CloudLauncher(Launcher):
         super().__init__(request)
         settings = _read_settings(request.config)
         self._cloud_request = build_cloud_request(request.on, request.nodes, settings, request.per_node)
-        # A dry run works without the cloud's extra. With the extra, it also finds misspelt settings.
+        # A dry run works without the cloud's extra. With the extra, it also finds misspelled settings.
         if find_spec("dask_cloudprovider"):
             import_cluster_class(self._cloud_request)
 

@@ -148,7 +148,7 @@ def add_tls_key(arguments: Mapping[str, Any], key: Path | None) -> dict[str, Any
 def import_cluster_class(request: CloudRequest) -> Any:
     """Return the provider's cluster class, after checking that it takes every argument of the request.
 
-    The class itself would find a misspelt argument only after signing in.
+    The class itself would find a misspelled argument only after signing in.
     """
     provider = request.provider
     try:

@@ -71,7 +71,7 @@ class CloudMachines:
         return str(ready.result())
 
     async def _run_cluster(self, ready: asyncio.Future[Any]) -> None:
-        """Start the cluster, set ``ready`` to the scheduler's address, and keep the scheduler busy until cancelled."""
+        """Start the cluster, set ``ready`` to the scheduler's address, and keep the scheduler busy until canceled."""
         self._cluster = self._cluster_class(asynchronous=True, **add_tls_key(self._request.arguments, self._key))
         await self._cluster
 
@@ -88,7 +88,7 @@ class CloudMachines:
 
     async def _delete_machines(self) -> None:
         """Close each machine by itself. Closing a cluster that is still starting would leave its machines running."""
-        # A provider's call to create a machine cannot be cancelled, and a machine cannot be deleted before it exists.
+        # A provider's call to create a machine cannot be canceled, and a machine cannot be deleted before it exists.
         deadline = time.monotonic() + _TEARDOWN_SECONDS
         while any(map(_is_being_created, self._list_machines())) and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)

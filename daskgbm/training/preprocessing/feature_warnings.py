@@ -11,7 +11,7 @@ from daskgbm.survey.column_stats import ColumnStats
 from daskgbm.survey.survey import Survey
 from daskgbm.text import format_list
 
-#: Above this value, float32 cannot tell all neighbouring integers apart.
+#: Above this value, float32 cannot tell all neighboring integers apart.
 _MAX_EXACT_INTEGER = 2**24
 #: A column with fewer values than this is never reported as unique.
 _MIN_ROWS_FOR_UNIQUE = 100
@@ -50,7 +50,7 @@ def find_feature_warnings(
     if large_integers:
         yield (
             f"Integers past {_MAX_EXACT_INTEGER:,} in {format_list(large_integers)} are too large for float32, "
-            "so neighbouring values become one. Subtract an offset, or use `categorical=`."
+            "so neighboring values become one. Subtract an offset, or use `categorical=`."
         )
     yield from _find_time_warnings(training, evals)
     if constants := [name for name, kind in kinds.items() if _is_constant(stats[name], kind)]:
@@ -62,7 +62,7 @@ def _find_id_warnings(training: Survey, integer_columns: Collection[str]) -> Ite
     unique = [name for name in training.roles.features if _is_unique(training, name, name in integer_columns)]
     if unique:
         yield (
-            f"Nearly every row has its own value in {format_list(unique)}, like an id, which trees memorise. "
+            f"Nearly every row has its own value in {format_list(unique)}, like an id, which trees memorize. "
             "Use `exclude=`."
         )
 
@@ -75,7 +75,7 @@ def _find_id_warnings(training: Survey, integer_columns: Collection[str]) -> Ite
 
 
 def _find_time_warnings(training: Survey, evals: Mapping[str, Survey]) -> Iterator[str]:
-    """Yield a warning for each time feature and eval set whose range is centred after the end of the training range."""
+    """Yield a warning for each time feature and eval set whose range is centered after the training range ends."""
     time_features = [name for name, kind in training.roles.features.items() if kind is Kind.TIME]
     for name in time_features:
         training_stats = training.column_stats[name]

@@ -32,12 +32,12 @@ class SurveyedDataset:
     #: The CSV cells that were read as categories although they look like missing values, by column.
     known_categories: tuple[tuple[str, tuple[str, ...]], ...]
 
-    #: The number of labelled rows in each split that has any, by the split's index.
+    #: The number of labeled rows in each split that has any, by the split's index.
     split_rows: Mapping[int, int]
     unlabelled_rows: int
-    #: For each feature, the number of labelled rows in which it is missing.
+    #: For each feature, the number of labeled rows in which it is missing.
     missing_counts: tuple[int, ...]
-    #: For each feature that is a flag, the number of labelled rows in which it is set.
+    #: For each feature that is a flag, the number of labeled rows in which it is set.
     true_counts: tuple[int, ...]
     #: For each split that may have been spilled, the index of the worker that surveyed it.
     preferred_workers: Mapping[int, int]
@@ -77,7 +77,7 @@ class SurveyedDataset:
 
     @property
     def rows(self) -> int:
-        """The number of labelled rows."""
+        """The number of labeled rows."""
         return sum(self.split_rows.values())
 
     def apply_to(self, source: Source) -> Source:

@@ -43,8 +43,8 @@ def manifest_from_json(stored: Mapping[str, Any]) -> DataManifest:
 
 def _dataset_to_json(dataset: SurveyedDataset) -> dict[str, Any]:
     def split_to_json(split: Split) -> list[int | None]:
-        labelled_rows = dataset.split_rows.get(split.index, 0)
-        return [split.file, split.start, split.stop, labelled_rows, dataset.preferred_workers.get(split.index)]
+        labeled_rows = dataset.split_rows.get(split.index, 0)
+        return [split.file, split.start, split.stop, labeled_rows, dataset.preferred_workers.get(split.index)]
 
     roles = dataset.roles
     return {
@@ -71,8 +71,8 @@ def _dataset_to_json(dataset: SurveyedDataset) -> dict[str, Any]:
 def _dataset_from_json(stored: Mapping[str, Any]) -> SurveyedDataset:
     splits = []
     preferred_workers = {}
-    for index, (file, start, stop, labelled_rows, worker_index) in enumerate(stored["splits"]):
-        splits.append(Split(index=index, file=file, start=start, stop=stop, rows=labelled_rows))
+    for index, (file, start, stop, labeled_rows, worker_index) in enumerate(stored["splits"]):
+        splits.append(Split(index=index, file=file, start=start, stop=stop, rows=labeled_rows))
         if worker_index is not None:
             preferred_workers[index] = worker_index
 

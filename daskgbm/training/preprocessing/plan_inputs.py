@@ -93,7 +93,7 @@ def _compute_present_shares(manifest: DataManifest, key: int) -> list[float]:
 
 
 def _estimate_decoded_bytes(dataset: SurveyedDataset, present_shares: Sequence[float]) -> float:
-    """Return the bytes that are decoded for each labelled row. Unlabelled rows are decoded before they are dropped."""
+    """Return the bytes that are decoded for each labeled row. Unlabeled rows are decoded before they are dropped."""
     roles = dataset.roles
     decoded_bytes: float = row_bytes(kind for kind in roles.column_kinds.values() if kind is not Kind.SPARSE)
     if roles.sparse:

@@ -158,7 +158,7 @@ class SampledTrainer:
         params = {**self._config.booster_params, "base_score": 0.5}
         trainer = ExactTrainer(self._config.loss.params, Hooks(), params, matrix, {}, None, self._resources.device)
         for iteration in period:
-            self._resources.check_cancelled()
+            self._resources.check_canceled()
             trainer.boost(iteration)
 
         self._refit = Refit.like(trainer.booster)
@@ -174,7 +174,7 @@ class SampledTrainer:
                 self._resources.bin_encoder,
                 missing=self._train_store.missing_code,
                 device=self._resources.device,
-                check_cancelled=self._resources.check_cancelled,
+                check_canceled=self._resources.check_canceled,
             )
         matrix.set_info(
             label=sample.labels,

@@ -29,7 +29,7 @@ def build_sampled_trainer(
         bin_encoder=bin_encoder,
         threads=threads,
         pool=ThreadPoolExecutor(threads, "daskgbm-pages"),
-        check_cancelled=context.check,
+        check_canceled=context.check,
     )
     page_stores = _build_page_stores(context, job, resources)
 

@@ -1,6 +1,6 @@
 """Finding the intercept (``base_score``) that XGBoost would fit to all rows, without a matrix of all rows.
 
-The intercept depends only on weighted sums of the labels. So the labels of all ranks are summarised as a few weighted
+The intercept depends only on weighted sums of the labels. So the labels of all ranks are summarized as a few weighted
 labels with the same sums, and XGBoost fits its intercept to those.
 """
 

@@ -36,7 +36,7 @@ class RankResources:
     #: The pool's threads are outside the communicator, so XGBoost's calls in them are not collective.
     pool: ThreadPoolExecutor
     #: Raises if the rank has been told to stop.
-    check_cancelled: Callable[[], None]
+    check_canceled: Callable[[], None]
 
     @property
     def pages_at_once(self) -> int:
@@ -112,7 +112,7 @@ class PageStore:
         pages = (self._codes[number] for number in range(len(self._codes)))
         with closing(prefetch_one(pages)) as prefetched:
             for codes in prefetched:
-                self._resources.check_cancelled()
+                self._resources.check_canceled()
                 yield codes
 
     def scan(self, function: Callable[[Page], T]) -> Iterator[T]:
@@ -128,7 +128,7 @@ class PageStore:
 
         numbers = range(len(self.page_rows))
         for start in range(0, len(numbers), resources.pages_at_once):
-            resources.check_cancelled()
+            resources.check_canceled()
             yield from resources.pool.map(process_page, numbers[start : start + resources.pages_at_once])
         self._pending_updates = []
 

@@ -1,4 +1,4 @@
-"""Drawing a sample that favours rows with large gradients, with weights that keep every sum unbiased.
+"""Drawing a sample that favors rows with large gradients, with weights that keep every sum unbiased.
 
 A row's probability follows from its own gradient and from a histogram of all ranks' gradients. Its random number
 follows from the seed, the round and its row id. So the sample does not depend on how the workers share the rows.

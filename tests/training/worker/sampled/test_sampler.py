@@ -48,7 +48,7 @@ def draw(tmp_path):
     def draw(labels, fraction, iteration=0, page_rows=30_000, max_rows=ROWS, seed=0):
         with ThreadPoolExecutor(2) as pool, closing(PageFile(tmp_path)) as codes:
             resources = RankResources(
-                tmp_path, Device(), IDENTITY_ENCODER, threads=2, pool=pool, check_cancelled=lambda: None
+                tmp_path, Device(), IDENTITY_ENCODER, threads=2, pool=pool, check_canceled=lambda: None
             )
             with closing(PageStore(resources, dense=True)) as page_store:
                 page_store.fill(FakeLoader(labels, page_rows), outputs=1, progress=lambda rows: None)
