@@ -76,13 +76,17 @@ class TableFile(Protocol):
         """The address of the worker that holds the rows, or ``None`` if all workers can read them equally cheaply."""
 
     def unit(self, split: Split, /) -> int:
-        """Return a number that is equal for splits that can only be fetched together, as those of one row group."""
+        """Return an id for the part of the file that is fetched as a whole for this split, such as its row group."""
 
     def cut(self, max_rows: int, /) -> Iterator[tuple[int, int, int]]:
         """Yield the start, stop and number of rows of ranges that cover the file, each of up to about ``max_rows``."""
 
     def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], convert: ConvertBatch, /) -> Iterator[Piece]:
-        """Yield the rows of adjacent splits. The kinds are a hint of what ``convert`` will make of the columns."""
+        """Yield the named ``columns`` of adjacent splits, and pass each decoded batch through ``convert``.
+
+        A column's kind is a hint of what ``convert`` will make of the column. If the splits count in rows,
+        `iter_pieces` turns the converted batches into pieces.
+        """
 
 
 def group_adjacent(splits: Iterable[Split]) -> list[list[Split]]:

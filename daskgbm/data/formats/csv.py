@@ -101,10 +101,10 @@ class CsvFile:
     def decoder_bytes(self) -> int:
         return min(self.length, PIECE_BYTES) * _DECODER_BYTES_PER_TEXT_BYTE // len(self.columns)
 
-    def cut(self, rows: int) -> Iterator[tuple[int, int, int]]:
+    def cut(self, max_rows: int) -> Iterator[tuple[int, int, int]]:
         """Cut the text after the header into equal byte ranges. Reading moves each cut to the end of a record."""
         data_start = len(self.dialect.preamble)
-        num_splits = -(-self.rows // rows)
+        num_splits = -(-self.rows // max_rows)
         starts = [data_start + (self.length - data_start) * index // num_splits for index in range(num_splits)]
         return cut_at_offsets(starts, self.rows)
 

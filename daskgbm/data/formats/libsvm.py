@@ -111,9 +111,9 @@ class LibsvmFile:
     def decoder_bytes(self) -> int:
         return min(self.length, _BLOCK_BYTES) * _DECODER_BYTES_PER_TEXT_BYTE // len(self.columns)
 
-    def cut(self, rows: int) -> Iterator[tuple[int, int, int]]:
+    def cut(self, max_rows: int) -> Iterator[tuple[int, int, int]]:
         """Cut the text into equal byte ranges. A line belongs to the range in which it begins."""
-        num_splits = -(-self.rows // rows)
+        num_splits = -(-self.rows // max_rows)
         if self.row_at_offset:
             step = max(1, len(self.row_at_offset) // num_splits)
             starts = list(self.row_at_offset)[::step]

@@ -91,11 +91,11 @@ class ParquetFile:
     def rows(self) -> int:
         return self.row_group_edges[-1]
 
-    def cut(self, rows: int) -> Iterator[tuple[int, int, int]]:
+    def cut(self, max_rows: int) -> Iterator[tuple[int, int, int]]:
         """Cut each row group that was not pruned. No split crosses the edge of a row group."""
         for row_group, edges in enumerate(itertools.pairwise(self.row_group_edges)):
             if row_group not in self.pruned_row_groups:
-                yield from even_cuts(edges, rows)
+                yield from even_cuts(edges, max_rows)
 
     def unit(self, split: Split) -> int:
         """Identify the split's row group, which can only be decoded from its beginning."""

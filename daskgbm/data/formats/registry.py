@@ -5,12 +5,13 @@ To add a format:
 1. Write a module in this package with one frozen dataclass. The class implements `FileFormat` (below), which opens a
    file, and its instances implement `daskgbm.data.core.splits.TableFile`, which splits and reads the file. Instances
    are pickled between the workers and the driver, so they hold no open stream. `parquet.py` is the example of a format
-   that counts in rows, and `csv.py` of one that counts in bytes.
-2. Add the class to `FORMATS`.
+   that counts in rows, and `csv.py` of one that counts in bytes. Open the file with `File.open` to inspect it, and with
+   `File.open_unchanged` to read its rows, so that a file that was replaced during the run is an error.
+2. Add the class to `FORMATS`, whose order is the order of detection.
 3. Add the name to the choices of the ``format`` option in `daskgbm.cli.options`, which does not import this package,
    so that ``--help`` starts quickly.
 4. Add a case to ``tests/data/test_contract.py``. Describe the format in the docstring of `daskgbm.Dataset` and in
-   ``docs/reference/data-formats.md``.
+   ``docs/reference/data-formats.md``, and name it in the help of ``Data`` in `daskgbm.cli.app`.
 """
 
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""What the text formats share: they are split by byte offsets in the decompressed text."""
+"""Helpers for CSV and LIBSVM files, whose splits are ranges of bytes in the decompressed text."""
 
 import itertools
 import sys
@@ -9,7 +9,7 @@ from daskgbm.data.core.files import File
 from daskgbm.errors import InputError
 from daskgbm.text import format_size
 
-#: The offset that stands for the end of the text, whose length is only an estimate if the file is compressed.
+#: The stop of a file's last split. The text's length cannot serve, because for a compressed file it is an estimate.
 END_OF_TEXT = sys.maxsize
 _SKIP_BLOCK_BYTES = 2**20
 
@@ -21,7 +21,7 @@ def cut_at_offsets(starts: Sequence[int], total_rows: int) -> Iterator[tuple[int
 
 
 def skip_to_offset(file: File, content: IO[bytes], offset: int) -> None:
-    """Advance the file's newly opened content to an offset. A decompressor cannot seek, so it reads that far."""
+    """Advance a newly opened stream to an offset. A compressed stream cannot seek, so it is read up to the offset."""
     if not file.compressed:
         content.seek(offset)
         return
