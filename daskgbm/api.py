@@ -80,7 +80,7 @@ def train(
         maximize: Whether higher values of that metric are better. By default the metric's name decides, as in XGBoost,
             with a warning if it is a custom metric.
         xgb_model: A model to add ``num_boost_round`` rounds to, for a warm start. It need not come from daskgbm.
-        verbose_eval: Print the metrics after each round, or after every so many rounds.
+        verbose_eval: Print the metrics after each round or, with a number n, after every n rounds.
         callbacks: XGBoost's callbacks. Each worker runs its own copies, which are made again after a worker is lost.
         custom_metric: A function that takes a worker's predictions and matrix, and returns a name and a value, or a
             list of such pairs. The workers' values are averaged, weighted by their rows.
@@ -96,7 +96,7 @@ def train(
         overwrite: Start again, and replace the run that ``out`` holds. The old model stays until the new one is
             complete. If this same call was interrupted and the data is unchanged, the call resumes instead.
         mlflow: Log the parameters, the metrics and the model to MLflow. By default, only an Azure ML job logs.
-        checkpoint_every: Save a checkpoint every so many rounds, instead of every 30 seconds.
+        checkpoint_every: The number of rounds between checkpoints. By default one is saved every 30 seconds.
         stall_timeout: A worker that does not answer for this many seconds is treated as lost.
         tier: Where the binned matrix lives: ``"memory"``, ``"host"``, ``"disk"``, or by default the fastest of these
             that fits. These tiers are exact. ``"sampled"`` is approximate, because its trees grow on a sample that is

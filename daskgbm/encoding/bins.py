@@ -22,8 +22,8 @@ Values = NDArray[np.float32]
 
 #: XGBoost's sketch takes several times the memory of its input, so it gets only about this many values at a time.
 _VALUES_PER_SKETCH = 2**20
-#: Where the cuts are estimates anyway, a feature gives up two: one bin is for missing values, and its maximum then
-#: takes a bin of its own.
+#: Where the cuts are estimates anyway, a feature reserves two bins: one for missing values, and one for the
+#: feature's maximum.
 _RESERVED_BINS = 2
 #: With a lower ``max_bin``, no bins are reserved.
 _MIN_BINS_TO_RESERVE = 256

@@ -42,7 +42,7 @@ def allocate_blocks(dtypes: Sequence[type], rows: int, allocate: Allocate) -> tu
 
 
 def choose_code_type(category_count: int) -> type:
-    """Return the smallest signed integer type that holds the codes of so many categories."""
+    """Return the smallest signed integer type that holds ``category_count`` category codes."""
     if category_count <= 2**7:
         return np.int8
     if category_count <= 2**15:

@@ -68,5 +68,5 @@ def _is_dense(features: Sequence[FeatureShape]) -> bool:
 
 
 def _count_bits(symbols: int) -> int:
-    """Return the width of a field that tells so many symbols apart."""
+    """Return the number of bits that are needed to store one of ``symbols`` different values."""
     return max(symbols - 1, 0).bit_length()

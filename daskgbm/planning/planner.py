@@ -34,8 +34,9 @@ def make_execution_plan(
 ) -> ExecutionPlan:
     """Return the fastest way to train within every worker's limits. It is exact unless ``tier`` is ``sampled``.
 
-    ``oom_level`` is how often a worker has run out of memory under earlier plans. Each time moves ``auto`` down by one
-    tier, or halves the sample of the sampled tier. The tier's leanest settings are then tried first.
+    ``oom_level`` is the number of times that a worker ran out of memory under earlier plans. For each failure,
+    ``auto`` skips one more tier, and the sampled tier halves its sample. After any failure, the settings that
+    need the least memory are tried first.
 
     Raises:
         InputError: Nothing fits. The message says what would.
@@ -56,7 +57,7 @@ def make_execution_plan(
                 plan = _build_plan(workload, workers, shards, tier_config=tier_config, reason=reason)
                 return ExecutionPlan(plan, shards, tier_config)
 
-        # Why this tier does not fit is the reason for the next tier, or for the refusal.
+        # The shortfall explains why a later tier was chosen or, if none fits, why the job is refused.
         shortfall = search.describe_shortfall(workload, shards, min(configs, key=footprint))
         reason = f"in the {candidate_tier} tier, {shortfall}."
     raise InputError(f"Cannot fit: {reason}\n{suggest_remedies(workload, shards, tiers)}")
@@ -81,7 +82,7 @@ def _list_exact_tiers(workload: Workload) -> tuple[str, ...]:
 
 
 def _with_smaller_sample(workload: Workload, shards: Sequence[Shard], halvings: int) -> Workload:
-    """Return the workload with its sample limited to the largest that is predicted to fit, halved so many times."""
+    """Return the workload with a cap on its sample fraction: the largest that fits, divided by ``2**halvings``."""
     largest_fraction = search.find_largest_fraction(workload, shards)
     if largest_fraction is None:
         return workload
@@ -121,7 +122,10 @@ def _build_plan(
         notes.append(f"{tier_config.cache_host_ratio:.0%} of the matrix stays in host memory.")
     if workload.single_worker_reason and len(workers) > 1:
         notes.append(f"One worker trains on all rows: {workload.single_worker_reason}.")
-    notes += _describe_sample(plan, resampling) if resampling else _recommend_sampled_tier(plan)
+    if resampling:
+        notes += _describe_sample(plan, resampling)
+    else:
+        notes += _recommend_sampled_tier(plan)
     return replace(plan, notes=tuple(notes))
 
 
@@ -153,6 +157,7 @@ def _compare_tiers(workload: Workload, shards: Sequence[Shard], chosen: TierConf
     tier_plans = []
     for tier in tiers:
         fitting_config = chosen if tier == chosen.tier else search.find_fitting_config(workload, shards, tier)
+        # A tier that does not fit is described by its preferred settings.
         tier_config = fitting_config or next(search.iter_candidate_configs(workload, shards, tier))
         tier_plans.append(TierPlan(tier, fitting_config is not None, read_bytes_per_tree(workload, tier_config)))
     return tuple(tier_plans)
@@ -184,7 +189,7 @@ def _recommend_sampled_tier(plan: Plan) -> list[str]:
     if plan.tier != "disk" or not is_disk_bound or "sampled" not in read_bytes:
         return []
     return [
-        'The cache outgrows the workers\' memory, so the disk may set the pace. Consider `tier="sampled"`, which is '
-        f"approximate, and reads {format_size(read_bytes['sampled'])} for each tree "
+        'The cache outgrows the workers\' memory, so the disk may limit the speed. Consider `tier="sampled"`, which '
+        f"is approximate, and reads {format_size(read_bytes['sampled'])} for each tree "
         f"in place of {format_size(read_bytes['disk'])}."
     ]

@@ -16,7 +16,7 @@ class ProgressDisplay(Listener):
     """A listener that draws the progress bar. It lives on the driver, and erases the bar when its ``with`` block ends.
 
     Args:
-        every: Print the metrics after every so many rounds, and after the last round. With 0, print no metrics.
+        every: Print the metrics at this interval of rounds, and after the last round. With 0, print no metrics.
         print_plan: A function that is given the text of each plan before training starts.
     """
 

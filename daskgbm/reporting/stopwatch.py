@@ -16,11 +16,11 @@ class Stopwatch(Listener):
         self._stage_start_time = time.monotonic()
 
     def begin(self, stage: str, total: int) -> None:
-        self.seconds = self.so_far()
+        self.seconds = self.seconds_so_far()
         self._stage = stage
         self._stage_start_time = time.monotonic()
 
-    def so_far(self) -> dict[str, float]:
+    def seconds_so_far(self) -> dict[str, float]:
         """Return the seconds of each stage, including the stage that is under way."""
         stage = self._stage.lower()
         stage_seconds = self.seconds.get(stage, 0) + time.monotonic() - self._stage_start_time

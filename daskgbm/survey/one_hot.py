@@ -18,9 +18,9 @@ Bits = NDArray[np.uint64]
 #: A symmetric matrix that says whether each pair of flags is exclusive. Its diagonal is false.
 ExclusivePairs = NDArray[np.bool_]
 
-#: Only the first so many possible flags are compared with each other, because each pair takes a byte.
+#: The number of possible flags that are compared with each other. Later ones are not, because each pair takes a byte.
 MAX_COMPARED_FLAGS = 4096
-#: The first batch is compared in growing prefixes of so many words, because a few rows rule out most pairs.
+#: The lengths, in words, of the prefixes in which the first batch is compared. A few rows rule out most pairs.
 _PREFIX_WORDS = (4, 32, 256)
 
 

@@ -69,7 +69,7 @@ class TrainOptions:
     storage_options_apply_everywhere: bool = False
     #: The CLI's function for printing the plan before training.
     print_plan: Callable[[str], None] | None = None
-    #: Whether a multi-class objective gives way to the binary one if there are two classes, as in an estimator.
+    #: Whether the binary objective replaces a multi-class objective if there are two classes, as in an estimator.
     binary_if_two: bool = False
 
     @classmethod

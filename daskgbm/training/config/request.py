@@ -39,7 +39,7 @@ class Outputs:
     overwrite: bool
     #: ``None`` logs to MLflow only inside an Azure ML job.
     mlflow: bool | None
-    #: The metrics are printed after every so many rounds, or never if this is 0.
+    #: The number of rounds between two printed lines of metrics. With 0, no metrics are printed.
     print_every: int
     print_plan: Callable[[str], None] | None
 
@@ -63,7 +63,7 @@ class TrainRequest:
     #: The key of each eval set, by name.
     evals: Mapping[str, int]
     rounds: int
-    #: An empty history, which carries the rule for early stopping.
+    #: The rule for early stopping. A `History` holds that rule, and this is the one with no scores that starts the run.
     stopping: History
     hooks: Hooks
     #: The model to add rounds to, for a warm start.
@@ -85,8 +85,8 @@ class TrainRequest:
     @classmethod
     def build(cls, params: Params, dtrain: Dataset, rounds: int, options: TrainOptions) -> "TrainRequest":
         """Check all that can be checked without reading the data, and raise `InputError` for the first mistake."""
-        table = get_spec(dtrain, "dtrain")
-        warm_start = _read_warm_start(options, table)
+        train_spec = get_spec(dtrain, "dtrain")
+        warm_start = _read_warm_start(options, train_spec)
         init_model = warm_start.model
         hooks = Hooks.build(options.obj, options.custom_metric, options.callbacks)
         stopping = stopping_rule(options.early_stopping_rounds, options.callbacks, options.maximize)
@@ -96,10 +96,10 @@ class TrainRequest:
         booster_params = _validate_booster_params(params, options, init_model)
 
         if init_model is None:
-            datasets = resolve_datasets(table, options, booster_params)
+            datasets = resolve_datasets(train_spec, options, booster_params)
             specs = datasets.specs
         else:
-            datasets = resolve_datasets(table.read_like(init_model.schema.text), options, booster_params)
+            datasets = resolve_datasets(train_spec.read_like(init_model.schema.text), options, booster_params)
             specs = tuple(init_model.schema.select_features(spec) for spec in datasets.specs)
         if stopping.patience:
             _check_early_stopping(stopping, datasets.eval_keys, booster_params, hooks)
@@ -134,11 +134,11 @@ class TrainRequest:
             ),
             config_file=options.config_file,
         )
-        request.check_tier_support(table)
+        request.check_tier_support(train_spec)
         return request
 
     def check_tier_support(self, columns: DatasetSpec | Roles) -> None:
-        """Raise `InputError` if the sampled tier was asked for, but cannot train with these columns."""
+        """Raise `InputError` if the sampled tier was asked for, but lacks support for a parameter, hook or column."""
         if self.tier == "sampled" and (unsupported := find_unsupported(self.params, self.hooks, columns)):
             raise InputError(f"The sampled tier does not support {unsupported}. Use an exact tier.")
 
@@ -150,11 +150,12 @@ class TrainRequest:
         return f"eval set {name!r}"
 
 
-def _read_warm_start(options: TrainOptions, table: DatasetSpec) -> _WarmStart:
+def _read_warm_start(options: TrainOptions, train_spec: DatasetSpec) -> _WarmStart:
     if options.xgb_model is None:
         return _WarmStart()
-    other_location = None if options.storage_options_apply_everywhere else options.out
-    booster, storage_options = read_init_model(options.xgb_model, table, options.storage_options, other_location)
+    # In Python, the storage options may be meant for `out` alone, and not for the model.
+    out = None if options.storage_options_apply_everywhere else options.out
+    booster, storage_options = read_init_model(options.xgb_model, train_spec, options.storage_options, out)
     model = InitModel.from_booster(booster)
     if not isinstance(options.xgb_model, str | os.PathLike):
         return _WarmStart(model)

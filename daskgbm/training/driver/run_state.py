@@ -93,7 +93,7 @@ class RunState:
     def compute_seconds(self) -> dict[str, float]:
         """Return the seconds of each stage, over this process and the earlier ones."""
         seconds = dict(self.earlier_seconds)
-        for stage, stage_seconds in self.stopwatch.so_far().items():
+        for stage, stage_seconds in self.stopwatch.seconds_so_far().items():
             seconds[stage] = round(seconds.get(stage, 0) + stage_seconds, 3)
         return seconds
 

@@ -1,7 +1,9 @@
-"""Storing a `DataManifest` as JSON, so that a resumed run has the very same splits, category codes and bins.
+"""Storing a `DataManifest` as JSON, so that a resumed run has the same splits, category codes and bins.
 
 The keys are part of the run folder's format and cannot change. A key that is read with a default is absent from the
-checkpoints of earlier releases.
+checkpoints of earlier releases. Some keys therefore differ from the names in the code: ``knots`` are the bin edges, and
+``tables`` are the datasets. A split is stored with its number of labeled rows, so after loading, `Split.rows`
+counts only the labeled rows.
 """
 
 from collections.abc import Mapping
