@@ -53,7 +53,7 @@ spec:
       terminationGracePeriodSeconds: 60
       containers:
         - name: node
-          image: registry.example.com/daskgbm:0.1.0
+          image: registry.example.com/daskgbm:0.2.0
           env:
             - name: NODE_RANK
               valueFrom:
