@@ -174,7 +174,7 @@ class Source:
 
         def get_group_key(split: Split) -> object:
             table = self.tables[split.file]
-            return split.index if table.file.local else (split.file, table.unit(split))
+            return split.index if table.file.local else (split.file, table.fetch_group(split))
 
         groups: list[list[Split]] = []
         for _, grouped_splits in itertools.groupby(self.splits, get_group_key):

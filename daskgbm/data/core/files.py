@@ -22,8 +22,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from daskgbm.data.core.globs import is_hidden, is_valid, match_local
 from daskgbm.data.core.kinds import Kind
+from daskgbm.data.core.lakehouse_folders import LOG_FOLDERS, TableDetector, table_error
 from daskgbm.data.core.spec import DatasetSpec
-from daskgbm.data.core.table_formats import LOG_FOLDERS, TableDetector, table_error
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.storage import remote
 from daskgbm.storage.local_identity import LocalIdentity

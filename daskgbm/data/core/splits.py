@@ -75,7 +75,7 @@ class TableFile(Protocol):
     def holder(self) -> str | None:
         """The address of the worker that holds the rows, or ``None`` if all workers can read them equally cheaply."""
 
-    def unit(self, split: Split, /) -> int:
+    def fetch_group(self, split: Split, /) -> int:
         """Return an id for the part of the file that is fetched as a whole for this split, such as its row group."""
 
     def cut(self, max_rows: int, /) -> Iterator[tuple[int, int, int]]:

@@ -57,7 +57,7 @@ def apply_row_limit(splits: Sequence[Split], tables: Sequence[TableFile], limit:
 
 
 def _group_into_units(splits: Sequence[Split], tables: Sequence[TableFile]) -> list[list[Split]]:
-    groups = itertools.groupby(splits, lambda split: (split.file, tables[split.file].unit(split)))
+    groups = itertools.groupby(splits, lambda split: (split.file, tables[split.file].fetch_group(split)))
     return [list(unit) for _, unit in groups]
 
 

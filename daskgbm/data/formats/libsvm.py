@@ -121,7 +121,7 @@ class LibsvmFile:
             starts = sorted({self.length * index // num_splits for index in range(num_splits)})
         return cut_at_offsets(starts, self.rows)
 
-    def unit(self, split: Split) -> int:
+    def fetch_group(self, split: Split) -> int:
         """Give all splits of a compressed file one key, because the file can only be read from its beginning."""
         return 0 if self.file.compressed else split.start
 

@@ -97,7 +97,7 @@ class ParquetFile:
             if row_group not in self.pruned_row_groups:
                 yield from even_cuts(edges, max_rows)
 
-    def unit(self, split: Split) -> int:
+    def fetch_group(self, split: Split) -> int:
         """Identify the split's row group, which can only be decoded from its beginning."""
         return bisect_right(self.row_group_edges, split.start)
 

@@ -101,7 +101,7 @@ class Partition:
     def cut(self, rows: int) -> Iterator[tuple[int, int, int]]:
         return even_cuts((0, self.rows), rows)
 
-    def unit(self, split: Split) -> int:
+    def fetch_group(self, split: Split) -> int:
         """Give each split its own key, because any range of rows can be fetched alone."""
         return split.start
 

@@ -86,7 +86,7 @@ def get_index(part: Any) -> pd.Index | None:
 
 def row_order_error(name: str, title: str) -> InputError:
     return InputError(
-        f"{name!r} has the rows of {title} in another order: their indexes say so. Rows correspond by position, so put "
+        f"{name!r} has the rows of {title} in another order, as their indexes show. Rows correspond by position, so put "
         "them in one frame and name the column."
     )
 

@@ -73,7 +73,7 @@ class Hooks:
         return names
 
 
-def stopping_rule(early_stopping_rounds: int | None, callbacks: Iterable[Any], maximize: Any = None) -> History:
+def build_stopping_rule(early_stopping_rounds: int | None, callbacks: Iterable[Any], maximize: Any = None) -> History:
     """Return an empty history that holds the run's rule for early stopping.
 
     The history replaces an ``EarlyStopping`` callback, whose state would be lost with a worker.
@@ -89,7 +89,7 @@ def stopping_rule(early_stopping_rounds: int | None, callbacks: Iterable[Any], m
     return History(patience, maximize=maximize)
 
 
-def printing_period(verbose_eval: bool | int | None, callbacks: Iterable[Any]) -> int:
+def choose_print_period(verbose_eval: bool | int | None, callbacks: Iterable[Any]) -> int:
     """Return the number of rounds between printed scores, or 0 for none. An ``EvaluationMonitor`` takes precedence."""
     monitor_periods = (callback.period for callback in callbacks if type(callback) is EvaluationMonitor)
     return next(monitor_periods, int(verbose_eval or 0))

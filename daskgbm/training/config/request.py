@@ -19,7 +19,7 @@ from daskgbm.run_folder.folder import read_run_arguments
 from daskgbm.storage.locations import Location, absolute_location
 from daskgbm.training.config.datasets import resolve_datasets
 from daskgbm.training.config.history import History
-from daskgbm.training.config.hooks import Hooks, printing_period, stopping_rule
+from daskgbm.training.config.hooks import Hooks, build_stopping_rule, choose_print_period
 from daskgbm.training.config.init_model_access import read_init_model
 from daskgbm.training.config.options import TrainOptions
 from daskgbm.training.config.sampled_support import find_unsupported
@@ -89,7 +89,7 @@ class TrainRequest:
         warm_start = _read_warm_start(options, train_spec)
         init_model = warm_start.model
         hooks = Hooks.build(options.obj, options.custom_metric, options.callbacks)
-        stopping = stopping_rule(options.early_stopping_rounds, options.callbacks, options.maximize)
+        stopping = build_stopping_rule(options.early_stopping_rounds, options.callbacks, options.maximize)
         if options.tier not in TIERS:
             raise InputError(f"Unknown tier {options.tier!r}: use {', '.join(TIERS)}.")
         resample_fraction = _validate_resample_fraction(options.resample_fraction, options.tier)
@@ -129,7 +129,7 @@ class TrainRequest:
                 storage_options=options.storage_options,
                 overwrite=options.overwrite,
                 mlflow=options.mlflow,
-                print_every=printing_period(options.verbose_eval, options.callbacks),
+                print_every=choose_print_period(options.verbose_eval, options.callbacks),
                 print_plan=options.print_plan,
             ),
             config_file=options.config_file,
