@@ -86,8 +86,8 @@ def get_index(part: Any) -> pd.Index | None:
 
 def row_order_error(name: str, title: str) -> InputError:
     return InputError(
-        f"{name!r} has the rows of {title} in another order, as their indexes show. Rows correspond by position, so put "
-        "them in one frame and name the column."
+        f"{name!r} has the rows of {title} in another order, as their indexes show. Rows correspond by position, "
+        "so put them in one frame and name the column."
     )
 
 
