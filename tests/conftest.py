@@ -2,11 +2,13 @@
 
 import io
 import logging
+import os
 import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import dask
 import pytest
 from hypothesis import settings
 
@@ -14,6 +16,14 @@ from daskgbm.cluster.local import local_cluster
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Dask's statistics for its dashboard keep each idle process a few percent busy. The tests have dozens of idle
+# processes at a time, which would take more than a third of a two-core machine. Child processes inherit the variables.
+os.environ["DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL"] = "10s"
+os.environ["DASK_DISTRIBUTED__ADMIN__TICK__CYCLE"] = "60s"
+os.environ["DASK_DISTRIBUTED__ADMIN__TICK__LIMIT"] = "1h"
+os.environ["DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL"] = "60s"
+dask.config.refresh()
 
 
 def pytest_ignore_collect(collection_path, config):
