@@ -14,6 +14,8 @@ import xgboost
 
 from tests.helpers import COMMAND, find_survivors, mixed_table, run_cli, train_plain, write_parquet, xgboost_features
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def data(tmp_path):

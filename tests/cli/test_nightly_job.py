@@ -11,6 +11,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 from tests.faults import read_record
 from tests.helpers import mixed_table, run_cli, write_parquet, xgboost_features
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run_command(client, tmp_path):

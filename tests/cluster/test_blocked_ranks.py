@@ -23,6 +23,8 @@ BLOCKING_DRIVER = """
 import ctypes, pathlib, sys
 import dask, daskgbm, distributed
 
+pytestmark = pytest.mark.slow
+
 address, folder, marker = sys.argv[1:]
 
 def objective(margins, matrix):

@@ -12,9 +12,12 @@ from daskgbm.cluster import machine
 from daskgbm.cluster.local import local_cluster
 from tests.helpers import assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
-pytestmark = pytest.mark.skipif(
-    not find_spec("dask_cuda") or machine.gpu_count() > 0, reason="needs dask-cuda on a machine with no GPU"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not find_spec("dask_cuda") or machine.gpu_count() > 0, reason="needs dask-cuda on a machine with no GPU"
+    ),
+]
 
 
 @pytest.fixture(autouse=True)

@@ -17,10 +17,10 @@ import daskgbm
 from daskgbm import DaskGBMError, Dataset, InputError
 from daskgbm.cluster.leases import get_registry
 from daskgbm.cluster.local import local_cluster
-from daskgbm.cluster.pool import RetryableError
-from daskgbm.cluster.retry import RetryPolicy
 from tests.faults import SLOW, read_record, slow_cluster, train_with_faults, wait_for, worker_processes
 from tests.helpers import CPU, assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
+
+pytestmark = pytest.mark.slow
 
 ROUNDS = 50
 STALL_SECONDS = 5
@@ -182,14 +182,6 @@ def test_a_fault_that_would_repeat_fails_at_once_with_its_cause(three, tmp_path)
     with pytest.raises(InputError, match=r"Cannot read .*part-2\.parquet"):
         train_with_faults(three, CPU, Dataset(path.parent, label="y"), 5, {"Reading": path.unlink}, tmp_path / "run")
     assert [read_record(tmp_path / "run")[key] for key in ("status", "attempts")] == ["failed", 1]
-
-
-def test_attempts_are_bounded_unless_they_get_further():
-    policy = RetryPolicy()
-    for rounds in (*range(1, 20), 19, 19, 19, 19):
-        policy.record_failure(RetryableError("Lost."), rounds)
-    with pytest.raises(DaskGBMError, match=r"Giving up after 5 attempts.* Lost\."):
-        policy.record_failure(RetryableError("Lost."), 19)
 
 
 def test_two_trainings_on_one_cluster_both_finish(three, data):

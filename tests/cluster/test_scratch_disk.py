@@ -19,6 +19,8 @@ from daskgbm.training.driver.run import run_training
 from tests.faults import worker_processes
 from tests.helpers import CPU, assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
+pytestmark = pytest.mark.slow
+
 MIB = 2**20
 
 

@@ -100,6 +100,7 @@ def test_the_submitted_pipeline_and_environment_are_valid(ml, tmp_path):
 
 
 @pytest.mark.timeout(480)
+@pytest.mark.slow
 def test_the_components_commands_train_resume_evaluate_and_predict(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "key.pem").write_text(generate_key())

@@ -5,11 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 
 from daskgbm.launching.tls import generate_key
 from tests.faults import read_record
 from tests.helpers import free_port, mixed_table, write_parquet
+
+pytestmark = pytest.mark.slow
 
 MANIFEST = Path(__file__).parents[2] / "deploy/kubernetes/job.yaml"
 

@@ -16,7 +16,7 @@ from tests.helpers import mixed_table, write_parquet
 
 PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}:/usr/sbin"
 SKIP_REASON = hosts.find_skip_reason() or (None if shutil.which("slurmctld", path=PATH) else "needs Slurm and munge")
-pytestmark = pytest.mark.skipif(SKIP_REASON is not None, reason=SKIP_REASON or "")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(SKIP_REASON is not None, reason=SKIP_REASON or "")]
 
 CONFIG = """ClusterName=test
 SlurmctldHost={host}(10.213.0.1)

@@ -7,6 +7,8 @@ from daskgbm.cluster.local import local_cluster
 from daskgbm.diagnosis.gpus import GpuFacts, PeerLink, judge_gpu, judge_peer_links
 from tests.helpers import CPU, mixed_table, run_cli, write_parquet
 
+pytestmark = pytest.mark.slow
+
 
 def run_doctor(client, *arguments):
     return run_cli("doctor", *arguments, "--scheduler", client.scheduler.address)

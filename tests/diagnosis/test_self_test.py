@@ -22,6 +22,8 @@ rank.build_matrix = build_without_weights
 """
 HANGS_WHEN_BOOSTING = """import ctypes
 from daskgbm.training.worker.exact import ExactTrainer
+
+pytestmark = pytest.mark.slow
 ExactTrainer.boost = lambda self, iteration: ctypes.CDLL(None).pause()
 """
 

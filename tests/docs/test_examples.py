@@ -24,6 +24,8 @@ from daskgbm.cli.app import app
 from daskgbm.cluster.local import local_cluster
 from tests.helpers import CPU, write_parquet
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 #: The groups are the comment that excuses a block from running, the block's language, and its code.

@@ -4,6 +4,7 @@ import html
 import re
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ import typer
 import daskgbm
 import daskgbm.sklearn
 from daskgbm.cli.app import app
+
+pytestmark = pytest.mark.slow
 
 pytest.importorskip("mkdocs", reason="The docs extra is not installed.")
 
@@ -30,8 +33,10 @@ def site(tmp_path_factory):
 def test_the_api_reference_has_every_public_name(site):
     page = (site / "reference/python-api/index.html").read_text()
     names = [f"{module.__name__}.{name}" for module in (daskgbm, daskgbm.sklearn) for name in module.__all__]
-    names += ["daskgbm.Model.predict", "daskgbm.Plan.tier", "daskgbm.sklearn.DaskGBMClassifier.fit"]
+    names += ["daskgbm.Model.predict", "daskgbm.sklearn.DaskGBMClassifier.fit"]
     assert [name for name in names if not re.search(rf'<h\d id="{re.escape(name)}"', page)] == []
+    plan_section = page.partition('id="daskgbm.Plan"')[2].partition('id="daskgbm.WorkerPlan"')[0]
+    assert [field.name for field in fields(daskgbm.Plan) if f">{field.name}<" not in plan_section] == []
 
 
 def test_the_command_reference_has_every_visible_flag(site):

@@ -15,6 +15,8 @@ from tests.faults import read_record
 from tests.gpu import stand_in
 from tests.helpers import CPU, assert_same_predictions, mixed_table, run_cli, write_parquet, xgboost_features
 
+pytestmark = pytest.mark.slow
+
 CUDA = {"device": "cuda"}
 
 

@@ -25,6 +25,8 @@ from tests.helpers import (
     xgboost_features,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_cluster_launched_from_python_trains_on_loopback_and_leaves_nothing(tmp_path, monkeypatch):
     temporary = tmp_path / "tmp"

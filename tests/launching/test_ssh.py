@@ -16,7 +16,7 @@ from tests.faults import read_record, wait_for, wait_for_rounds
 from tests.helpers import COMMAND, assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
 SKIP_REASON = hosts.find_skip_reason()
-pytestmark = pytest.mark.skipif(SKIP_REASON is not None, reason=SKIP_REASON or "")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(SKIP_REASON is not None, reason=SKIP_REASON or "")]
 ROUNDS = 50
 
 

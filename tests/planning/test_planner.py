@@ -43,6 +43,7 @@ def quarters_of_gib(maximum):
     disk=quarters_of_gib(4000),
     tier=st.sampled_from(["auto", "memory", "host", "disk", "sampled"]),
 )
+@pytest.mark.slow
 def test_a_plan_stays_within_the_given_or_the_suggested_limits(*, workload, worker_count, ram, vram, disk, tier):
     if not workload.gpu:
         vram = 0

@@ -11,6 +11,8 @@ from daskgbm import Dataset
 from tests.faults import read_record
 from tests.helpers import CPU, free_port, mixed_table, run_cli, write_parquet
 
+pytestmark = pytest.mark.slow
+
 DATA = Dataset(mixed_table(500), label="y")
 OPTIONS = {"valid_fraction": 0.2}
 

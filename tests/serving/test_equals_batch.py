@@ -122,6 +122,7 @@ def serve(model, rows, batch_rows, convert):
 @pytest.mark.parametrize("form", FORMS)
 @settings(max_examples=12)
 @given(seed=st.integers(0, 2**32), batch_rows=st.sampled_from([1, 2, 16, 17]) | st.integers(1, 40))
+@pytest.mark.slow
 def test_every_column_type_gives_the_batch_predictions_in_any_batch_size(trained, form, seed, batch_rows):
     booster, model = trained
     rows = make_rows(np.random.default_rng(seed).integers(0, 5, (batch_rows + 3, TABLE.shape[1])))
@@ -165,6 +166,7 @@ def trained_on_padded_text(request, tmp_path_factory):
 @pytest.mark.filterwarnings("ignore:Most")
 @settings(max_examples=20)
 @given(records=st.lists(TEXT_ROWS, min_size=1, max_size=20), batch_rows=st.sampled_from([1, 3, 20]))
+@pytest.mark.slow
 def test_text_is_read_like_the_cells_of_a_csv_file(trained_on_padded_text, tmp_path_factory, records, batch_rows):
     booster = trained_on_padded_text
     rows = pd.DataFrame(records)

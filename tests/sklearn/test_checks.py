@@ -1,4 +1,4 @@
-"""scikit-learn's outcome estimator checks. docs/how-to/scikit-learn.md explains the exceptions."""
+"""scikit-learn's own estimator checks. docs/how-to/scikit-learn.md explains the exceptions."""
 
 from pathlib import Path
 
@@ -7,6 +7,8 @@ import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
 from daskgbm.sklearn import DaskGBMClassifier, DaskGBMRanker, DaskGBMRegressor
+
+pytestmark = pytest.mark.slow
 
 ZERO_WEIGHT_CHECKS = {"check_all_zero_sample_weights_error"}
 QUERY_WEIGHT_CHECKS = {f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")}
@@ -19,7 +21,7 @@ class RankerOfOneQuery(DaskGBMRanker):
 
     def _dataset(self, X, y, *, reset, **columns):
         rows = len(self._labels(y))
-        # The rows of a query share one weight, so weighted rows each get a query of their outcome.
+        # The rows of a query share one weight, so weighted rows each get a query of their own.
         queries = np.zeros(rows) if columns.get("weight") is None else np.arange(rows)
         return super()._dataset(X, y, reset=reset, **columns | {"qid": queries})
 

@@ -25,6 +25,8 @@ from tests.helpers import (
     xgboost_features,
 )
 
+pytestmark = pytest.mark.slow
+
 PARAMS = {"max_depth": 4, "min_child_weight": 20}
 FRAME = mixed_table(30_000)
 

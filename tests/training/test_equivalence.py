@@ -95,6 +95,7 @@ def test_history_and_early_stopping_equal_plain_xgboost(client, tmp_path, tier):
     assert {key: record[key] for key in expected_fields} == expected_fields
 
 
+@pytest.mark.slow
 def test_far_beyond_the_sample_the_reported_metric_is_true_and_the_worker_count_changes_nothing(cluster_of, tmp_path):
     rows = 500_000
     rare_rows = [11, 200_011, 300_011]

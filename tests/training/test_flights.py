@@ -13,7 +13,7 @@ from tests.helpers import CPU, flights_zip, train_plain, xgboost_features
 
 PARAMS = {"max_depth": 4}
 ROUNDS = 30
-pytestmark = pytest.mark.filterwarnings("ignore:Leaving out")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Leaving out")]
 
 
 @pytest.fixture(scope="module")

@@ -66,6 +66,7 @@ def test_trials_read_nothing_and_equal_separate_runs(trio, tmp_path, notices, ti
 
 
 @pytest.mark.parametrize("form", ["csv", "dask"])
+@pytest.mark.slow
 def test_a_trial_that_needs_other_matrices_gets_them(client, tmp_path, notices, form):
     TABLE.to_csv(tmp_path / "all.csv", index=False)
     data = Dataset(tmp_path / "all.csv" if form == "csv" else dd.from_pandas(TABLE, 4), label="y")
@@ -119,6 +120,7 @@ def test_what_cannot_change_is_refused_and_a_failed_trial_leaves_the_matrices_us
             daskgbm.train(client, BINARY | {"max_bin": 8}, prepared)
 
 
+@pytest.mark.slow
 def test_matrices_are_rebuilt_after_a_lost_worker_or_lease_and_freed_with_their_owner(tmp_path, notices):
     data = Dataset(write_parquet(TABLE, tmp_path, 2), label="y")
     expected = train_plain(BINARY, TABLE, 3)

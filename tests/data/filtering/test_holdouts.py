@@ -25,6 +25,7 @@ TABLE = mixed_table().assign(month=np.arange(3000) % 12 + 1)
 
 
 @pytest.mark.filterwarnings("ignore:Leaving out")
+@pytest.mark.slow
 def test_a_time_split_of_the_flights_equals_two_folders(client, tmp_path):
     flights = pd.read_csv(flights_zip(), parse_dates=["time_hour"])
     all_months = write_parquet(flights, tmp_path / "all", 3, row_group_size=20_000)
@@ -160,6 +161,7 @@ def test_an_impossible_holdout_is_refused(client, tmp_path, options, message):
 
 
 @pytest.mark.parametrize("where", ["nothing > 1", "month = 13", "month = 1; COPY x TO 'y'"])
+@pytest.mark.slow
 def test_the_command_prints_one_line_for_a_bad_condition_and_trains_nothing(client, tmp_path, where):
     data = write_parquet(TABLE, tmp_path / "data")
     flags = ["--scheduler", client.scheduler.address, "--device", "cpu"]

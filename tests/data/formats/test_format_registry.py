@@ -1,12 +1,12 @@
 """A file's format is the user's choice, or else follows from the file's name and first bytes."""
 
 import gzip
+from typing import get_args, get_type_hints
 
 import pytest
-import typer
 
 from daskgbm import Dataset
-from daskgbm.cli.app import app
+from daskgbm.cli.options import ReadingFlags
 from daskgbm.data.core.files import list_files
 from daskgbm.data.dataset import get_spec
 from daskgbm.data.formats.registry import FORMATS, detect_format
@@ -37,6 +37,5 @@ def test_the_format_is_detected(tmp_path, name, content, options, expected):
 
 
 def test_the_command_line_offers_every_format():
-    parameters = typer.main.get_group(app).commands["train"].params
-    (format_option,) = [parameter for parameter in parameters if "--format" in parameter.opts]
-    assert list(format_option.type.choices) == list(FORMATS)
+    choices, _ = get_args(get_type_hints(ReadingFlags)["format"])
+    assert list(get_args(choices)) == list(FORMATS)

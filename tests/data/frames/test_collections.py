@@ -86,6 +86,7 @@ def test_x_and_y_of_one_array_are_computed_together(client):
     assert np.corrcoef(result.booster.inplace_predict(xgboost_features(frame).to_numpy()), frame.y)[0, 1] > 0.6
 
 
+@pytest.mark.slow
 def test_only_a_lost_workers_partitions_are_computed_again_and_they_must_be_the_same(tmp_path):
     frame = mixed_table()
     log = tmp_path / "log"

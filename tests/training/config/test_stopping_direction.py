@@ -74,5 +74,5 @@ def test_an_unclear_direction_is_refused_before_a_cluster_is_needed(options, mes
 def test_a_run_folder_names_a_changed_direction(client, tmp_path):
     options = {"rounds": 2, "early_stopping_rounds": 2, "out": tmp_path}
     train(client, maximize=False, **options)
-    with pytest.raises(InputError, match=r"like this: maximize was false and is now true\. "):
+    with pytest.raises(InputError, match=r"resumed: maximize was false and is now true\. "):
         train(client, maximize=True, **options)

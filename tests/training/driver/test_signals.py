@@ -13,6 +13,8 @@ import xgboost
 from tests.faults import read_record, slow_cluster, slow_environment, wait_for, wait_for_rounds
 from tests.helpers import COMMAND, find_survivors, mixed_table, run_cli, write_parquet
 
+pytestmark = pytest.mark.slow
+
 INTERRUPTED_STATUS = 128 + signal.SIGINT
 
 

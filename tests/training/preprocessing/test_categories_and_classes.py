@@ -20,6 +20,7 @@ FRAUD = TABLE.round(1).assign(y=np.where(TABLE.y > 5, "fraud", "honest"))
 
 
 @pytest.mark.parametrize(("rows", "form"), [(3000, "parquet"), (300_000, "parquet"), (300_000, "csv")])
+@pytest.mark.slow
 def test_the_most_frequent_categories_stay_and_the_rest_are_missing(client, tmp_path, rows, form):
     random = np.random.default_rng(0)
     ids = np.where(random.random(rows) < 0.4, random.zipf(1.3, rows), random.integers(10**9, size=rows))

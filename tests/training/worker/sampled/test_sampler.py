@@ -21,7 +21,7 @@ from daskgbm.xgb.params import validate_params
 ROWS = 200_000
 FLOATS = st.floats(width=32, allow_nan=False, allow_infinity=False)
 #: Stands in for a `BinEncoder`. It leaves a row's only feature, which is the row's number, as it is.
-IDENTITY_ENCODER = SimpleNamespace(storage=lambda dense: (np.uint32, np.nan), encode=lambda values, *_: values)
+IDENTITY_ENCODER = SimpleNamespace(get_code_format=lambda dense: (np.uint32, np.nan), encode=lambda values, *_: values)
 SPLIT_ROWS = {0: 50_000, 3: ROWS - 50_000}
 
 

@@ -136,6 +136,7 @@ def test_what_the_tier_cannot_do_is_refused_before_anything_is_read(params, opti
         daskgbm.train(None, params, Dataset("nowhere", label="y"), **SAMPLED | options)
 
 
+@pytest.mark.slow
 def test_the_command_line_trains_and_plans_the_sampled_tier(folder, tmp_path):
     arguments = (folder, "--label", "y", "--device", "cpu", "--tier", "sampled", "--resample-fraction", 0.5)
     trained = run_cli("train", *arguments, "--rounds", 3, "--out", tmp_path)
