@@ -18,12 +18,12 @@ from daskgbm.cluster.stopping import Blocking
 from tests.faults import read_record, wait_for, worker_processes
 from tests.helpers import CPU, assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
+pytestmark = pytest.mark.slow
+
 #: Trains with an objective that blocks for ever, after creating a marker file.
 BLOCKING_DRIVER = """
 import ctypes, pathlib, sys
 import dask, daskgbm, distributed
-
-pytestmark = pytest.mark.slow
 
 address, folder, marker = sys.argv[1:]
 

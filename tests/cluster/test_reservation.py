@@ -288,6 +288,7 @@ def test_when_a_rank_that_does_not_stop_is_given_up(uses_nccl, deadlocked, large
     assert next(((now, action) for now, action in verdicts if action is not Action.WAIT), None) == expected
 
 
+@pytest.mark.slow
 def test_a_rank_does_not_import_the_drivers_pool():
     program = "import sys, daskgbm.training.worker.rank; assert 'daskgbm.cluster.pool' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -100,6 +100,7 @@ SOURCES = SOURCES_WITH_NAMES | SOURCES_WITHOUT_NAMES
 
 
 @pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.slow
 def test_the_same_table_gives_the_same_model(trio, tmp_path, source):
     has_names = source in SOURCES_WITH_NAMES
     frame = mixed_table(1500).assign(w=np.arange(1500) % 3 + 1.0)

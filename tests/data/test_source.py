@@ -30,6 +30,7 @@ def write_parquet(path, row_group_size=None, **columns):
     files=st.lists(st.tuples(st.integers(0, 3000), st.integers(20, 4000), st.booleans()), min_size=1, max_size=5),
     readers=st.integers(1, 9),
 )
+@pytest.mark.slow
 def test_every_row_is_read_once_and_in_order(tmp_path_factory, files, readers):
     folder = tmp_path_factory.mktemp("rows")
     write_parquet(folder / "0.parquet", id=[0], z=[0])

@@ -10,6 +10,8 @@ import xgboost
 from daskgbm.diagnosis import trial_table
 from tests.helpers import COMMAND, run_cli
 
+pytestmark = pytest.mark.slow
+
 TIERS = ["memory", "host", "disk", "sampled"]
 #: These scripts plant a fault in each worker, which runs them as a preload.
 LOSES_WEIGHTS_ON_DISK = """from daskgbm.training.worker import rank
@@ -22,8 +24,6 @@ rank.build_matrix = build_without_weights
 """
 HANGS_WHEN_BOOSTING = """import ctypes
 from daskgbm.training.worker.exact import ExactTrainer
-
-pytestmark = pytest.mark.slow
 ExactTrainer.boost = lambda self, iteration: ctypes.CDLL(None).pause()
 """
 

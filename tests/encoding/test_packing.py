@@ -122,6 +122,7 @@ def test_bundles_are_found_among_shuffled_and_constant_columns(client, tmp_path)
         {"grow_policy": "lossguide", "max_leaves": 9},
     ],
 )
+@pytest.mark.slow
 def test_compatible_parameters_do_not_prevent_bundles(client, tmp_path, extra_params):
     frame = make_one_hot_frame()
     if "num_class" in extra_params:
@@ -182,6 +183,7 @@ def test_one_hot_columns_without_their_first_category_are_not_bundled(client, tm
 
 @pytest.mark.parametrize("dataset", ["training", "eval"])
 @pytest.mark.parametrize("fault", INVALID_ONE_HOT_ROWS)
+@pytest.mark.slow
 def test_one_row_that_is_not_one_hot_prevents_its_bundle(client, tmp_path, dataset, fault):
     frame = make_one_hot_frame(dtype=float)
     valid = make_one_hot_frame(seed=1, dtype=float)[:50].copy()
@@ -203,6 +205,7 @@ def test_a_file_that_stops_being_one_hot_after_the_survey_is_refused(tmp_path):
         list(BatchLoader(DatasetShard(0, source, training_roles(source)), 2, packing, 10, Device(), None))
 
 
+@pytest.mark.slow
 def test_a_bundle_may_have_more_columns_than_a_byte_has_codes(client, tmp_path):
     codes = np.arange(6000) % 300
     frame = pd.get_dummies(codes).add_prefix("c").assign(y=np.random.default_rng(0).normal(size=300)[codes])
@@ -213,6 +216,7 @@ def test_a_bundle_may_have_more_columns_than_a_byte_has_codes(client, tmp_path):
 
 
 @pytest.mark.parametrize("extra_params", [{}, {"max_bin": 16}, {"monotone_constraints": {"x9": 1}}])
+@pytest.mark.slow
 def test_a_few_columns_with_missing_values_leave_the_matrix_dense(client, tmp_path, extra_params):
     valid = make_frame_with_missing(seed=1)
     valid.loc[::5, "x9"] = np.nan

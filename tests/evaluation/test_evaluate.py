@@ -84,6 +84,7 @@ def test_a_stock_regression_model_is_evaluated_on_the_selected_rows_that_have_a_
 
 
 @pytest.mark.parametrize("objective", ["multi:softprob", "multi:softmax"])
+@pytest.mark.slow
 def test_a_multiclass_model_has_scikit_learns_metrics(cluster, tmp_path, objective):
     train, valid = (frame.assign(y=pd.cut(frame.y, [-99, 1, 3, 99], labels=list("abc"))) for frame in (TRAIN, VALID))
     result = daskgbm.train(cluster, CPU | {"objective": objective}, Dataset(train, label="y"), 3)
@@ -124,6 +125,7 @@ def test_queries_stay_whole_across_batches_files_and_workers(cluster, tmp_path):
         ({}, {"label": ["y", "z"]}),
     ],
 )
+@pytest.mark.slow
 def test_other_objectives_agree_with_their_history(cluster, params, columns):
     data = Dataset(TRAIN.assign(y=TRAIN.y.abs() / 9 + 0.1, z=TRAIN.y.abs() / 8 + 0.2), **columns)
     result = daskgbm.train(cluster, CPU | params, data, 2, evals=[(data, "all")])

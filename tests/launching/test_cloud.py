@@ -201,6 +201,7 @@ def make_stand_in_cluster(scheduler_class, worker_class, /, asynchronous, n_work
 
 
 @pytest.mark.parametrize("scheduler_class", [HangingMachine, LoopbackScheduler])
+@pytest.mark.slow
 def test_a_timeout_deletes_the_machines_that_exist_or_are_being_created(scheduler_class, notices):
     cluster_class = partial(make_stand_in_cluster, scheduler_class, HangingMachine)
     machines = CloudMachines(cluster_class, make_request("aws"), key=None)

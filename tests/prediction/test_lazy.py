@@ -30,6 +30,7 @@ def assert_close(lazy, expected):
 
 
 @pytest.mark.parametrize("source", ["dask array", "unknown chunks", "dask frame", "numpy", "pandas", "files"])
+@pytest.mark.slow
 def test_predictions_can_be_converted_to_a_dask_array(client, tmp_path, source):
     data = {
         "dask array": da.from_array(X, chunks=(100, 2)),

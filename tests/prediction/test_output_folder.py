@@ -68,6 +68,7 @@ def kill_after(method, arguments):
     assert process.returncode == -signal.SIGKILL, process.stderr
 
 
+@pytest.mark.slow
 def test_a_second_command_is_refused_while_the_first_writes(command, predict, tmp_path):
     processes = []
 
@@ -101,6 +102,7 @@ def test_a_writer_that_lost_its_lock_leaves_its_successors_rows(predict, tmp_pat
     assert_holds_predictions_for(tmp_path / "out", "second")
 
 
+@pytest.mark.slow
 def test_a_killed_command_leaves_the_earlier_predictions_readable(command, predict, tmp_path):
     predict("first")
     kill_after("ProgressDisplay.advance", [*command("second"), "--overwrite"])
@@ -112,6 +114,7 @@ def test_a_killed_command_leaves_the_earlier_predictions_readable(command, predi
     assert not list(tmp_path.glob("out/.*"))
 
 
+@pytest.mark.slow
 def test_half_published_predictions_cannot_be_read(command, predict, tmp_path):
     kill_after("LocalFileSystem.mv", command("first"))
     with pytest.raises(pa.ArrowInvalid, match="Parquet"):

@@ -139,6 +139,7 @@ def test_values_inside_lists_and_structs_are_not_changed_to_fit(tmp_path, cells)
         read_kept(write_files(tmp_path, [pa.array([cell]) for cell in cells]))
 
 
+@pytest.mark.slow
 def test_the_workers_agree_on_a_type_that_one_late_value_decides(client, tmp_path):
     ids = [*range(5000), BIG]
     data = write_files(tmp_path, [pa.array([1.0, None] * 2000), pa.array(ids)])

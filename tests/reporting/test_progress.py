@@ -6,6 +6,8 @@ import re
 import subprocess
 from contextlib import suppress
 
+import pytest
+
 from tests.helpers import COMMAND, mixed_table, run_cli, write_parquet
 
 
@@ -14,6 +16,7 @@ def build_train_arguments(client, folder):
     return ["train", str(write_parquet(mixed_table(), folder / "data", 4)), "--out", str(folder / "run"), *flags]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_the_metric_and_the_time_left(client, tmp_path):
     command = [*COMMAND, *build_train_arguments(client, tmp_path), "--rounds", "100000"]
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
@@ -33,6 +36,7 @@ def test_a_terminal_gets_the_metric_and_the_time_left(client, tmp_path):
     assert expected_bar.search(output), output
 
 
+@pytest.mark.slow
 def test_a_log_gets_a_few_lines(client, tmp_path):
     process = run_cli(*build_train_arguments(client, tmp_path))
     assert (process.returncode, process.stderr) == (0, "")

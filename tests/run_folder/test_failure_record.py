@@ -47,6 +47,7 @@ def test_the_error_its_worker_and_its_traceback_are_recorded_until_the_run_succe
     assert read_record(tmp_path / "run")["error"] is None
 
 
+@pytest.mark.slow
 def test_a_failure_before_the_plan_is_recorded_and_blocks_no_later_run(train, tmp_path, monkeypatch):
     def fail_to_train(**options):
         with monkeypatch.context() as patch:

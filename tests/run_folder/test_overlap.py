@@ -133,6 +133,7 @@ def read_working_folder():
     return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
 
+@pytest.mark.slow
 def test_the_commands_leave_their_inputs_alone(invoke):
     invoke("predict run data --out scores --keep a --keep b --keep count --keep flag --keep city")
     before = read_working_folder()
@@ -168,6 +169,7 @@ def test_a_pipe_is_not_replaced_by_a_file(invoke):
 
 
 @pytest.mark.parametrize("folder", ["a::b", "odd[1]", "é 100%"])
+@pytest.mark.slow
 def test_any_valid_path_takes_a_run_and_its_results(client, invoke, folder):
     daskgbm.train(client, CPU, Dataset("data", label="y"), 1, out=f"{folder}/run")
     invoke(f"evaluate '{folder}/run' data --out '{folder}/metrics.json'")

@@ -81,6 +81,7 @@ def test_an_interrupted_overwrite_on_prepared_data_resumes(client, interrupt, tm
     assert_same_predictions(result.booster, train_plain({}, FRAME, 6), xgboost_features(FRAME))
 
 
+@pytest.mark.slow
 def test_overwrite_starts_again_where_resuming_could_give_another_model(train, interrupt, tmp_path, out, notices):
     def squared_error(scale):
         return lambda margins, matrix: (scale * (margins - matrix.get_label()), 0 * margins + 1)
@@ -108,6 +109,7 @@ def test_adding_overwrite_to_an_interrupted_command_starts_again(train, interrup
 
 
 @pytest.mark.parametrize(("name", "overwrite_again"), [("", True), ("model.ubj", False)])
+@pytest.mark.slow
 def test_a_model_that_is_updated_in_place_survives_an_interrupt(train, interrupt, out, notices, name, overwrite_again):
     expected = train(6, xgb_model=train(3), out=None).booster
     old_model = (out / "model.ubj").read_bytes()
@@ -122,6 +124,7 @@ def test_a_model_that_is_updated_in_place_survives_an_interrupt(train, interrupt
 
 
 @pytest.mark.parametrize("overwrite_again", [True, False])
+@pytest.mark.slow
 def test_a_kill_just_after_the_model_is_replaced_does_not_add_the_rounds_twice(train, out, overwrite_again):
     train(3)
     expected = train(2, xgb_model=out, overwrite=True).booster
@@ -148,6 +151,7 @@ def test_an_interrupt_after_the_model_is_written_leaves_a_finished_run(train, ou
     assert read_record(out)["status"] == "finished"
 
 
+@pytest.mark.slow
 def test_overwrite_starts_again_after_an_edit_that_keeps_a_large_files_size(train, interrupt, tmp_path, out, notices):
     """A large file is hashed only in a few blocks, and this edit lies between two of them."""
     path = tmp_path / "large.csv"

@@ -185,6 +185,7 @@ def make_rows_with_work(work):
     return pd.DataFrame({"work": work, "zip": 10, "age": 0, "paid": True, "day": pd.Timestamp("2024-01-05")})
 
 
+@pytest.mark.slow
 def test_spaces_around_a_category_do_not_make_it_missing(trained_on_padded_text):
     rows = make_rows_with_work([" Private", "Private", " State gov", "State gov "])
     np.testing.assert_allclose(daskgbm.load(trained_on_padded_text).predict(rows), [0, 0, 81, 81], atol=1)

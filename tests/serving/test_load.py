@@ -70,6 +70,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_a_whole_table_and_single_rows_give_the_batch_predictions(trained, form):
     model = daskgbm.load(trained.folder)
     expected = trained.predictions

@@ -309,6 +309,7 @@ def test_a_loaded_stock_model_ends_at_its_best_round_and_takes_missing(tmp_path)
 
 
 @pytest.mark.parametrize("form", ["array", "unknown chunks", "frame", "files"])
+@pytest.mark.slow
 def test_lazy_probabilities_take_an_arrays_index_and_remain_a_frame(fit_both, client, tmp_path, form):
     frame = TABLE[["a", "b", "count"]]
     ours, theirs = fit_both("Classifier", rows=frame)

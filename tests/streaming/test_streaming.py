@@ -154,6 +154,7 @@ def test_blocks_are_compact(tmp_path):
     assert sum(block.values.nbytes for block in blocks) == 100 * (3 * 4 + 1 + 1)
 
 
+@pytest.mark.slow
 def test_a_thread_that_has_read_nothing_gives_back_what_arrow_and_malloc_have_freed():
     program = """import threading, psutil, pyarrow as pa
 from daskgbm.devices.cpu import Device

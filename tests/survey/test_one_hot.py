@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -33,6 +34,7 @@ def detect_on_two_workers(random, flags, batch_lengths):
 
 
 @given(seed=st.integers(0, 2**32), batch_lengths=st.lists(st.integers(1, 1500), min_size=1, max_size=5))
+@pytest.mark.slow
 def test_exclusive_pairs_counts_and_groups_are_exact(seed, batch_lengths):
     random = np.random.default_rng(seed)
     rows = sum(batch_lengths)

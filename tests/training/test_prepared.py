@@ -81,6 +81,7 @@ def test_a_trial_that_needs_other_matrices_gets_them(client, tmp_path, notices, 
             assert notices.getvalue().count("Building the prepared matrices again") == total_rebuilds
 
 
+@pytest.mark.slow
 def test_the_held_out_rows_stay_and_a_trial_resumes_in_its_folder(client, tmp_path, notices):
     data = Dataset(write_parquet(TABLE, tmp_path / "data"), label="y")
     with daskgbm.prepare(client, BINARY, data, valid_fraction=0.3) as prepared:
@@ -91,6 +92,7 @@ def test_the_held_out_rows_stay_and_a_trial_resumes_in_its_folder(client, tmp_pa
     assert "again" not in notices.getvalue()
 
 
+@pytest.mark.slow
 def test_what_cannot_change_is_refused_and_a_failed_trial_leaves_the_matrices_usable(client, tmp_path):
     data = Dataset(write_parquet(TABLE, tmp_path), label="y")
     with daskgbm.prepare(client, BINARY, data) as prepared:

@@ -15,6 +15,7 @@ NORMAL = CPU | {"objective": "reg:normal", "max_depth": 3}
 
 
 @pytest.mark.parametrize("tier", ["memory", "disk"])
+@pytest.mark.slow
 def test_normal_regression_has_two_outputs_in_training_evaluation_and_prediction(client, tmp_path, tier):
     frame = mixed_table()
     data = Dataset(write_parquet(frame, tmp_path, 2), label="y")

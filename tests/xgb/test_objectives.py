@@ -58,6 +58,7 @@ def train_and_compare(client, tmp_path, params, columns, roles, meta_info, *, ti
         ({"objective": "rank:map", "eval_metric": ["map", "pre@3"]}, "memory"),
     ],
 )
+@pytest.mark.slow
 def test_ranking_keeps_queries_whole_across_files_splits_batches_and_workers(trio, tmp_path, params, tier):
     label = GRADE > 1 if params["objective"] == "rank:map" else GRADE
     columns = {"y": label, "q": [f"query {query}" for query in QID]}
@@ -170,6 +171,7 @@ def test_several_binary_labels_have_the_mean_auc_even_if_a_worker_has_no_eval_ro
 
 
 @pytest.mark.parametrize("classes", [1, 4])
+@pytest.mark.slow
 def test_a_base_margin_applies_in_training_and_prediction(trio, tmp_path, classes):
     margins = pd.DataFrame(np.random.default_rng(0).normal(size=(ROWS, classes))).add_prefix("m")
     params = {"objective": "multi:softprob", "num_class": 4} if classes > 1 else {"objective": "count:poisson"}
@@ -231,6 +233,7 @@ def test_feature_weights_and_constraints_can_name_features(trio):
         ({}, {"label": Y, "feature_weights": {"cty": 2}}, "Did you mean 'city'"),
     ],
 )
+@pytest.mark.slow
 def test_columns_that_do_not_suit_the_objective_are_refused_with_the_reason(client, params, roles, message):
     with pytest.raises(InputError, match=message):
         daskgbm.train(client, params | CPU, Dataset(X, **roles), 1)

@@ -90,6 +90,7 @@ def test_a_worker_without_labelled_rows_sits_out(cluster_of, tmp_path, params):
 
 @pytest.mark.parametrize("tier", ["memory", "disk"])
 @pytest.mark.parametrize("objective", ["binary:logistic", "multi:softprob"])
+@pytest.mark.slow
 def test_an_eval_set_too_small_for_every_rank_scores_as_on_one_worker(cluster_of, tmp_path, tier, objective):
     frame = mixed_table().assign(y=lambda frame: (frame.y > 2).astype(int))
     params = {"objective": objective, "eval_metric": ["auc", "mlogloss" if "multi" in objective else "logloss"]}
@@ -106,6 +107,7 @@ def test_an_eval_set_too_small_for_every_rank_scores_as_on_one_worker(cluster_of
 @pytest.mark.parametrize(
     ("objective", "classes"), [("binary:logistic", 2), ("multi:softprob", 3), ("multi:softmax", 3)]
 )
+@pytest.mark.slow
 def test_auc_is_global_even_if_a_rank_has_one_class(cluster_of, tmp_path, objective, classes):
     frame = mixed_table(9000).assign(y=lambda frame: np.digitize(frame.y, [2, 4][: classes - 1])).sort_values("y")
     frame["w"] = np.arange(len(frame)) % 3 + 1
@@ -139,6 +141,7 @@ def test_auc_holds_however_the_scores_are_spread(spread):
     assert auc == pytest.approx(roc_auc_score(labels, scores), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_all_workers_of_a_large_cluster_take_part(tmp_path):
     """Dask lists only five workers unless asked for all, and the tracker sorts "10" before "2"."""
     frame = mixed_table()

@@ -60,6 +60,7 @@ def test_a_file_with_other_content_is_refused(tmp_path, name, rows, in_place):
 
 @pytest.mark.parametrize("name", ["t.parquet", "t.csv"])
 @pytest.mark.parametrize("truncated", [True, False])
+@pytest.mark.slow
 def test_a_change_in_the_middle_of_a_read_is_refused(tmp_path, name, truncated):
     first, second = make_versions(name, 700_000)
     path = write_old_file(tmp_path / name, first)

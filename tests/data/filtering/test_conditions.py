@@ -118,6 +118,7 @@ def combine_conditions(inner):
 
 @settings(max_examples=60)
 @given(where=st.recursive(SIMPLE_CONDITIONS, combine_conditions, max_leaves=4))
+@pytest.mark.slow
 def test_pruning_never_loses_a_row(stored, where):
     assert_same_rows_as_duckdb(stored, where, ["groups.parquet", "hive"])
 

@@ -51,6 +51,7 @@ def test_only_the_matching_hive_files_are_opened(client, tmp_path):
 
 
 @pytest.mark.parametrize("form", ["csv", "pandas", "dask"])
+@pytest.mark.slow
 def test_held_out_rows_affect_neither_bins_nor_categories(trio, tmp_path, form):
     # A row whose b is missing does not match the condition, and so is used for training.
     is_held_out = TABLE.b > 1.5
@@ -65,6 +66,7 @@ def test_held_out_rows_affect_neither_bins_nor_categories(trio, tmp_path, form):
     assert result.history["valid"]["rmse"][-1] == pytest.approx(np.sqrt(np.mean(error**2)), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_fraction_depends_on_the_seed_and_not_on_the_workers(cluster_of, tmp_path):
     data = Dataset(write_parquet(TABLE, tmp_path, 3), label="y")
 
@@ -83,6 +85,7 @@ def test_a_fraction_depends_on_the_seed_and_not_on_the_workers(cluster_of, tmp_p
 
 @pytest.mark.filterwarnings("ignore:.*name")
 @pytest.mark.parametrize("grouping", ["valid_group", "qid"])
+@pytest.mark.slow
 def test_groups_and_queries_are_held_out_whole(trio, tmp_path, grouping):
     users = np.repeat(np.arange(100), 30)
     table = TABLE.assign(user=users, name=[f"u{user}" for user in users], y=TABLE.y > 2).astype({"y": int})

@@ -109,6 +109,7 @@ def test_a_misjudged_compressed_length_loses_no_row(tmp_path, head_compresses_we
     readers=st.integers(1, 40),
     text_first=st.booleans(),
 )
+@pytest.mark.slow
 def test_cuts_fall_between_records_whatever_the_cells_hold(tmp_path_factory, cells, quoting, readers, text_first):
     rows = [(row_id, cells[row_id % len(cells)]) for row_id in range(600)]
     text = io.StringIO()

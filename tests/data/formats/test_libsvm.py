@@ -117,6 +117,7 @@ def test_files_of_several_widths_give_one_model_with_the_indices_as_written(trio
     assert result.history["valid"]["rmse"][-1] == pytest.approx(np.mean((expected - valid_y) ** 2) ** 0.5, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_wide_table_stays_sparse_and_its_metric_is_right_with_a_small_survey_sample(client, tmp_path):
     x, y = make_sparse_table(3000, 30, seed=0)
     x = scipy.sparse.csr_matrix((x.data, x.indices * 100_000, x.indptr), (3000, 3_000_000))

@@ -35,6 +35,7 @@ def predict_locally(model, data):
 
 
 @pytest.mark.parametrize("na_values", [(), "NA"])
+@pytest.mark.slow
 def test_a_known_category_wins_over_a_null_marker(client, countries_csv, countries_parquet, na_values):
     model = daskgbm.train(client, EXACT_FIT, Dataset(countries_parquet, label="y", na_values=na_values), 3)
     np.testing.assert_allclose(predict_locally(model, Dataset(countries_csv)), COUNTRIES.y, atol=1e-3)
@@ -67,6 +68,7 @@ def test_without_the_default_markers_only_empty_and_named_cells_are_missing(coun
     assert table["country"].to_pylist()[:5] == ["NA", "DE", None, None, "FR"]
 
 
+@pytest.mark.slow
 def test_the_run_and_the_model_remember_that_the_default_markers_are_off(client, countries_csv, tmp_path):
     out = tmp_path / "run"
     cluster_flags = ["--scheduler", client.scheduler.address, "--device", "cpu"]

@@ -34,6 +34,7 @@ def read_log(log):
     return [tuple(map(int, line.split())) for line in log.read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_an_xgboost_dask_script_runs_with_two_calls_renamed(trio, tmp_path, notices):
     frame = mixed_table().drop(columns="city")
     label = frame.pop("y") > 2
@@ -56,6 +57,7 @@ def test_an_xgboost_dask_script_runs_with_two_calls_renamed(trio, tmp_path, noti
 
 
 @pytest.mark.parametrize("step", ["mean", "shuffle", "repartitioned label"])
+@pytest.mark.slow
 def test_each_partition_is_computed_once_for_training_and_eval_sets_together(trio, tmp_path, step):
     frame = mixed_table()
     table = make_logging_frame(frame, tmp_path / "log")

@@ -60,6 +60,7 @@ def test_a_custom_multiclass_objective_needs_only_num_class(trio):
     np.testing.assert_allclose(margins, expected.predict(build_matrix(), output_margin=True), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_schedule_and_an_early_stopping_callback_hold_across_a_resume(trio, tmp_path):
     def callbacks():
         rule = EarlyStopping(rounds=2, data_name="valid", metric_name="mae", min_delta=0.01, save_best=True)

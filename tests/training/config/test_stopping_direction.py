@@ -47,6 +47,7 @@ def test_maximize_stops_where_plain_xgboost_does(client, rule):
         ({}, None),
     ],
 )
+@pytest.mark.slow
 def test_a_guessed_direction_of_a_custom_metric_gets_one_warning(client, options, assumed):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -37,6 +37,7 @@ def yesterday(client, tmp_path):
     return daskgbm.train(client, PARAMS | CPU, data, 2, out=tmp_path / "yesterday", **OPTIONS)
 
 
+@pytest.mark.slow
 def test_every_changed_setting_is_named(client, yesterday, tmp_path, notices):
     shutil.copy(tmp_path / "yesterday/model.ubj", tmp_path / "copy.ubj")
     data = Dataset(NEW, label="y")
@@ -82,6 +83,7 @@ def test_the_settings_of_a_run_folder_from_an_earlier_release_are_compared(clien
     assert pop_changed_settings(notices) == {"max_depth", "eval_metric", "early_stopping_rounds"}
 
 
+@pytest.mark.slow
 def test_a_model_without_settings_gets_a_general_notice(client, notices):
     daskgbm.train(
         client, CPU, Dataset(mixed_table(100), label="y"), 1, xgb_model=train_plain({"eta": 0.1}, mixed_table(100), 1)

@@ -87,6 +87,7 @@ def test_a_run_that_stopped_early_stays_stopped(train, tmp_path):
         ({"rounds": 2}, "it has 3 rounds, more than the 2 asked for"),
     ],
 )
+@pytest.mark.slow
 def test_changed_arguments_are_refused_by_name(train, tmp_path, change, message):
     train(3)
     before = read_contents(tmp_path / "run")
@@ -132,6 +133,7 @@ def flip_one_bit(content):
 
 
 @pytest.mark.parametrize("damage", [cut_in_half, flip_one_bit])
+@pytest.mark.slow
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(train, tmp_path, notices, damage):
     for rounds in (1, 2, 3, 4):
         train(rounds)

@@ -38,6 +38,7 @@ def test_the_most_frequent_categories_stay_and_the_rest_are_missing(client, tmp_
 @pytest.mark.parametrize(
     ("class_weight", "sklearn_class_weight"), [("balanced", "balanced"), ({"fraud": 7}, {"honest": 1, "fraud": 7})]
 )
+@pytest.mark.slow
 def test_class_weights_multiply_the_training_rows_weights_and_no_others(
     trio, notices, class_weight, sklearn_class_weight
 ):

@@ -35,6 +35,7 @@ def test_only_the_unweighted_eval_set_of_weighted_training_is_named(client, noti
 
 
 @pytest.mark.parametrize("form", ["parquet", "csv", "frame"])
+@pytest.mark.slow
 def test_validation_rows_that_where_excludes_get_a_notice(client, tmp_path, notices, form):
     frame = FRAME.assign(row=np.arange(400))
     if form == "parquet":

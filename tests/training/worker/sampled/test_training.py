@@ -83,6 +83,7 @@ def test_metrics_cover_whole_eval_sets_and_stop_early(client, tmp_path):
         assert history[name][best_round] == pytest.approx(score(valid.y, predicted, sample_weight=valid.w), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_run_resumed_between_two_draws_gives_an_unbroken_runs_model(client, folder, tmp_path):
     params = TREES | CPU | {"colsample_bynode": 0.7}
     data = Dataset(folder, label="y")
