@@ -6,8 +6,8 @@ from typing import Any
 
 from daskgbm.errors import InputError
 from daskgbm.run_folder.overlap import refuse_overlap
-from daskgbm.storage.locations import Location, absolute_location
-from daskgbm.storage.store import Store
+from daskgbm.storage.locations import Location
+from daskgbm.storage.store import Store, split_file_location
 
 
 class MetricsFile:
@@ -15,8 +15,7 @@ class MetricsFile:
 
     def __init__(self, out: str, storage_options: Mapping[str, Any], inputs: Mapping[str, Sequence[Location]]) -> None:
         """Raise `InputError` if the file cannot be written, or would replace anything but an ordinary result."""
-        folder, _, self._name = absolute_location(out).rpartition("/")
-        folder = folder or "/"
+        folder, self._name = split_file_location(out)
         self._store = Store(folder, storage_options)
         self._store.require_writable()
 

@@ -1,14 +1,13 @@
 """Saving an estimator's booster, loading it, and selecting some of its rounds."""
 
 import json
-import posixpath
 
 import xgboost
 
 from daskgbm.errors import InputError
 from daskgbm.run_folder.loading import load_booster, parse_booster, set_missing_value, slice_rounds
-from daskgbm.storage.locations import Location, absolute_location
-from daskgbm.storage.store import Store
+from daskgbm.storage.locations import Location
+from daskgbm.storage.store import Store, split_file_location
 from daskgbm.text import format_count
 
 
@@ -18,7 +17,7 @@ def save_booster(booster: xgboost.Booster, location: Location, estimator_type: s
     The booster gets the attribute by which XGBoost's estimators recognize a model of their own type.
     """
     booster.set_attr(scikit_learn=json.dumps({"_estimator_type": estimator_type}))
-    folder, name = posixpath.split(absolute_location(location))
+    folder, name = split_file_location(location)
     model_format = "json" if name.lower().endswith(".json") else "ubj"
     Store(folder).write(name, booster.save_raw(model_format))
 

@@ -129,6 +129,17 @@ class Store:
             raise remote.explain_error(error, f"Cannot {action} {self.url}", self._options) from None
 
 
+def split_file_location(location: Location) -> tuple[str, str]:
+    """Return the absolute folder and the name of a file to write. Raise `InputError` if the location names no file."""
+    folder, _, name = absolute_location(location).rpartition("/")
+    is_bucket = folder.endswith(":/")
+    if is_bucket or os.fspath(location).endswith("/"):
+        shown = remote.redact(os.fspath(location))
+        raise InputError(f"{shown} names a folder or a bucket. Add the name of the file to write in it.")
+    is_root = not folder or folder.endswith("://")
+    return (f"{folder}/" if is_root else folder), name
+
+
 def _write_atomically(path: str, content: bytes | bytearray) -> None:
     """Write a local file under a temporary name, and rename it once it is on the disk."""
     temporary_path = f"{path}.{uuid.uuid4().hex[:8]}{PARTIAL}"

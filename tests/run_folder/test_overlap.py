@@ -161,6 +161,14 @@ def test_results_can_be_written_beside_the_inputs_and_written_again(invoke):
         assert "200 rows" in invoke("predict run data --out data/_scores --overwrite").stdout
 
 
+@pytest.mark.parametrize("out", ["results/", "s3://bucket", "s3://bucket/results/"])
+def test_the_metrics_are_not_written_to_the_name_of_a_folder(invoke, out):
+    before = read_working_folder()
+    with pytest.raises(InputError, match=f"^{out} names a folder or a bucket"):
+        invoke(f"evaluate run data --out {out}")
+    assert read_working_folder() == before
+
+
 def test_a_pipe_is_not_replaced_by_a_file(invoke):
     os.mkfifo("pipe")
     with pytest.raises(InputError, match="a device or a pipe"):
