@@ -177,6 +177,8 @@ def _make_number_fast_path(options: TextOptions) -> _FastPath:
         is_number = isinstance(value, float | int | np.floating | np.integer | np.bool_)
         if not is_number or isinstance(value, np.timedelta64):  # NumPy counts a duration as an integer.
             return None
+        if isinstance(value, np.float16):  # The limit below would overflow in this type.
+            value = float(value)
         if not -_EXACT_INTEGER_LIMIT < value < _EXACT_INTEGER_LIMIT:
             return None
         if markers and np.float32(value) in markers:  # Arrow decides, by comparing in the value's own width.

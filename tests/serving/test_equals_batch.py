@@ -191,6 +191,14 @@ def test_spaces_around_a_category_do_not_make_it_missing(trained_on_padded_text)
     np.testing.assert_allclose(daskgbm.load(trained_on_padded_text).predict(rows), [0, 0, 81, 81], atol=1)
 
 
+def test_a_half_precision_number_is_served_without_a_warning(trained_on_padded_text):
+    model = daskgbm.load(trained_on_padded_text)
+    [record] = make_rows_with_work(["Private"]).to_dict("records")
+    with warnings.catch_warnings(action="error"):
+        prediction = model.predict(record | {"age": np.float16(30)})
+    np.testing.assert_array_equal(prediction, model.predict(record | {"age": 30.0}))
+
+
 @pytest.mark.parametrize("batch_rows", [1, 4, 12, 60])
 def test_mostly_unknown_categories_give_a_warning(trained_on_padded_text, batch_rows):
     model = daskgbm.load(trained_on_padded_text)
