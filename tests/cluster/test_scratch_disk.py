@@ -74,7 +74,7 @@ def test_a_disk_that_fills_after_the_plan_is_named_and_kills_no_worker(client, t
     assert worker_processes(client) == workers
 
 
-def test_a_neighbour_cannot_take_the_room_that_a_rank_has_claimed(small_disk):
+def test_a_neighbor_cannot_take_the_room_that_a_rank_has_claimed(small_disk):
     first = CacheSpace(small_disk, 10 * MIB, bins=0)
     first.make_room(small_disk / "cache", MIB)
     with pytest.raises(OSError, match="No space left"):
