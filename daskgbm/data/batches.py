@@ -1,6 +1,6 @@
 """Joining the pieces that readers yield into batches of one size, however the files were split."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -43,8 +43,12 @@ class Batch:
         return np.concatenate(ids)
 
 
-def iter_batches(pieces: Iterable[Piece], rows: int) -> Iterator[Batch]:
-    """Yield batches of exactly ``rows`` rows, and then a shorter batch if any rows are left."""
+def iter_batches(pieces: Iterable[Piece], rows: int, *, release_memory: bool = True) -> Generator[Batch, None, None]:
+    """Yield batches of exactly ``rows`` rows, and then a shorter batch if any rows are left.
+
+    Arrow's allocator keeps memory that another thread has freed for a second, in which many batches are read. With
+    ``release_memory``, that memory is given back after each batch.
+    """
     pending: list[Piece] = []
     free_rows = rows
     for split, offset, remainder in pieces:
@@ -57,8 +61,8 @@ def iter_batches(pieces: Iterable[Piece], rows: int) -> Iterator[Batch]:
             if not free_rows:
                 yield _drain_pieces(pending)
                 free_rows = rows
-                # Arrow's allocator keeps freed memory for a second, in which many batches are read.
-                pa.default_memory_pool().release_unused()
+                if release_memory:
+                    pa.default_memory_pool().release_unused()
     if pending:
         yield _drain_pieces(pending)
 

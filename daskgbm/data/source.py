@@ -130,6 +130,14 @@ class Source:
         }
         return replace(self, spec=replace(self.spec, text=text), tables=tables)
 
+    def without_decoder_threads(self) -> "Source":
+        """Return a source whose Parquet files are decoded in the thread that reads them."""
+        tables = {
+            number: replace(table, use_threads=False) if isinstance(table, ParquetFile) else table
+            for number, table in self.tables.items()
+        }
+        return replace(self, tables=tables)
+
     def with_categories_of(self, training: DatasetSpec, categories: Mapping[str, Iterable[str]]) -> "Source":
         """Return an eval set whose CSV cells keep the categories that the training set's survey found."""
         if self.spec.paths == training.paths:  # Held-out rows must be selected exactly as the training rows were.
@@ -309,11 +317,12 @@ class Source:
     ) -> pa.RecordBatch:
         """Return the requested columns of a decoded batch. A column whose kind is ``None`` is not converted."""
         hive_values = partition_values(table.file.url)
+        stored_values = dict(zip(batch.schema.names, batch.columns, strict=True))
         arrays = []
         for name, kind in columns:
             # A Hive key has one value for the whole file, which is converted once and then repeated.
             is_stored = name in table.columns
-            values = batch.column(name) if is_stored else pa.array([hive_values[name]], pa.string())
+            values = stored_values[name] if is_stored else pa.array([hive_values[name]], pa.string())
             if kind is not None:
                 values = convert_column(values, kind, self.spec.text, name, table.file.url)
             arrays.append(values if is_stored else values.take(pa.repeat(0, batch.num_rows)))

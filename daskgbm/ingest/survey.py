@@ -5,7 +5,8 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
@@ -15,25 +16,21 @@ import pyarrow.compute as pc
 
 from daskgbm.cluster.pool import WorkerPool
 from daskgbm.cluster.worker_context import WorkerContext
-from daskgbm.data.batches import iter_batches
-from daskgbm.data.core.kinds import row_bytes
-from daskgbm.devices.cpu import Device
+from daskgbm.data.core.splits import Split
+from daskgbm.data.roles import Roles
+from daskgbm.data.source import Source
 from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.unseen_categories import find_unseen_categories, warn_of_unseen_categories
 from daskgbm.events import Listener
 from daskgbm.ingest.split_assignment import assign_source_splits
+from daskgbm.ingest.survey_job import PartialSurvey, SurveyJob, survey_shard
 from daskgbm.planning.inputs import WorkerResources
-from daskgbm.planning.memory import cpu_batch_rows
 from daskgbm.streaming.loader import DatasetShard
-from daskgbm.streaming.prefetch import prefetch
 from daskgbm.streaming.worker_spill import explain_full_scratch, get_spill
 from daskgbm.survey.survey import Survey
 
 T = TypeVar("T")
 _SplitInspection = Callable[[WorkerContext, WorkerResources, DatasetShard], T]
-
-#: The working memory that surveying needs for each row of a batch, besides the row itself.
-_SURVEY_BYTES_PER_ROW = 32
 
 
 @dataclass(frozen=True)
@@ -46,14 +43,31 @@ class SurveyResult:
     readers: dict[int, int]
 
 
-@dataclass(frozen=True)
-class _SurveyJob:
-    """One worker's part of a survey."""
+@dataclass
+class _DatasetProgress:
+    """The merged reports of one dataset's survey, which may be incomplete."""
 
-    shard: DatasetShard
-    empty_survey: Survey
-    worker: WorkerResources
-    spills: bool
+    #: The dataset's key, splits and columns. The reports are of no use for any others.
+    subject: tuple[int, Sequence[Split], Roles]
+    survey: Survey
+    surveyed_splits: set[int] = field(default_factory=set)
+
+
+class SurveyProgress:
+    """What the workers have surveyed so far. It lives on the driver across attempts, until the manifest is built."""
+
+    def __init__(self) -> None:
+        self._datasets: list[_DatasetProgress] = []
+
+    def find(self, dataset: DatasetShard, empty_survey: Survey) -> _DatasetProgress:
+        """Return the progress of this survey, which is new unless an earlier attempt began the same survey."""
+        subject = (dataset.key, dataset.source.splits, dataset.roles)
+        for progress in self._datasets:
+            if progress.subject == subject:
+                return progress
+        progress = _DatasetProgress(subject, deepcopy(empty_survey))
+        self._datasets.append(progress)
+        return progress
 
 
 @dataclass(frozen=True)
@@ -65,27 +79,45 @@ class SurveyRunner:
     #: Whether the workers keep a local copy of rows that are slow to read (text or remote files), for training.
     spills: bool
     listener: Listener
+    progress: SurveyProgress
 
     def survey(self, dataset: DatasetShard, empty_survey: Survey) -> SurveyResult:
-        """Read the whole dataset once. Each worker fills its own copy of ``empty_survey``."""
+        """Read the dataset once, except for the splits that an earlier attempt has surveyed."""
         source = dataset.source
-        splits_by_address = assign_source_splits(
-            source, [worker.address for worker in self.workers], prefer_holders=True
-        )
-        jobs = {}
-        readers = {}
-        for worker_index, worker in enumerate(self.workers):
-            if split_indices := [split.index for split in splits_by_address[worker.address]]:
-                shard = dataset.select_splits(split_indices)
-                jobs[worker.address] = _SurveyJob(shard, empty_survey, worker, self.spills)
-                readers.update(dict.fromkeys(split_indices, worker_index))
+        progress = self.progress.find(dataset, empty_survey)
+        readers = self.assign_readers(source)
 
-        self.listener.begin("Surveying", source.rows)
-        merged, *others = self.pool.run(_survey_shard, jobs, self.report_rows).values()
-        while others:
-            merged.merge(others.pop())  # Popping frees each worker's survey as soon as it is merged.
-        merged.expand_sparse_features(source.spec)
-        return SurveyResult(dataset, merged, readers)
+        splits_by_worker: dict[int, list[int]] = {}
+        for split, worker_index in readers.items():
+            if split not in progress.surveyed_splits:
+                splits_by_worker.setdefault(worker_index, []).append(split)
+        jobs = {}
+        for worker_index, splits in splits_by_worker.items():
+            worker = self.workers[worker_index]
+            jobs[worker.address] = SurveyJob(dataset.select_splits(splits), empty_survey, worker, self.spills)
+
+        def handle_messages(messages: list[PartialSurvey | int]) -> None:
+            for report in messages:
+                if isinstance(report, PartialSurvey):
+                    progress.survey.merge(report.survey)
+                    progress.surveyed_splits.update(report.splits)
+            if row_counts := [message for message in messages if isinstance(message, int)]:
+                self.report_rows(row_counts)
+
+        self.listener.begin("Surveying", sum(job.shard.source.rows for job in jobs.values()))
+        self.pool.run(survey_shard, jobs, handle_messages)
+
+        # The caller changes its survey, so it gets a copy. The large sample is only ever sorted, and is shared.
+        sample = progress.survey.sample
+        survey = deepcopy(progress.survey, {id(sample): sample})
+        survey.expand_sparse_features(source.spec)
+        return SurveyResult(dataset, survey, readers)
+
+    def assign_readers(self, source: Source) -> dict[int, int]:
+        """Return for each split the index of the worker that is to survey it."""
+        addresses = [worker.address for worker in self.workers]
+        splits_by_address = assign_source_splits(source, addresses, prefer_holders=True)
+        return {split.index: index for index, address in enumerate(addresses) for split in splits_by_address[address]}
 
     def report_rows(self, row_counts: list[int]) -> None:
         """Advance the progress bar by the rows that the workers say they have read."""
@@ -106,18 +138,6 @@ class SurveyRunner:
         reader = self.workers[surveyed.readers[first_split]]
         job = (function, reader, surveyed.shard.select_splits([first_split]))
         return self.pool.run(_inspect_first_split, {reader.address: job})[reader.address]
-
-
-def _survey_shard(context: WorkerContext, job: _SurveyJob) -> Survey:
-    pieces = job.shard.read(get_spill(context, job.worker) if job.spills else None)
-    bytes_per_row = row_bytes(job.shard.roles.column_kinds.values()) + _SURVEY_BYTES_PER_ROW
-    batch_rows = cpu_batch_rows(bytes_per_row, job.worker.ram // 2)
-    batches = prefetch(iter_batches(pieces, batch_rows), lambda batch: batch.table.nbytes, 1)
-    survey = job.empty_survey
-    with explain_full_scratch(context), closing(batches):
-        survey.fill(batches, job.worker.threads, context.send)
-    Device().trim()
-    return survey
 
 
 def _inspect_first_split(context: WorkerContext, job: tuple[_SplitInspection[T], WorkerResources, DatasetShard]) -> T:

@@ -4,6 +4,7 @@ The survey fills the spill. If the plan then gives a split to another worker, th
 """
 
 import itertools
+import threading
 from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -45,6 +46,8 @@ class Spill:
         self._column_kinds: dict[int, ColumnKinds] = {}
         #: The pieces of each complete split, by dataset key and split index.
         self._splits: dict[tuple[int, int], list[_StoredPiece]] = {}
+        #: The threads of a survey read different splits at the same time.
+        self._lock = threading.Lock()
         peers.register(address, _PEER_NAME, self._serve_split)
 
     def read(
@@ -75,9 +78,10 @@ class Spill:
 
     def _drop_stale_splits(self, dataset_key: int, column_kinds: ColumnKinds) -> None:
         """Forget the dataset's splits if they were read with other columns or kinds."""
-        if self._column_kinds.setdefault(dataset_key, column_kinds) != column_kinds:
-            self._column_kinds[dataset_key] = column_kinds
-            self._splits = {(key, index): pieces for (key, index), pieces in self._splits.items() if key != dataset_key}
+        with self._lock:
+            if self._column_kinds.setdefault(dataset_key, column_kinds) != column_kinds:
+                self._column_kinds[dataset_key] = column_kinds
+                self._splits = {key: pieces for key, pieces in self._splits.items() if key[0] != dataset_key}
 
     def _read_stored(self, dataset_key: int, split_index: int) -> Iterator[Piece]:
         for offset, location in self._splits[dataset_key, split_index]:

@@ -13,11 +13,18 @@ from daskgbm.data.batches import to_float_array
 # Multiplying by an odd number mixes 32 bits, and multiplying by its inverse undoes that.
 _HASH_FACTOR = np.uint32(0x9E3779B1)
 _INVERSE_HASH_FACTOR = np.uint32(pow(int(_HASH_FACTOR), -1, 2**32))
+#: The highest bits of a hash are its slot in a table of known hashes.
+_LOOKUP_SHIFT = 20
+_LOOKUP_SLOTS = 2 ** (32 - _LOOKUP_SHIFT)
 
 
 def hash_numbers(values: NDArray[np.floating]) -> NDArray[np.uint32]:
     """Return a hash of each float32 value, from which the value can be recovered."""
     return values.view(np.uint32) * _HASH_FACTOR
+
+
+def _recover_numbers(hashes: NDArray[np.uint32]) -> NDArray[np.float32]:
+    return (hashes * _INVERSE_HASH_FACTOR).view(np.float32)
 
 
 @dataclass
@@ -46,7 +53,7 @@ class ColumnStats:
     @property
     def numbers(self) -> NDArray[np.float32]:
         """The column's distinct numbers in rising order, or a sample of `max_numbers` of them if there are more."""
-        return np.unique((self.kmv_sketch * _INVERSE_HASH_FACTOR).view(np.float32))
+        return np.unique(_recover_numbers(self.kmv_sketch))
 
     @property
     def distinct(self) -> float:
@@ -98,22 +105,36 @@ class ColumnStats:
             self.counts[value] += count
 
     def _add_numbers(self, values: NDArray[np.floating]) -> None:
-        # The minimum is NaN if any value is, and finding it needs no mask.
-        if len(values) and np.isnan(values.min()):
-            is_present = ~np.isnan(values)
-            self.missing += len(values) - int(np.count_nonzero(is_present))
-            values = values[is_present]
         if not len(values):
             return
+        # The minimum is NaN if any value is, and finding it needs no mask.
+        low = values.min()
+        if np.isnan(low):
+            missing = int(np.count_nonzero(np.isnan(values)))
+            self.missing += missing
+            if missing == len(values):
+                return
+            low = np.fmin.reduce(values)
 
-        self.low = min(self.low, float(values.min()))
-        self.high = max(self.high, float(values.max()))
-
+        self.low = min(self.low, float(low))
+        self.high = max(self.high, float(np.fmax.reduce(values)))
         if self.max_numbers:
-            hashes = hash_numbers(values)
-            if len(self.kmv_sketch) == self.max_numbers:
-                hashes = hashes[hashes < self.kmv_sketch[-1]]
-            self._add_hashes(hashes)
+            hashes = self._select_new_hashes(hash_numbers(values))
+            self._add_hashes(hashes[~np.isnan(_recover_numbers(hashes))])
+
+    def _select_new_hashes(self, hashes: NDArray[np.uint32]) -> NDArray[np.uint32]:
+        """Drop most of the hashes that would not change the sketch, which is much faster than sorting them all."""
+        sketch = self.kmv_sketch
+        if len(sketch) == self.max_numbers:
+            hashes = hashes[hashes < sketch[-1]]
+        if len(hashes) < _LOOKUP_SLOTS:
+            return hashes
+
+        # In a column of few distinct values, nearly every hash is known. NaN is never added, so it counts as known.
+        known = np.append(sketch, hash_numbers(np.full(1, np.nan, np.float32)))
+        slots = np.full(_LOOKUP_SLOTS, known[0])
+        slots[known >> _LOOKUP_SHIFT] = known
+        return hashes[slots.take(hashes >> _LOOKUP_SHIFT, mode="clip") != hashes]
 
     def _add_hashes(self, hashes: NDArray[np.uint32]) -> None:
         if len(hashes):

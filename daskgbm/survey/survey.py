@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -213,6 +214,10 @@ class Survey:
     def _count_rows(self, batch: Batch, labeled_row_ids: NDArray[np.uint64]) -> None:
         for split, _, rows in batch.row_ranges:
             self.read_rows[split] += rows
+        if len(labeled_row_ids) == batch.table.num_rows:
+            for split, _, rows in batch.row_ranges:
+                self.kept_rows[split] += rows
+            return
         splits, counts = np.unique(labeled_row_ids >> np.uint64(OFFSET_BITS), return_counts=True)
         self.kept_rows.update(dict(zip(splits.tolist(), counts.tolist(), strict=True)))
 
@@ -228,7 +233,8 @@ class Survey:
 
         other_columns = [name for name in self.column_stats if name not in flags]
         columns_by_thread = [other_columns[thread::threads] for thread in range(threads)]
-        list(pool.map(lambda names: self._add_columns(table, names, has_weight), columns_by_thread))
+        map_columns: Callable[..., Any] = pool.map if threads > 1 else map
+        list(map_columns(lambda names: self._add_columns(table, names, has_weight), columns_by_thread))
 
         self.sample.add(table, row_ids)
         self._add_sparse_rows(table, has_weight)

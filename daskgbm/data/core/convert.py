@@ -64,7 +64,10 @@ def convert_column(values: pa.Array, kind: Kind, options: TextOptions, name: str
 
 def convert_values(values: pa.Array, kind: Kind, options: TextOptions) -> pa.Array:
     """Return the values in the Arrow type of ``kind``, or raise `BadValue`. Times become days since 1970."""
-    # This case comes first for speed, because a one-hot table has thousands of such columns.
+    # These two cases come first for speed, because a table may have thousands of such columns.
+    if kind is Kind.NUMBER and isinstance(values, pa.FloatArray) and options.missing is None and not options.na_numbers:
+        _require_finite(values, values.to_numpy(zero_copy_only=False))
+        return values
     if kind is Kind.BOOLEAN and isinstance(values, pa.BooleanArray):
         return _mask_missing_booleans(values, options)
     if kind is Kind.SPARSE:
@@ -239,7 +242,7 @@ def _cast_to_finite(values: pa.Array, dtype: pa.DataType) -> pa.Array:
 def _require_finite(original: pa.Array, floats: NDArray[np.floating]) -> None:
     """Raise `BadValue` if any of ``floats`` is beyond float32. The message quotes the value before its cast."""
     too_large = np.isinf(floats) if floats.dtype == np.float32 else np.abs(floats) > np.finfo(np.float32).max
-    if too_large.any():
+    if np.count_nonzero(too_large):
         raise BadValue(
             f"holds {original[int(too_large.argmax())].as_py()}, and XGBoost takes only finite float32 values.",
             "Replace it with a number or a null, name it with `na_values=`, or use `exclude=`.",

@@ -52,6 +52,8 @@ class ParquetFile:
     empty_columns: frozenset[str]
     #: For a remote file, this reveals a change before any row is fetched, even in a store without ETags.
     footer_checksum: int | None
+    #: Whether Arrow decodes the columns in its own threads. That only costs time if every core has a reader already.
+    use_threads: bool = True
     is_text = False
     holder = None
 
@@ -117,7 +119,7 @@ class ParquetFile:
             parquet = self._open_reader(stream, row_groups, columns)
             for row_group in row_groups:
                 position = edges[row_group]
-                for batch in parquet.iter_batches(batch_rows, [row_group], list(columns)):
+                for batch in parquet.iter_batches(batch_rows, [row_group], list(columns), self.use_threads):
                     overlap_start = max(start, position)
                     overlap_stop = min(stop, position + batch.num_rows)
                     if overlap_start < overlap_stop:

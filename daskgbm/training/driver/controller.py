@@ -15,6 +15,7 @@ from daskgbm.errors import DaskGBMError
 from daskgbm.events import CompositeListener, Listener, notice
 from daskgbm.ingest.opening import DatasetOpener
 from daskgbm.ingest.resources import Hardware, measure_hardware
+from daskgbm.ingest.survey import SurveyProgress
 from daskgbm.model.export import export_model
 from daskgbm.model.schema import Schema
 from daskgbm.model.warm_start import SETTINGS_ATTRIBUTE
@@ -63,6 +64,7 @@ class Driver:
         #: This may be ``"auto"`` until the first attempt has chosen. Later attempts keep that choice.
         self._device = prepared.device if prepared and prepared.device else request.params.device
         self._sources: Sequence[Source] = ()
+        self._survey_progress = SurveyProgress()
         self._manifest: DataManifest | None = None
 
     def plan(self) -> Plan:
@@ -165,8 +167,16 @@ class Driver:
             if self._prepared is not None:
                 self._prepared.drop_survey()
             self._manifest, surveys = survey_sources(
-                pool, self._sources, request, hardware, self._listener, failures=failures, spills=spills
+                pool,
+                self._sources,
+                request,
+                hardware,
+                self._listener,
+                failures=failures,
+                spills=spills,
+                progress=self._survey_progress,
             )
+            self._survey_progress = SurveyProgress()  # This frees the samples.
             if self._prepared is not None:
                 self._prepared.store_survey(request, self._manifest, surveys)
 

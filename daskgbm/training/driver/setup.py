@@ -13,7 +13,7 @@ from daskgbm.events import Listener, notice
 from daskgbm.ingest.executors import PoolExecutor
 from daskgbm.ingest.opening import DatasetListing, DatasetOpener, fingerprint_files
 from daskgbm.ingest.resources import Hardware
-from daskgbm.ingest.survey import SurveyRunner
+from daskgbm.ingest.survey import SurveyProgress, SurveyRunner
 from daskgbm.planning.planner import ExecutionPlan, make_execution_plan
 from daskgbm.planning.sampling import SampleFraction
 from daskgbm.survey.survey import Survey
@@ -52,11 +52,12 @@ def survey_sources(
     *,
     failures: MemoryFailures,
     spills: bool,
+    progress: SurveyProgress,
 ) -> tuple[DataManifest, list[Survey]]:
     """Read every dataset once, and return the manifest and the surveys. See `SurveyRunner` for ``spills``."""
     divisor = _SURVEY_MEMORY_DIVISOR ** (failures.total - failures.vram)
     workers = [replace(worker, ram=worker.ram // divisor) for worker in hardware.workers]
-    runner = SurveyRunner(pool, workers, spills, listener)
+    runner = SurveyRunner(pool, workers, spills, listener, progress)
     return ManifestBuilder(runner, sources, request, hardware.device == "cuda").build()
 
 
