@@ -131,7 +131,9 @@ def _predict_cpu_usage(
 
     # A batch of nothing but float32 is used as it was encoded.
     widened_batch = 0 if workload.train.all_float else int(batch_rows * workload.batch_row_bytes)
-    building = reading + widened_batch + 16 * sum(table_rows)
+    # A dense batch goes to XGBoost as CSR, which takes a copy of the values in row order, and an index for each.
+    csr_batch = 0 if workload.train.sparse else 2 * int(batch_rows * workload.batch_row_bytes)
+    building = reading + widened_batch + csr_batch + 16 * sum(table_rows)
 
     histograms = histogram_bytes(workload, table_rows[0], tier_config.cached_nodes) + threads * node_bytes(workload)
     boosting = row_state_bytes(workload, table_rows) + histograms

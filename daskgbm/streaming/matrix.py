@@ -13,6 +13,7 @@ from daskgbm.devices.cpu import Device
 from daskgbm.encoding.bin_codes import BinEncoder
 from daskgbm.planning.memory import TierConfig
 from daskgbm.streaming.cache_space import CacheSpace
+from daskgbm.streaming.dense_csr import DenseToCsr
 from daskgbm.streaming.loader import BatchLoader, EncodedBatch
 from daskgbm.streaming.page_file import PageFile
 from daskgbm.streaming.placeholders import Placeholder
@@ -198,8 +199,11 @@ class _BatchIterator(xgboost.DataIter):
         self._progress = progress
         self._passes_started = 0
         self._current_pass: Pass | None = None
+        #: This is set during the binning pass. The other passes gain nothing from CSR.
+        self._to_csr: DenseToCsr | None = None
 
     def reset(self) -> None:
+        self._to_csr = None
         if self._current_pass is not None:
             self._current_pass.close()
             self._current_pass = None
@@ -207,11 +211,14 @@ class _BatchIterator(xgboost.DataIter):
     def next(self, input_data: Callable[..., None]) -> bool:
         if self._current_pass is None:
             self._current_pass = self._start_pass(self._passes_started)
+            self._to_csr = DenseToCsr() if self._passes_started == _BINNING_PASS else None
             self._passes_started += 1
 
         batch = next(self._current_pass, None)
         if batch is None:
             return False
+        if self._to_csr is not None and isinstance(batch.features, np.ndarray) and batch.features.size:
+            batch = batch._replace(features=self._to_csr.convert(batch.features))
         input_data(data=batch.features, label=batch.label, weight=batch.weight, feature_types=self._feature_types)
         self._progress(batch.features.shape[0])
         return True
