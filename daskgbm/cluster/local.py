@@ -29,8 +29,13 @@ WORKER_CONFIG: dict[str, Any] = {
     "distributed.worker.profile.enabled": False,
 }
 #: The environment for glibc's malloc. With a nanny's trim threshold of 64 KiB, every batch and every round would
-#: page-fault its buffers in anew.
-ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+#: page-fault its buffers in anew. Each arena then keeps up to the threshold even when it is trimmed, so two cores
+#: share an arena, where glibc would allow eight arenas for each core.
+ALLOCATOR = {
+    "MALLOC_TRIM_THRESHOLD_": str(2**26),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_ARENA_MAX": str(max(1, cpu_count() // 2)),
+}
 #: Ctrl-C reaches the whole process group, and the driver needs its workers to save the last rounds.
 _IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 _IMPORT_LEAN = "import daskgbm.startup; daskgbm.startup.import_lean()"

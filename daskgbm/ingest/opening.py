@@ -17,7 +17,6 @@ from daskgbm.data.source import Source, find_spec_files, inspect_files
 from daskgbm.events import Listener
 from daskgbm.ingest.executors import Executor, PoolExecutor
 from daskgbm.ingest.file_fingerprints import FileFingerprint, fingerprint_file
-from daskgbm.ingest.materialize import Materializer
 
 T = TypeVar("T")
 
@@ -55,12 +54,16 @@ class DatasetOpener:
 
     def __init__(self, client: Client, datasets: Sequence[DatasetSpec], scratch: str | None) -> None:
         self._datasets = datasets
-        self._materializer = Materializer(client, datasets, scratch)
+        self._materializer = None
+        if any(spec.collection is not None for spec in datasets):
+            from daskgbm.ingest.materialize import Materializer  # This imports pandas, which files do not need.
+
+            self._materializer = Materializer(client, datasets, scratch)
         self._file_sources: dict[int, Source] = {}
 
     def list_files(self, pool: WorkerPool, listener: Listener) -> list[DatasetListing]:
         """Return a listing for each dataset. This computes the frames and arrays among them."""
-        partitions_by_key = self._materializer.materialize(pool, listener)
+        partitions_by_key = {} if self._materializer is None else self._materializer.materialize(pool, listener)
         listings = []
         for key, spec in enumerate(self._datasets):
             if key in partitions_by_key:
@@ -76,6 +79,7 @@ class DatasetOpener:
 
     def _open_source(self, pool: WorkerPool, key: int, listing: DatasetListing) -> Source:
         if listing.partitions is not None:
+            assert self._materializer is not None
             listed_paths = {file.relative for file in listing.files}
             partitions = [partition for partition in listing.partitions if partition.file.relative in listed_paths]
             return Source.from_tables(self._materializer.specs[key], partitions)

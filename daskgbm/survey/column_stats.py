@@ -134,7 +134,8 @@ class ColumnStats:
         known = np.append(sketch, hash_numbers(np.full(1, np.nan, np.float32)))
         slots = np.full(_LOOKUP_SLOTS, known[0])
         slots[known >> _LOOKUP_SHIFT] = known
-        return hashes[slots.take(hashes >> _LOOKUP_SHIFT, mode="clip") != hashes]
+        is_new: NDArray[np.bool_] = slots.take(hashes >> _LOOKUP_SHIFT, mode="clip") != hashes
+        return hashes[is_new]
 
     def _add_hashes(self, hashes: NDArray[np.uint32]) -> None:
         if len(hashes):

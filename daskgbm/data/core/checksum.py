@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -18,6 +17,8 @@ _FNV_PRIME = np.uint64(0x100000001B3)
 
 def hash_categories(values: pa.Array) -> Hashes:
     """Return a hash for each value. Equal text has an equal hash in any dictionary, and a null has the hash 0."""
+    import pandas as pd  # A driver that trains on files has no other use for pandas, which takes 40 MiB.
+
     encoded = values if pa.types.is_dictionary(values.type) else values.dictionary_encode()
     categories = encoded.dictionary.to_numpy(zero_copy_only=False).astype(object)
     category_hashes = pd.util.hash_array(categories, categorize=False)

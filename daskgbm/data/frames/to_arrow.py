@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from daskgbm.data.core.kinds import ENTRIES
 from daskgbm.data.core.sparse import scipy_to_arrow
+from daskgbm.data.frames.partition import row_order_error
 from daskgbm.errors import InputError
 
 #: Arrow has no plain type for these pandas categories, such as the intervals of ``pandas.cut``, so they become text.
@@ -82,13 +83,6 @@ def slice_rows(part: Any, start: int, stop: int) -> Any:
 def get_index(part: Any) -> pd.Index | None:
     """Return the index of a pandas part, or ``None`` for a part of another library."""
     return part.index if isinstance(part, pd.DataFrame | pd.Series) else None
-
-
-def row_order_error(name: str, title: str) -> InputError:
-    return InputError(
-        f"{name!r} has the rows of {title} in another order, as their indexes show. Rows correspond by position, "
-        "so put them in one frame and name the column."
-    )
 
 
 def _check_rows_correspond(table: Any, extra: Any, name: str, title: str) -> None:

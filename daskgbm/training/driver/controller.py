@@ -11,6 +11,7 @@ from distributed import Client
 from daskgbm.cluster.pool import RetryableError, WorkerPool, wait_for_workers
 from daskgbm.cluster.retry import MemoryFailures, run_with_retries
 from daskgbm.data.source import Source
+from daskgbm.devices.cpu import Device
 from daskgbm.errors import DaskGBMError
 from daskgbm.events import CompositeListener, Listener, notice
 from daskgbm.ingest.opening import DatasetOpener
@@ -176,9 +177,11 @@ class Driver:
                 spills=spills,
                 progress=self._survey_progress,
             )
-            self._survey_progress = SurveyProgress()  # This frees the samples.
             if self._prepared is not None:
                 self._prepared.store_survey(request, self._manifest, surveys)
+            self._survey_progress = SurveyProgress()
+            del surveys
+            Device().trim()  # The samples and their sketches would otherwise stay resident for the whole run.
 
         # Prepared matrices must suit every trial, and a trial that samples rows needs them in their order.
         keep_row_order = self._prepared is not None
