@@ -1,12 +1,14 @@
 """Replacing values by the numbers of their bins. These bin codes mostly take one byte, and offer the same splits."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from daskgbm.array_module import Array, array_module
 from daskgbm.encoding.bins import Bins, Values, build_reference, get_cuts
 from daskgbm.encoding.packing import Packing
 from daskgbm.planning.memory import code_bytes
@@ -20,12 +22,40 @@ _MAX_GRID_SCALE = 1e30
 _MAX_MISSING_CODE = 2**24
 
 
-class CodeFormat(NamedTuple):
-    """How the bin codes of one table are stored."""
+@dataclass(frozen=True)
+class CodeFormat:
+    """How the bin codes of one table are stored. In a column with missing values, the highest code means missing."""
 
     dtype: np.dtype[Any]
-    #: The code that stands for missing, or NaN if the table has no missing values.
-    missing: float
+    #: Whether each column may have missing values.
+    has_missing: NDArray[np.bool_]
+    #: Whether the highest code means missing in some columns, and is an ordinary bin in others.
+    is_ambiguous: bool
+
+    @classmethod
+    def for_columns(cls, bin_counts: Sequence[int], has_missing: Sequence[bool]) -> "CodeFormat":
+        mask = np.array(has_missing, bool)
+        dtype = np.dtype(f"u{code_bytes(int(np.max(bin_counts + mask)))}")
+        return cls(dtype, mask, is_ambiguous=bool(mask.any() and max(bin_counts) > np.iinfo(dtype).max))
+
+    @property
+    def missing_code(self) -> int:
+        return min(np.iinfo(self.dtype).max, _MAX_MISSING_CODE)
+
+    @property
+    def xgboost_missing(self) -> float:
+        """The ``missing`` to pass to XGBoost together with the result of `to_xgboost`."""
+        if not self.has_missing.any():
+            return np.nan
+        return self.missing_code + 1 if self.is_ambiguous else self.missing_code
+
+    def to_xgboost(self, codes: Array) -> Array:
+        """Return rows of codes, on any device, in which one number means missing in every column."""
+        if not self.is_ambiguous:
+            return codes
+        wide_codes = codes.astype(f"u{2 * self.dtype.itemsize}")
+        wide_codes += (codes == self.missing_code) & array_module(codes).asarray(self.has_missing)
+        return wide_codes
 
 
 class BinEncoder:
@@ -41,7 +71,7 @@ class BinEncoder:
         self._bin_counts = bins.counts(packing)
         self._cuts = get_cuts(bins.reference(packing))
         self._finders = [
-            None if feature_type == "c" else _Finder(cuts[1:-1])
+            None if feature_type == "c" else BinFinder(cuts[1:-1])
             for cuts, feature_type in zip(self._cuts, self.types, strict=True)
         ]
 
@@ -49,25 +79,27 @@ class BinEncoder:
         #: The matrix to pass as ``ref=`` for rows of bin codes. It gives each code a bin of its own.
         self.reference = build_reference(all_codes, packing, bins.max_bin)
 
-    def get_code_format(self, dense: bool) -> CodeFormat:
-        """Return the format of a table's codes. ``dense`` says that the table has no missing values."""
-        dtype = np.dtype(f"u{code_bytes(max(self._bin_counts), dense)}")
-        missing = np.nan if dense else float(min(np.iinfo(dtype).max, _MAX_MISSING_CODE))
-        return CodeFormat(dtype, missing)
+    def get_code_format(self, has_missing: Sequence[bool]) -> CodeFormat:
+        """Return the format of a table's codes, given whether each of its columns may have missing values."""
+        return CodeFormat.for_columns(self._bin_counts, has_missing)
 
-    def encode(self, values: NDArray[np.float32], dense: bool, map_columns: Callable[..., Any] = map) -> Codes:
+    def encode(
+        self, values: NDArray[np.float32], code_format: CodeFormat, map_columns: Callable[..., Any] = map
+    ) -> Codes:
         """Return the bin codes of a matrix, in row-major order. ``map_columns`` is ``map``, or a thread pool's."""
-        dtype, missing = self.get_code_format(dense)
-        codes_by_column: Codes = np.empty(values.shape[::-1], dtype)
+        codes_by_column: Codes = np.empty(values.shape[::-1], code_format.dtype)
 
         def encode_column(index: int) -> None:
-            column = np.ascontiguousarray(values[:, index])
-            finder = self._finders[index]
-            codes = column if finder is None else finder(column)
-            codes_by_column[index] = codes if dense else np.where(np.isnan(column), int(missing), codes)
+            codes_by_column[index] = self.encode_column(index, np.ascontiguousarray(values[:, index]), code_format)
 
         list(map_columns(encode_column, range(len(codes_by_column))))
         return np.ascontiguousarray(codes_by_column.T)
+
+    def encode_column(self, index: int, values: Values, code_format: CodeFormat) -> NDArray[Any]:
+        """Return the bin codes of one packed column's values, in any numeric type."""
+        finder = self._finders[index]
+        codes = values if finder is None else finder(values)
+        return np.where(np.isnan(values), code_format.missing_code, codes) if code_format.has_missing[index] else codes
 
     def threshold_to_cut(self, column: int, threshold: float) -> float:
         """Return the value that divides a column's rows as a threshold on its bin codes does."""
@@ -79,7 +111,7 @@ class BinEncoder:
         return float(np.searchsorted(self._cuts[column], np.float32(cut)))
 
 
-class _Finder:
+class BinFinder:
     """Computes ``np.searchsorted(cuts, values, "right")`` for one column, several times as fast as NumPy.
 
     An even grid over the range of the cuts gives each value the number of cuts in earlier cells. A vectorized binary

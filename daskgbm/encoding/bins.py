@@ -41,11 +41,10 @@ class Bins:
     max_bin: int
 
     @classmethod
-    def sketch(cls, survey: Survey, layout: Layout, max_bin: int, *, stored_as_codes: bool = False) -> "Bins":
+    def sketch(cls, survey: Survey, layout: Layout, max_bin: int) -> "Bins":
         """Return the bins for a surveyed training set.
 
-        If the survey's sample is the whole table, these are the bins of a plain ``xgboost.train``. If the rows are
-        ``stored_as_codes``, every column leaves one code free to mean missing.
+        If the survey's sample is the whole table, these are the bins of a plain ``xgboost.train``.
         """
         survey.sample.finalize()
         can_reserve_bins = survey.sample.rows < survey.rows and max_bin >= _MIN_BINS_TO_RESERVE
@@ -57,7 +56,7 @@ class Bins:
             if exact_edges is not None:
                 bin_edges[feature.name] = exact_edges
                 continue
-            needs_missing_bin = stored_as_codes or survey.column_stats[feature.name].missing > 0
+            needs_missing_bin = survey.column_stats[feature.name].missing > 0
             bin_count = max_bin - _RESERVED_BINS if can_reserve_bins and needs_missing_bin else max_bin
             names_by_bin_count.setdefault(bin_count, []).append(feature.name)
 

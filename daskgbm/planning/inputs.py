@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from daskgbm.planning.sampling import SampleFraction
+from daskgbm.planning.sampling import RedrawSchedule, SampleFraction
 
 
 @dataclass(frozen=True)
@@ -113,6 +113,8 @@ class Workload:
     #: Whether the sampled tier could train this job.
     samplable: bool = False
     fraction: SampleFraction = field(default_factory=SampleFraction)
+    #: The sampled tier's schedule, if an earlier attempt has fixed it.
+    schedule: RedrawSchedule | None = None
     #: How often a worker has run out of GPU memory under a plan that was predicted to fit.
     vram_failures: int = 0
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from daskgbm.planning import ellpack
 from daskgbm.planning.inputs import FeatureShape, TableShape, TreeShape, WorkerResources, Workload
+from daskgbm.planning.sampling import RedrawSchedule
 
 MIB = 2**20
 
@@ -57,8 +58,7 @@ class Resampling:
 
     #: The sample's fraction of the training rows.
     fraction: float
-    #: How many rounds grow on one sample.
-    rounds: int
+    schedule: RedrawSchedule
     #: The most sampled rows that each rank can hold, in case a draw gives it more than its share.
     max_sample_rows: tuple[int, ...] = ()
 
@@ -186,23 +186,27 @@ def _predict_sampled_usage(
     # First, each batch is widened to float32, turned into bin codes, and written to disk as a page.
     paging = reading + batch_rows * (4 * len(workload.train.features) + 2 * codes_per_row)
     disk = sample_rows * codes_per_row
-    leaves_per_row = resampling.rounds * outputs * leaf_bytes(workload.trees)
+    trees_per_period = resampling.schedule.max_rounds * outputs
+    leaves_per_row = trees_per_period * leaf_bytes(workload.trees)
     for rows, table in zip(table_rows, workload.tables, strict=True):
         disk += rows * (code_row_bytes(table) + row_metadata_bytes(workload, table) + leaves_per_row)
 
-    # These are the sample's labels, weights and margins, before XGBoost has its own copy.
+    # These are the sample's labels, weights and margins.
     metadata = sample_rows * (8 + 4 * outputs)
     growing = _sample_training_bytes(workload, sample_rows, tier_config.cached_nodes)
-    assigning_leaves = batch_rows * (3 * codes_per_row + 10 * resampling.rounds * outputs)
+    # With missing values, the page in use may be widened for XGBoost.
+    codes_in_flight = 3 if workload.train.dense else 6
+    assigning_leaves = batch_rows * (codes_in_flight * codes_per_row + 10 * trees_per_period)
     # What the allocator has given to the scanning threads stays with them.
     pages_at_once = GPU_PAGES_SCANNED_AT_ONCE if workload.gpu else threads
     scanning = min(pages_at_once * batch_rows, max(table_rows)) * (48 + 48 * outputs)
 
     if workload.gpu:
         boosting = scanning + assigning_leaves + 2 * metadata
-        vram = _CUDA_RESERVE_BYTES + growing + assigning_leaves + scanning
+        vram = _CUDA_RESERVE_BYTES + metadata + growing + assigning_leaves + scanning
     else:
-        boosting = scanning + max(assigning_leaves, metadata + growing + threads * node_bytes(workload))
+        csr_page = math.ceil(resampling.fraction * batch_rows) * 4 * len(workload.train.features)
+        boosting = scanning + max(assigning_leaves, metadata + growing + csr_page + threads * node_bytes(workload))
         vram = 0
     return Usage(ram=max(paging, boosting), vram=vram, disk=disk)
 
@@ -215,8 +219,8 @@ def _sample_training_bytes(workload: Workload, sample_rows: int, cached_nodes: i
     else:
         row_bytes = table_row_bytes(table, gpu=False)
 
-    # Every sampled row also has a weight, and a base margin for each output.
-    state = sample_rows * (_training_row_bytes(workload) + 4 + 4 * workload.trees.outputs)
+    # For each output, the objective gets a copy of the margin, and returns a gradient and a hessian.
+    state = sample_rows * (_training_row_bytes(workload) + 12 * workload.trees.outputs)
     return state + int(sample_rows * row_bytes) + histogram_bytes(workload, sample_rows, cached_nodes)
 
 
@@ -318,7 +322,7 @@ def binned_row_bytes(features: Sequence[FeatureShape], gpu: bool, longest_row: i
 
     # The CPU keeps the bins twice. By row, there is an 8-byte offset and then a bin number for each value. By column,
     # there is a slot for each value, with a bin number and one bit that marks a missing value.
-    bin_bytes = code_bytes(max(feature.bins for feature in features), dense=True)
+    bin_bytes = code_bytes(max(feature.bins for feature in features))
     missing_per_row = sum(1 - feature.present for feature in features)
     if not missing_per_row:
         return 8 + len(features) * (2 * bin_bytes + 1 / 8)
@@ -374,6 +378,11 @@ def max_histogram_nodes(trees: TreeShape, rows: int) -> int:
     return max(1, min(limit_by_depth, limit_by_leaves, rows))
 
 
+def max_leaves(trees: TreeShape) -> int:
+    limit_by_depth = _max_leaves_by_depth(trees)
+    return min(limit_by_depth, trees.max_leaves or limit_by_depth)
+
+
 def _max_leaves_by_depth(trees: TreeShape) -> int:
     return 1 << min(trees.max_depth or _MAX_DEPTH, _MAX_DEPTH)
 
@@ -381,16 +390,15 @@ def _max_leaves_by_depth(trees: TreeShape) -> int:
 # The sampled tier's pages
 
 
-def code_bytes(bins: int, dense: bool) -> int:
-    """Return the size of a bin code. Unless the table is dense, one more code stands for missing."""
-    code_count = bins if dense else bins + 1
+def code_bytes(code_count: int) -> int:
+    """Return the size of the smallest unsigned integer that has this many values."""
     return next(size for size in (1, 2, 4) if code_count <= 2 ** (8 * size))
 
 
 def code_row_bytes(table: TableShape) -> int:
-    """Return the size of one row's bin codes."""
-    most_bins = max(feature.bins for feature in table.features)
-    return len(table.features) * code_bytes(most_bins, dense=table.dense and not table.sparse)
+    """Return the size of one row's bin codes. A column with missing values needs one more code than it has bins."""
+    most_codes = max(feature.bins + int(feature.present < 1) for feature in table.features)
+    return len(table.features) * code_bytes(most_codes)
 
 
 def row_metadata_bytes(workload: Workload, table: TableShape) -> int:
@@ -400,5 +408,4 @@ def row_metadata_bytes(workload: Workload, table: TableShape) -> int:
 
 def leaf_bytes(trees: TreeShape) -> int:
     """Return the size of the number that says which leaf of a tree a row is in."""
-    limit_by_depth = _max_leaves_by_depth(trees)
-    return code_bytes(min(limit_by_depth, trees.max_leaves or limit_by_depth), dense=True)
+    return code_bytes(max_leaves(trees))

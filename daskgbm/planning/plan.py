@@ -98,8 +98,10 @@ class Plan:
         notes: Sentences on how the data is stored and trained, such as which columns are bundled.
         tiers: Every tier that could train this job, and whether it fits.
         resample_fraction: In the `sampled` tier, the sample's fraction of the rows. Otherwise `None`.
-        resample_rounds: In the `sampled` tier, the number of rounds that grow on one sample. Otherwise `None`.
+        resample_rounds: In the `sampled` tier, the number of rounds that grow on the first sample. Otherwise `None`.
         warnings: Sentences on features that are likely to harm the model.
+        max_resample_rounds: The most rounds that grow on a later sample. It is `None` in the other tiers, and in a
+            stored plan whose samples all serve `resample_rounds` rounds.
     """
 
     tier: str
@@ -115,6 +117,7 @@ class Plan:
     resample_fraction: float | None = None
     resample_rounds: int | None = None
     warnings: tuple[str, ...] = ()
+    max_resample_rounds: int | None = None
 
     def __repr__(self) -> str:
         return render_plan(self)

@@ -10,6 +10,7 @@ from daskgbm.planning.advice import suggest_remedies
 from daskgbm.planning.inputs import WorkerResources, Workload
 from daskgbm.planning.memory import Resampling, TierConfig, Usage
 from daskgbm.planning.plan import Plan, TierPlan, WorkerPlan
+from daskgbm.planning.sampling import SampleFraction
 from daskgbm.planning.shards import Shard, make_shards
 from daskgbm.planning.traffic import read_bytes_per_tree
 from daskgbm.text import format_count, format_size
@@ -82,11 +83,11 @@ def _list_exact_tiers(workload: Workload) -> tuple[str, ...]:
 
 
 def _with_smaller_sample(workload: Workload, shards: Sequence[Shard], halvings: int) -> Workload:
-    """Return the workload with a cap on its sample fraction: the largest that fits, divided by ``2**halvings``."""
-    largest_fraction = search.find_largest_fraction(workload, shards)
-    if largest_fraction is None:
+    """Return the workload with a cap on its sample fraction: a new run's fraction, divided by ``2**halvings``."""
+    first_choice = search.find_fitting_config(replace(workload, fraction=SampleFraction()), shards, "sampled")
+    if first_choice is None or first_choice.resampling is None:
         return workload
-    maximum = min(largest_fraction / 2**halvings, workload.fraction.maximum)
+    maximum = min(first_choice.resampling.fraction / 2**halvings, workload.fraction.maximum or 1.0)
     return replace(workload, fraction=replace(workload.fraction, maximum=maximum))
 
 
@@ -114,7 +115,8 @@ def _build_plan(
         workers=worker_plans,
         tiers=_compare_tiers(workload, shards, tier_config),
         resample_fraction=resampling.fraction if resampling else None,
-        resample_rounds=resampling.rounds if resampling else None,
+        resample_rounds=resampling.schedule.first_rounds if resampling else None,
+        max_resample_rounds=resampling.schedule.max_rounds if resampling else None,
     )
 
     notes = []
@@ -168,9 +170,13 @@ def _describe_sample(plan: Plan, resampling: Resampling) -> list[str]:
     notes = []
     if resampling.fraction < 1:
         sample_rows = round(resampling.fraction * plan.rows)
+        schedule = resampling.schedule
+        interval = format_count(schedule.max_rounds, "round")
+        if schedule.first_rounds < schedule.max_rounds:
+            interval = f"{schedule.first_rounds} to {interval}"
         notes.append(
             f"Trees grow on {100 * resampling.fraction:.3g}% of the rows, about {sample_rows:,}, "
-            f"redrawn every {format_count(resampling.rounds, 'round')}, so the model is approximate."
+            f"redrawn every {interval}, so the model is approximate."
         )
         if sample_rows < _POOR_SAMPLE_ROWS:
             notes.append("So few rows make a poor model. Raise `resample_fraction=`.")

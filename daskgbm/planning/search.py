@@ -9,7 +9,7 @@ from dataclasses import replace
 from daskgbm.planning import memory
 from daskgbm.planning.inputs import Workload
 from daskgbm.planning.memory import MIB, Resampling, TierConfig, Usage
-from daskgbm.planning.sampling import SampleFraction, rounds_per_sample
+from daskgbm.planning.sampling import RedrawSchedule, SampleFraction
 from daskgbm.planning.shards import Shard
 from daskgbm.text import format_size
 
@@ -36,7 +36,7 @@ def find_fitting_config(workload: Workload, shards: Sequence[Shard], tier: str) 
 
 def find_largest_fraction(workload: Workload, shards: Sequence[Shard]) -> float | None:
     """Return the sampled tier's fraction if only the workers limit it, or ``None`` if no sample fits."""
-    tier_config = find_fitting_config(replace(workload, fraction=SampleFraction()), shards, "sampled")
+    tier_config = find_fitting_config(replace(workload, fraction=SampleFraction(maximum=1.0)), shards, "sampled")
     return tier_config.resampling.fraction if tier_config and tier_config.resampling else None
 
 
@@ -185,10 +185,15 @@ def _choose_host_ratio(workload: Workload, shards: Sequence[Shard], tier_config:
 
 
 def _with_largest_sample(workload: Workload, shards: Sequence[Shard], tier_config: TierConfig) -> TierConfig:
-    """Return the settings with the largest sample fraction that fits, or with the smallest if none does."""
-    rounds = rounds_per_sample(workload.trees.outputs)
-    fractions = workload.fraction.list_candidates(workload.train.rows)
-    configs = [replace(tier_config, resampling=Resampling(fraction, rounds)) for fraction in fractions]
+    """Return the settings with the largest candidate fraction that fits, or with the smallest if none does."""
+    table = workload.train
+    leaves = memory.max_leaves(workload.trees)
+    configs = []
+    for fraction in workload.fraction.list_candidates(table.rows, leaves):
+        schedule = workload.schedule or RedrawSchedule.choose(
+            outputs=workload.trees.outputs, rows_per_leaf=fraction * table.rows / leaves, columns=len(table.features)
+        )
+        configs.append(replace(tier_config, resampling=Resampling(fraction, schedule)))
     first_fitting = find_smallest(lambda index: config_fits(workload, shards, configs[index]), 0, len(configs) - 1)
     return configs[-1 if first_fitting is None else first_fitting]
 

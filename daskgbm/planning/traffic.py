@@ -26,4 +26,4 @@ def _sampled_row_bytes_per_round(workload: Workload, resampling: Resampling) -> 
     leaves = workload.trees.outputs * memory.leaf_bytes(workload.trees)
     # All codes are read twice, to draw a sample and to assign leaves. The sample's own codes are read three times.
     per_sample = (2 + 3 * resampling.fraction) * codes + 2 * metadata
-    return per_sample / resampling.rounds + metadata + 2 * leaves
+    return per_sample / resampling.schedule.max_rounds + metadata + 2 * leaves

@@ -10,7 +10,7 @@ import numpy as np
 import xgboost
 
 from daskgbm.devices.cpu import Device
-from daskgbm.encoding.bin_codes import BinEncoder
+from daskgbm.encoding.bin_codes import BinEncoder, CodeFormat
 from daskgbm.planning.memory import TierConfig
 from daskgbm.streaming.cache_space import CacheSpace
 from daskgbm.streaming.dense_csr import DenseToCsr
@@ -90,22 +90,31 @@ def build_matrix(
 
 
 def build_matrix_from_codes(
-    codes: PageFile, bin_encoder: BinEncoder, *, missing: float, device: Device, check_canceled: Callable[[], None]
+    codes: PageFile,
+    bin_encoder: BinEncoder,
+    *,
+    code_format: CodeFormat,
+    device: Device,
+    check_canceled: Callable[[], None],
 ) -> xgboost.DMatrix:
     """Build a matrix without labels in the device's memory, from pages of bin codes. This is a collective call.
 
-    ``missing`` is the code of a missing value, and ``check_canceled`` is called after each page.
+    ``check_canceled`` is called after each page.
     """
 
     def start_pass(number: int) -> Pass:
         for page_number in range(len(codes)):
             page = codes[page_number]
             if len(page):
-                yield EncodedBatch(device.upload(page), None, None)
+                yield EncodedBatch(code_format.to_xgboost(device.upload(page)), None, None)
 
     iterator = _BatchIterator(start_pass, bin_encoder.types, lambda rows: check_canceled())
     matrix = xgboost.QuantileDMatrix(
-        iterator, ref=bin_encoder.reference, max_bin=bin_encoder.max_bin, missing=missing, enable_categorical=True
+        iterator,
+        ref=bin_encoder.reference,
+        max_bin=bin_encoder.max_bin,
+        missing=code_format.xgboost_missing,
+        enable_categorical=True,
     )
     matrix.feature_types = bin_encoder.types
     return matrix

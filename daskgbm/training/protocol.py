@@ -42,8 +42,8 @@ class AttemptSpec:
     device: str
     tier_config: TierConfig
     packing: Packing
-    #: For each dataset, whether its columns have no missing value.
-    dense: tuple[bool, ...]
+    #: For each dataset, whether each of the packing's columns may have missing values.
+    has_missing: tuple[tuple[bool, ...], ...]
     #: For each dataset, what can stand in for its rows while XGBoost counts them.
     placeholders: tuple[Placeholder | None, ...]
     bins: Bins

@@ -142,6 +142,7 @@ def _patch_xgboost():
 
     xgboost.Booster.__init__ = construct_on_cpu
     xgboost.Booster.inplace_predict = predict_where_the_rows_are
+    xgboost.Booster.boost = _accept_device_arrays(xgboost.Booster.boost)
     for matrix_class in (xgboost.DMatrix, xgboost.QuantileDMatrix):
         matrix_class.__init__ = _accept_device_arrays(matrix_class.__init__)
     xgboost.DMatrix.set_info = _accept_device_arrays(xgboost.DMatrix.set_info)

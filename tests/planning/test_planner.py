@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from daskgbm import InputError
 from daskgbm.planning.planner import make_execution_plan
-from daskgbm.planning.sampling import SampleFraction
+from daskgbm.planning.sampling import RedrawSchedule, SampleFraction
 from tests.planning.builders import GIB, make_workers, make_workload
 
 SUGGESTED_MEMORY_LIMIT = re.compile(r"[Rr]aise `memory_limit=` to (\w+)")
@@ -157,10 +157,30 @@ def test_auto_refuses_a_job_that_only_the_sampled_tier_fits():
         make_plan(make_workload(10**9, 10, samplable=True), make_workers(1))
 
 
-def test_the_sample_size_depends_on_the_memory_and_not_on_the_table():
-    assert plan_sample_fraction(10**6) == 1
+@pytest.mark.parametrize(
+    ("rows", "depth", "fraction"), [(10**6, 6, 1), (4 * 10**6, 6, 0.25), (10**7, 10, 0.5), (10**8, 6, 0.1)]
+)
+def test_the_sample_is_no_larger_than_the_trees_need(rows, depth, fraction):
+    workload = make_workload(rows, 10, depth=depth, samplable=True)
+    assert make_plan(workload, make_workers(1, ram=64 * GIB), "sampled").resample_fraction == fraction
+
+
+@pytest.mark.parametrize(("fraction", "max_rounds"), [(0.001, 10), (0.01, 24), (0.5, 50)])
+def test_only_a_large_sample_serves_many_rounds(fraction, max_rounds):
+    workload = replace(make_workload(10**7, 100, samplable=True), fraction=SampleFraction(requested=fraction))
+    plan = make_plan(workload, make_workers(1), "sampled")
+    assert (plan.resample_rounds, plan.max_resample_rounds) == (10, max_rounds)
+
+
+@pytest.mark.parametrize(("max_rounds", "draws"), [(40, [0, 10, 20, 40, 80, 120]), (10, list(range(0, 130, 10)))])
+def test_the_periods_double_up_to_their_limit(max_rounds, draws):
+    schedule = RedrawSchedule(10, max_rounds)
+    assert sorted({schedule.period_of(iteration).start for iteration in range(130)}) == draws
+
+
+def test_a_sample_that_memory_limits_does_not_grow_with_the_table():
     assert 10**9 * plan_sample_fraction(10**9) == pytest.approx(10**10 * plan_sample_fraction(10**10), rel=0.25)
-    assert plan_sample_fraction(10**9, ram=32 * GIB) > 3 * plan_sample_fraction(10**9)
+    assert plan_sample_fraction(10**9, ram=8 * GIB) > 3 * plan_sample_fraction(10**9, ram=2 * GIB)
 
 
 def test_a_refusal_of_a_sample_fraction_suggests_the_largest_that_fits():

@@ -123,7 +123,7 @@ def _build_attempt_spec(
         device=device,
         tier_config=execution.tier_config,
         packing=manifest.packing,
-        dense=tuple(shape.dense and not shape.sparse for shape in shapes),
+        has_missing=tuple(tuple(feature.present < 1 for feature in shape.features) for shape in shapes),
         placeholders=tuple(choose_placeholder(shape, device == "cuda") for shape in shapes),
         bins=manifest.bins,
         evals=request.evals,

@@ -14,8 +14,9 @@ from daskgbm.ingest.executors import PoolExecutor
 from daskgbm.ingest.opening import DatasetListing, DatasetOpener, fingerprint_files
 from daskgbm.ingest.resources import Hardware
 from daskgbm.ingest.survey import SurveyProgress, SurveyRunner
+from daskgbm.planning.plan import Plan
 from daskgbm.planning.planner import ExecutionPlan, make_execution_plan
-from daskgbm.planning.sampling import SampleFraction
+from daskgbm.planning.sampling import RedrawSchedule, SampleFraction
 from daskgbm.survey.survey import Survey
 from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.file_checks import drop_new_files
@@ -73,7 +74,8 @@ def plan_attempt(
     earlier_fraction = None if state.plan is None else state.plan.resample_fraction
     workload = replace(
         build_workload(data, request, hardware.device, addresses),
-        fraction=SampleFraction(request.resample_fraction, earlier_fraction or 1.0),
+        fraction=SampleFraction(request.resample_fraction, earlier_fraction),
+        schedule=_find_earlier_schedule(state.plan),
         vram_failures=failures.vram,
     )
     execution = make_execution_plan(workload, hardware.workers, request.tier, failures.total)
@@ -84,3 +86,10 @@ def plan_attempt(
     if earlier_fraction and fraction != earlier_fraction:
         notice(f"The sample shrinks from {earlier_fraction:g} to {fraction:g} of the rows, to fit the workers.")
     return replace(execution, plan=complete_plan(execution.plan, data.manifest, request.params))
+
+
+def _find_earlier_schedule(plan: Plan | None) -> RedrawSchedule | None:
+    """Return the sampled tier's schedule in an earlier attempt's plan. A run keeps the schedule that it began with."""
+    if plan is None or plan.resample_rounds is None:
+        return None
+    return RedrawSchedule(plan.resample_rounds, plan.max_resample_rounds or plan.resample_rounds)

@@ -64,7 +64,7 @@ class ManifestBuilder:
         training.survey.roles = replace(training.survey.roles, class_weights=weights)
 
         datasets = tuple(SurveyedDataset.from_survey(result, layout) for result in results)
-        bins = Bins.sketch(training.survey, layout, params.max_bin, stored_as_codes=self.request.tier == "sampled")
+        bins = Bins.sketch(training.survey, layout, params.max_bin)
         feature_warnings = self._review_setup(results)
         surveys = [result.survey for result in results]
         packing = _choose_allowed_packing(layout, bins, surveys, params, self.request.hooks, self.gpu)

@@ -206,7 +206,6 @@ def _boost(context: WorkerContext, job: RankJob, trainer: Trainer) -> None:
     attempt = job.attempt
     history = deepcopy(attempt.snapshot.history)
     callbacks = CallbackRunner(attempt.hooks, trainer, history)
-    segment_periods = _list_segment_periods(attempt)
 
     def report(message: RankMessage) -> None:
         """Send the message from rank 0 only, since all ranks have the same. Any rank raises here if it must stop."""
@@ -230,7 +229,7 @@ def _boost(context: WorkerContext, job: RankJob, trainer: Trainer) -> None:
         # The ranks' clocks differ, as does the moment at which each hears from the driver, so the ranks must agree.
         is_last_round, segment_is_due = collective.allreduce_any(
             history.ends(attempt.rounds) or context.should_finish,
-            time.monotonic() >= segment_deadline or any(history.rounds % period == 0 for period in segment_periods),
+            time.monotonic() >= segment_deadline or _must_end_segment(attempt, history.rounds),
         )
         if history.ends(attempt.rounds):
             callbacks.after_training()
@@ -244,10 +243,10 @@ def _boost(context: WorkerContext, job: RankJob, trainer: Trainer) -> None:
             segment_deadline = now + max(_SHORTEST_SEGMENT_SECONDS, _SEGMENT_FACTOR * (now - began))
 
 
-def _list_segment_periods(attempt: AttemptSpec) -> list[int]:
-    """Return the numbers of rounds at whose multiples a segment must end."""
-    periods = [attempt.checkpoint_every]
-    if attempt.tier_config.resampling:
-        # The sampled tier is about to work for a long time whenever it draws a new sample.
-        periods.append(attempt.tier_config.resampling.rounds)
-    return [period for period in periods if period]
+def _must_end_segment(attempt: AttemptSpec, rounds: int) -> bool:
+    """Return whether a segment ends after this many rounds, however short it has been."""
+    if attempt.checkpoint_every and rounds % attempt.checkpoint_every == 0:
+        return True
+    # The sampled tier is about to work for a long time whenever it draws a new sample.
+    resampling = attempt.tier_config.resampling
+    return resampling is not None and resampling.schedule.period_of(rounds).start == rounds

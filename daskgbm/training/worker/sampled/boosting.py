@@ -26,6 +26,7 @@ from daskgbm.training.worker.exact import ExactTrainer
 from daskgbm.training.worker.sampled.forest import Forest
 from daskgbm.training.worker.sampled.intercept import fit_intercept
 from daskgbm.training.worker.sampled.metrics import compute_metrics
+from daskgbm.training.worker.sampled.objective import SampleObjective
 from daskgbm.training.worker.sampled.page_store import PageStore, RankResources
 from daskgbm.training.worker.sampled.refit import Refit, Sums, leaf_nodes
 from daskgbm.training.worker.sampled.sampler import GradientSampler
@@ -138,9 +139,8 @@ class SampledTrainer:
 
     def _period_of(self, iteration: int) -> range:
         """Return the rounds that are grown on the same sample as this round."""
-        length = self._config.resampling.rounds
-        start = iteration - iteration % length
-        return range(start, min(start + length, self._config.rounds))
+        period = self._config.resampling.schedule.period_of(iteration)
+        return range(period.start, min(period.stop, self._config.rounds))
 
     def _advance_margins_to(self, rounds: int) -> None:
         """Make the margins include the model's first ``rounds`` rounds. They lag behind only after a resume."""
@@ -152,11 +152,10 @@ class SampledTrainer:
 
     def _grow_trees(self, period: range) -> list[Tree]:
         """Return the trees that XGBoost grows for the period's rounds on a new sample."""
-        matrix = self._draw_matrix(period.start)
-
-        # The margins include the intercept, and XGBoost would fail to fit one to a sample without weight.
-        params = {**self._config.booster_params, "base_score": 0.5}
-        trainer = ExactTrainer(self._config.loss.params, Hooks(), params, matrix, {}, None, self._resources.device)
+        matrix, objective = self._draw_sample(period.start)
+        params = {**self._config.booster_params, "base_score": objective.base_score}
+        hooks = Hooks(objective=objective)
+        trainer = ExactTrainer(self._config.loss.params, hooks, params, matrix, {}, None, self._resources.device)
         for iteration in period:
             self._resources.check_canceled()
             trainer.boost(iteration)
@@ -164,24 +163,19 @@ class SampledTrainer:
         self._refit = Refit.like(trainer.booster)
         return list(get_forest(booster_to_json(trainer.booster))["trees"])
 
-    def _draw_matrix(self, iteration: int) -> xgboost.DMatrix:
-        """Draw the sample of the period that starts at ``iteration``, and return this rank's part as a matrix."""
+    def _draw_sample(self, iteration: int) -> tuple[xgboost.DMatrix, SampleObjective]:
+        """Draw the sample of the period that starts at ``iteration``, and return this rank's part of it."""
         planned_fraction = self._config.resampling.fraction
         with closing(PageFile(self._resources.folder)) as codes:
             sample = self._sampler.sample(planned_fraction, iteration, codes)
             matrix = build_matrix_from_codes(
                 codes,
                 self._resources.bin_encoder,
-                missing=self._train_store.missing_code,
+                code_format=self._train_store.code_format,
                 device=self._resources.device,
                 check_canceled=self._resources.check_canceled,
             )
-        matrix.set_info(
-            label=sample.labels,
-            weight=sample.weights,
-            base_margin=sample.margins,
-            feature_weights=self._config.feature_weights,
-        )
+        matrix.set_info(label=sample.labels, feature_weights=self._config.feature_weights)
 
         if sample.fraction < planned_fraction and not self._has_reported_small_sample:
             self._has_reported_small_sample = True
@@ -189,7 +183,7 @@ class SampledTrainer:
                 f"Drawing only {sample.fraction:.2g} of the rows: most large gradients are on a few workers, "
                 "which have no room for more. Rows in random order would avoid that."
             )
-        return matrix
+        return matrix, SampleObjective(self._config.loss, sample, self._resources.device)
 
     def _sum_derivatives_by_leaf(self, step: int, trees: list[Tree]) -> Sums:
         """Return the sums of gradients and of hessians over all ranks' rows, in the shape (trees, 2, leaves)."""

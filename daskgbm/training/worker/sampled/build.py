@@ -61,7 +61,8 @@ def _build_page_stores(context: WorkerContext, job: RankJob, resources: RankReso
     # The stack unwinds in reverse: the pool stops, the files close, and then the freed memory is given back.
     cleanup: ExitStack[bool | None] = context.get_or_create("pages", ExitStack)
     cleanup.callback(resources.device.trim)
-    page_stores = [cleanup.enter_context(closing(PageStore(resources, dense))) for dense in job.attempt.dense]
+    code_formats = map(resources.bin_encoder.get_code_format, job.attempt.has_missing)
+    page_stores = [cleanup.enter_context(closing(PageStore(resources, code_format))) for code_format in code_formats]
     cleanup.callback(resources.pool.shutdown, cancel_futures=True)
 
     # The rows are binned on the CPU, whichever device trains.

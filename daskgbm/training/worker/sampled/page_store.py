@@ -12,7 +12,7 @@ import xgboost
 
 from daskgbm.array_module import Array, to_host
 from daskgbm.devices.cpu import Device
-from daskgbm.encoding.bin_codes import BinEncoder, Codes
+from daskgbm.encoding.bin_codes import BinEncoder, CodeFormat, Codes
 from daskgbm.planning.memory import GPU_PAGES_SCANNED_AT_ONCE
 from daskgbm.streaming.loader import BatchLoader
 from daskgbm.streaming.page_file import PageFile
@@ -60,11 +60,9 @@ class PageStore:
     only what it needs, and the pages with the same number hold the same rows.
     """
 
-    def __init__(self, resources: RankResources, dense: bool) -> None:
-        """Create an empty store. ``dense`` says that the dataset has no missing values."""
+    def __init__(self, resources: RankResources, code_format: CodeFormat) -> None:
         self._resources = resources
-        self._dense = dense
-        _, self.missing_code = resources.bin_encoder.get_code_format(dense)
+        self.code_format = code_format
         #: The number of rows in each page.
         self.page_rows: list[int] = []
 
@@ -92,7 +90,7 @@ class PageStore:
         with closing(iter(loader)) as batches:
             for features, labels, weights, margins in batches:
                 assert labels is not None
-                self._codes.append(resources.bin_encoder.encode(features, self._dense, resources.pool.map))
+                self._codes.append(resources.bin_encoder.encode(features, self.code_format, resources.pool.map))
                 self._labels.append(labels)
                 if weights is not None:
                     self._weights.append(weights)
@@ -122,14 +120,18 @@ class PageStore:
         """
         resources = self._resources
 
-        def process_page(number: int) -> T:
+        def process_pages(numbers: range) -> list[T]:
             with resources.device.in_thread():
-                return function(self._load_and_update_page(number))
+                return [function(self._load_and_update_page(number)) for number in numbers]
 
-        numbers = range(len(self.page_rows))
-        for start in range(0, len(numbers), resources.pages_at_once):
+        # Setting a thread up for the device takes as long as working on a small page, so a task has several pages.
+        pages_per_task = max(1, resources.pages_at_once // resources.threads)
+        for start in range(0, len(self.page_rows), resources.pages_at_once):
             resources.check_canceled()
-            yield from resources.pool.map(process_page, numbers[start : start + resources.pages_at_once])
+            numbers = range(len(self.page_rows))[start : start + resources.pages_at_once]
+            tasks = [numbers[first : first + pages_per_task] for first in range(0, len(numbers), pages_per_task)]
+            for results in resources.pool.map(process_pages, tasks):
+                yield from results
         self._pending_updates = []
 
     def add_tree_margins(self, booster: xgboost.Booster) -> None:
@@ -188,6 +190,9 @@ class PageStore:
         if base_margins is not None:
             base_margins = upload(np.ascontiguousarray(base_margins))
         margins = booster.inplace_predict(
-            upload(codes), predict_type="margin", missing=self.missing_code, base_margin=base_margins
+            self.code_format.to_xgboost(upload(codes)),
+            predict_type="margin",
+            missing=self.code_format.xgboost_missing,
+            base_margin=base_margins,
         )
         return margins.reshape(len(codes), -1)

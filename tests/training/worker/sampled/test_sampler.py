@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daskgbm.devices.cpu import Device
-from daskgbm.encoding.bin_codes import _Finder
+from daskgbm.encoding.bin_codes import BinFinder
 from daskgbm.streaming.loader import EncodedBatch
 from daskgbm.streaming.page_file import PageFile
 from daskgbm.training.worker.sampled.page_store import PageStore, RankResources
@@ -21,7 +21,7 @@ from daskgbm.xgb.params import validate_params
 ROWS = 200_000
 FLOATS = st.floats(width=32, allow_nan=False, allow_infinity=False)
 #: Stands in for a `BinEncoder`. It leaves a row's only feature, which is the row's number, as it is.
-IDENTITY_ENCODER = SimpleNamespace(get_code_format=lambda dense: (np.uint32, np.nan), encode=lambda values, *_: values)
+IDENTITY_ENCODER = SimpleNamespace(encode=lambda values, *_: values)
 SPLIT_ROWS = {0: 50_000, 3: ROWS - 50_000}
 
 
@@ -50,7 +50,7 @@ def draw(tmp_path):
             resources = RankResources(
                 tmp_path, Device(), IDENTITY_ENCODER, threads=2, pool=pool, check_canceled=lambda: None
             )
-            with closing(PageStore(resources, dense=True)) as page_store:
+            with closing(PageStore(resources, code_format=None)) as page_store:
                 page_store.fill(FakeLoader(labels, page_rows), outputs=1, progress=lambda rows: None)
                 sampler = GradientSampler(page_store, Loss(validate_params({"seed": seed})), SPLIT_ROWS, max_rows)
                 sample = sampler.sample(fraction, iteration, codes)
@@ -96,4 +96,4 @@ def test_the_sample_shrinks_to_the_rows_that_a_rank_can_hold(draw):
 def test_a_value_gets_the_bin_that_a_search_gives(cuts, others):
     cuts = np.unique(np.array(cuts, np.float32))
     values = np.concatenate([cuts, np.nextafter(cuts, 0), np.array(others, np.float32)], dtype=np.float32)
-    np.testing.assert_array_equal(_Finder(cuts)(values), np.searchsorted(cuts, values, "right"))
+    np.testing.assert_array_equal(BinFinder(cuts)(values), np.searchsorted(cuts, values, "right"))
