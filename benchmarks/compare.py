@@ -15,7 +15,7 @@ import tables
 import workloads
 from dask.system import cpu_count
 from measure import Outcome, measure
-from workloads import HOST, LIGHTGBM, LOOP, XGBOOST, Workload
+from workloads import GOSS, HOST, LIGHTGBM, LOOP, XGBOOST, Workload
 
 #: The time for the whole comparison.
 _GPU_SECONDS = 540
@@ -70,7 +70,7 @@ class Comparison:
         self._out.mkdir()
 
         command = workloads.build_command(
-            program, data, self._out, device=options.device, workers=workers, rounds=options.rounds
+            program, data, self._out, device=options.device, workers=workers, rounds=options.rounds, eta=workload.eta
         )
         if program == HOST:  # This limit leaves room for the per-row state, and little more.
             command += ["--device-memory-limit", 50 * rows + 2**28]
@@ -110,7 +110,7 @@ class Comparison:
         rows = rows.astype(dict.fromkeys(rows.select_dtypes(exclude=["number", "bool"]), "category"))
         label = rows.pop("label")
         model = self._out / "model.ubj"
-        if program != LIGHTGBM:
+        if program not in (LIGHTGBM, GOSS):
             scores = xgboost.Booster(model_file=model).inplace_predict(rows, validate_features=False)
         else:
             import lightgbm

@@ -5,22 +5,40 @@ Exits with 1 if a target is missed.
 
 import argparse
 import json
+import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import pyarrow.parquet as pq
+import report
 import tables
+from compare import Comparison
 from measure import MIB, Outcome, measure
+from workloads import FIXED_SAMPLE, GOSS, OURS, SAMPLED, SUBSAMPLE, Target, Workload
 
 # The targets for speed, against the disk tier.
 MIN_SPEEDUP = 5
 MIN_READ_REDUCTION = 10
+# The targets under the cap, against exact training with no cap: the seconds of a round, and the AUC lost.
+MAX_CAPPED_ROUND_RATIO = 0.6
+MAX_CAPPED_AUC_LOSS = 0.002
 # The targets for accuracy: the AUC lost against exact training, and the share won back of a fixed sample's loss.
-MAX_AUC_LOSS = 0.003
+MAX_AUC_LOSS = 0.001
 MIN_RECOVERED_SHARE = 2 / 3
+#: The table on which the sampled tier is compared with exact training, and with other ways to sample rows.
+ACCURACY_WORKLOAD = Workload(
+    "numbers50",
+    "x 50 float32, 200 rounds of depth 8 with eta 0.1",
+    tables.make_numbers,
+    4_000_000,
+    (Target(SAMPLED, "seconds", OURS, 0.45),),
+    (FIXED_SAMPLE, SUBSAMPLE, GOSS),
+    eta=0.1,
+)
 
 
 @dataclass(frozen=True)
@@ -64,16 +82,13 @@ class TimedRun:
         return f"| {' | '.join(map(str, cells))} |"
 
 
-def train(
-    folder: Path, rows: int, width: int, *, cap: int = 0, seconds: int = 7200, files: int = 0, **flags: object
-) -> TimedRun:
-    """Run timed_training.py with ``flags``. ``cap`` is in MiB, and ``files`` limits training to the first files."""
+def train(folder: Path, rows: int, width: int, *, cap: int = 0, seconds: int = 7200, **flags: object) -> TimedRun:
+    """Run timed_training.py with ``flags``. ``cap`` is in MiB."""
     data = tables.write_numbers(folder, rows, width)
     valid = folder / f"valid-{width}.parquet"
     pq.write_table(tables.make_held_out(partial(tables.make_numbers, width=width)), valid)
 
-    paths = sorted(data.iterdir())[:files] if files else [data]
-    command = [sys.executable, Path(__file__).parent / "timed_training.py", folder, *paths, "--valid", valid]
+    command = [sys.executable, Path(__file__).parent / "timed_training.py", folder, data, "--valid", valid]
     for name, value in flags.items():
         command += [f"--{name}", value]
 
@@ -94,33 +109,38 @@ def print_table(title: str, runs: Mapping[str, TimedRun]) -> None:
 
 def check_speed(options: argparse.Namespace) -> bool:
     train_wide = partial(train, options.folder, 8_000_000, 200)
-    sampled = train_wide(cap=options.cap, tier="sampled")
-    disk = train_wide(cap=options.cap, tier="disk", seconds=options.disk_seconds)
-    runs = {"sampled, capped": sampled, "disk, capped": disk, "memory, no cap": train_wide(tier="memory")}
+    runs = {}
+    round_ratios = []
+    for repeat in range(1, options.repeats + 1):
+        sampled = runs[f"sampled, capped, run {repeat}"] = train_wide(cap=options.cap, tier="sampled")
+        exact = runs[f"memory, no cap, run {repeat}"] = train_wide(tier="memory")
+        round_ratios.append(sampled.mean_per_round("seconds") / exact.mean_per_round("seconds"))
+    disk = runs["disk, capped"] = train_wide(cap=options.cap, tier="disk", seconds=options.disk_seconds)
     print_table("8M x 200, depth 6", runs)
 
+    auc_loss = exact.rounds[-1]["auc"] - sampled.rounds[-1]["auc"]
     speedup = disk.mean_per_round("seconds") / sampled.mean_per_round("seconds")
     reduction = disk.mean_per_round("read") / sampled.mean_per_round("read")
-    print(
-        f"\n{speedup:.1f} times the disk tier's rounds a second, and {reduction:.0f} times fewer bytes for each tree."
+    print(f"\nA round takes {median(round_ratios):.2f} of exact training's time, for {auc_loss:.4f} of AUC.")
+    print(f"{speedup:.1f} times the disk tier's rounds a second, and {reduction:.0f} times fewer bytes for each tree.")
+    draw_chart(
+        {"sampled, capped": sampled, "disk, capped": disk, "memory, no cap": exact}, options.folder / "tiers.svg"
     )
-    draw_chart(runs, options.folder / "tiers.svg")
-    return speedup >= MIN_SPEEDUP and reduction >= MIN_READ_REDUCTION
+
+    beats_exact = median(round_ratios) <= MAX_CAPPED_ROUND_RATIO and auc_loss <= MAX_CAPPED_AUC_LOSS
+    return beats_exact and speedup >= MIN_SPEEDUP and reduction >= MIN_READ_REDUCTION
 
 
 def check_accuracy(options: argparse.Namespace) -> bool:
-    train_deep = partial(train, options.folder, 4_000_000, 50, rounds=200, depth=8, eta=options.eta)
-    runs = {
-        "sampled": train_deep(tier="sampled", fraction=0.2),
-        "exact": train_deep(),
-        "one fixed fifth": train_deep(files=8),
-    }
-    print_table(f"4M x 50, depth 8, eta {options.eta}", runs)
+    settings = argparse.Namespace(folder=options.folder, repeats=options.repeats, device="cpu", rounds=200, scale=1)
+    comparison = Comparison(ACCURACY_WORKLOAD, settings, deadline=math.inf)
+    comparison.run()
+    is_fast = report.print_table(comparison.results, ACCURACY_WORKLOAD.targets)
 
-    sampled, exact, fixed = (run.rounds[-1]["auc"] for run in runs.values())
+    sampled, exact, fixed = (comparison.results.median(program, "auc") for program in (SAMPLED, OURS, FIXED_SAMPLE))
     recovered = (sampled - fixed) / (exact - fixed)
     print(f"\n{sampled - exact:+.4f} from exact training, and {recovered:.0%} of the way to it from the fixed sample.")
-    return exact - sampled <= MAX_AUC_LOSS and recovered >= MIN_RECOVERED_SHARE
+    return is_fast and exact - sampled <= MAX_AUC_LOSS and recovered >= MIN_RECOVERED_SHARE
 
 
 def check_narrow_table(options: argparse.Namespace) -> bool:
@@ -158,7 +178,7 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--cap", type=int, default=1536, help="MiB for the whole process tree")
     parser.add_argument("--disk-seconds", type=int, default=7200, help="after which the disk tier is stopped")
-    parser.add_argument("--eta", type=float, default=0.1, help="for the accuracy part")
+    parser.add_argument("--repeats", type=int, default=3, help="of each pair of sampled and exact training")
     options = parser.parse_args()
     verdicts = [parts[name](options) for name in options.only]
     return int(not all(verdicts))

@@ -14,8 +14,8 @@ import tables
 from distributed import Client
 
 import daskgbm
+from daskgbm.planning.sampling import RedrawSchedule
 from daskgbm.training.worker.exact import ExactTrainer
-from daskgbm.training.worker.sampled.boosting import SampledTrainer
 from daskgbm.training.worker.sampled.refit import Refit, leaf_nodes
 
 SAMPLED = "daskgbm.training.worker.sampled"
@@ -32,8 +32,8 @@ def patch_out_refit() -> list:
     return [patch.object(Refit, "apply", get_sample_leaf_values)]
 
 
-def patch_rounds_per_sample(rounds: int) -> list:
-    return [patch("daskgbm.planning.search.rounds_per_sample", lambda outputs: rounds)]
+def patch_schedule(first_rounds: int, max_rounds: int) -> list:
+    return [patch.object(RedrawSchedule, "choose", lambda **facts: RedrawSchedule(first_rounds, max_rounds))]
 
 
 def patch_uniform_share(share: float) -> list:
@@ -55,44 +55,14 @@ def patch_regularisation(factor: float) -> list:
     ]
 
 
-class EffectiveSizeTrainer(ExactTrainer):
-    """A trainer that grows no more trees once the sample's effective size has fallen by a fifth."""
-
-    first_size = 0.0
-    size = 1.0
-
-    def boost(self, iteration):
-        if self.size < 0.8 * self.first_size:
-            return {}
-        scores = super().boost(iteration)
-        abs_grad = np.abs(self.booster.predict(self._train) - self._train.get_label()) * self._train.get_weight()
-        self.size = abs_grad.sum(dtype=np.float64) ** 2 / np.square(abs_grad, dtype=np.float64).sum()
-        self.first_size = self.first_size or self.size
-        return scores
-
-
-def patch_adaptive_period(total_rounds: int) -> list:
-    """Draw a new sample when the effective size has fallen, or else after 50 rounds."""
-    max_rounds = 50
-
-    def start_period_at(trainer, iteration):
-        return range(iteration, min(iteration + max_rounds, total_rounds))
-
-    return [
-        *patch_rounds_per_sample(max_rounds),
-        patch.object(SampledTrainer, "_period_of", start_period_at),
-        patch(f"{SAMPLED}.boosting.ExactTrainer", EffectiveSizeTrainer),
-    ]
-
-
-def build_variants(fraction: float, rounds: int) -> dict[str, list]:
+def build_variants(fraction: float) -> dict[str, list]:
     """Return the patches of each variant, by name."""
     return {
         "exact": [],
         "as it is": [],
         "no refit": patch_out_refit(),
-        **{f"redrawn every {length}": patch_rounds_per_sample(length) for length in (2, 5, 20)},
-        "redrawn when the effective size falls": patch_adaptive_period(rounds),
+        **{f"redrawn every {length}": patch_schedule(length, length) for length in (2, 5, 10, 20, 50)},
+        "periods double from 10 to 50": patch_schedule(10, 50),
         **{f"{share:.0%} drawn evenly": patch_uniform_share(share) for share in (0.01, 0.5, 1.0)},
         "regularisation over the fraction": patch_regularisation(1 / fraction),
         "ten times that": patch_regularisation(10 / fraction),
@@ -128,7 +98,7 @@ def main() -> None:
         for table, train_rows, valid_rows in load_tables(options.folder):
             train = daskgbm.Dataset(train_rows, label="label")
             evals = [(daskgbm.Dataset(valid_rows, label="label"), "valid")]
-            for name, patches in build_variants(options.fraction, options.rounds).items():
+            for name, patches in build_variants(options.fraction).items():
                 if options.only and name not in options.only:
                     continue
                 tier_options = {} if name == "exact" else {"tier": "sampled", "resample_fraction": options.fraction}

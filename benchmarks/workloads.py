@@ -8,6 +8,8 @@ import tables
 
 ROUNDS = 50
 DEPTH = 8
+#: The share of the rows that the programs which sample rows grow a tree on.
+SAMPLE_FRACTION = 0.2
 
 # The programs.
 OURS = "daskgbm"
@@ -16,10 +18,15 @@ HOST = "daskgbm, host tier"
 XGBOOST = "xgboost.dask"
 LIGHTGBM = "lightgbm.dask"
 LOOP = "ExtMemQuantileDMatrix loop"
+SAMPLED = "daskgbm, sampled tier"
+FIXED_SAMPLE = "daskgbm, one fixed sample"
+SUBSAMPLE = "xgboost.dask, subsample"
+GOSS = "lightgbm.dask, GOSS"
 
 #: How far daskgbm's held-out AUC may lie from xgboost.dask's.
 AUC_TOLERANCE = 0.003
 _SCRIPTS = {XGBOOST: "xgboost_dask.py", LIGHTGBM: "lightgbm_dask.py", LOOP: "extmem_loop.py"}
+_SAMPLING_SCRIPTS = {SUBSAMPLE: "xgboost_dask.py", GOSS: "lightgbm_dask.py"}
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,7 @@ class Workload:
     targets: tuple[Target, ...]
     #: The programs that run without being part of a target.
     other_programs: tuple[str, ...] = ()
+    eta: float = 0.3
 
     @property
     def programs_with_targets(self) -> list[str]:
@@ -63,7 +71,7 @@ WORKLOADS = {
             "x 50 float32",
             tables.make_numbers,
             4_000_000,
-            (*_make_xgboost_targets(seconds=0.75, peak=0.6), Target(DISK, "seconds", OURS, 1.15)),
+            (*_make_xgboost_targets(seconds=0.75, peak=0.5), Target(DISK, "seconds", OURS, 1.15)),
             (LIGHTGBM, LOOP),
         ),
         Workload(
@@ -71,7 +79,7 @@ WORKLOADS = {
             _ONE_HOT_TITLE,
             tables.make_one_hot,
             2_000_000,
-            (*_make_xgboost_targets(seconds=0.3, peak=0.25), Target(OURS, "seconds", LIGHTGBM, 0.85)),
+            (*_make_xgboost_targets(seconds=0.3, peak=0.25), Target(OURS, "seconds", LIGHTGBM, 0.5)),
             (LOOP,),
         ),
         Workload(
@@ -79,7 +87,7 @@ WORKLOADS = {
             "x 50 with 10% NaN and text",
             tables.make_messy,
             4_000_000,
-            _make_xgboost_targets(seconds=0.85, peak=0.7),
+            _make_xgboost_targets(seconds=0.8, peak=0.55),
             (LIGHTGBM, LOOP),
         ),
     ),
@@ -97,14 +105,23 @@ WORKLOADS = {
 
 
 def build_command(
-    program: str, data: Path, out: Path, *, device: str, workers: int, rounds: int = ROUNDS
+    program: str, data: Path, out: Path, *, device: str, workers: int, rounds: int = ROUNDS, eta: float = 0.3
 ) -> list[object]:
     """Return the command that trains on the files in ``data``, and writes model.ubj in the folder ``out``."""
     shared = ["--rounds", rounds, "--device", device]
-    if program in _SCRIPTS:
-        script = Path(__file__).parent / "peers" / _SCRIPTS[program]
-        return [sys.executable, script, data, out / "model.ubj", *shared, "--depth", DEPTH, "--workers", workers]
+    if script := (_SCRIPTS | _SAMPLING_SCRIPTS).get(program):
+        shared += ["--depth", DEPTH, "--eta", eta, "--workers", workers]
+        if program in _SAMPLING_SCRIPTS:
+            shared += ["--subsample", SAMPLE_FRACTION]
+        return [sys.executable, Path(__file__).parent / "peers" / script, data, out / "model.ubj", *shared]
 
-    ours = [sys.executable, "-m", "daskgbm", "train", data, "--label", "label", "--out", out, "--scratch", out.parent]
-    tier = {OURS: "memory", DISK: "disk", HOST: "host"}[program]
-    return [*ours, *shared, "-p", "objective=binary:logistic", "-p", f"max_depth={DEPTH}", "--tier", tier]
+    paths = [data]
+    if program == FIXED_SAMPLE:
+        files = sorted(data.iterdir())
+        paths = files[: round(SAMPLE_FRACTION * len(files))]
+    if program == SAMPLED:
+        shared += ["--resample-fraction", SAMPLE_FRACTION]
+    tier = {DISK: "disk", HOST: "host", SAMPLED: "sampled"}.get(program, "memory")
+    ours = [sys.executable, "-m", "daskgbm", "train", *paths, "--label", "label", "--out", out, "--scratch", out.parent]
+    params = ["-p", "objective=binary:logistic", "-p", f"max_depth={DEPTH}", "-p", f"eta={eta}"]
+    return [*ours, *shared, *params, "--tier", tier]

@@ -11,6 +11,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("model", type=Path)
     parser.add_argument("--rounds", type=int, default=50)
     parser.add_argument("--depth", type=int, default=8)
+    parser.add_argument("--eta", type=float, default=0.3)
+    parser.add_argument("--subsample", type=float, default=1, help="the share of the rows that each tree grows on")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--host-share", type=float, help="of the cache, on a GPU")
@@ -18,7 +20,8 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def build_xgboost_params(options: argparse.Namespace) -> dict[str, Any]:
-    return {"objective": "binary:logistic", "max_depth": options.depth, "device": options.device}
+    tuning = {"max_depth": options.depth, "eta": options.eta, "subsample": options.subsample}
+    return {"objective": "binary:logistic", "device": options.device, **tuning}
 
 
 def list_files(folder: Path) -> list[Path]:
