@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from daskgbm.api import evaluate, plan, predict, prepare, train
+    from daskgbm.api import evaluate, plan, predict, prepare, quantize, train
     from daskgbm.data.dataset import Dataset
     from daskgbm.errors import DaskGBMError, InputError
     from daskgbm.launching.launch import launch
@@ -28,6 +28,7 @@ __all__ = [
     "plan",
     "predict",
     "prepare",
+    "quantize",
     "train",
 ]
 
@@ -46,6 +47,7 @@ _MODULES = {
     "plan": "api",
     "predict": "api",
     "prepare": "api",
+    "quantize": "api",
     "train": "api",
 }
 

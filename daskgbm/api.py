@@ -1,4 +1,4 @@
-"""The public functions `train`, `prepare`, `plan`, `predict` and `evaluate`.
+"""The public functions `train`, `prepare`, `plan`, `quantize`, `predict` and `evaluate`.
 
 Each one collects its arguments in a request, and passes that to the entry point that the command line calls too.
 """
@@ -71,7 +71,7 @@ def train(
         client: The Dask client. With ``None``, the current client is used, or else a local cluster is started for the
             length of the call.
         params: XGBoost's parameters. ``device`` may also be ``"auto"``, which is the default.
-        dtrain: The training set, or the result of `prepare`.
+        dtrain: The training set, or the result of `prepare`. A quantized dataset brings its own eval sets.
         num_boost_round: The maximum number of boosting rounds.
         evals: Pairs of a dataset and its name. Each dataset is scored after each round.
         obj: A custom objective. It takes a worker's margins and matrix, and returns those rows' gradients and hessians.
@@ -164,12 +164,55 @@ def plan(
 ) -> Plan:
     """Survey the data, which reads it once, and return the plan that `train` would follow with these arguments.
 
+    The survey of files is kept in the user's cache folder, so that the next call need not repeat it.
+
     Raises:
         InputError: The data or an argument is wrong, or no tier fits.
     """
     options = TrainOptions.from_arguments(locals())
     request = TrainRequest.build(params, dtrain, 1, options)  # The plan does not depend on the number of rounds.
     return plan_training(request, choose_cluster(client, request))
+
+
+def quantize(
+    client: Client | None,
+    dtrain: Dataset,
+    out: Location,
+    *,
+    evals: Evals = None,
+    valid_where: str | None = None,
+    valid_fraction: float | None = None,
+    valid_group: str | None = None,
+    valid_seed: int | None = None,
+    max_bin: int = 256,
+    storage_options: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    memory_limit: str | int | None = None,
+    scratch: Location | None = None,
+) -> Dataset:
+    """Write ``dtrain`` and its eval sets to ``out`` as bin codes, and return ``Dataset(out)``.
+
+    `train`, `plan` and `prepare` take that dataset in place of the original data, which they no longer need. They give
+    the same model, with no survey and no decoding. The dataset appears whole or not at all, and the same call again
+    continues an interrupted one. The workers need no GPU. The arguments that are not listed are those of `train`.
+
+    Args:
+        out: An empty folder or an fsspec URL, which this process and all workers can write to.
+        valid_seed: The seed that draws ``valid_fraction``, for which `train` uses XGBoost's ``seed``. The default is 0.
+        max_bin: XGBoost's parameter, which training on the dataset cannot change.
+        storage_options: The fsspec options for ``out``. By default they are those of ``dtrain``, if that is in the same
+            kind of store.
+        overwrite: Replace the dataset that ``out`` holds. That dataset stays usable until the new one is complete.
+
+    Raises:
+        InputError: The data or an argument is wrong, or ``out`` holds something else or is in use.
+    """
+    options = TrainOptions.from_arguments(locals())
+    from daskgbm.quantizing.run import run_quantize
+
+    request = TrainRequest.build({"max_bin": max_bin, "device": "cpu"}, dtrain, 1, options)
+    run_quantize(request, choose_cluster(client, request))
+    return Dataset(out, storage_options=storage_options or request.datasets[0].options_for(out))
 
 
 def predict(

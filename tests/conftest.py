@@ -34,6 +34,12 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
+@pytest.fixture(autouse=True)
+def _own_cache_folder(tmp_path_factory, monkeypatch):
+    """Keep the survey of a test's plan away from the other tests, and from the user's cache folder."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
 def _list_leftovers(dask_worker):
     """Return daskgbm's threads and scratch folders on a worker."""
     threads = [thread.name for thread in threading.enumerate() if thread.name.startswith("daskgbm")]

@@ -14,15 +14,18 @@ from daskgbm.training.config.options import TrainOptions
 from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.run import run_training
 
-#: A worker preload that slows each batch and round, so that a fault lands in its stage on any machine.
-SLOW = """import time
-from daskgbm.survey.sample import Sample
-from daskgbm.streaming.loader import BatchLoader
-from daskgbm.training.worker.exact import ExactTrainer
+#: The beginning of a worker preload, with a function that slows a method down.
+DEFINE_SLOW = """import time
 
 def slow(owner, name, seconds):
     method = getattr(owner, name)
     setattr(owner, name, lambda *arguments: time.sleep(seconds) or method(*arguments))
+"""
+#: A worker preload that slows each batch and round, so that a fault lands in its stage on any machine.
+SLOW = f"""{DEFINE_SLOW}
+from daskgbm.survey.sample import Sample
+from daskgbm.streaming.loader import BatchLoader
+from daskgbm.training.worker.exact import ExactTrainer
 
 slow(Sample, "add", 0.5)
 slow(BatchLoader, "_widen", 0.2)

@@ -14,10 +14,10 @@ from daskgbm.cli import clusters
 from daskgbm.cli.config import Config
 from daskgbm.cli.flag_names import list_flags, rewrite_warnings_and_notices, spell_as_flags
 from daskgbm.cli.options import ClusterFlags, PredictionFlags, ReadingFlags, TargetFlags, with_groups
-from daskgbm.cli.training import TrainingFlags
+from daskgbm.cli.training import QuantizeFlags, TrainingFlags
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.startup import import_lean
-from daskgbm.text import format_count
+from daskgbm.text import format_count, format_size
 
 
 class _PlainHelpGroup(TyperGroup):
@@ -36,6 +36,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 Data = Annotated[list[str], typer.Argument(help="Parquet, CSV or LIBSVM files, folders or globs.", metavar="DATA...")]
+TrainingData = Annotated[
+    list[str],
+    typer.Argument(help="Parquet, CSV or LIBSVM files, folders or globs, or a quantized dataset.", metavar="DATA..."),
+]
 RunOrModel = Annotated[str, typer.Argument(help="A run folder or a model file.", metavar="RUN_OR_MODEL")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out holds.")]
 
@@ -56,7 +60,7 @@ def _root(
 @app.command()
 @with_groups
 def train(
-    data: Data,
+    data: TrainingData,
     out: Annotated[str, typer.Option(help="The run folder to write.", metavar="RUN")],
     training: TrainingFlags,
     reading: ReadingFlags,
@@ -86,7 +90,7 @@ def train(
 @app.command(short_help="Show what training would take.")
 @with_groups
 def plan(
-    data: Data,
+    data: TrainingData,
     training: TrainingFlags,
     reading: ReadingFlags,
     cluster: ClusterFlags,
@@ -104,6 +108,35 @@ def plan(
     request = training.build_request(data, reading, cluster)
     run_plan = plan_training(request, cluster.connect(request.params.device))
     print(json.dumps(plan_to_json(run_plan), indent=1) if as_json else _spell_flags(str(run_plan)))
+
+
+@app.command(short_help="Bin the data once, to train on it many times.")
+@with_groups
+def quantize(
+    data: Data,
+    out: Annotated[str, typer.Option(help="The folder to write the quantized dataset to.", metavar="DIR")],
+    selection: QuantizeFlags,
+    reading: ReadingFlags,
+    cluster: ClusterFlags,
+    overwrite: Overwrite = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the rows and the size as one JSON object.")] = False,
+) -> None:
+    """Write the data as bin codes, which train and plan take in its place. The same command again resumes."""
+    import_lean()
+    from daskgbm.quantizing.run import run_quantize
+    from daskgbm.storage.remote import redact
+
+    request = selection.build_request(data, reading, cluster, out=out, overwrite=overwrite)
+    manifest = run_quantize(request, cluster.connect("cpu"))
+
+    rows = manifest.summary.training_set.rows
+    eval_rows = {name: manifest.summary.datasets[index].rows for name, index in manifest.evals.items()}
+    size = sum(manifest.file_sizes.values())
+    if as_json:
+        print(json.dumps({"rows": rows, "eval_rows": eval_rows, "bytes": size}))
+        return
+    of_evals = "".join(f" and {count:,} of the eval set {name!r}" for name, count in eval_rows.items())
+    print(f"Quantized {format_count(rows, 'row')}{of_evals} into {format_size(size)} at {redact(out)}")
 
 
 @app.command()

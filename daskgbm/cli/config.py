@@ -39,9 +39,14 @@ def _set_defaults_from_file(context: typer.Context, path: Path | None) -> Path |
         return None
     from daskgbm.arguments import read_mapping
 
-    options_by_key = _index_options(context)
+    options_by_key = _index_options(context.command)
     takes_params = any(option.name == "param" for option in context.command.params)
     param_keys = _list_param_keys() if takes_params else set()
+    # One file can serve both commands, so quantize skips the options that only train has.
+    skipped_keys = set()
+    if context.command.name == "quantize":
+        commands: Any = context.find_root().command
+        skipped_keys = _index_options(commands.commands["train"]).keys() - options_by_key.keys()
 
     # The options get text, as they do from flags. YAML would read the label "no" as false and the column 010 as 8.
     parsed_values = read_mapping(path)
@@ -50,7 +55,7 @@ def _set_defaults_from_file(context: typer.Context, path: Path | None) -> Path |
     defaults = {}
     for key, text in text_values.items():
         option = options_by_key.get(key.replace("-", "_"))
-        if option is None and key not in param_keys:
+        if option is None and key not in param_keys and key.replace("-", "_") not in skipped_keys:
             hint = did_you_mean(key, [*options_by_key, *param_keys])
             if not hint and takes_params:
                 hint = _PARAMS_HINT
@@ -62,10 +67,10 @@ def _set_defaults_from_file(context: typer.Context, path: Path | None) -> Path |
     return path
 
 
-def _index_options(context: typer.Context) -> dict[str, Any]:
+def _index_options(command: Any) -> dict[str, Any]:
     """Return the command's options by each key that a file may use for them, with underscores for dashes."""
     options_by_key = {}
-    for option in context.command.params:
+    for option in command.params:
         if option.name != "config":
             for spelling in (str(option.name), *option.opts):
                 options_by_key[spelling.lstrip("-").replace("-", "_")] = option

@@ -1,6 +1,6 @@
-"""The flags of ``train`` and ``plan``, and how they become a `TrainRequest`."""
+"""The flags of ``train``, ``plan`` and ``quantize``, and how they become a `TrainRequest`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -18,16 +18,13 @@ _cluster = flag_in_panel("Cluster")
 
 
 @dataclass(frozen=True)
-class TrainingFlags(TargetFlags):
-    """The flags that say what to train. A flag that has the name of a `TrainOptions` field sets that field."""
+class DataFlags(TargetFlags):
+    """The flags that decide the rows, the features and the bins. A flag named like a `TrainOptions` field sets it."""
 
     feature: Annotated[list[str] | None, _column("A column to learn from. By default, all.", metavar="COL")] = None
     categorical: Annotated[list[str] | None, _column("A column to treat as categories.", metavar="COL")] = None
     max_categories: Annotated[
         int | None, _column("Keep each feature's N most frequent categories.", min=1, metavar="N")
-    ] = None
-    positive_class: Annotated[
-        str | None, _column("The label whose probability a binary model predicts.", metavar="LABEL")
     ] = None
 
     valid: Annotated[list[str] | None, _valid("Data to score after each round.", metavar="DATA")] = None
@@ -42,34 +39,18 @@ class TrainingFlags(TargetFlags):
         int | None, _valid("The seed that draws --valid-fraction. By default, XGBoost's.", metavar="N")
     ] = None
 
-    init_model: Annotated[str | None, _training("A run folder or model to add rounds to.", metavar="MODEL")] = None
-    class_weight: Annotated[
-        list[str] | None, _training("One class's weight in training, or the word balanced.", metavar="LABEL=W")
-    ] = None
-    rounds: Annotated[int, _training("The maximum number of boosting rounds.", min=1, metavar="N")] = 100
-    early_stopping_rounds: Annotated[
-        int | None, _training("Stop after N rounds with no better score.", min=1, metavar="N")
-    ] = None
     param: Annotated[list[str] | None, _training("An XGBoost parameter.", "--param", "-p", metavar="KEY=VALUE")] = None
     config: Config = None
-    tier: Annotated[
-        Literal["auto", "memory", "host", "disk", "sampled"],
-        _training("Where the binned matrix lives. Only sampled is approximate."),
-    ] = "auto"
-    resample_fraction: Annotated[
-        float | None, _training("The sampled tier's share of the rows. By default, what fits.", metavar="F")
-    ] = None
-    checkpoint_every: Annotated[
-        int | None, _training("Checkpoint every N rounds, instead of every 30 seconds.", min=1, metavar="N")
-    ] = None
-    stall_timeout: Annotated[
-        float, _cluster("Treat a worker as lost after it has been silent for this long.", metavar="SECONDS")
-    ] = 60
 
-    def build_request(
-        self, data: Sequence[str], reading: ReadingFlags, cluster: ClusterFlags, **outputs: Any
+    def _build_request(
+        self,
+        data: Sequence[str],
+        reading: ReadingFlags,
+        params: Mapping[str, Any],
+        rounds: int,
+        options: Mapping[str, Any],
     ) -> "TrainRequest":
-        """Check the flags and return the request. ``outputs`` are further fields of `TrainOptions`, such as ``out``."""
+        """Check the flags and return the request. ``options`` are further fields of `TrainOptions`."""
         from daskgbm.training.config.datasets import VALID
         from daskgbm.training.config.options import TrainOptions
         from daskgbm.training.config.request import TrainRequest
@@ -79,10 +60,6 @@ class TrainingFlags(TargetFlags):
         if self.valid_seed is not None and self.valid_fraction is None:
             raise InputError("--valid-seed needs --valid-fraction.")
 
-        params = self._collect_params()
-        if cluster.device is not None:
-            params["device"] = cluster.device
-
         columns = self.dataset_arguments | {
             "features": self.feature or None,
             "categorical": self.categorical or (),
@@ -90,29 +67,16 @@ class TrainingFlags(TargetFlags):
         }
         dtrain = reading.build_dataset(data, **columns)
 
-        arguments = vars(self) | vars(cluster) | outputs
+        arguments = vars(self) | dict(options)
         if self.valid:  # --valid-where then filters that data, and holds out no rows of the training set.
             arguments["evals"] = [(reading.build_dataset(self.valid, where=self.valid_where, **columns), VALID)]
             arguments["valid_where"] = None
         arguments |= {
-            "class_weight": self._parse_class_weight(),
-            "xgb_model": self.init_model,
             "storage_options": reading.storage_options,
             "storage_options_apply_everywhere": True,
             "config_file": None if self.config is None else str(self.config.absolute()),
         }
-        return TrainRequest.build(params, dtrain, self.rounds, TrainOptions.from_arguments(arguments))
-
-    def _parse_class_weight(self) -> str | dict[str, float] | None:
-        if not self.class_weight:
-            return None
-        if self.class_weight == ["balanced"]:
-            return "balanced"
-        try:
-            pairs = [setting.rsplit("=", 1) for setting in self.class_weight]
-            return {label: float(weight) for label, weight in pairs}
-        except ValueError:
-            raise InputError("--class-weight takes balanced, or LABEL=WEIGHT once for each class to weigh.") from None
+        return TrainRequest.build(params, dtrain, rounds, TrainOptions.from_arguments(arguments))
 
     def _collect_params(self) -> dict[str, Any]:
         """Return XGBoost's parameters. A ``-p`` overrides the configuration file, even under an alias."""
@@ -129,3 +93,71 @@ class TrainingFlags(TargetFlags):
             else:
                 from_flags[ALIASES.get(key, key)] = parse_value(text)
         return {key: value for key, value in from_file.items() if ALIASES.get(key, key) not in from_flags} | from_flags
+
+
+@dataclass(frozen=True)
+class QuantizeFlags(DataFlags):
+    """The flags that say what to quantize. Of XGBoost's parameters, only ``max_bin`` and ``seed`` have an effect."""
+
+    max_bin: Annotated[int | None, _training("The most bins of a feature. By default, 256.", min=2, metavar="N")] = None
+
+    def build_request(
+        self, data: Sequence[str], reading: ReadingFlags, cluster: ClusterFlags, **outputs: Any
+    ) -> "TrainRequest":
+        """Check the flags and return the request. ``outputs`` are further fields of `TrainOptions`, such as ``out``."""
+        from daskgbm.xgb.params import validate_params
+
+        params = validate_params(self._collect_params())
+        used_params = {"max_bin": self.max_bin or params.max_bin, "seed": params.seed, "device": "cpu"}
+        return self._build_request(data, reading, used_params, 1, vars(cluster) | outputs)
+
+
+@dataclass(frozen=True)
+class TrainingFlags(DataFlags):
+    """The flags that say what to train."""
+
+    positive_class: Annotated[
+        str | None, _column("The label whose probability a binary model predicts.", metavar="LABEL")
+    ] = None
+    init_model: Annotated[str | None, _training("A run folder or model to add rounds to.", metavar="MODEL")] = None
+    class_weight: Annotated[
+        list[str] | None, _training("One class's weight in training, or the word balanced.", metavar="LABEL=W")
+    ] = None
+    rounds: Annotated[int, _training("The maximum number of boosting rounds.", min=1, metavar="N")] = 100
+    early_stopping_rounds: Annotated[
+        int | None, _training("Stop after N rounds with no better score.", min=1, metavar="N")
+    ] = None
+    tier: Annotated[
+        Literal["auto", "memory", "host", "disk", "sampled"],
+        _training("Where the binned matrix lives. Only sampled is approximate."),
+    ] = "auto"
+    resample_fraction: Annotated[
+        float | None, _training("The sampled tier's share of the rows. By default, the plan's.", metavar="F")
+    ] = None
+    checkpoint_every: Annotated[
+        int | None, _training("Checkpoint every N rounds, instead of every 30 seconds.", min=1, metavar="N")
+    ] = None
+    stall_timeout: Annotated[
+        float, _cluster("Treat a worker as lost after it has been silent for this long.", metavar="SECONDS")
+    ] = 60
+
+    def build_request(
+        self, data: Sequence[str], reading: ReadingFlags, cluster: ClusterFlags, **outputs: Any
+    ) -> "TrainRequest":
+        """Check the flags and return the request. ``outputs`` are further fields of `TrainOptions`, such as ``out``."""
+        params = self._collect_params()
+        if cluster.device is not None:
+            params["device"] = cluster.device
+        options = {"class_weight": self._parse_class_weight(), "xgb_model": self.init_model}
+        return self._build_request(data, reading, params, self.rounds, vars(cluster) | outputs | options)
+
+    def _parse_class_weight(self) -> str | dict[str, float] | None:
+        if not self.class_weight:
+            return None
+        if self.class_weight == ["balanced"]:
+            return "balanced"
+        try:
+            pairs = [setting.rsplit("=", 1) for setting in self.class_weight]
+            return {label: float(weight) for label, weight in pairs}
+        except ValueError:
+            raise InputError("--class-weight takes balanced, or LABEL=WEIGHT once for each class to weigh.") from None

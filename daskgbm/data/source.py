@@ -11,6 +11,7 @@ import pyarrow as pa
 from daskgbm.data.core.convert import convert_column
 from daskgbm.data.core.files import File, list_files, partition_values
 from daskgbm.data.core.kinds import ENTRIES, Kind, common_kind, kind_of_folders
+from daskgbm.data.core.quantized_folders import refuse_quantized_files
 from daskgbm.data.core.spec import DatasetSpec, TextOptions
 from daskgbm.data.core.splits import Piece, Split, TableFile, group_adjacent
 from daskgbm.data.filtering.limit import apply_row_limit
@@ -42,7 +43,9 @@ def find_spec_files(spec: DatasetSpec) -> list[File]:
     def read_column_names(file: File) -> list[str]:
         return [name for table in inspect_files(spec, [file]) for name in table.columns]
 
-    return prune_files(spec, list_files(spec), read_column_names)
+    files = list_files(spec)
+    refuse_quantized_files(files)
+    return prune_files(spec, files, read_column_names)
 
 
 def inspect_files(spec: DatasetSpec, files: Sequence[File]) -> list[TableFile]:

@@ -49,6 +49,10 @@ class Device:
         """Return the values as an array on the device. On the CPU, no copy is made."""
         return values
 
+    def look_up(self, table: NDArray[Any], codes: Any, out: Any) -> None:
+        """Write a host table's item for each code to ``out``. A code beyond the table takes the last item."""
+        table.take(codes, out=out, mode="clip")
+
     def zeros(self, rows: int, width: int) -> Any:
         """Return a read-only float32 matrix of zeros. On the CPU it takes no memory."""
         return np.broadcast_to(np.float32(0), (rows, width))

@@ -69,6 +69,9 @@ class Cuda(Device):
     def upload(self, values: NDArray[Any]) -> Any:
         return cupy.asarray(values, blocking=True)
 
+    def look_up(self, table: NDArray[Any], codes: Any, out: Any) -> None:
+        out[...] = self.upload(table).take(cupy.minimum(codes, len(table) - 1))  # CuPy's take would wrap around.
+
     def zeros(self, rows: int, width: int) -> Any:
         return cupy.zeros((rows, width), cupy.float32)
 

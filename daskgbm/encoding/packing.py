@@ -21,6 +21,8 @@ from daskgbm.encoding.blocks import Allocate, Encoded, allocate_blocks, choose_c
 from daskgbm.encoding.layout import Layout
 from daskgbm.survey.one_hot import Bits, has_overlap, pack_bits, unpack_bits
 
+_LAST_CUT_MARGIN = np.float32(1e-5)
+
 
 class ColumnEncoding(StrEnum):
     """How a packed column is computed from the user's features. The values are stored in checkpoints.
@@ -141,6 +143,23 @@ class Packing:
             np.subtract(unpack_bits(_read_flag(table, features[0].name), len(out)).view(np.int8), 1, out=out)
         else:
             _encode_without_missing(out, column, to_float_array(table[features[0].name].cast(pa.float32())))
+
+
+def compute_last_cut(maximum: Any) -> np.float32:
+    """Return XGBoost's last cut of a feature with this maximum. It is infinite if it exceeds float32."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.float32(np.float32(maximum) + (abs(np.float32(maximum)) + _LAST_CUT_MARGIN))
+
+
+def pack_values(column: Column, values: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return what a packed column of one feature holds for these values of the feature. NaN means missing."""
+    if column.way is ColumnEncoding.PLAIN:
+        return values
+    if column.way is ColumnEncoding.SPARSE:
+        return np.where(values == 1, np.float32(0), np.float32(np.nan))
+    packed = np.empty_like(values)
+    _encode_without_missing(packed, column, values)
+    return packed
 
 
 def mirror_cuts(cuts: Any) -> Any:

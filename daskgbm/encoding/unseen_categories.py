@@ -1,7 +1,7 @@
 """Warnings about categories that are probably a mistake, such as a dataset that spells them unlike the training set."""
 
 import warnings
-from collections.abc import Collection, Generator
+from collections.abc import Collection, Generator, Mapping
 from contextlib import closing
 
 import pyarrow as pa
@@ -41,7 +41,7 @@ def find_unseen_in_batch(rows: pa.RecordBatch, layout: Layout) -> dict[str, list
     return examples
 
 
-def warn_of_unseen_categories(examples: dict[str, list[str]], dataset_name: str, layout: Layout) -> None:
+def warn_of_unseen_categories(examples: Mapping[str, list[str]], dataset_name: str, layout: Layout) -> None:
     """Warn about each feature that has ``examples`` of unseen categories."""
     for feature in layout.features:
         if feature.name in examples:

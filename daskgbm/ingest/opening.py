@@ -17,6 +17,7 @@ from daskgbm.data.source import Source, find_spec_files, inspect_files
 from daskgbm.events import Listener
 from daskgbm.ingest.executors import Executor, PoolExecutor
 from daskgbm.ingest.file_fingerprints import FileFingerprint, fingerprint_file
+from daskgbm.quantized.folder import QuantizedFolder
 
 T = TypeVar("T")
 
@@ -52,8 +53,16 @@ class DatasetOpener:
     leave out new ones, in between.
     """
 
-    def __init__(self, client: Client, datasets: Sequence[DatasetSpec], scratch: str | None) -> None:
+    def __init__(
+        self,
+        client: Client,
+        datasets: Sequence[DatasetSpec],
+        scratch: str | None,
+        quantized: QuantizedFolder | None = None,
+    ) -> None:
+        """``quantized`` is the folder of the datasets that have a ``quantized_index``."""
         self._datasets = datasets
+        self._quantized = quantized
         self._materializer = None
         if any(spec.collection is not None for spec in datasets):
             from daskgbm.ingest.materialize import Materializer  # This imports pandas, which files do not need.
@@ -69,6 +78,8 @@ class DatasetOpener:
             if key in partitions_by_key:
                 partitions = partitions_by_key[key]
                 listings.append(DatasetListing([partition.file for partition in partitions], partitions))
+            elif self._quantized is not None and spec.quantized_index is not None:
+                listings.append(DatasetListing([self._quantized.manifest_file]))
             else:
                 listings.append(DatasetListing(list_dataset_files(PoolExecutor(pool), spec)))
         return listings
@@ -84,8 +95,10 @@ class DatasetOpener:
             partitions = [partition for partition in listing.partitions if partition.file.relative in listed_paths]
             return Source.from_tables(self._materializer.specs[key], partitions)
 
+        spec = self._datasets[key]
+        if self._quantized is not None and spec.quantized_index is not None:
+            return self._quantized.open_source(spec)
         if key not in self._file_sources:
-            spec = self._datasets[key]
             tables = inspect_dataset_files(PoolExecutor(pool), spec, listing.files)
             self._file_sources[key] = Source.from_tables(spec, tables)
         return self._file_sources[key]

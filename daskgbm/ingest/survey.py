@@ -18,11 +18,10 @@ from daskgbm.cluster.pool import WorkerPool
 from daskgbm.cluster.worker_context import WorkerContext
 from daskgbm.data.core.splits import Split
 from daskgbm.data.roles import Roles
-from daskgbm.data.source import Source
 from daskgbm.encoding.layout import Layout
-from daskgbm.encoding.unseen_categories import find_unseen_categories, warn_of_unseen_categories
+from daskgbm.encoding.unseen_categories import find_unseen_categories
 from daskgbm.events import Listener
-from daskgbm.ingest.split_assignment import assign_source_splits
+from daskgbm.ingest.split_assignment import assign_readers
 from daskgbm.ingest.survey_job import PartialSurvey, SurveyJob, survey_shard
 from daskgbm.planning.inputs import WorkerResources
 from daskgbm.streaming.loader import DatasetShard
@@ -69,6 +68,10 @@ class SurveyProgress:
         self._datasets.append(progress)
         return progress
 
+    def clear(self) -> None:
+        """Free the surveys, with their samples."""
+        self._datasets.clear()
+
 
 @dataclass(frozen=True)
 class SurveyRunner:
@@ -85,7 +88,7 @@ class SurveyRunner:
         """Read the dataset once, except for the splits that an earlier attempt has surveyed."""
         source = dataset.source
         progress = self.progress.find(dataset, empty_survey)
-        readers = self.assign_readers(source)
+        readers = assign_readers(source, [worker.address for worker in self.workers])
 
         splits_by_worker: dict[int, list[int]] = {}
         for split, worker_index in readers.items():
@@ -113,20 +116,13 @@ class SurveyRunner:
         survey.expand_sparse_features(source.spec)
         return SurveyResult(dataset, survey, readers)
 
-    def assign_readers(self, source: Source) -> dict[int, int]:
-        """Return for each split the index of the worker that is to survey it."""
-        addresses = [worker.address for worker in self.workers]
-        splits_by_address = assign_source_splits(source, addresses, prefer_holders=True)
-        return {split.index: index for index, address in enumerate(addresses) for split in splits_by_address[address]}
-
     def report_rows(self, row_counts: list[int]) -> None:
         """Advance the progress bar by the rows that the workers say they have read."""
         self.listener.advance(sum(row_counts))
 
-    def warn_of_unseen_categories(self, surveyed: SurveyResult, layout: Layout) -> None:
-        """Warn if the first rows of an eval set have categories that the training set lacks."""
-        unseen = self._run_on_first_split(surveyed, partial(_find_unseen_categories, layout))
-        warn_of_unseen_categories(unseen, surveyed.shard.source.spec.display_name, layout)
+    def find_unseen_categories(self, surveyed: SurveyResult, layout: Layout) -> dict[str, list[str]]:
+        """Return examples from each feature in which an eval set's first rows have mostly unseen categories."""
+        return self._run_on_first_split(surveyed, partial(_find_unseen_categories, layout))
 
     def find_integer_columns(self, surveyed: SurveyResult, names: list[str]) -> set[str]:
         """Return those of the named columns whose first rows are all whole numbers."""

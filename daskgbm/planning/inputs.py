@@ -64,6 +64,8 @@ class TableShape:
     sparse: bool = False
     #: The most values that one row has. It is known only for sparse input.
     longest_row: int | None = None
+    #: Whether the sampled tier reads the bin codes from a quantized dataset, and so needs no scratch space for them.
+    codes_in_place: bool = False
 
     @property
     def rows(self) -> int:

@@ -189,7 +189,8 @@ def _predict_sampled_usage(
     trees_per_period = resampling.schedule.max_rounds * outputs
     leaves_per_row = trees_per_period * leaf_bytes(workload.trees)
     for rows, table in zip(table_rows, workload.tables, strict=True):
-        disk += rows * (code_row_bytes(table) + row_metadata_bytes(workload, table) + leaves_per_row)
+        stored_codes = 0 if table.codes_in_place else code_row_bytes(table)
+        disk += rows * (stored_codes + row_metadata_bytes(workload, table) + leaves_per_row)
 
     # These are the sample's labels, weights and margins.
     metadata = sample_rows * (8 + 4 * outputs)
@@ -200,6 +201,9 @@ def _predict_sampled_usage(
     # What the allocator has given to the scanning threads stays with them.
     pages_at_once = GPU_PAGES_SCANNED_AT_ONCE if workload.gpu else threads
     scanning = min(pages_at_once * batch_rows, max(table_rows)) * (48 + 48 * outputs)
+
+    if any(table.codes_in_place for table in workload.tables):
+        scanning += reading
 
     if workload.gpu:
         boosting = scanning + assigning_leaves + 2 * metadata

@@ -50,6 +50,20 @@ class Store:
             return sorted(posixpath.basename(path) for path in paths)
         return []
 
+    def sizes(self) -> dict[str, int]:
+        """Return the size of each entry of the folder, by name. A folder that is absent has none."""
+        self.system.invalidate_cache()
+        with self._explain_errors("list"), suppress(FileNotFoundError, NotADirectoryError):
+            infos = self.tried(lambda: self.system.ls(self.root, detail=True))
+            return {
+                posixpath.basename(info["name"].rstrip("/")): (
+                    self.system.size(info["name"]) if info.get("islink") else info["size"]
+                )
+                for info in infos
+                if info["name"].rstrip("/") != self.root.rstrip("/")
+            }
+        return {}
+
     def require_writable(self) -> None:
         """Raise an error now if writing would fail after the work is done. Nothing is created."""
         nearest_existing = self.root

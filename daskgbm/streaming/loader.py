@@ -1,7 +1,8 @@
 """Loading one rank's rows of one dataset as the batches that XGBoost takes.
 
 A batch is read as an Arrow table, encoded into compact blocks on the host, and widened to a float32 matrix on the
-device. On a GPU, cuDF can decode the features straight into that matrix instead.
+device. On a GPU, cuDF can decode the features straight into that matrix instead. The blocks of a quantized dataset are
+its codes, which are looked up in place of being widened.
 """
 
 from collections import Counter
@@ -18,15 +19,19 @@ from numpy.typing import NDArray
 
 from daskgbm.array_module import to_host
 from daskgbm.data.batches import Batch, iter_batches, labeled_mask
+from daskgbm.data.core.kinds import ENTRIES
 from daskgbm.data.core.splits import Piece
 from daskgbm.data.roles import Roles
 from daskgbm.data.source import Source
 from daskgbm.devices.cpu import Device
+from daskgbm.encoding.bin_codes import BinEncoder, CodeFormat
 from daskgbm.encoding.blocks import Block, densify
 from daskgbm.encoding.layout import stack_columns
 from daskgbm.encoding.packing import DataChanged, Packing
 from daskgbm.errors import InputError
 from daskgbm.planning.memory import read_ahead_bytes
+from daskgbm.quantized.decoder import Decoder
+from daskgbm.quantized.source import QuantizedSource
 from daskgbm.streaming import cudf_parquet
 from daskgbm.streaming.meta_info import MarginFunction, MetaInfoBuilder
 from daskgbm.streaming.placeholders import Placeholder
@@ -107,6 +112,10 @@ class BatchLoader:
         self._paged = paged
         self._encoding_threads = encoding_threads
         self._uses_cudf = False
+        #: This is set for the dense rows of a quantized dataset.
+        self._decoder = None
+        if isinstance(shard.source, QuantizedSource) and not shard.roles.sparse:
+            self._decoder = Decoder.for_packing(shard.source.codebook, packing)
 
         # The batches are of even size, because a few rows left at the end would become a page of their own.
         self._batch_rows = _divide_up(rows, _divide_up(rows, batch_rows)) if rows else 1
@@ -119,6 +128,12 @@ class BatchLoader:
     @property
     def uses_cudf(self) -> bool:
         return self._uses_cudf
+
+    def prefer_bin_codes(self, bin_encoder: BinEncoder, code_format: CodeFormat) -> bool:
+        """Yield the sampled tier's bin codes in place of values, if the rows are stored as codes. Say if they are."""
+        if self._decoder is not None:
+            self._decoder = self._decoder.to_bin_codes(bin_encoder, code_format)
+        return self._decoder is not None
 
     def prefer_cudf(self, notice: Callable[[str], None]) -> None:
         """Decode on the GPU from now on, if cuDF can read the shard and its first batch equals Arrow's."""
@@ -186,13 +201,21 @@ class BatchLoader:
             yield Piece(split, offset, rows[start:stop])
 
     def _encode(self, batch: Batch, map_columns: Callable[..., Any]) -> EncodedBatch:
+        source = self._shard.source
         try:
-            features = self.packing.encode(batch.table, self.device.allocate, map_columns)
+            if self._decoder is not None:
+                features = self._decoder.gather(batch.table, self.device.allocate, map_columns)
+            elif isinstance(source, QuantizedSource):
+                features = source.codebook.sparse_codes.decode(batch.table[ENTRIES])
+            else:
+                features = self.packing.encode(batch.table, self.device.allocate, map_columns)
             return self._attach_labels(features, batch.table)
         except DataChanged:
             raise self._make_changed_error() from None
 
     def _widen(self, batch: EncodedBatch) -> EncodedBatch:
+        if self._decoder is not None:
+            return batch._replace(features=self._decoder.decode(batch.features, self.device))
         if self._paged and not isinstance(batch.features, list):
             # The sampled tier bins a column at a time, so a sparse batch becomes dense in column order.
             return batch._replace(features=densify(batch.features, self.device.arrays, "F"))

@@ -57,6 +57,7 @@ class Prepared:
         request = replace(TrainRequest.build(params, dtrain, 1, options), rounds=0)
         self._dtrain = dtrain
         self._datasets = request.datasets
+        self._quantized = request.quantized
         # Every trial must hold out the same rows, whatever its own seed.
         self._options = replace(options, valid_seed=request.params.seed)
         self._trial_lock = threading.RLock()
@@ -110,7 +111,8 @@ class Prepared:
 
         fixed_options = {name: getattr(self._options, name) for name in (*FIXED_OPTIONS, "valid_seed")}
         evals = self._options.evals if options.evals is None else self._substitute_dtrain(options.evals)
-        request = TrainRequest.build(params, self._dtrain, rounds, replace(options, evals=evals, **fixed_options))
+        options = replace(options, evals=evals, **fixed_options)
+        request = TrainRequest.build(params, self._dtrain, rounds, options, self._quantized)
 
         if request.datasets != self._datasets:
             raise InputError(

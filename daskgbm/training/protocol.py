@@ -44,6 +44,8 @@ class AttemptSpec:
     packing: Packing
     #: For each dataset, whether each of the packing's columns may have missing values.
     has_missing: tuple[tuple[bool, ...], ...]
+    #: For each dataset, whether the sampled tier reads its codes from a quantized dataset, and keeps no copy.
+    codes_in_place: tuple[bool, ...]
     #: For each dataset, what can stand in for its rows while XGBoost counts them.
     placeholders: tuple[Placeholder | None, ...]
     bins: Bins

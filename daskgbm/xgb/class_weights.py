@@ -10,7 +10,7 @@ import numpy as np
 from daskgbm.encoding.layout import Class
 from daskgbm.errors import InputError
 from daskgbm.events import notice
-from daskgbm.survey.survey import Survey
+from daskgbm.survey.summary import DatasetSummary
 from daskgbm.survey.weights import names_class
 from daskgbm.text import format_list
 from daskgbm.xgb.params import BoosterParams
@@ -39,20 +39,20 @@ def find_class(class_name: Any, classes: Sequence[Class], label: str) -> Class:
 
 
 def class_weights(
-    class_weight: ClassWeight, survey: Survey, params: BoosterParams, classes: Sequence[Class] | None
+    class_weight: ClassWeight, dataset: DatasetSummary, params: BoosterParams, classes: Sequence[Class] | None
 ) -> tuple[float, ...]:
     """Return the weight of each class by class index, or an empty tuple if the classes are not weighted."""
     if class_weight is None:
         return ()
 
-    label = survey.roles.label
+    label = dataset.roles.label
     classes = classes or range(int(params.values.get("num_class", 2)))
-    _check_can_weight(survey, classes)
+    _check_can_weight(dataset, classes)
 
-    row_counts = survey.column_stats[label].counts
+    row_counts = dataset.column_stats[label].counts
     present_classes = [value for value in classes if row_counts[value]]
     if isinstance(class_weight, str):
-        weights = {value: survey.rows / len(row_counts) / row_counts[value] for value in present_classes}
+        weights = {value: dataset.rows / len(row_counts) / row_counts[value] for value in present_classes}
     else:
         weights = {find_class(class_name, classes, label): weight for class_name, weight in class_weight}
     if not any(weights.get(value, 1) for value in present_classes):
@@ -75,13 +75,13 @@ def _validate_class_weight(class_weight: Any) -> ClassWeight:
     return tuple((_to_python_value(name), float(weight)) for name, weight in class_weight.items()) or None
 
 
-def _check_can_weight(survey: Survey, classes: Sequence[Class]) -> None:
-    roles = survey.roles
+def _check_can_weight(dataset: DatasetSummary, classes: Sequence[Class]) -> None:
+    roles = dataset.roles
     if len(roles.labels) > 1:
         raise InputError(f"`class_weight=` needs one label, not {len(roles.labels)}.")
     if roles.qid is not None:
         raise InputError("`class_weight=` cannot be used with `qid=`, because XGBoost then weighs whole queries.")
-    if not set(survey.column_stats[roles.label].counts) <= set(classes):
+    if not set(dataset.column_stats[roles.label].counts) <= set(classes):
         raise InputError(
             f"`class_weight=` needs each row to have one of the classes {format_list(classes)}, "
             f"but the label {roles.label!r} has other values."

@@ -8,6 +8,7 @@ from daskgbm.encoding.layout import Class, Layout
 from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.survey.column_stats import ColumnStats
+from daskgbm.survey.summary import DatasetSummary
 from daskgbm.survey.survey import MAX_CLASSES, Survey
 from daskgbm.text import format_list
 from daskgbm.xgb.class_weights import find_class
@@ -47,7 +48,7 @@ _RULE_BY_OBJECTIVE = {
 
 
 def find_classes(
-    survey: Survey, params: BoosterParams, positive_class: object, init_layout: Layout | None
+    survey: Survey | DatasetSummary, params: BoosterParams, positive_class: object, init_layout: Layout | None
 ) -> Classes | None:
     """Return a classifier's classes in the order of their indices, or ``None`` if the label is used as it is.
 
@@ -63,7 +64,9 @@ def find_classes(
     return classes
 
 
-def check_label(survey: Survey, dataset_name: str, params: BoosterParams, classes: Classes | None) -> None:
+def check_label(
+    survey: Survey | DatasetSummary, dataset_name: str, params: BoosterParams, classes: Classes | None
+) -> None:
     """Raise unless every label of the dataset holds only the ``classes``, or else only values that suit ``params``."""
     if survey.roles.bounded:
         return
@@ -75,7 +78,7 @@ def check_label(survey: Survey, dataset_name: str, params: BoosterParams, classe
             raise InputError(f"The label {label!r} of {dataset_name} {problem}.")
 
 
-def _find_sorted_classes(survey: Survey, params: BoosterParams) -> Classes | None:
+def _find_sorted_classes(survey: Survey | DatasetSummary, params: BoosterParams) -> Classes | None:
     label = survey.roles.label
     kind = survey.roles.label_kind
     stats = survey.column_stats[label]
@@ -123,7 +126,7 @@ def _check_classes_suit_objective(label: str, stats: ColumnStats, classes: Class
 
 
 def _put_positive_class_last(
-    survey: Survey, classes: Classes | None, positive_class: object, init_layout: Layout | None
+    survey: Survey | DatasetSummary, classes: Classes | None, positive_class: object, init_layout: Layout | None
 ) -> Classes | None:
     """Return the classes in the order that gives ``positive_class`` the index 1."""
     label = survey.roles.label

@@ -16,6 +16,7 @@ import yaml
 
 import daskgbm
 from daskgbm import Dataset
+from daskgbm.planning.sampling import RedrawSchedule
 from tests.faults import read_record
 from tests.helpers import CPU
 
@@ -66,3 +67,9 @@ def test_a_run_from_an_earlier_model_resumes(client, data, tmp_path, notices):
         pytest.skip("A run from an earlier model resumes only with the version of XGBoost that began it.")
     daskgbm.train(client, PARAMS, data, 6, out=run, xgb_model=tmp_path / "earlier.ubj")
     assert_resumed(run, "init-model", notices)
+
+
+def test_a_sampled_run_keeps_its_schedule(client, data, tmp_path, monkeypatch):
+    monkeypatch.setattr(RedrawSchedule, "choose", lambda **facts: RedrawSchedule(3, 30))
+    plan = daskgbm.train(client, PARAMS, data, 45, out=tmp_path / "sampled", tier="sampled", resample_fraction=0.5).plan
+    assert (plan.resample_rounds, plan.max_resample_rounds) == (10, 10)

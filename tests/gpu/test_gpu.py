@@ -229,3 +229,16 @@ def test_partitions_that_are_on_the_gpu_train_and_predict(gpus, backend):
         root_mean_squared_error(frame.y, predicted.prediction), rel=1e-4
     )
     np.testing.assert_allclose(predicted.filter(like="contrib_").sum(axis=1), predicted.prediction, atol=1e-3)
+
+
+@pytest.mark.parametrize("tier", ["memory", "disk", "sampled"])
+def test_a_quantized_dataset_gives_the_model_of_its_source(gpus, tmp_path, tier):
+    frame = mixed_table(5000)
+    frame = frame.assign(**{f"kind_{code}": frame["count"] % 4 == code for code in range(4)})
+    source = Dataset(write_parquet(frame, tmp_path / "t"), label="y")
+    quantized = daskgbm.quantize(gpus, source, tmp_path / "quantized", valid_fraction=0.2)
+    expected = daskgbm.train(gpus, CUDA, source, 5, valid_fraction=0.2, tier=tier)
+    result = daskgbm.train(gpus, CUDA, quantized, 5, tier=tier)
+    assert result.plan.device == "cuda"
+    assert result.booster.save_raw() == expected.booster.save_raw()
+    np.testing.assert_allclose(result.history["valid"]["rmse"], expected.history["valid"]["rmse"], rtol=1e-6)

@@ -144,3 +144,16 @@ def test_prediction_loads_the_model_once_for_each_thread(fake_gpus, tmp_path):
     counts = fake_gpus.run(get_loads_and_threads).values()
     assert all(loads <= threads for loads, threads in counts)
     assert any(loads for loads, _ in counts)
+
+
+@pytest.mark.parametrize("tier", ["memory", "disk", "sampled"])
+def test_a_quantized_dataset_gives_the_model_of_its_source(fake_gpus, tmp_path, tier):
+    frame = mixed_table(5000)
+    frame = frame.assign(**{f"kind_{code}": frame["count"] % 4 == code for code in range(4)})
+    source = Dataset(write_parquet(frame, tmp_path / "t"), label="y")
+    quantized = daskgbm.quantize(fake_gpus, source, tmp_path / "quantized", valid_fraction=0.2)
+    expected = daskgbm.train(fake_gpus, CUDA, source, 5, valid_fraction=0.2, tier=tier)
+    result = daskgbm.train(fake_gpus, CUDA, quantized, 5, tier=tier)
+    assert result.plan.device == "cuda"
+    assert result.booster.save_raw() == expected.booster.save_raw()
+    np.testing.assert_allclose(result.history["valid"]["rmse"], expected.history["valid"]["rmse"], rtol=1e-6)

@@ -197,3 +197,16 @@ def test_a_replaced_object_is_noticed_with_one_request_for_each_read(store, suff
     upload([1, 3, 2, 4] * 1000)
     with pytest.raises(InputError, match=f"t.{suffix} changed while it was being read"):
         read_source(source)
+
+
+@pytest.mark.parametrize("tier", ["memory", "sampled"])
+def test_a_quantized_dataset_is_written_to_the_store_and_fetched_once(trio, store, tier):
+    source = make_dataset(store)
+    quantized = daskgbm.quantize(trio, source, f"{store.url}/quantized-{tier}")
+    expected = daskgbm.train(trio, PARAMS | CPU, source, 3, tier=tier).booster
+    stored_bytes = sum(map(store.system.size, store.system.glob(f"bucket/quantized-{tier}/*.arrows")))
+
+    store.proxy.fetched.clear()
+    assert daskgbm.train(trio, PARAMS | CPU, quantized, 3, tier=tier).booster.save_raw() == expected.save_raw()
+    fetched_bytes = sum(size for name, size in store.proxy.fetched.items() if name.endswith(".arrows"))
+    assert 0.9 * stored_bytes < fetched_bytes < 1.05 * stored_bytes

@@ -128,6 +128,8 @@ class DatasetSpec:
     index_columns: frozenset[str] = frozenset()
     #: The features of the model of a warm start, which stay features even if they are a pandas index.
     model_features: frozenset[str] = field(default=frozenset(), repr=False)
+    #: If the path is a quantized dataset, which of its datasets this is. Its training set has the index 0.
+    quantized_index: int | None = None
 
     @property
     def display_name(self) -> str:

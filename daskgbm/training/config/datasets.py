@@ -8,7 +8,9 @@ from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.data.dataset import Dataset, get_spec
 from daskgbm.data.filtering.sql import parse_condition
 from daskgbm.errors import InputError
+from daskgbm.quantized.folder import QuantizedFolder
 from daskgbm.training.config.options import Evals, TrainOptions
+from daskgbm.training.config.quantized_options import refuse_other_options, restore_spec
 from daskgbm.xgb.class_weights import validate_class_options
 from daskgbm.xgb.params import BoosterParams
 
@@ -26,15 +28,33 @@ class RunDatasets:
     eval_keys: dict[str, int]
 
 
-def resolve_datasets(table: DatasetSpec, options: TrainOptions, params: BoosterParams) -> RunDatasets:
-    """Return the datasets of a run on ``table``, which is ``dtrain`` before any rows are held out."""
+def resolve_datasets(
+    table: DatasetSpec, options: TrainOptions, params: BoosterParams, quantized: QuantizedFolder | None = None
+) -> RunDatasets:
+    """Return the datasets of a run on ``table``, which is ``dtrain`` before any rows are held out.
+
+    If the table is a ``quantized`` dataset, the eval sets that it holds come after the user's.
+    """
     class_weight, positive_class = validate_class_options(params, options.class_weight, options.positive_class)
-    if not table.labels and (table.collection or table.format in ("parquet", "csv")):
+    if not table.labels and quantized is None and (table.collection or table.format in ("parquet", "csv")):
         raise InputError("Training needs a label: name its column with the dataset's `label=`.")
 
     seed = params.seed if options.valid_seed is None else options.valid_seed
     training, held_out = _hold_out_rows(table, options, seed)
+    if quantized is not None:
+        refuse_other_options(training, class_weight, quantized)
+        training, held_out = restore_spec(table, quantized, 0), None
+
     eval_sets = _read_eval_sets(options.evals, table, training)
+    if quantized is not None:
+        for name, index in quantized.manifest.evals.items():
+            stored = restore_spec(table, quantized, index)
+            if eval_sets.pop(name, stored) != stored:
+                raise InputError(
+                    f"{quantized.url} holds its own eval set {name!r}, which training always scores. Leave `evals=` "
+                    "out, or in Python give your eval set another name."
+                )
+            eval_sets[name] = stored
     if held_out is not None:
         if VALID in eval_sets:
             raise InputError(f"Two eval sets are named {VALID!r}: the held-out rows take that name. Rename yours.")
@@ -84,6 +104,6 @@ def _read_eval_sets(evals: Evals, table: DatasetSpec, training: DatasetSpec) -> 
         dataset, name = entry
         if name in eval_sets:
             raise InputError(f"Two eval sets are named {name!r}.")
-        spec = get_spec(dataset, "An eval set").read_like(table.text)
-        eval_sets[name] = training if spec == table else spec
+        spec = get_spec(dataset, "An eval set")
+        eval_sets[name] = training if spec.read_like(table.text) == table else spec.read_like(training.text)
     return eval_sets

@@ -61,7 +61,7 @@ class TrainOptions:
     verbose_eval: bool | int = False
 
     # The remaining options are not arguments of `daskgbm.train`.
-    #: The seed that draws the held-out rows, in place of XGBoost's ``seed``. The CLI and `prepare` set it.
+    #: The seed that draws the held-out rows, in place of XGBoost's ``seed``. `train` has no such keyword.
     valid_seed: int | None = None
     #: The file that the CLI read its options from, which the run must not overwrite.
     config_file: str | None = None

@@ -15,6 +15,7 @@ from daskgbm.errors import InputError
 from daskgbm.ingest.resources import Limits
 from daskgbm.model.warm_start import InitModel
 from daskgbm.planning.planner import TIERS
+from daskgbm.quantized.folder import QuantizedFolder
 from daskgbm.run_folder.folder import read_run_arguments
 from daskgbm.storage.locations import Location, absolute_location
 from daskgbm.training.config.datasets import resolve_datasets
@@ -22,6 +23,7 @@ from daskgbm.training.config.history import History
 from daskgbm.training.config.hooks import Hooks, build_stopping_rule, choose_print_period
 from daskgbm.training.config.init_model_access import read_init_model
 from daskgbm.training.config.options import TrainOptions
+from daskgbm.training.config.quantized_options import adopt_max_bin
 from daskgbm.training.config.sampled_support import find_unsupported
 from daskgbm.xgb.param_spelling import Params
 from daskgbm.xgb.params import BoosterParams, validate_params
@@ -81,11 +83,29 @@ class TrainRequest:
     outputs: Outputs
     #: The file that the CLI read its options from.
     config_file: str | None
+    #: The quantized dataset that ``dtrain`` names, if it names one.
+    quantized: QuantizedFolder | None
 
     @classmethod
-    def build(cls, params: Params, dtrain: Dataset, rounds: int, options: TrainOptions) -> "TrainRequest":
-        """Check all that can be checked without reading the data, and raise `InputError` for the first mistake."""
+    def build(
+        cls,
+        params: Params,
+        dtrain: Dataset,
+        rounds: int,
+        options: TrainOptions,
+        quantized: QuantizedFolder | None = None,
+    ) -> "TrainRequest":
+        """Check all that can be checked without reading the rows, and raise `InputError` for the first mistake.
+
+        ``quantized`` spares opening ``dtrain`` again, if it is known to be that quantized dataset.
+        """
         train_spec = get_spec(dtrain, "dtrain")
+        quantized = quantized or QuantizedFolder.find(train_spec)
+        if quantized is not None and options.xgb_model is not None:
+            raise InputError(
+                f"`xgb_model=` needs the raw values, which the quantized dataset {quantized.url} does not have. Train "
+                "on the original data. To add rounds to a run, repeat it with a higher `num_boost_round=`."
+            )
         warm_start = _read_warm_start(options, train_spec)
         init_model = warm_start.model
         hooks = Hooks.build(options.obj, options.custom_metric, options.callbacks)
@@ -94,9 +114,11 @@ class TrainRequest:
             raise InputError(f"Unknown tier {options.tier!r}: use {', '.join(TIERS)}.")
         resample_fraction = _validate_resample_fraction(options.resample_fraction, options.tier)
         booster_params = _validate_booster_params(params, options, init_model)
+        if quantized is not None:
+            booster_params = adopt_max_bin(booster_params, quantized)
 
         if init_model is None:
-            datasets = resolve_datasets(train_spec, options, booster_params)
+            datasets = resolve_datasets(train_spec, options, booster_params, quantized)
             specs = datasets.specs
         else:
             datasets = resolve_datasets(train_spec.read_like(init_model.schema.text), options, booster_params)
@@ -133,8 +155,9 @@ class TrainRequest:
                 print_plan=options.print_plan,
             ),
             config_file=options.config_file,
+            quantized=quantized,
         )
-        request.check_tier_support(train_spec)
+        request.check_tier_support(specs[0])
         return request
 
     def check_tier_support(self, columns: DatasetSpec | Roles) -> None:

@@ -124,6 +124,7 @@ def _build_attempt_spec(
         tier_config=execution.tier_config,
         packing=manifest.packing,
         has_missing=tuple(tuple(feature.present < 1 for feature in shape.features) for shape in shapes),
+        codes_in_place=tuple(shape.codes_in_place for shape in shapes),
         placeholders=tuple(choose_placeholder(shape, device == "cuda") for shape in shapes),
         bins=manifest.bins,
         evals=request.evals,

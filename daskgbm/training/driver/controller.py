@@ -32,7 +32,8 @@ from daskgbm.training.driver.init_model_notices import settings_attribute
 from daskgbm.training.driver.matrix_reuse import PreparedCache
 from daskgbm.training.driver.resume import starts_from_model_in
 from daskgbm.training.driver.run_state import RunState, encode_survey
-from daskgbm.training.driver.setup import list_run_files, plan_attempt, survey_sources
+from daskgbm.training.driver.setup import list_run_files, make_survey_runner, plan_attempt, survey_sources
+from daskgbm.training.driver.survey_cache import save_survey
 from daskgbm.training.preprocessing.manifest import DataManifest, TrainingData
 from daskgbm.training.preprocessing.manifest_json import manifest_from_json
 from daskgbm.training.result import Result
@@ -61,7 +62,9 @@ class Driver:
         self._checkpointer = checkpointer
         self._prepared = prepared
 
-        self._opener = prepared.opener if prepared else DatasetOpener(client, request.datasets, request.scratch)
+        self._opener = (
+            prepared.opener if prepared else DatasetOpener(client, request.datasets, request.scratch, request.quantized)
+        )
         #: This may be ``"auto"`` until the first attempt has chosen. Later attempts keep that choice.
         self._device = prepared.device if prepared and prepared.device else request.params.device
         self._sources: Sequence[Source] = ()
@@ -73,7 +76,7 @@ class Driver:
         request = self.state.request
         with WorkerPool(self._client, wait_for_workers(self._client), request.scratch, request.stall_seconds) as pool:
             self._open_data(pool)
-            _, execution = self._survey_and_plan(pool, MemoryFailures(), spills=False)
+            _, execution = self._survey_and_plan(pool, MemoryFailures(), only_plans=True)
         return execution.plan
 
     def prepare(self) -> Plan:
@@ -109,7 +112,7 @@ class Driver:
             return
 
         if self._prepared is None:
-            _, execution = self._survey_and_plan(pool, memory_failures, spills=True)
+            _, execution = self._survey_and_plan(pool, memory_failures)
         else:
             execution = self._plan_on_prepared_data(pool, memory_failures, self._prepared)
         self._record_plan(execution.plan)
@@ -154,33 +157,27 @@ class Driver:
         return manifest_from_json(json.loads(state.survey_json))
 
     def _survey_and_plan(
-        self, pool: WorkerPool, failures: MemoryFailures, *, spills: bool
+        self, pool: WorkerPool, failures: MemoryFailures, *, only_plans: bool = False
     ) -> tuple[Hardware, ExecutionPlan]:
         """Measure the workers, survey the data unless there is a manifest already, and plan.
 
-        With ``spills``, the survey keeps a local copy of rows that are slow to read, for the training that follows.
+        If training follows, the survey keeps a local copy of rows that are slow to read. If the driver ``only_plans``,
+        it keeps the survey's summary for a later call instead.
         """
         request = self.state.request
         hardware = measure_hardware(pool, self._device, request.limits)
         self._device = hardware.device
 
         if self._manifest is None:
-            if self._prepared is not None:
-                self._prepared.drop_survey()
-            self._manifest, surveys = survey_sources(
-                pool,
-                self._sources,
-                request,
-                hardware,
-                self._listener,
-                failures=failures,
-                spills=spills,
-                progress=self._survey_progress,
+            runner = make_survey_runner(
+                pool, hardware, self._listener, failures, self._survey_progress, spills=not only_plans
             )
+            self._manifest, summary = survey_sources(runner, self._sources, request, hardware.device)
             if self._prepared is not None:
-                self._prepared.store_survey(request, self._manifest, surveys)
-            self._survey_progress = SurveyProgress()
-            del surveys
+                self._prepared.store_survey(request, self._manifest, summary)
+            if only_plans:
+                save_survey(request, self._sources, summary)
+            self._survey_progress.clear()
             Device().trim()  # The samples and their sketches would otherwise stay resident for the whole run.
 
         # Prepared matrices must suit every trial, and a trial that samples rows needs them in their order.
@@ -204,7 +201,7 @@ class Driver:
         prepared.free_matrices(pool)
         self._open_data(pool)
         prepared.store_sources(self._sources, self.state.fingerprints)
-        hardware, execution = self._survey_and_plan(pool, failures, spills=True)
+        hardware, execution = self._survey_and_plan(pool, failures)
         prepared.store_matrices(self.state.request, self._data.manifest, hardware, execution)
         return execution
 

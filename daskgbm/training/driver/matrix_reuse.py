@@ -16,11 +16,11 @@ from daskgbm.cluster.pool import WorkerPool
 from daskgbm.cluster.retry import MemoryFailures
 from daskgbm.cluster.worker_context import WorkerContext
 from daskgbm.data.source import Source
+from daskgbm.encoding.data_summary import DataSummary
 from daskgbm.events import notice
 from daskgbm.ingest.opening import DatasetOpener
 from daskgbm.ingest.resources import Hardware
 from daskgbm.planning.planner import ExecutionPlan
-from daskgbm.survey.survey import Survey
 from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.run_state import Fingerprints, RunState
 from daskgbm.training.driver.setup import plan_attempt
@@ -38,7 +38,7 @@ class _CachedSurvey:
     #: The parameters that decided its bins and classes.
     params_key: object
     manifest: DataManifest
-    surveys: Sequence[Survey]
+    summary: DataSummary
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class PreparedCache:
 
     def __init__(self, client: Client, request: TrainRequest) -> None:
         self.client = client
-        self.opener = DatasetOpener(client, request.datasets, request.scratch)
+        self.opener = DatasetOpener(client, request.datasets, request.scratch, request.quantized)
         self._name = f"matrices-{uuid.uuid4().hex}"
         self.lease = Lease(client, self._name)
 
@@ -92,14 +92,10 @@ class PreparedCache:
         """Return a manifest for this request, or ``None`` if the request needs a new survey."""
         if self._survey is None or self._survey.params_key != _select_survey_params(request):
             return None
-        return repack(self._survey.manifest, self._survey.surveys, request, self.device == "cuda")
+        return repack(self._survey.manifest, self._survey.summary, request, self.device == "cuda")
 
-    def drop_survey(self) -> None:
-        """Free the survey's samples, before a new survey needs the memory."""
-        self._survey = None
-
-    def store_survey(self, request: TrainRequest, manifest: DataManifest, surveys: Sequence[Survey]) -> None:
-        self._survey = _CachedSurvey(_select_survey_params(request), manifest, surveys)
+    def store_survey(self, request: TrainRequest, manifest: DataManifest, summary: DataSummary) -> None:
+        self._survey = _CachedSurvey(_select_survey_params(request), manifest, summary)
 
     def plan_on_stored_matrices(
         self, pool: WorkerPool, state: RunState, manifest: DataManifest | None, failures: MemoryFailures

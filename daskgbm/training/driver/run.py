@@ -69,7 +69,7 @@ def run_training(
 
 
 def plan_training(request: TrainRequest, cluster: AbstractContextManager[Client]) -> Plan:
-    """Survey the data, and return the plan that `run_training` would follow. Nothing is written."""
+    """Survey the data, and return the plan that `run_training` would follow. No run folder is written."""
     announce_changed_settings(request)
     with cluster as client, ProgressDisplay() as display:
         return Driver(client, RunState.start(request), display).plan()

@@ -90,13 +90,20 @@ def _collect_validation_options(request: TrainRequest) -> dict[str, Any]:
         return {"valid_fraction": holdout.fraction, "valid_group": holdout.group, "valid_seed": seed}
     if selection.exclude_where:
         return {"valid_where": selection.exclude_where.text}
-    if not request.evals:
+    evals = _select_given_evals(request)
+    if not evals:
         return {}
 
-    eval_set = request.datasets[list(request.evals.values())[-1]]
+    eval_set = list(evals.values())[-1]
     if eval_set.collection:
         return {}
     return {"valid": [redact(path) for path in eval_set.paths], "valid_where": _get_text(eval_set.selection.where)}
+
+
+def _select_given_evals(request: TrainRequest) -> dict[str, DatasetSpec]:
+    """Return the eval sets by name, except those that come with a quantized dataset."""
+    stored_names = () if request.quantized is None else request.quantized.manifest.evals
+    return {name: request.datasets[key] for name, key in request.evals.items() if name not in stored_names}
 
 
 def _collect_class_options(spec: DatasetSpec) -> dict[str, Any]:
@@ -111,6 +118,7 @@ def _list_python_only_arguments(request: TrainRequest) -> list[str]:
     """Return a phrase for each of the run's arguments that no flag can express."""
     training = request.datasets[0]
     rule = request.stopping
+    evals = _select_given_evals(request)
 
     def collect_own_options(spec: DatasetSpec) -> object:
         return _collect_reading_options(spec), spec.labels or training.labels, spec.weight, spec.selection.limit
@@ -118,8 +126,8 @@ def _list_python_only_arguments(request: TrainRequest) -> list[str]:
     training_options = collect_own_options(training)
     is_used = {
         "a frame or an array": any(spec.collection for spec in request.datasets),
-        "the eval sets' names, and all of them but the last": list(request.evals) not in ([], [VALID]),
-        "an eval set's own options": any(collect_own_options(spec) != training_options for spec in request.datasets),
+        "the eval sets' names, and all of them but the last": list(evals) not in ([], [VALID]),
+        "an eval set's own options": any(collect_own_options(spec) != training_options for spec in evals.values()),
         "feature_weights": training.feature_weights,
         "xgb_model": request.init_model and not request.init_model_location,
         "the options of EarlyStopping": rule.eval_set or rule.metric or rule.min_delta,

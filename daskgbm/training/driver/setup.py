@@ -9,21 +9,24 @@ from dataclasses import dataclass, replace
 from daskgbm.cluster.pool import WorkerPool
 from daskgbm.cluster.retry import MemoryFailures
 from daskgbm.data.source import Source
+from daskgbm.encoding.data_summary import DataSummary
 from daskgbm.events import Listener, notice
 from daskgbm.ingest.executors import PoolExecutor
 from daskgbm.ingest.opening import DatasetListing, DatasetOpener, fingerprint_files
 from daskgbm.ingest.resources import Hardware
+from daskgbm.ingest.split_assignment import find_preferred_workers
 from daskgbm.ingest.survey import SurveyProgress, SurveyRunner
 from daskgbm.planning.plan import Plan
 from daskgbm.planning.planner import ExecutionPlan, make_execution_plan
 from daskgbm.planning.sampling import RedrawSchedule, SampleFraction
-from daskgbm.survey.survey import Survey
 from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.file_checks import drop_new_files
 from daskgbm.training.driver.run_state import Fingerprints, RunState
-from daskgbm.training.preprocessing.build import ManifestBuilder
+from daskgbm.training.driver.survey_cache import load_survey
+from daskgbm.training.preprocessing.build import build_manifest, check_columns
 from daskgbm.training.preprocessing.manifest import DataManifest, TrainingData
 from daskgbm.training.preprocessing.plan_inputs import build_workload, complete_plan
+from daskgbm.training.preprocessing.surveyor import Surveyor
 
 #: Each attempt that ran out of host memory divides the memory that the next survey assumes by this number.
 _SURVEY_MEMORY_DIVISOR = 4
@@ -44,22 +47,40 @@ def list_run_files(pool: WorkerPool, opener: DatasetOpener, state: RunState, lis
     return RunFiles(listings, fingerprints)
 
 
-def survey_sources(
+def make_survey_runner(
     pool: WorkerPool,
-    sources: Sequence[Source],
-    request: TrainRequest,
     hardware: Hardware,
     listener: Listener,
-    *,
     failures: MemoryFailures,
-    spills: bool,
     progress: SurveyProgress,
-) -> tuple[DataManifest, list[Survey]]:
-    """Read every dataset once, and return the manifest and the surveys. See `SurveyRunner` for ``spills``."""
+    *,
+    spills: bool,
+) -> SurveyRunner:
+    """Return the runner for one attempt's surveys. See `SurveyRunner` for ``spills``."""
     divisor = _SURVEY_MEMORY_DIVISOR ** (failures.total - failures.vram)
     workers = [replace(worker, ram=worker.ram // divisor) for worker in hardware.workers]
-    runner = SurveyRunner(pool, workers, spills, listener, progress)
-    return ManifestBuilder(runner, sources, request, hardware.device == "cuda").build()
+    return SurveyRunner(pool, workers, spills, listener, progress)
+
+
+def survey_sources(
+    runner: SurveyRunner, sources: Sequence[Source], request: TrainRequest, device: str
+) -> tuple[DataManifest, DataSummary]:
+    """Return the manifest and its summary. A dataset is read only if neither `quantize` nor `plan` has surveyed it."""
+    surveyor = Surveyor(runner, sources, request)
+    if request.quantized is not None:
+        stored_summary = request.quantized.manifest.summary
+        check_columns(request, stored_summary.training_set.roles)
+        summary = surveyor.extend(stored_summary)
+    else:
+        roles = surveyor.choose_roles()
+        check_columns(request, roles)
+        if cached_summary := load_survey(request, sources):
+            notice("The files are unchanged since the latest plan, so its survey is used again.")
+        summary = cached_summary or surveyor.survey(roles)
+
+    addresses = [worker.address for worker in runner.workers]
+    preferred_workers = [find_preferred_workers(source, addresses) for source in sources]
+    return build_manifest(summary, sources, request, preferred_workers, gpu=device == "cuda"), summary
 
 
 def plan_attempt(

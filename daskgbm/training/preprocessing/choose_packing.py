@@ -12,10 +12,10 @@ import numpy as np
 from daskgbm.data.core.kinds import Kind
 from daskgbm.encoding.bins import Bins
 from daskgbm.encoding.layout import Layout
-from daskgbm.encoding.packing import Column, ColumnEncoding, Packing, mirror_cuts
+from daskgbm.encoding.packing import Column, ColumnEncoding, Packing, compute_last_cut, mirror_cuts
 from daskgbm.planning.inputs import FeatureShape
 from daskgbm.planning.memory import binned_row_bytes
-from daskgbm.survey.survey import Survey
+from daskgbm.survey.summary import DatasetSummary
 from daskgbm.text import format_count, format_list
 from daskgbm.xgb.constraints import monotone_features
 from daskgbm.xgb.params import BoosterParams
@@ -26,17 +26,17 @@ _MISSING_SLOWDOWN = 1.5
 _MISSING_SLOWDOWN_WITH_CATEGORIES = 2.5
 #: Missing values are filled with twice the maximum, and XGBoost doubles that again. The result must fit in float32.
 _MAX_FILLABLE_VALUE = 1e37
-#: XGBoost's last cut of a feature lies at ``maximum + abs(maximum) + _LAST_CUT_MARGIN``.
-_LAST_CUT_MARGIN = 1e-5
 #: Two one-hot columns are as cheap as one category, so they are not worth bundling.
 _MIN_BUNDLE_COLUMNS = 3
 
 
-def choose_packing(layout: Layout, bins: Bins, surveys: Sequence[Survey], params: BoosterParams, gpu: bool) -> Packing:
-    """Return the cheapest safe packing. ``surveys`` holds the training set's survey, and then each eval set's."""
+def choose_packing(
+    layout: Layout, bins: Bins, datasets: Sequence[DatasetSummary], params: BoosterParams, gpu: bool
+) -> Packing:
+    """Return the cheapest safe packing. ``datasets`` holds the training set's summary, and then each eval set's."""
     if layout.sparse_width:
-        return Packing.plain(layout, _describe_out_of_range_evals(surveys, layout.kinds))
-    return _PackingChooser(layout=layout, bins=bins, surveys=surveys, params=params, gpu=gpu).choose()
+        return Packing.plain(layout, _describe_out_of_range_evals(datasets, layout.kinds))
+    return _PackingChooser(layout=layout, bins=bins, datasets=datasets, params=params, gpu=gpu).choose()
 
 
 def feature_shapes(
@@ -63,15 +63,15 @@ class _PackingChooser:
     """Chooses the packing of a table. It lives on the driver for one call of `choose_packing`."""
 
     def __init__(
-        self, *, layout: Layout, bins: Bins, surveys: Sequence[Survey], params: BoosterParams, gpu: bool
+        self, *, layout: Layout, bins: Bins, datasets: Sequence[DatasetSummary], params: BoosterParams, gpu: bool
     ) -> None:
         self._layout = layout
         self._bins = bins
-        self._surveys = surveys
+        self._datasets = datasets
         self._params = params
         self._gpu = gpu
 
-        self._training = surveys[0]
+        self._training = datasets[0]
         self._names = list(layout.kinds)
         self._missing_counts = [self._training.column_stats[name].missing for name in self._names]
         self._monotone = monotone_features(params, self._names)
@@ -104,9 +104,7 @@ class _PackingChooser:
 
     def _find_one_hot_groups(self) -> list[list[str]]:
         """Return the groups of columns that are one-hot in the training set, and large enough to be bundled."""
-        one_hot = self._training.one_hot
-        groups = one_hot.groups(self._training.rows, list(one_hot.trues))
-        return [group for group in groups if len(group) >= _MIN_BUNDLE_COLUMNS]
+        return [list(group) for group in self._training.one_hot_groups if len(group) >= _MIN_BUNDLE_COLUMNS]
 
     def _select_safe_groups(self, groups: list[list[str]]) -> list[list[str]]:
         """Return the groups whose bundling changes nothing, and note why each other group is left out."""
@@ -114,8 +112,8 @@ class _PackingChooser:
         self._note_unbundled(constrained, "one has a monotone constraint")
         groups = [group for group in groups if group not in constrained]
 
-        evals = self._surveys[1:]
-        not_one_hot = [group for group in groups if not all(self._can_bundle_in(survey, group) for survey in evals)]
+        evals = self._datasets[1:]
+        not_one_hot = [group for group in groups if not all(self._can_bundle_in(dataset, group) for dataset in evals)]
         self._note_unbundled(not_one_hot, "they are not one-hot in an eval set")
         groups = [group for group in groups if group not in not_one_hot]
 
@@ -127,12 +125,12 @@ class _PackingChooser:
         self._note_unbundled(too_large, f"a categorical feature with {fewest} categories would be split differently")
         return [group for group in groups if group not in too_large]
 
-    def _can_bundle_in(self, eval_survey: Survey, group: list[str]) -> bool:
-        if not eval_survey.one_hot.exclusive(group):
+    def _can_bundle_in(self, eval_set: DatasetSummary, group: list[str]) -> bool:
+        if group not in eval_set.one_hot_groups:
             return False
 
         # Rows that set none of the columns are safe as long as no tree can have an empty leaf for them.
-        every_row_sets_one = sum(eval_survey.one_hot.trues[name] for name in group) == eval_survey.rows
+        every_row_sets_one = sum(eval_set.true_counts[name] for name in group) == eval_set.rows
         return every_row_sets_one or float(self._params.values.get("min_child_weight", 1)) > 0
 
     def _note_unbundled(self, groups: list[list[str]], reason: str) -> None:
@@ -187,7 +185,7 @@ class _PackingChooser:
         """Return the dense columns that together offer all splits of a feature that has missing values."""
         bin_edges = self._bins.bin_edges[index]
         top_edge = bin_edges[-1]
-        last_cut = top_edge + (abs(top_edge) + np.float32(_LAST_CUT_MARGIN))
+        last_cut = compute_last_cut(top_edge)
 
         has_spare_bin = len(bin_edges) < self._bins.max_bin
         if has_spare_bin:
@@ -209,7 +207,7 @@ class _PackingChooser:
             name = self._names[column.features[0]]
             if column.way is not ColumnEncoding.PLAIN or name in self._monotone:
                 return False
-            return all(name in survey.one_hot.trues for survey in self._surveys)
+            return all(name in dataset.true_counts for dataset in self._datasets)
 
         return [
             Column(ColumnEncoding.SPARSE, column.features) if can_be_sparse(column) else column for column in columns
@@ -218,7 +216,7 @@ class _PackingChooser:
     def _estimate_row_bytes(self, columns: Sequence[Column]) -> float:
         rows = self._training.rows
         present_fractions = [1 - missing / rows for missing in self._missing_counts]
-        true_fractions = [self._training.one_hot.trues.get(name, 0) / rows for name in self._names]
+        true_fractions = [self._training.true_counts.get(name, 0) / rows for name in self._names]
         shapes = feature_shapes(Packing(self._layout, tuple(columns)), self._bins, present_fractions, true_fractions)
         return binned_row_bytes(shapes, self._gpu)
 
@@ -239,19 +237,19 @@ class _PackingChooser:
                 f"The missing values in {format_list(filled, 3)} get columns of their own, "
                 "which keeps the matrix dense."
             )
-        return notes + _describe_out_of_range_evals(self._surveys, list_features(ColumnEncoding.PLAIN))
+        return notes + _describe_out_of_range_evals(self._datasets, list_features(ColumnEncoding.PLAIN))
 
 
-def _describe_out_of_range_evals(surveys: Sequence[Survey], names: Iterable[str]) -> list[str]:
+def _describe_out_of_range_evals(datasets: Sequence[DatasetSummary], names: Iterable[str]) -> list[str]:
     """Return a note on the features that have missing values in training and reach their last cut in an eval set."""
-    training, *evals = surveys
+    training, *evals = datasets
 
     def is_out_of_range(name: str) -> bool:
         stats = training.column_stats[name]
         if not stats.missing:
             return False
-        last_cut = stats.high + abs(stats.high) + _LAST_CUT_MARGIN
-        return any(survey.column_stats[name].high >= last_cut for survey in evals if name in survey.column_stats)
+        last_cut = compute_last_cut(stats.high)
+        return any(dataset.column_stats[name].high >= last_cut for dataset in evals if name in dataset.column_stats)
 
     out_of_range = list(filter(is_out_of_range, names))
     if not out_of_range:

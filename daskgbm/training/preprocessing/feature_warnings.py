@@ -8,6 +8,7 @@ import numpy as np
 
 from daskgbm.data.core.kinds import Kind
 from daskgbm.survey.column_stats import ColumnStats
+from daskgbm.survey.summary import DatasetSummary
 from daskgbm.survey.survey import Survey
 from daskgbm.text import format_list
 
@@ -24,7 +25,7 @@ _MAX_DAY = 2_932_000
 
 
 def find_feature_warnings(
-    training: Survey, evals: Mapping[str, Survey], find_integer_columns: Callable[[list[str]], Collection[str]]
+    training: Survey, evals: Mapping[str, DatasetSummary], find_integer_columns: Callable[[list[str]], Collection[str]]
 ) -> Iterator[str]:
     """Yield the plan's warnings about features that are ids, large integers, times out of range, or constants.
 
@@ -52,7 +53,7 @@ def find_feature_warnings(
             f"Integers past {_MAX_EXACT_INTEGER:,} in {format_list(large_integers)} are too large for float32, "
             "so neighboring values become one. Subtract an offset, or use `categorical=`."
         )
-    yield from _find_time_warnings(training, evals)
+    yield from find_time_warnings(training, evals)
     if constants := [name for name, kind in kinds.items() if _is_constant(stats[name], kind)]:
         yield f"Constant in the training rows, so nothing is learned from it: {format_list(constants)}."
 
@@ -74,13 +75,13 @@ def _find_id_warnings(training: Survey, integer_columns: Collection[str]) -> Ite
         )
 
 
-def _find_time_warnings(training: Survey, evals: Mapping[str, Survey]) -> Iterator[str]:
+def find_time_warnings(training: Survey | DatasetSummary, evals: Mapping[str, DatasetSummary]) -> Iterator[str]:
     """Yield a warning for each time feature and eval set whose range is centered after the training range ends."""
     time_features = [name for name, kind in training.roles.features.items() if kind is Kind.TIME]
     for name in time_features:
         training_stats = training.column_stats[name]
-        for eval_name, survey in evals.items():
-            eval_stats = survey.column_stats.get(name, ColumnStats())
+        for eval_name, eval_set in evals.items():
+            eval_stats = eval_set.column_stats.get(name, ColumnStats())
             both_have_values = training_stats.low <= training_stats.high and eval_stats.low <= eval_stats.high
             if both_have_values and eval_stats.low + eval_stats.high > 2 * training_stats.high:
                 yield (

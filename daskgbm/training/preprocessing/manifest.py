@@ -14,9 +14,9 @@ from daskgbm.data.source import Source
 from daskgbm.encoding.bins import Bins
 from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.packing import Packing
-from daskgbm.ingest.survey import SurveyResult
 from daskgbm.streaming.loader import DatasetShard
 from daskgbm.survey.query_groups import query_windows
+from daskgbm.survey.summary import DatasetSummary
 from daskgbm.xgb import objectives
 from daskgbm.xgb.params import BoosterParams
 
@@ -47,32 +47,21 @@ class SurveyedDataset:
     longest_row: int | None
 
     @classmethod
-    def from_survey(cls, surveyed: SurveyResult, layout: Layout) -> "SurveyedDataset":
-        source = surveyed.shard.source
-        survey = surveyed.survey
-
-        def count_missing(name: str) -> int:
-            stats = survey.column_stats.get(name)
-            return survey.rows if stats is None else stats.missing
-
-        def get_file_url(split_index: int) -> str:
-            return source.tables[source.splits[split_index].file].file.url
-
-        longest_row = None
-        if survey.entries is not None:
-            longest_row = max(survey.entries.longest_row, survey.weightless_entries.longest_row)
+    def from_summary(
+        cls, summary: DatasetSummary, source: Source, layout: Layout, preferred_workers: Mapping[int, int]
+    ) -> "SurveyedDataset":
         return cls(
-            roles=survey.roles,
+            roles=summary.roles,
             files=_list_paths(source),
             splits=source.splits,
-            known_categories=source.spec.text.known_categories,
-            split_rows=dict(survey.kept_rows),
-            unlabelled_rows=survey.unlabelled_rows,
-            missing_counts=tuple(count_missing(feature.name) for feature in layout.features),
-            true_counts=tuple(survey.one_hot.trues.get(feature.name, 0) for feature in layout.features),
-            preferred_workers=surveyed.readers if source.needs_spill else {},
-            leading_rows={} if survey.queries is None else survey.queries.leading_rows(get_file_url),
-            longest_row=longest_row,
+            known_categories=summary.known_categories,
+            split_rows=summary.split_rows,
+            unlabelled_rows=summary.unlabelled_rows,
+            missing_counts=tuple(summary.count_missing(feature.name) for feature in layout.features),
+            true_counts=tuple(summary.true_counts.get(feature.name, 0) for feature in layout.features),
+            preferred_workers=preferred_workers,
+            leading_rows=summary.leading_rows,
+            longest_row=summary.longest_row,
         )
 
     @property

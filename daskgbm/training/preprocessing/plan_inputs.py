@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from daskgbm.data.core.kinds import Kind, row_bytes
+from daskgbm.encoding.packing import ColumnEncoding, Packing
 from daskgbm.planning.inputs import TableShape, Workload
 from daskgbm.planning.plan import ColumnPlan, Plan
 from daskgbm.planning.shards import rebalance
+from daskgbm.quantized.source import REMOTE_FETCH_BYTES, QuantizedSource
 from daskgbm.survey.query_groups import rows_with_whole_queries
 from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.config.sampled_support import find_unsupported
@@ -56,7 +58,7 @@ def describe_table(data: TrainingData, key: int, addresses: Sequence[str] = ()) 
 
     present_shares = _compute_present_shares(manifest, key)
     true_shares = [count / dataset.rows for count in dataset.true_counts]
-    return TableShape(
+    shape = TableShape(
         split_rows=split_rows,
         features=tuple(feature_shapes(manifest.packing, manifest.bins, present_shares, true_shares)),
         row_bytes=_estimate_decoded_bytes(dataset, present_shares),
@@ -67,6 +69,23 @@ def describe_table(data: TrainingData, key: int, addresses: Sequence[str] = ()) 
         preferred_workers=preferred_workers,
         sparse=roles.sparse,
         longest_row=dataset.longest_row,
+    )
+    if isinstance(source, QuantizedSource) and not roles.sparse:
+        return _describe_quantized(shape, source, manifest.packing)
+    return shape
+
+
+def _describe_quantized(shape: TableShape, source: QuantizedSource, packing: Packing) -> TableShape:
+    """Return the shape of a dataset whose dense rows are stored as codes."""
+    # Any other packing takes a lookup for each value, which the sampled tier does only once.
+    is_stored_as_packed = all(column.way in (ColumnEncoding.PLAIN, ColumnEncoding.BUNDLE) for column in packing.columns)
+    return replace(
+        shape,
+        # A batch is held as it was read and as it was joined.
+        row_bytes=2 * source.stored_bytes / shape.rows,
+        decoder_bytes=2 * REMOTE_FETCH_BYTES if source.needs_spill else 0,
+        all_float=False,
+        codes_in_place=is_stored_as_packed and not source.needs_spill,
     )
 
 

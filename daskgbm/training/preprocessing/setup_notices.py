@@ -11,12 +11,12 @@ from daskgbm.data.source import Source
 from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.ingest.survey import SurveyResult, SurveyRunner
-from daskgbm.survey.survey import Survey
+from daskgbm.survey.summary import DatasetSummary
 from daskgbm.text import format_list
 from daskgbm.training.config.request import TrainRequest
 
 
-def mention_default_objective(request: TrainRequest, training: Survey) -> None:
+def mention_default_objective(request: TrainRequest, training: DatasetSummary) -> None:
     """Give a notice if a label of 0 and 1 is trained as a regression only because no objective is set."""
     if "objective" in request.params.values or request.hooks.objective is not None:
         return
@@ -30,13 +30,13 @@ def mention_default_objective(request: TrainRequest, training: Survey) -> None:
         )
 
 
-def mention_unweighted_evals(training: Survey, evals: Mapping[str, Survey]) -> None:
+def mention_unweighted_evals(training: DatasetSummary, evals: Mapping[str, DatasetSummary]) -> None:
     """Give a notice for each eval set that has no weights although the training set has."""
     if training.roles.weight is None:
         return
 
-    for name, survey in evals.items():
-        if survey.roles.weight is None:
+    for name, dataset in evals.items():
+        if dataset.roles.weight is None:
             notice(
                 f"The training rows are weighted, but the eval set {name!r} is not, so its metrics count all rows "
                 "alike. To weigh them, give that eval set a weight of its own."

@@ -13,7 +13,7 @@ import pytest
 import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.data.core.kinds import Kind
-from daskgbm.training.preprocessing.build import ManifestBuilder
+from daskgbm.training.preprocessing.surveyor import Surveyor
 from tests.helpers import CPU, open_source, read_source, train_plain
 
 #: A file of this many rows is too large to be checksummed whole.
@@ -131,14 +131,14 @@ def test_a_store_without_etags_is_checked_by_the_footer(tmp_path):
 def test_a_file_replaced_after_the_survey_stops_training(client, tmp_path, monkeypatch):
     frame = pd.DataFrame({"x": np.arange(1000.0), "y": np.arange(1000.0)})
     path = write_old_file(tmp_path / "t.parquet", frame.to_parquet())
-    survey = ManifestBuilder.build
+    survey = Surveyor.survey
 
-    def survey_and_replace(self):
-        result = survey(self)
+    def survey_and_replace(self, roles):
+        result = survey(self, roles)
         frame.assign(x=frame.x + 5000).to_parquet(path)
         return result
 
-    monkeypatch.setattr(ManifestBuilder, "build", survey_and_replace)
+    monkeypatch.setattr(Surveyor, "survey", survey_and_replace)
     with pytest.raises(InputError, match=r"t\.parquet changed while it was being read"):
         daskgbm.train(client, CPU, Dataset(path, label="y"), 2)
 

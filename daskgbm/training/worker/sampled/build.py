@@ -66,6 +66,8 @@ def _build_page_stores(context: WorkerContext, job: RankJob, resources: RankReso
     cleanup.callback(resources.pool.shutdown, cancel_futures=True)
 
     # The rows are binned on the CPU, whichever device trains.
-    for page_store, loader in zip(page_stores, make_loaders(context, job, Device()), strict=True):
-        page_store.fill(loader, job.attempt.params.trees.outputs, lambda rows: context.send(RowsRead(rows)))
+    loaders = make_loaders(context, job, Device())
+    outputs = job.attempt.params.trees.outputs
+    for page_store, loader, in_place in zip(page_stores, loaders, job.attempt.codes_in_place, strict=True):
+        page_store.fill(loader, outputs, lambda rows: context.send(RowsRead(rows)), in_place=in_place)
     return page_stores

@@ -67,6 +67,8 @@ class PageStore:
         self.page_rows: list[int] = []
 
         self._codes = PageFile(resources.folder)
+        #: If this is set, it yields the codes, and their file stays empty.
+        self._in_place_loader: BatchLoader | None = None
         self._labels = PageFile(resources.folder)
         #: This file stays empty if the rows have no weights.
         self._weights = PageFile(resources.folder)
@@ -81,16 +83,26 @@ class PageStore:
         for file in (self._codes, self._labels, self._weights, self._margins, *self._leaves):
             file.close()
 
-    def fill(self, loader: BatchLoader, outputs: int, progress: Callable[[int], None]) -> None:
-        """Store each of the loader's batches as a page, and call ``progress`` with its number of rows."""
+    def fill(
+        self, loader: BatchLoader, outputs: int, progress: Callable[[int], None], *, in_place: bool = False
+    ) -> None:
+        """Store each of the loader's batches as a page, and call ``progress`` with its number of rows.
+
+        With ``in_place``, the loader reads a quantized dataset. The codes are then not copied, but read from there.
+        """
         if not loader.rows:
             return
 
         resources = self._resources
+        yields_codes = loader.prefer_bin_codes(resources.bin_encoder, self.code_format)
+        self._in_place_loader = loader if in_place else None
         with closing(iter(loader)) as batches:
             for features, labels, weights, margins in batches:
                 assert labels is not None
-                self._codes.append(resources.bin_encoder.encode(features, self.code_format, resources.pool.map))
+                if not yields_codes:
+                    features = resources.bin_encoder.encode(features, self.code_format, resources.pool.map)
+                if not in_place:
+                    self._codes.append(features)
                 self._labels.append(labels)
                 if weights is not None:
                     self._weights.append(weights)
@@ -107,11 +119,17 @@ class PageStore:
 
     def iter_codes(self) -> Iterator[Codes]:
         """Yield the bin codes of each page, while a thread reads the next page."""
-        pages = (self._codes[number] for number in range(len(self._codes)))
-        with closing(prefetch_one(pages)) as prefetched:
+        with closing(prefetch_one(self._read_codes())) as prefetched:
             for codes in prefetched:
                 self._resources.check_canceled()
                 yield codes
+
+    def _read_codes(self) -> Iterator[Codes]:
+        if self._in_place_loader is None:
+            yield from (self._codes[number] for number in range(len(self._codes)))
+            return
+        with closing(iter(self._in_place_loader)) as batches:
+            yield from (batch.features for batch in batches)
 
     def scan(self, function: Callable[[Page], T]) -> Iterator[T]:
         """Yield ``function(page)`` for each page, in order. The function runs in several threads.

@@ -34,6 +34,9 @@ class FakeLoader:
         self.labels = labels.astype(np.float32)
         self.page_rows = page_rows
 
+    def prefer_bin_codes(self, bin_encoder, code_format):
+        return False
+
     def __iter__(self):
         row_numbers = np.arange(ROWS, dtype=np.uint32)[:, None]
         for start in range(0, ROWS, self.page_rows):
