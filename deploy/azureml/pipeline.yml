@@ -20,27 +20,43 @@ outputs:
   predictions: {type: uri_folder, mode: rw_mount}
 
 jobs:
-  train:
+  quantize:
     type: command
-    component: ./train.yml
+    component: ./quantize.yml
+    compute: azureml:cpu-cluster
     inputs:
       data: ${{parent.inputs.train}}
       valid: ${{parent.inputs.valid}}
       label: ${{parent.inputs.label}}
+      params: ${{parent.inputs.params}}
+      tls_key: ${{parent.inputs.tls_key}}
+    outputs:
+      quantized: {type: uri_folder, mode: rw_mount}
+    # The resources and variables must be set on the step. In a component, Azure ML silently ignores them.
+    # Mounts on different nodes are slow to see each other's files, so one node writes the whole dataset.
+    resources:
+      instance_count: 1
+      shm_size: 4g
+    environment_variables: &mounts
+      # The mount's own disk cache has no limit, and would compete with the scratch files.
+      DATASET_MOUNT_BLOCK_BASED_CACHE_ENABLED: "true"
+      DATASET_MOUNT_BLOCK_FILE_CACHE_ENABLED: "false"
+  train:
+    type: command
+    component: ./train.yml
+    inputs:
+      # The quantized dataset has the label and the eval set.
+      data: ${{parent.jobs.quantize.outputs.quantized}}
       params: ${{parent.inputs.params}}
       rounds: ${{parent.inputs.rounds}}
       early_stopping_rounds: 20
       tls_key: ${{parent.inputs.tls_key}}
     outputs:
       run: ${{parent.outputs.run}}
-    # The resources and variables must be set on the step. In a component, Azure ML silently ignores them.
     resources:
       instance_count: 3
       shm_size: 4g
-    environment_variables: &mounts
-      # The mount's own disk cache has no limit, and would compete with the scratch files.
-      DATASET_MOUNT_BLOCK_BASED_CACHE_ENABLED: "true"
-      DATASET_MOUNT_BLOCK_FILE_CACHE_ENABLED: "false"
+    environment_variables: *mounts
   evaluate:
     type: command
     component: ./evaluate.yml

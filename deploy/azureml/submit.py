@@ -20,6 +20,9 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
         parser.add_argument(f"--{name}", required=True)
     for name in ("train", "valid", "run", "tls-key"):
         parser.add_argument(f"--{name}", required=True, metavar="URI", help="azureml://datastores/NAME/paths/...")
+    parser.add_argument(
+        "--cpu-compute", help="a CPU cluster that quantizes the data. Without it, that step is left out"
+    )
     parser.add_argument("--nodes", type=int, default=3)
     parser.add_argument("--rounds", type=int, default=500)
     parser.add_argument("--params", type=Path, default=HERE / "params.yml")
@@ -39,7 +42,19 @@ def build_pipeline(options: argparse.Namespace) -> PipelineJob:
         "settings.default_compute": f"azureml:{options.compute}",
         "jobs.train.resources.instance_count": options.nodes,
     }
-    return load_job(HERE / "pipeline.yml", params_override=[{key: value} for key, value in overrides.items()])
+    if options.cpu_compute:
+        overrides["jobs.quantize.compute"] = f"azureml:{options.cpu_compute}"
+    else:
+        overrides |= {
+            "jobs.train.inputs.data": "${{parent.inputs.train}}",
+            "jobs.train.inputs.valid": "${{parent.inputs.valid}}",
+            "jobs.train.inputs.label": "${{parent.inputs.label}}",
+        }
+
+    pipeline = load_job(HERE / "pipeline.yml", params_override=[{key: value} for key, value in overrides.items()])
+    if not options.cpu_compute:
+        del pipeline.jobs["quantize"]
+    return pipeline
 
 
 def build_environment(context: Path) -> Environment:

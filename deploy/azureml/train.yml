@@ -7,8 +7,8 @@ description: Trains on all nodes of the step. A step that is run again with the 
 is_deterministic: false
 
 inputs:
-  data: {type: uri_folder, description: Parquet or CSV files.}
-  label: {type: string, description: The column to predict. It cannot contain an apostrophe.}
+  data: {type: uri_folder, description: "Parquet or CSV files, or a quantized dataset."}
+  label: {type: string, optional: true, description: "The column to predict, without an apostrophe."}
   valid: {type: uri_folder, optional: true}
   params: {type: uri_file, optional: true, description: "XGBoost's parameters and any options, as for --config."}
   rounds: {type: integer, default: 100}
@@ -25,7 +25,8 @@ distribution:
   process_count_per_instance: 1
 command: >-
   daskgbm node $[[--tls-key '${{inputs.tls_key}}']] --
-  daskgbm train '${{inputs.data}}' --label='${{inputs.label}}' --out '${{outputs.run}}' --rounds ${{inputs.rounds}}
+  daskgbm train '${{inputs.data}}' --out '${{outputs.run}}' --rounds ${{inputs.rounds}}
+  $[[--label='${{inputs.label}}']]
   $[[--valid '${{inputs.valid}}']]
   $[[--config '${{inputs.params}}']]
   $[[--early-stopping-rounds ${{inputs.early_stopping_rounds}}]]

@@ -68,7 +68,7 @@ def run_on_nodes(command, nodes=3):
     return [process.returncode for process in processes], outputs
 
 
-@pytest.mark.parametrize("name", ["train.yml", "evaluate.yml", "predict.yml"])
+@pytest.mark.parametrize("name", ["quantize.yml", "train.yml", "evaluate.yml", "predict.yml"])
 def test_components_validate(ml, name):
     component = ml.load_component(FOLDER / name)
     result = component._validate()
@@ -82,14 +82,20 @@ def test_the_submitted_pipeline_and_environment_are_valid(ml, tmp_path):
     arguments = [f"--{name}=x" for name in ("subscription", "resource-group", "workspace", "compute", "label")]
     arguments += [f"--{name}={uri}{name}" for name in ("train", "valid", "run", "tls-key")]
     submitted_job = submit["build_pipeline"](submit["parse_options"](arguments))
+    quantizing_job = submit["build_pipeline"](submit["parse_options"]([*arguments, "--cpu-compute=cheap"]))
 
-    for job in (ml.load_job(FOLDER / "pipeline.yml"), submitted_job):
+    for job in (ml.load_job(FOLDER / "pipeline.yml"), submitted_job, quantizing_job):
         result = job._validate()
         step = job.jobs["train"]
         assert (result.passed, result._warnings) == (True, [])
         assert (step.resources.instance_count, step.resources.shm_size) == (3, "4g")
         assert step.environment_variables["DATASET_MOUNT_BLOCK_FILE_CACHE_ENABLED"] == "false"
-    assert list(submitted_job.jobs) == ["train", "evaluate", "predict"]
+    submitted_steps = submitted_job._to_rest_object().properties.jobs
+    assert list(submitted_steps) == ["train", "evaluate", "predict"]
+    assert submitted_steps["train"]["inputs"]["data"]["value"] == "${{parent.inputs.train}}"
+    quantizing_steps = quantizing_job._to_rest_object().properties.jobs
+    assert quantizing_steps["quantize"]["computeId"] == "cheap"
+    assert quantizing_steps["train"]["inputs"]["data"]["value"] == "${{parent.jobs.quantize.outputs.quantized}}"
     assert (submitted_job.outputs["run"].path, submitted_job.outputs["run"].mode) == (f"{uri}run", "rw_mount")
 
     build = submit["build_environment"](tmp_path).build
@@ -134,3 +140,23 @@ def test_the_components_commands_train_resume_evaluate_and_predict(tmp_path, mon
     statuses, outputs = run_on_nodes(command, nodes=1)
     assert statuses == [0], outputs
     assert pd.read_parquet(tmp_path / "out").a.tolist() == mixed_table().a.tolist()
+
+
+@pytest.mark.slow
+def test_one_node_quantizes_for_the_training_step_with_the_same_configuration(tmp_path):
+    (tmp_path / "params.yml").write_text("max_depth: 3\nmax_bin: 32\ndevice: cpu\ntier: disk\nexclude: [b]\n")
+    data = write_parquet(mixed_table(), tmp_path / "my data", 3)
+    quantized = tmp_path / "quantized"
+    quantized.mkdir()
+    shared = {"params": tmp_path / "params.yml"}
+    command = render_command("quantize.yml", data=data, valid=data, label="y", quantized=quantized, **shared)
+    statuses, outputs = run_on_nodes(command, nodes=1)
+    assert statuses == [0], outputs
+
+    run = tmp_path / "run"
+    statuses, outputs = run_on_nodes(render_command("train.yml", data=quantized, run=run, rounds=3, **shared), nodes=2)
+    assert statuses == [0, 0], outputs
+    assert list(read_record(run)["history"]) == ["valid"]
+    frame = mixed_table().drop(columns="b")
+    expected = train_plain({"max_depth": 3, "max_bin": 32}, frame, 3)
+    assert_same_predictions(xgboost.Booster(model_file=run / "model.ubj"), expected, xgboost_features(frame))
