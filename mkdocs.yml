@@ -55,6 +55,7 @@ nav:
           - how-to/frames-and-arrays.md
           - how-to/object-stores.md
           - how-to/row-selection.md
+          - how-to/quantized-datasets.md
       - Training:
           - how-to/training.md
           - how-to/objectives.md
@@ -86,6 +87,7 @@ nav:
       - reference/performance.md
       - reference/failures-and-resuming.md
       - reference/run-folder.md
+      - reference/quantized-format.md
   - Internals:
       - design.md
       - benchmarks.md
