@@ -152,12 +152,13 @@ class Codebook:
 def _choose_column(summary: DataSummary, index: int, position: int) -> CodeColumn:
     """Return the column for the feature at ``position``, in the dataset with this index."""
     dataset = summary.datasets[index]
+    is_training_set = index == 0
     feature = summary.layout.features[position]
     edges = summary.bins.bin_edges[position]
     has_missing = dataset.count_missing(feature.name) > 0
     if feature.kind in (Kind.CATEGORY, Kind.EMPTY):
         # An eval set may hold a category that training lacks, which becomes missing.
-        return CodeColumn((position,), has_missing or index > 0)
+        return CodeColumn((position,), has_missing or not is_training_set)
     if feature.name in dataset.true_counts:
         # A packing may store only the true values, even if training has just one of the two values.
         return CodeColumn((position,), extra_values=(0.0, 1.0))
@@ -165,7 +166,7 @@ def _choose_column(summary: DataSummary, index: int, position: int) -> CodeColum
     if len(edges) and summary.training_set.count_missing(feature.name):
         # Where a packing fills the missing values, it takes any value from XGBoost's last cut up for missing.
         last_cut = float(compute_last_cut(edges[-1]))
-        if np.isfinite(last_cut) and _may_reach(dataset, feature.name, last_cut, is_training_set=index == 0):
+        if np.isfinite(last_cut) and _may_reach(dataset, feature.name, last_cut, is_training_set=is_training_set):
             return CodeColumn((position,), has_missing, (last_cut,))
     return CodeColumn((position,), has_missing)
 

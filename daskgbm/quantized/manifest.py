@@ -4,11 +4,10 @@ The keys are part of the format, which docs/reference/quantized-format.md descri
 would misread needs a higher `FORMAT`.
 """
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -16,8 +15,18 @@ from daskgbm.encoding.data_summary import DataSummary
 from daskgbm.errors import InputError
 from daskgbm.quantized.codebook import Codebook, CodeColumn
 from daskgbm.quantized.source import REPAIR_ADVICE, SpillUnit, StoredBatch
+from daskgbm.storage.json_hash import hash_json
 
 FORMAT = 1
+
+
+class SourceIdentity(NamedTuple):
+    """What a dataset was made from, by which a repeated call recognizes its own work."""
+
+    #: A hash of the options, and of the files' names, sizes and digests.
+    content_hash: str
+    #: A hash of the modification times of large local files, whose digests cover only some of their bytes.
+    times_hash: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,8 +72,7 @@ class StoredDataset:
 class QuantizedManifest:
     """All of a quantized dataset but its rows."""
 
-    #: A hash of the original files and the arguments, by which a repeated call recognizes its own work.
-    source_hash: str
+    source: SourceIdentity
     #: How the training set's text was read: ``na_values``, ``keep_default_na``, ``date_format`` and ``missing``.
     #: A model stores these, to read raw rows in the same way.
     text: Mapping[str, Any]
@@ -94,7 +102,7 @@ class QuantizedManifest:
 
         summary = DataSummary.from_json(stored["survey"])
         return cls(
-            source_hash=stored["source_hash"],
+            source=SourceIdentity(stored["source_hash"], stored["source_times_hash"]),
             text=stored["text"],
             summary=summary,
             datasets=[StoredDataset.from_json(dataset, summary) for dataset in stored["datasets"]],
@@ -104,7 +112,8 @@ class QuantizedManifest:
 
     def serialize(self) -> bytes:
         stored = {
-            "source_hash": self.source_hash,
+            "source_hash": self.source.content_hash,
+            "source_times_hash": self.source.times_hash,
             "text": self.text,
             "survey": self.summary.to_json(),
             "datasets": [dataset.to_json() for dataset in self.datasets],
@@ -117,7 +126,9 @@ class QuantizedManifest:
     def content_hash(self) -> str:
         """A hash that stays the same if the same files are quantized again, so that a run on them can still resume."""
         features = [[feature.name, feature.levels] for feature in self.summary.layout.features]
-        return hash_json([self.source_hash, features, [edges.tolist() for edges in self.summary.bins.bin_edges]])
+        return hash_json(
+            [self.source.content_hash, features, [edges.tolist() for edges in self.summary.bins.bin_edges]]
+        )
 
     def with_rows(
         self, index: int, batches_by_split: Mapping[int, Sequence[StoredBatch]], file_sizes: Mapping[str, int]
@@ -131,8 +142,3 @@ class QuantizedManifest:
     def find_bad_files(self, sizes: Mapping[str, int]) -> list[str]:
         """Return the files of rows that are absent from a folder with these ``sizes``, or have another size."""
         return [name for name, size in self.file_sizes.items() if sizes.get(name) != size]
-
-
-def hash_json(value: Any) -> str:
-    """Return the SHA-256 of a value's JSON, with sorted keys and no spaces."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

@@ -109,7 +109,8 @@ class QuantizedOutput:
                     self._store.remove(name)
 
     def _write(self, name: str, manifest: QuantizedManifest) -> None:
-        self._lock.check(lambda: False)
+        # If the lock file is gone, another writer may have come and gone, and removed the files of this one.
+        self._lock.check(is_folder_unchanged=lambda: False)
         self._store.write(name, manifest.serialize())
 
 

@@ -16,8 +16,8 @@ from daskgbm.ingest.opening import DatasetOpener, fingerprint_files
 from daskgbm.ingest.resources import measure_hardware
 from daskgbm.ingest.split_assignment import assign_readers
 from daskgbm.ingest.survey import SurveyProgress, SurveyRunner
-from daskgbm.quantized.manifest import QuantizedManifest
-from daskgbm.quantizing.layout import build_empty_manifest, hash_source
+from daskgbm.quantized.manifest import QuantizedManifest, SourceIdentity
+from daskgbm.quantizing.empty_manifest import build_empty_manifest, identify_source
 from daskgbm.quantizing.output import OUTPUT_NAMES, QuantizedOutput
 from daskgbm.quantizing.rows import SplitsWritten, WriteJob, write_shard
 from daskgbm.reporting.progress import ProgressDisplay
@@ -72,8 +72,8 @@ class _QuantizeJob:
         self._listener = listener
         self._opener = DatasetOpener(client, request.datasets, request.scratch)
         self._survey_progress = SurveyProgress()
-        #: The hash of the data as the first attempt found it.
-        self._source_hash: str | None = None
+        #: The data as the first attempt found it.
+        self._identity: SourceIdentity | None = None
         #: The dataset as far as it has been written, or ``None`` until the data has been surveyed.
         self._manifest: QuantizedManifest | None = None
 
@@ -95,19 +95,19 @@ class _QuantizeJob:
         return sum(bool(batches) for dataset in datasets for batches in dataset.batches)
 
     def attempt(self, pool: WorkerPool, memory_failures: MemoryFailures) -> QuantizedManifest:
-        sources, source_hash = self._open_data(pool)
+        sources, identity = self._open_data(pool)
         if self._finished is not None:
-            return self._accept_finished(self._finished, source_hash)
+            return self._accept_finished(self._finished, identity)
 
         hardware = measure_hardware(pool, "cpu", self._request.limits)
         runner = make_survey_runner(pool, hardware, self._listener, memory_failures, self._survey_progress, spills=True)
-        self._manifest = self._manifest or self._resume(source_hash)
-        is_spilled = self._manifest is None
+        self._manifest = self._manifest or self._resume(identity)
+        just_surveyed = self._manifest is None
         if self._manifest is None:
-            self._manifest = self._survey(runner, sources, source_hash)
+            self._manifest = self._survey(runner, sources, identity)
 
         for key, source in enumerate(sources):
-            self._write_dataset(runner, key, source, is_spilled=is_spilled)
+            self._write_dataset(runner, key, source, just_surveyed=just_surveyed)
         self._output.publish(self._manifest)
         manifest, self._manifest = self._manifest, None  # There is no progress left to save.
         return manifest
@@ -118,39 +118,42 @@ class _QuantizeJob:
     def on_retry(self, error: RetryableError, num_workers: int) -> None:
         notice(f"{error} Continuing with {format_count(num_workers, 'worker')}.")
 
-    def _open_data(self, pool: WorkerPool) -> tuple[list[Source], str]:
-        """Return the sources and their hash. Raise `InputError` if an earlier attempt found other data."""
+    def _open_data(self, pool: WorkerPool) -> tuple[list[Source], SourceIdentity]:
+        """Return the sources and their identity. Raise `InputError` if an earlier attempt found other data."""
         listings = self._opener.list_files(pool, self._listener)
         fingerprints = [fingerprint_files(PoolExecutor(pool), listing.files) for listing in listings]
         sources = self._opener.open_sources(pool, listings)
-        source_hash = hash_source(self._request, sources, fingerprints)
-        if self._source_hash not in (None, source_hash):
+        identity = identify_source(self._request, sources, fingerprints)
+        if self._identity not in (None, identity):
             raise InputError("The data changed while it was being quantized. Wait until nothing writes to it.")
-        self._source_hash = source_hash
-        return sources, source_hash
+        self._identity = identity
+        return sources, identity
 
-    def _accept_finished(self, finished: QuantizedManifest, source_hash: str) -> QuantizedManifest:
-        if finished.source_hash != source_hash:
+    def _accept_finished(self, finished: QuantizedManifest, identity: SourceIdentity) -> QuantizedManifest:
+        if finished.source != identity:
+            difference = "from other files or with other options"
+            if finished.source.content_hash == identity.content_hash:
+                difference = "when the files had other modification times, so their content may have changed"
             raise InputError(
-                f"{self._output.url} already holds a dataset that was quantized from other files or with other "
-                "options. Choose another folder, or use `overwrite=True`."
+                f"{self._output.url} already holds a dataset that was quantized {difference}. "
+                "Choose another folder, or use `overwrite=True`."
             )
         notice(f"{self._output.url} is finished already.")
         return finished
 
-    def _resume(self, source_hash: str) -> QuantizedManifest | None:
+    def _resume(self, identity: SourceIdentity) -> QuantizedManifest | None:
         """Return what an interrupted call has written of this same data, if anything."""
         manifest = self._output.read_progress()
         if manifest is None:
             return None
-        if manifest.source_hash != source_hash:
+        if manifest.source != identity:
             notice(f"Starting {self._output.url} again, because the files or the options have changed.")
             return None
         rows = sum(batch.rows for dataset in manifest.datasets for batches in dataset.batches for batch in batches)
         notice(f"Resuming after {format_count(rows, 'row')}.")
         return manifest
 
-    def _survey(self, runner: SurveyRunner, sources: Sequence[Source], source_hash: str) -> QuantizedManifest:
+    def _survey(self, runner: SurveyRunner, sources: Sequence[Source], identity: SourceIdentity) -> QuantizedManifest:
         surveyor = Surveyor(runner, sources, self._request)
         summary = surveyor.survey(surveyor.choose_roles())
         self._survey_progress.clear()
@@ -158,12 +161,12 @@ class _QuantizeJob:
         for warning in summary.warnings:
             notice(f"Warning: {warning}")
 
-        manifest = build_empty_manifest(self._request, sources, summary, source_hash)
+        manifest = build_empty_manifest(self._request, sources, summary, identity)
         self._output.save_progress(manifest)
         return manifest
 
-    def _write_dataset(self, runner: SurveyRunner, key: int, source: Source, *, is_spilled: bool) -> None:
-        """Have the workers write the splits that the dataset lacks. ``is_spilled`` says that they have surveyed it."""
+    def _write_dataset(self, runner: SurveyRunner, key: int, source: Source, *, just_surveyed: bool) -> None:
+        """Have the workers write the splits that the dataset still lacks."""
         assert self._manifest is not None
         dataset = self._manifest.datasets[key]
         summary = self._manifest.summary.datasets[key]
@@ -172,13 +175,13 @@ class _QuantizeJob:
 
         # Just after the survey, each worker writes the splits that it has surveyed, since it may have spilled them.
         addresses = [worker.address for worker in runner.workers]
-        to_divide = source if is_spilled else source.share(source.splits[split] for split in remaining_splits)
+        to_divide = source if just_surveyed else source.share(source.splits[split] for split in remaining_splits)
         readers = assign_readers(to_divide, addresses)
 
         jobs = {}
         for worker_index, worker in enumerate(runner.workers):
             if splits := [split for split in remaining_splits if readers[split] == worker_index]:
-                spill_owners = dict.fromkeys(splits, worker.address) if is_spilled else {}
+                spill_owners = dict.fromkeys(splits, worker.address) if just_surveyed else {}
                 jobs[worker.address] = WriteJob(
                     shard=DatasetShard(key, source, summary.roles, spill_owners).select_splits(splits),
                     split_rows={split: summary.split_rows[split] for split in splits},

@@ -104,3 +104,17 @@ def test_reordered_targets_and_a_forgotten_base_margin_are_refused(client):
     ):
         with pytest.raises(InputError, match=message):
             daskgbm.train(client, CPU, Dataset(frame, **roles), 1, xgb_model=init_model)
+
+
+def test_an_eval_set_keeps_a_class_like_a_null_marker_that_only_the_earlier_model_has_seen(client, tmp_path):
+    frame = mixed_table(600)[["a"]].assign(y=["None", "high", "low"] * 200)
+    params = CPU | {"objective": "multi:softprob"}
+    earlier = daskgbm.train(client, params, Dataset(frame, label="y"), 1)
+    frame[frame.y != "None"].to_csv(tmp_path / "train.csv", index=False)
+    frame.to_csv(tmp_path / "valid.csv", index=False)
+
+    evals = [(Dataset(tmp_path / "valid.csv"), "csv"), (Dataset(frame), "frame")]
+    result = daskgbm.train(
+        client, params, Dataset(tmp_path / "train.csv", label="y"), 2, evals=evals, xgb_model=earlier
+    )
+    assert result.history["csv"]["mlogloss"] == pytest.approx(result.history["frame"]["mlogloss"], rel=1e-6)

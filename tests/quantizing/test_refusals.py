@@ -55,6 +55,12 @@ def test_an_option_that_needs_the_original_data_is_refused(client, folder, datas
         daskgbm.train(client, BINARY | params, Dataset(folder, **dataset_options), 1, **options)
 
 
+def test_two_labels_are_not_taken_for_bounds(client, tmp_path):
+    daskgbm.quantize(client, Dataset(FRAME, label=["a", "count"]), tmp_path)
+    with pytest.raises(InputError, match="quantized without label bounds"):
+        daskgbm.train(client, CPU, Dataset(tmp_path, label_lower_bound="a", label_upper_bound="count"), 1)
+
+
 def test_the_options_of_quantize_may_be_repeated(client, folder):
     expected = daskgbm.train(client, BINARY, Dataset(folder), 2)
     dataset = Dataset(folder, label="y", exclude="b")

@@ -73,6 +73,28 @@ def test_a_repeated_call_is_done_at_once_and_another_needs_overwrite(client, tmp
     assert_has_no_leftovers(out)
 
 
+@pytest.mark.parametrize(
+    "changed_frame", [FRAME.rename(columns={"a": "y", "y": "a"}), FRAME.astype({"count": "category"})]
+)
+def test_the_same_values_under_other_names_or_kinds_are_other_data(client, tmp_path, changed_frame):
+    daskgbm.quantize(client, Dataset(FRAME, label="y"), tmp_path)
+    with pytest.raises(InputError, match="from other files or with other options"):
+        daskgbm.quantize(client, Dataset(changed_frame, label="y"), tmp_path)
+
+
+def test_a_run_resumes_after_a_new_download_of_the_source_is_quantized(client, tmp_path, notices):
+    source = Dataset(write_parquet(mixed_table(60_000), tmp_path / "source"), label="y")
+    quantized = daskgbm.quantize(client, source, tmp_path / "quantized")
+    daskgbm.train(client, CPU, quantized, 1, out=tmp_path / "run")
+
+    os.utime(tmp_path / "source/part-0.parquet", (0, 0))
+    with pytest.raises(InputError, match="other modification times"):
+        daskgbm.quantize(client, source, tmp_path / "quantized")
+    daskgbm.quantize(client, source, tmp_path / "quantized", overwrite=True)
+    daskgbm.train(client, CPU, quantized, 2, out=tmp_path / "run")
+    assert "Resuming after 1 round" in notices.getvalue()
+
+
 def test_a_run_resumes_on_the_same_dataset_only(client, tmp_path):
     quantized = daskgbm.quantize(client, Dataset(FRAME, label="y"), tmp_path / "quantized")
     daskgbm.train(client, CPU, quantized, 2, out=tmp_path / "run")
@@ -153,7 +175,7 @@ def test_the_commands_quantize_plan_train_and_repeat_a_run(tmp_path):
     assert (refused.returncode, "quantized without --exclude" in refused.stderr) == (2, True)
 
     options = ("--device", "cpu", "--rounds", 3, "--early-stopping-rounds", 2)
-    assert run_cli("train", out, *options, "--out", tmp_path / "run").returncode == 0
+    assert run_cli("train", out.as_uri(), *options, "--out", tmp_path / "run").returncode == 0
     repeated = run_cli("train", "--config", tmp_path / "run/run.yaml", "--out", tmp_path / "again")
     assert repeated.returncode == 0, repeated.stderr
     assert read_record(tmp_path / "again")["history"] == read_record(tmp_path / "run")["history"]

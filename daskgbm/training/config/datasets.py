@@ -49,7 +49,7 @@ def resolve_datasets(
     if quantized is not None:
         for name, index in quantized.manifest.evals.items():
             stored = restore_spec(table, quantized, index)
-            if eval_sets.pop(name, stored) != stored:
+            if name in eval_sets and eval_sets[name] != stored:
                 raise InputError(
                     f"{quantized.url} holds its own eval set {name!r}, which training always scores. Leave `evals=` "
                     "out, or in Python give your eval set another name."

@@ -37,6 +37,11 @@ def refuse_other_options(training: DatasetSpec, class_weight: ClassWeight, folde
             earlier = f"with {option} set to {_format_value(stored[name])}" if name in stored else f"without {option}"
             raise InputError(f"{folder.url} was quantized {earlier}, so it cannot be {_format_value(value)}. {_ADVICE}")
 
+    if training.labels and training.bounded != folder.manifest.summary.training_set.roles.bounded:
+        raise InputError(
+            f"{folder.url} was quantized {'without' if training.bounded else 'with'} label bounds. {_ADVICE}"
+        )
+
     if isinstance(class_weight, tuple) and any(weight == 0 for _, weight in class_weight):
         raise InputError(
             f"A `class_weight=` of 0 changes the bins, which are fixed in the quantized dataset {folder.url}. "

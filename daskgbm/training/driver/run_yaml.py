@@ -18,8 +18,8 @@ def render_run_yaml(request: TrainRequest, resample_fraction: float | None) -> b
     params = request.params
     options = {
         "data": None if spec.collection else [redact(path) for path in spec.paths],
-        **_collect_column_options(spec),
-        **_collect_reading_options(spec),
+        # A quantized dataset has its own options.
+        **({} if request.quantized else _collect_column_options(spec) | _collect_reading_options(spec)),
         "where": _get_text(spec.selection.where),
         "limit_rows": spec.selection.limit,
         **_collect_validation_options(request),

@@ -15,11 +15,11 @@ import xgboost
 
 import daskgbm
 from daskgbm.data.core.files import File
-from daskgbm.data.core.spec_arguments import collect_dataset_arguments
 from daskgbm.data.source import Source
 from daskgbm.encoding.data_summary import DataSummary
 from daskgbm.errors import DaskGBMError
-from daskgbm.quantized.manifest import hash_json
+from daskgbm.ingest.reading_hash import hash_reading
+from daskgbm.storage.json_hash import hash_json
 from daskgbm.storage.store import Store
 from daskgbm.training.config.request import TrainRequest
 
@@ -57,17 +57,11 @@ def _compute_key(request: TrainRequest, sources: Sequence[Source]) -> str | None
     if request.init_model or request.quantized or any(spec.collection for spec in request.datasets):
         return None
 
-    datasets = []
-    for key, (spec, source) in enumerate(zip(request.datasets, sources, strict=True)):
-        files = [_identify_file(table.file) for table in source.tables.values()]
-        if None in files:
-            return None
-        arguments = collect_dataset_arguments(spec, is_training_set=key == 0)
-        splits = [(split.file, split.start, split.stop) for split in source.splits]
-        datasets.append([arguments, spec.bounded, spec.format, spec.text.user_na_values, files, splits])
-
-    versions = [daskgbm.__version__, xgboost.__version__]
-    return hash_json([versions, request.params.max_bin, list(request.evals.items()), datasets])
+    files = [[_identify_file(table.file) for table in source.tables.values()] for source in sources]
+    if any(None in dataset_files for dataset_files in files):
+        return None
+    reading = hash_reading(request.datasets, sources, request.evals, request.params.max_bin)
+    return hash_json([daskgbm.__version__, xgboost.__version__, reading, files])
 
 
 def _identify_file(file: File) -> list[Any] | None:

@@ -99,9 +99,7 @@ class Surveyor:
     def _survey_eval_set(self, key: int, training: DatasetSummary, layout: Layout) -> tuple[DatasetSummary, Layout]:
         """Return an eval set's summary, and the layout, which is wider if the set has further sparse columns."""
         roles = evaluation_roles(self.sources[key], training.roles.with_kinds(layout.kinds))
-        # If the labels are text, they will be the classes whatever the objective is.
-        labels = tuple(training.column_stats[training.roles.label].counts)
-        categories = replace(layout, classes=labels).categories_by_column(roles.labels)
+        categories = layout.categories_by_column(roles.labels) | {roles.label: self._find_text_classes(training)}
         source = self.sources[key].with_categories_of(self.sources[0].spec, categories)
 
         empty_survey = Survey.for_evaluation(roles, training.make_eval_detector())
@@ -112,6 +110,13 @@ class Surveyor:
         unseen_categories = self.runner.find_unseen_categories(result, layout)
         summary = DatasetSummary.from_survey(result.survey, source, training.one_hot_groups, unseen_categories)
         return summary, _widen_sparse_layout(layout, result)
+
+    def _find_text_classes(self, training: DatasetSummary) -> tuple[str, ...]:
+        """Return the labels that are text, which are classes whatever the objective is. A warm start inherits them."""
+        init_model = self.request.init_model
+        inherited_classes = None if init_model is None else init_model.schema.layout.classes
+        labels = inherited_classes or training.column_stats[training.roles.label].counts
+        return tuple(label for label in labels if isinstance(label, str))
 
     def _build_layout(self, training: SurveyResult, init_layout: Layout | None) -> Layout:
         spec = self.sources[0].spec

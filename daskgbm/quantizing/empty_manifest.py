@@ -8,23 +8,26 @@ from daskgbm.data.core.kinds import Kind
 from daskgbm.data.core.spec_arguments import collect_dataset_arguments
 from daskgbm.data.source import Source
 from daskgbm.encoding.data_summary import DataSummary
+from daskgbm.ingest.reading_hash import hash_reading
 from daskgbm.quantized.codebook import Codebook
-from daskgbm.quantized.manifest import QuantizedManifest, StoredDataset, hash_json
+from daskgbm.quantized.manifest import QuantizedManifest, SourceIdentity, StoredDataset
 from daskgbm.quantized.source import SpillUnit
+from daskgbm.storage.json_hash import hash_json
 from daskgbm.survey.summary import DatasetSummary
 from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.run_state import Fingerprints
 
 
-def hash_source(request: TrainRequest, sources: Sequence[Source], fingerprints: Fingerprints) -> str:
-    """Return a hash of the files, their splits and the arguments. The paths of the files' folders are left out."""
-    arguments = [collect_dataset_arguments(spec, is_training_set=key == 0) for key, spec in enumerate(request.datasets)]
-    splits = [[(split.file, split.start, split.stop) for split in source.splits] for source in sources]
-    return hash_json([request.params.max_bin, list(request.evals.items()), arguments, fingerprints, splits])
+def identify_source(request: TrainRequest, sources: Sequence[Source], fingerprints: Fingerprints) -> SourceIdentity:
+    """Return the identity of the files and the options. The paths of the files' folders are no part of it."""
+    reading = hash_reading(request.datasets, sources, request.evals, request.params.max_bin)
+    contents = [[(file.path, file.size, file.digest) for file in files] for files in fingerprints]
+    times = [file.modified_ns for files in fingerprints for file in files]
+    return SourceIdentity(hash_json([reading, contents]), hash_json(times))
 
 
 def build_empty_manifest(
-    request: TrainRequest, sources: Sequence[Source], summary: DataSummary, source_hash: str
+    request: TrainRequest, sources: Sequence[Source], summary: DataSummary, identity: SourceIdentity
 ) -> QuantizedManifest:
     """Return the manifest of a dataset of which no row has been written yet."""
     datasets = []
@@ -44,7 +47,7 @@ def build_empty_manifest(
 
     text = request.datasets[0].text
     return QuantizedManifest(
-        source_hash=source_hash,
+        source=identity,
         text={
             "na_values": text.user_na_values,
             "keep_default_na": text.keep_default_na,
