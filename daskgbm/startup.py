@@ -1,8 +1,18 @@
-"""Importing the heavy dependencies in less time and memory, in processes that run nothing but daskgbm."""
+"""Starting in less time and memory, for processes that run nothing but daskgbm."""
 
+import ctypes
 import gc
 import sys
 from importlib import import_module
+
+#: The number of glibc's ``M_ARENA_MAX`` setting.
+_ARENA_MAX = -8
+
+
+def use_one_malloc_arena() -> None:
+    """Make all threads of a driver share one arena, because glibc cannot trim what another thread's arena has freed."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_ARENA_MAX, 1)
 
 
 def import_lean() -> None:

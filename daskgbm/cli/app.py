@@ -16,7 +16,7 @@ from daskgbm.cli.flag_names import list_flags, rewrite_warnings_and_notices, spe
 from daskgbm.cli.options import ClusterFlags, PredictionFlags, ReadingFlags, TargetFlags, with_groups
 from daskgbm.cli.training import QuantizeFlags, TrainingFlags
 from daskgbm.errors import DaskGBMError, InputError
-from daskgbm.startup import import_lean
+from daskgbm.startup import import_lean, use_one_malloc_arena
 from daskgbm.text import format_count, format_size
 
 
@@ -247,6 +247,7 @@ def _print_plan(text: str) -> None:
 
 def main() -> None:
     """Run a command. The exit status is 2 for wrong input, 1 for any other failure, and 130 after an interrupt."""
+    use_one_malloc_arena()
     rewrite_warnings_and_notices(_spell_flags)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
