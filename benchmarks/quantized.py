@@ -40,7 +40,8 @@ class HostOfGpu(BatchLoader):
     """A loader that stops where a GPU takes over: its batches are the codes that would be copied to the device."""
 
     def _widen(self, batch):
-        return batch
+        (block,) = batch.features
+        return batch._replace(features=block.values.T)
 
 
 def write_csv(parquet_folder: Path) -> Path:

@@ -44,7 +44,8 @@ class SurveyTimer(Listener):
 
 def time_survey(client, data: Path, threads: int) -> SurveyTimer:
     timer = SurveyTimer()
-    request = TrainRequest.build({"device": "cpu", "nthread": threads}, Dataset(data, label="label"), 1, TrainOptions())
+    params = {"objective": "binary:logistic", "device": "cpu", "nthread": threads}
+    request = TrainRequest.build(params, Dataset(data, label="label"), 1, TrainOptions())
     try:
         run_training(request, nullcontext(client), listener=timer)
     except Planned:
