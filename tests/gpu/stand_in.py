@@ -132,6 +132,13 @@ def _patch_xgboost():
     """Let XGBoost take device arrays, and train on the CPU when it is asked for CUDA."""
     construct = xgboost.Booster.__init__
     inplace_predict = _accept_device_arrays(xgboost.Booster.inplace_predict)
+    update = xgboost.Booster.update
+
+    def update_with_device_gradients(self, dtrain, iteration, fobj=None):
+        def host_objective(*arguments):
+            return _unwrap(fobj(*arguments), strict=False)
+
+        update(self, dtrain, iteration, None if fobj is None else host_objective)
 
     def construct_on_cpu(self, params=None, *arguments, **options):
         construct(self, {**(params or {}), "device": "cpu"}, *arguments, **options)
@@ -142,7 +149,7 @@ def _patch_xgboost():
 
     xgboost.Booster.__init__ = construct_on_cpu
     xgboost.Booster.inplace_predict = predict_where_the_rows_are
-    xgboost.Booster.boost = _accept_device_arrays(xgboost.Booster.boost)
+    xgboost.Booster.update = update_with_device_gradients
     for matrix_class in (xgboost.DMatrix, xgboost.QuantileDMatrix):
         matrix_class.__init__ = _accept_device_arrays(matrix_class.__init__)
     xgboost.DMatrix.set_info = _accept_device_arrays(xgboost.DMatrix.set_info)
