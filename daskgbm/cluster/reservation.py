@@ -161,7 +161,7 @@ class Reservation:
 
     def _end(self, state: State) -> None:
         self._scratch.remove()
-        self._outbox.clear()
+        self._outbox.close()
         self.lifecycle.move_to(state)
 
     def _restart_worker(self) -> None:

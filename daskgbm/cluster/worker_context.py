@@ -41,7 +41,7 @@ class Outbox:
         #: How many polls have begun.
         self.polls = 0
         self._messages: deque[object] = deque()
-        self._has_outcome = asyncio.Event()
+        self._answer_due = asyncio.Event()
         self._loop = asyncio.get_running_loop()
 
     def put(self, message: object) -> None:
@@ -50,19 +50,24 @@ class Outbox:
     def put_outcome(self, outcome: object) -> None:
         """Add a job's result or failure, and answer the poll at once. The driver heeds only a job's first outcome."""
         self._messages.append(outcome)
-        with suppress(RuntimeError):  # The worker has shut down.
-            self._loop.call_soon_threadsafe(self._has_outcome.set)
+        self._answer_poll()
 
     async def poll(self, seconds: float) -> list[object]:
         """Wait for ``seconds`` or until a job has ended, and take all messages out."""
         self.polls += 1
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._has_outcome.wait(), seconds)
-        self._has_outcome.clear()
+            await asyncio.wait_for(self._answer_due.wait(), seconds)
+        self._answer_due.clear()
         return [self._messages.popleft() for _ in range(len(self._messages))]
 
-    def clear(self) -> None:
+    def close(self) -> None:
+        """Drop the messages, and answer the last poll. The scheduler logs an error if a worker closes during a poll."""
         self._messages.clear()
+        self._answer_poll()
+
+    def _answer_poll(self) -> None:
+        with suppress(RuntimeError):  # The worker has shut down.
+            self._loop.call_soon_threadsafe(self._answer_due.set)
 
 
 class WorkerContext:

@@ -112,6 +112,16 @@ def test_a_poll_brings_the_messages_of_a_job_and_then_its_result(reserve):
     assert driver.state is State.ACTIVE
 
 
+def test_a_release_answers_the_poll_that_is_waiting(reserve, monkeypatch):
+    """Otherwise the scheduler logs an error when the user closes the cluster right after a run."""
+    monkeypatch.setattr("daskgbm.cluster.reservation.POLL_SECONDS", 3600)
+    driver = reserve()
+    poll = driver.runner.get_loop().create_task(answer_request(driver.reservation, "pool", Request.POLL))
+
+    driver.release()
+    assert driver.runner.run(asyncio.wait_for(poll, 30)) == []
+
+
 def test_a_job_that_is_asked_to_finish_can_still_send(reserve):
     driver = reserve()
     assert not driver.context.should_finish
