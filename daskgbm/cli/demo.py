@@ -64,7 +64,7 @@ def _make_table(seed: int) -> pa.Table:
     shop = random.integers(_ONE_HOT_FEATURES, size=_FILE_ROWS)
     margin = 2 * numbers[0] * (numbers[1] > 0) + np.abs(numbers[2]) - 1 + 2 * (shop < 4)
 
-    columns = {f"x{index}": values for index, values in enumerate(numbers)}
+    columns: dict[str, object] = {f"x{index}": values for index, values in enumerate(numbers)}
     columns |= {f"shop_{index}": shop == index for index in range(_ONE_HOT_FEATURES)}
     columns["label"] = (margin > random.logistic(size=_FILE_ROWS)).astype(np.int8)
     return pa.table(columns)

@@ -148,7 +148,8 @@ class Packing:
 def compute_last_cut(maximum: Any) -> np.float32:
     """Return XGBoost's last cut of a feature with this maximum. It is infinite if it exceeds float32."""
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.float32(np.float32(maximum) + (abs(np.float32(maximum)) + _LAST_CUT_MARGIN))
+        largest: np.float32 = np.float32(maximum)
+        return np.float32(largest + (abs(largest) + _LAST_CUT_MARGIN))
 
 
 def pack_values(column: Column, values: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import scipy.special
+from numpy.typing import NDArray
 
 from daskgbm.data.roles import Roles
 from daskgbm.encoding.layout import Layout, stack_columns
@@ -149,7 +150,7 @@ class MetricAccumulator:
             self.histograms = [ScoreHistogram(max_bins) for _ in range(outputs)]
 
         scores = margins
-        targets = labels.reshape(len(labels), -1)
+        targets: NDArray[Any] = labels.reshape(len(labels), -1)
         if self.params.objective.startswith("multi:"):
             probabilities = scipy.special.softmax(margins.astype(np.float64), axis=1)
             scores = scipy.special.logit(probabilities).astype(np.float32)

@@ -93,4 +93,5 @@ class Model:
             return predictions
         if self._layout.classes is None:
             return predictions.astype(np.int64)
-        return np.array(self._layout.classes)[predictions.astype(np.intp)]
+        classes: NDArray[Any] = np.array(self._layout.classes)[predictions.astype(np.intp)]
+        return classes

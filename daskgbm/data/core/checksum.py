@@ -62,4 +62,5 @@ def _hash_sparse_rows(rows: pa.Array) -> Hashes:
     row_starts, indices, values = arrow_to_csr(rows)
     entry_hashes = splitmix64(indices.astype(np.uint64) << np.uint64(32) | values.view(np.uint32))
     running_sums = np.append(np.uint64(0), np.cumsum(entry_hashes))
-    return np.diff(running_sums[row_starts])
+    row_hashes: Hashes = np.diff(running_sums[row_starts])
+    return row_hashes
