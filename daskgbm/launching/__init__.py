@@ -14,5 +14,5 @@ These modules run on the nodes:
 - `node` is the main loop, `head` runs the scheduler, and `workers` runs the Dask workers.
 - `topology` finds the node's rank and its head.
 
-Both sides use `control_channel`, `endpoint`, `gpu_check`, `processes` and `tls`.
+Both sides use `control_channel`, `endpoint`, `gpu_check`, `processes`, `tls` and `tls_errors`.
 """

@@ -11,6 +11,7 @@ from pathlib import Path
 from distributed import Security
 
 from daskgbm.errors import InputError
+from daskgbm.launching.tls_errors import isolate_tls_errors
 
 NO_TLS_WARNING = "Warning: this cluster has no TLS, so anyone who can reach its ports can run code on it."
 
@@ -41,7 +42,9 @@ def check_key(path: Path) -> None:
 
 
 def make_security(key: Path | None) -> Security:
-    """Return Dask's security settings, with the same key for every role."""
+    """Return Dask's security settings, with the same key for every role, and prepare this process for using them."""
+    if key is not None:
+        isolate_tls_errors()
     path = None if key is None else str(key)
     files = {f"tls_{role}_{part}": path for role in ("client", "scheduler", "worker") for part in ("cert", "key")}
     return Security(require_encryption=key is not None, tls_ca_file=path, **files)

@@ -11,13 +11,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import dask
 import psutil
 from dask.system import cpu_count
 
 from daskgbm.cluster import machine
 from daskgbm.cluster.local import ALLOCATOR, WORKER_CONFIG
 from daskgbm.errors import InputError
-from daskgbm.launching import processes
+from daskgbm.launching import processes, tls_errors
 from daskgbm.text import format_count, format_size
 
 #: The memory that is left for the node's own process and the nannies, and on the head for the scheduler and command.
@@ -94,7 +95,7 @@ class NodeWorkers:
         process = processes.start_child(
             self._build_command(scheduler_address, name=name, host=host, scratch=scratch, key=key),
             orphan_signal=signal.SIGKILL,
-            env=self._build_environment(host, scratch),
+            env=self._build_environment(host, scratch, key),
             stdin=subprocess.DEVNULL,
             start_new_session=True,
         )
@@ -124,16 +125,26 @@ class NodeWorkers:
         ]
         if key is not None:  # Unless it gets all three flags, Dask silently uses no TLS.
             command += [f"--tls-ca-file={key}", f"--tls-cert={key}", f"--tls-key={key}"]
+            command += [f"--preload={preload}" for preload in _list_tls_preloads("worker")]
+            if not self.on_gpus:
+                command += [f"--preload-nanny={preload}" for preload in _list_tls_preloads("nanny")]
         return [*command, scheduler_address]
 
-    def _build_environment(self, host: str, scratch: Path) -> dict[str, str]:
+    def _build_environment(self, host: str, scratch: Path, key: Path | None) -> dict[str, str]:
         """Return the workers' variables. The user's own variables override all but the GPUs and the folder."""
         defaults = build_worker_environment() | {"DASK_LOGGING__DISTRIBUTED": "error"} | build_nccl_environment(host)
         environment = defaults | dict(os.environ)
         if self.on_gpus:
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(machine.gpu_ids()[: self.count])
         environment["DASK_TEMPORARY_DIRECTORY"] = str(scratch)
+        if key is not None and self.on_gpus:  # dask-cuda has no flag for a nanny's preloads.
+            environment["DASK_DISTRIBUTED__NANNY__PRELOAD"] = repr(_list_tls_preloads("nanny"))
         return environment
+
+
+def _list_tls_preloads(role: str) -> list[str]:
+    """Return the preloads of a worker or a nanny with TLS. They replace those of Dask's configuration, so add those."""
+    return [tls_errors.PRELOAD, *dask.config.get(f"distributed.{role}.preload")]
 
 
 def build_worker_environment() -> dict[str, str]:
