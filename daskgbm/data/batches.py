@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from daskgbm.data.core.splits import Piece
+from daskgbm.data.core.splits import Piece, slice_rows
+from daskgbm.data.pieces.sizes import SMALL_PIECE_ROWS, ByteCounter, join_rows, max_joined_pieces
 from daskgbm.data.roles import Roles
 
 #: A row id holds the row's offset in its split in this many low bits, and the split's index in the bits above.
@@ -43,36 +44,75 @@ class Batch:
         return np.concatenate(ids)
 
 
-def iter_batches(pieces: Iterable[Piece], rows: int, *, release_memory: bool = True) -> Generator[Batch, None, None]:
+def iter_batches(
+    pieces: Iterable[Piece], rows: int, *, max_bytes: float | None = None, release_memory: bool = True
+) -> Generator[Batch, None, None]:
     """Yield batches of exactly ``rows`` rows, and then a shorter batch if any rows are left.
+
+    With ``max_bytes``, a batch also ends with the piece that brings its measured size, text included, to that limit.
 
     Arrow's allocator keeps memory that another thread has freed for a second, in which many batches are read. With
     ``release_memory``, that memory is given back after each batch.
     """
-    pending: list[Piece] = []
-    free_rows = rows
-    for split, offset, remainder in pieces:
-        while remainder.num_rows:
-            count = min(free_rows, remainder.num_rows)
-            pending.append(Piece(split, offset, remainder.slice(0, count)))
-            remainder = remainder.slice(count)
-            offset += count
-            free_rows -= count
-            if not free_rows:
-                yield _drain_pieces(pending)
-                free_rows = rows
+    builder = _BatchBuilder()
+    counter = ByteCounter()
+    batch_bytes = 0
+    for split, offset, piece_rows in pieces:
+        start = 0
+        while start < piece_rows.num_rows:
+            count = min(rows - builder.rows, piece_rows.num_rows - start)
+            part = slice_rows(piece_rows, start, count)
+            builder.add(RowRange(split, offset + start, count), part)
+            start += count
+            if max_bytes is not None:
+                batch_bytes += counter.count(part)
+            if builder.rows == rows or (max_bytes is not None and batch_bytes >= max_bytes):
+                yield builder.take_batch()
+                batch_bytes = 0
                 if release_memory:
                     pa.default_memory_pool().release_unused()
-    if pending:
-        yield _drain_pieces(pending)
+    if builder.rows:
+        yield builder.take_batch()
 
 
-def _drain_pieces(pieces: list[Piece]) -> Batch:
-    """Join the pieces and empty the list, so that the list does not keep the batch's rows in memory."""
-    table = pa.Table.from_batches(piece.rows for piece in pieces)
-    row_ranges = tuple(RowRange(piece.split, piece.offset, piece.rows.num_rows) for piece in pieces)
-    pieces.clear()
-    return Batch(table, row_ranges)
+class _BatchBuilder:
+    """Collects the rows of one batch at a time. Small pieces are joined as they come, because each has an overhead."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self._row_ranges: list[RowRange] = []
+        self._chunks: list[pa.RecordBatch] = []
+        #: The small pieces that follow the last chunk.
+        self._small: list[pa.RecordBatch] = []
+
+    def add(self, row_range: RowRange, rows: pa.RecordBatch) -> None:
+        self.rows += row_range.rows
+        self._row_ranges.append(row_range)
+        if row_range.rows >= SMALL_PIECE_ROWS:
+            self._join_small_pieces()
+            self._chunks.append(rows)
+            return
+
+        self._small.append(rows)
+        if len(self._small) >= max_joined_pieces(rows.num_columns):
+            self._join_small_pieces()
+            if self._chunks[-1].num_rows < SMALL_PIECE_ROWS:
+                self._small.append(self._chunks.pop())
+
+    def take_batch(self) -> Batch:
+        """Return the batch and begin the next one, so that the builder does not keep the batch's rows in memory."""
+        self._join_small_pieces()
+        batch = Batch(pa.Table.from_batches(self._chunks), tuple(self._row_ranges))
+        self.rows = 0
+        self._row_ranges = []
+        self._chunks = []
+        return batch
+
+    def _join_small_pieces(self) -> None:
+        if self._small:
+            joined = join_rows(self._small)
+            self._chunks += self._small if joined is None else [joined]
+            self._small = []
 
 
 def labeled_mask(table: pa.Table | pa.RecordBatch, roles: Roles) -> NDArray[np.bool_] | None:

@@ -75,7 +75,7 @@ def training_roles(source: Source) -> Roles:
         return roles
 
     _check_feature_options(source)
-    declared = frozenset(spec.categorical).union(*(table.declared_categories for table in source.tables.values()))
+    declared = source.columns.declared_categories.union(spec.categorical)
     features, unused = _select_features(source, declared)
 
     if index_columns := [name for name, reason in unused.items() if reason == _PANDAS_INDEX]:
@@ -129,7 +129,7 @@ def feature_column_kinds(source: Source, features: Mapping[str, Kind]) -> dict[s
         source.require(name, "feature")
         if kind in (Kind.NUMBER, Kind.BOOLEAN):
             # Booleans and the numbers 0 and 1 stand in for each other.
-            stored_kind = common_kind(table.columns.get(name, Kind.EMPTY) for table in source.tables.values())
+            stored_kind = common_kind(columns.get(name, Kind.EMPTY) for columns in source.columns.schemas)
             if stored_kind in (Kind.NUMBER, Kind.BOOLEAN):
                 kind = stored_kind
         if kind is not Kind.EMPTY:
@@ -152,7 +152,7 @@ def _select_features(source: Source, declared: frozenset[str]) -> tuple[dict[str
     """Return the kind of each feature, and the reason for each column that is not used."""
     spec = source.spec
     partition_keys = source.partition_keys
-    unnamed = {name for table in source.tables.values() for name in table.unnamed}
+    unnamed = source.columns.unnamed
     weighted_features = spec.feature_weights if isinstance(spec.feature_weights, Mapping) else ()
     index_columns = source.index_columns.difference(spec.model_features, weighted_features)
 

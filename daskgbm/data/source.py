@@ -1,19 +1,18 @@
 """A dataset's files as one table that is cut into splits."""
 
 import itertools
-from collections import Counter
 from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
-import pyarrow as pa
-
-from daskgbm.data.core.convert import convert_column
-from daskgbm.data.core.files import File, list_files, partition_values
-from daskgbm.data.core.kinds import ENTRIES, Kind, common_kind, kind_of_folders
+from daskgbm.data.columns import CONDITION_ROLE, DatasetColumns, find_disputed_columns
+from daskgbm.data.core.files import File, list_files
+from daskgbm.data.core.kinds import Kind
 from daskgbm.data.core.quantized_folders import refuse_quantized_files
 from daskgbm.data.core.spec import DatasetSpec, TextOptions
 from daskgbm.data.core.splits import Piece, Split, TableFile, group_adjacent
+from daskgbm.data.cutting import cut_tables
 from daskgbm.data.filtering.limit import apply_row_limit
 from daskgbm.data.filtering.pruning import prune_files
 from daskgbm.data.filtering.row_filter import RowFilter
@@ -22,16 +21,10 @@ from daskgbm.data.formats.libsvm import LibsvmFile
 from daskgbm.data.formats.libsvm_parser import LABEL, QID, WEIGHT
 from daskgbm.data.formats.parquet import ParquetFile
 from daskgbm.data.formats.registry import FORMATS, detect_format
+from daskgbm.data.pieces.conversion import DecodedPiece, OutputColumns, convert_pieces
 from daskgbm.errors import InputError
-from daskgbm.text import did_you_mean, format_list
 
-#: Even a small table is cut into about this many splits, so that any usual number of workers can share it evenly.
-_TARGET_SPLITS = 128
-_MIN_SPLIT_ROWS = 16
-_MAX_SPLIT_VALUES = 2**23
 _UNLIMITED_ROWS = 2**62
-#: How messages describe a column that a SQL condition names.
-_CONDITION_ROLE = "condition's column"
 
 #: The columns to read, each with the kind to convert it to.
 ColumnKinds = Mapping[str, Kind]
@@ -41,7 +34,7 @@ def find_spec_files(spec: DatasetSpec) -> list[File]:
     """List a dataset's files, except those whose Hive folders show that no row matches the dataset's condition."""
 
     def read_column_names(file: File) -> list[str]:
-        return [name for table in inspect_files(spec, [file]) for name in table.columns]
+        return [name for table in inspect_each_file(spec, [file]) for name in table.columns]
 
     files = list_files(spec)
     refuse_quantized_files(files)
@@ -49,6 +42,12 @@ def find_spec_files(spec: DatasetSpec) -> list[File]:
 
 
 def inspect_files(spec: DatasetSpec, files: Sequence[File]) -> list[TableFile]:
+    """Inspect all of a dataset's files in this process. `daskgbm.ingest.opening` takes the same steps on workers."""
+    tables = inspect_each_file(spec, files)
+    return mark_empty_columns(find_disputed_columns(tables), tables)
+
+
+def inspect_each_file(spec: DatasetSpec, files: Sequence[File]) -> list[TableFile]:
     """Read each file's footer or beginning. Files with no rows are dropped."""
     tables: list[TableFile] = []
     latest_by_format: dict[str, TableFile] = {}
@@ -62,6 +61,11 @@ def inspect_files(spec: DatasetSpec, files: Sequence[File]) -> list[TableFile]:
             tables.append(table)
             latest_by_format[format_name] = table
     return tables
+
+
+def mark_empty_columns(names: frozenset[str], tables: Sequence[TableFile]) -> list[TableFile]:
+    """Find out in which Parquet files these columns have no value, and so have a type that says nothing."""
+    return [table.with_empty_columns(names) if isinstance(table, ParquetFile) else table for table in tables]
 
 
 @dataclass(frozen=True)
@@ -85,15 +89,15 @@ class Source:
         if not tables:
             raise InputError(f"No rows in {spec.display_name}.")
 
-        splits = _cut_tables(tables, min(_choose_split_rows(tables), most_rows))
+        splits = cut_tables(tables, most_rows)
         keep_fraction = 1.0
         if splits and spec.selection.limit is not None:
             splits, keep_fraction = apply_row_limit(splits, tables, spec.selection.limit)
-        renumbered_splits = tuple(replace(split, index=index) for index, split in enumerate(splits))
+            splits = [replace(split, index=index) for index, split in enumerate(splits)]
 
         if isinstance(tables[0], LibsvmFile):
             spec = _apply_format_roles(spec, tables)
-        source = cls(spec.without_collection(), dict(enumerate(tables)), renumbered_splits)
+        source = cls(spec.without_collection(), dict(enumerate(tables)), tuple(splits))
         # The filter comes first, so that a misspelled column is reported as such even if no split is left.
         source = replace(source, row_filter=source._build_row_filter(keep_fraction))
         if not splits:
@@ -108,7 +112,7 @@ class Source:
         if condition is None and holdout is None and keep_fraction == 1:
             return None
 
-        role_by_column = dict.fromkeys(condition.columns if condition else (), _CONDITION_ROLE)
+        role_by_column = dict.fromkeys(condition.columns if condition else (), CONDITION_ROLE)
         group = holdout.group if holdout else None
         if group and spec.qid not in (None, group):
             raise InputError(f"Queries are held out whole, so the group cannot be {group!r}. Leave it out.")
@@ -152,17 +156,21 @@ class Source:
         splits = tuple(splits)
         return replace(self, tables={split.file: self.tables[split.file] for split in splits}, splits=splits)
 
+    @cached_property
+    def columns(self) -> DatasetColumns:
+        return DatasetColumns(self.spec, self.tables.values())
+
     @property
     def rows(self) -> int:
         """The number of rows before the row filter. It is an estimate if any file is text."""
         return sum(split.rows for split in self.splits)
 
-    @property
+    @cached_property
     def has_text(self) -> bool:
         """Whether any file has a text format, such as CSV or LIBSVM."""
         return any(table.is_text for table in self.tables.values())
 
-    @property
+    @cached_property
     def needs_spill(self) -> bool:
         """Whether reading the files again would cost more than keeping a local copy of the decoded rows."""
         return self.has_text or not all(table.file.local for table in self.tables.values())
@@ -170,7 +178,7 @@ class Source:
     @property
     def sparse(self) -> bool:
         """Whether any file holds sparse rows."""
-        return any(ENTRIES in table.columns for table in self.tables.values())
+        return self.columns.sparse
 
     @property
     def holders(self) -> dict[int, str]:
@@ -199,91 +207,26 @@ class Source:
     @property
     def stored_columns(self) -> list[str]:
         """The columns that any file stores, in the order in which they first appear."""
-        return list(dict.fromkeys(name for table in self.tables.values() for name in table.columns))
+        return list(self.columns.stored)
 
     @property
     def index_columns(self) -> frozenset[str]:
         """The columns that the pandas metadata of any file marks as the index."""
         tables = (table for table in self.tables.values() if isinstance(table, ParquetFile))
-        return self.spec.index_columns.union(*(table.index_columns for table in tables))
+        return self.spec.index_columns.union(*{table.index_columns for table in tables})
 
     @property
     def partition_keys(self) -> list[str]:
         """The Hive keys below the inputs' common folder. A key above that folder can still be requested by name."""
-        stored_columns = set(self.stored_columns)
-        keys = (key for table in self.tables.values() for key in partition_values(table.file.relative))
-        return [key for key in dict.fromkeys(keys) if key not in stored_columns]
+        return list(self.columns.partition_keys)
 
     def require(self, name: str, role: str) -> None:
         """Raise an error unless every file has this column or Hive key. ``role`` describes the column in the error."""
-        urls_without_column = [
-            table.file.url
-            for table in self.tables.values()
-            if name not in table.columns and name not in partition_values(table.file.url)
-        ]
-        if not urls_without_column:
-            return
-
-        url = urls_without_column[0]
-        if name == ENTRIES:
-            raise InputError(f"{url} is not sparse. A run's files are either all LIBSVM or sparse, or none.")
-        if len(urls_without_column) < len(self.tables):
-            raise InputError(f"{url} lacks the {role} {name!r}, which other files have.")
-        raise InputError(f"The {role} {name!r} is not in {url}.{self._advise_on_unknown_column(name, role)}")
-
-    def _advise_on_unknown_column(self, name: str, role: str) -> str:
-        """Return the advice, with a leading space, for a column that no file has."""
-        if self.sparse:
-            return " Sparse rows have no named columns: LIBSVM gives its own label, weight and qid."
-
-        columns = self.stored_columns + self.partition_keys
-        suggestion = did_you_mean(name, columns)
-        advice = suggestion or f" Its columns are {format_list(columns)}."
-        if self.has_text and columns[0] == "0":
-            advice += " It was read as having no header; if it has one, use `header=True`."
-        elif self.has_text and len(columns) == 1:
-            advice += " If it has more, name the separator with `delimiter=`."
-        elif role == _CONDITION_ROLE and not suggestion:
-            advice += " Text goes in single quotes."
-        return advice
+        self.columns.require(name, role)
 
     def kind(self, name: str, role: str = "column") -> Kind:
         """Return the kind of a column over all files. Raise an error if a file lacks it, or the files disagree."""
-        self.require(name, role)
-        tables = [table for table in self.tables.values() if name in table.columns]
-        typed_tables = [table for table in tables if not table.is_text]
-
-        location_by_kind = {
-            table.columns[name]: table.file.url for table in typed_tables if not _is_empty_column(table, name)
-        }
-        # The kind of a text column is a guess, so the first file with any value decides, and reading checks the others.
-        for table in tables:
-            if table.is_text and table.columns[name] is not Kind.EMPTY:
-                location_by_kind[table.columns[name]] = table.file.url
-                break
-        location_by_kind.setdefault(self._infer_partition_kind(name), "the folder names")
-
-        kind = common_kind(location_by_kind)
-        if kind is None:
-            location_by_kind.pop(Kind.EMPTY, None)
-            conflict = " but ".join(f"{kind} in {location}" for kind, location in location_by_kind.items())
-            raise InputError(f"Column {name!r} is of kind {conflict}. Use `categorical=` or `exclude=` on it.")
-        # The type of an empty column counts unless it contradicts the values in the other files.
-        return common_kind([kind, *(table.columns[name] for table in typed_tables)]) or kind
-
-    def _infer_partition_kind(self, name: str) -> Kind:
-        """Return the kind of a Hive key, over the files that do not store a column of that name."""
-        files = [table.file for table in self.tables.values() if name not in table.columns]
-        value_counts = Counter(filter(None, (partition_values(file.url)[name] for file in files)))
-        null_markers = self.spec.text.na_values
-
-        # A condition may have left only the numbers of a text key, or only the null markers of a numeric key.
-        kind_before_pruning = files[0].key_kinds.get(name) if value_counts else None
-        if kind_before_pruning is Kind.CATEGORY:
-            return Kind.CATEGORY
-        if kind_before_pruning is not None and value_counts.keys() <= set(null_markers):
-            return kind_before_pruning
-        return kind_of_folders(value_counts, null_markers)
+        return self.columns.kind(name, role)
 
     def holds_numbers(self, name: str) -> bool:
         """Return whether the files agree that a column holds numbers."""
@@ -298,54 +241,32 @@ class Source:
         Each piece has the columns of ``column_kinds``, converted, and then the ``verbatim`` columns as they are stored.
         """
         columns = [*column_kinds.items(), *((name, None) for name in verbatim)]
+        # Rows are converted after the filter, because a bad value does no harm in a row that is not selected.
+        with closing(self._decode(columns)) as decoded:
+            yield from convert_pieces(decoded, columns, self.spec.text)
+
+    def _decode(self, columns: OutputColumns) -> Generator[DecodedPiece, None, None]:
+        """Yield the selected rows as their files store them."""
+        previous = None
+        hints: dict[str, Kind] = {}
         for splits in group_adjacent(self.splits):
             table = self.tables[splits[0].file]
-            # The kinds are hints to the reader. A reader does not parse a column whose hint is EMPTY.
-            hints = {name: kind or Kind.EMPTY for name, kind in columns if name in table.columns}
-            convert = partial(self._convert_batch, table, columns)
-            if self.row_filter is None:
-                yield from table.read(splits, hints, convert)
-                continue
+            if previous is None or table.columns is not previous.columns or table.is_text != previous.is_text:
+                hints = self._choose_hints(table, columns)
+            previous = table
 
-            for name in self.row_filter.kinds:
-                if name in table.columns and (table.is_text or name not in hints):
-                    hints[name] = Kind.EMPTY
-            # Rows are converted after the filter, because a bad value does no harm in a row that is not selected.
-            unconverted = table.read(splits, hints, lambda batch: batch)
-            for piece in self.row_filter.filter_pieces(table, splits, unconverted):
-                yield piece._replace(rows=convert(piece.rows))
+            pieces = table.read(splits, hints)
+            if self.row_filter is not None:
+                pieces = self.row_filter.filter_pieces(table, splits, pieces)
+            yield from map(partial(DecodedPiece, table), pieces)
 
-    def _convert_batch(
-        self, table: TableFile, columns: Sequence[tuple[str, Kind | None]], batch: pa.RecordBatch
-    ) -> pa.RecordBatch:
-        """Return the requested columns of a decoded batch. A column whose kind is ``None`` is not converted."""
-        hive_values = partition_values(table.file.url)
-        stored_values = dict(zip(batch.schema.names, batch.columns, strict=True))
-        arrays = []
-        for name, kind in columns:
-            # A Hive key has one value for the whole file, which is converted once and then repeated.
-            is_stored = name in table.columns
-            values = stored_values[name] if is_stored else pa.array([hive_values[name]], pa.string())
-            if kind is not None:
-                values = convert_column(values, kind, self.spec.text, name, table.file.url)
-            arrays.append(values if is_stored else values.take(pa.repeat(0, batch.num_rows)))
-        return pa.record_batch(arrays, names=[name for name, _ in columns])
-
-
-def _choose_split_rows(tables: Sequence[TableFile]) -> int:
-    """Return the number of rows that a split should have at most."""
-    total_rows = sum(table.rows for table in tables)
-    rows_for_even_shares = -(-total_rows // _TARGET_SPLITS)
-    rows_for_max_values = _MAX_SPLIT_VALUES // max(len(tables[0].columns), 1)
-    return max(_MIN_SPLIT_ROWS, min(rows_for_even_shares, rows_for_max_values))
-
-
-def _cut_tables(tables: Sequence[TableFile], split_rows: int) -> list[Split]:
-    splits: list[Split] = []
-    for file_number, table in enumerate(tables):
-        for start, stop, rows in table.cut(split_rows):
-            splits.append(Split(index=len(splits), file=file_number, start=start, stop=stop, rows=rows))
-    return splits
+    def _choose_hints(self, table: TableFile, columns: OutputColumns) -> dict[str, Kind]:
+        """Return the columns for a file's reader, with their kinds. It does not parse a column whose kind is EMPTY."""
+        hints = {name: kind or Kind.EMPTY for name, kind in columns if name in table.columns}
+        for name in self.row_filter.kinds if self.row_filter else ():
+            if name in table.columns and (table.is_text or name not in hints):
+                hints[name] = Kind.EMPTY
+        return hints
 
 
 def _apply_format_roles(spec: DatasetSpec, tables: Sequence[TableFile]) -> DatasetSpec:
@@ -360,7 +281,3 @@ def _apply_format_roles(spec: DatasetSpec, tables: Sequence[TableFile]) -> Datas
         qid=spec.qid or stored_qid,
         named=False,
     )
-
-
-def _is_empty_column(table: TableFile, name: str) -> bool:
-    return isinstance(table, ParquetFile) and name in table.empty_columns

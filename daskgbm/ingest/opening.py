@@ -9,17 +9,19 @@ from typing import TypeVar
 from distributed import Client
 
 from daskgbm.cluster.pool import WorkerPool
+from daskgbm.data.columns import find_disputed_columns
 from daskgbm.data.core.files import File
 from daskgbm.data.core.spec import DatasetSpec
 from daskgbm.data.core.splits import TableFile
 from daskgbm.data.frames.partition import Partition
-from daskgbm.data.source import Source, find_spec_files, inspect_files
+from daskgbm.data.source import Source, find_spec_files, inspect_each_file, mark_empty_columns
 from daskgbm.events import Listener
 from daskgbm.ingest.executors import Executor, PoolExecutor
 from daskgbm.ingest.file_fingerprints import FileFingerprint, fingerprint_file
 from daskgbm.quantized.folder import QuantizedFolder
 
 T = TypeVar("T")
+FileT = TypeVar("FileT", File, TableFile)
 
 
 def list_dataset_files(executor: Executor, spec: DatasetSpec) -> list[File]:
@@ -29,7 +31,10 @@ def list_dataset_files(executor: Executor, spec: DatasetSpec) -> list[File]:
 
 def inspect_dataset_files(executor: Executor, spec: DatasetSpec, files: Sequence[File]) -> list[TableFile]:
     """Read the footer or the beginning of each file. Files without rows are left out."""
-    return _map_over_chunks(executor, partial(inspect_files, spec), files)
+    tables = _map_over_chunks(executor, partial(inspect_each_file, spec), files)
+    if disputed_columns := find_disputed_columns(tables):
+        return _map_over_chunks(executor, partial(mark_empty_columns, disputed_columns), tables)
+    return tables
 
 
 def fingerprint_files(executor: Executor, files: Sequence[File]) -> list[FileFingerprint]:
@@ -105,7 +110,7 @@ class DatasetOpener:
 
 
 def _map_over_chunks(
-    executor: Executor, function: Callable[[Sequence[File]], list[T]], files: Sequence[File]
+    executor: Executor, function: Callable[[Sequence[FileT]], list[T]], files: Sequence[FileT]
 ) -> list[T]:
     """Apply the function to consecutive chunks of the files in parallel, and concatenate its results."""
     chunk_size = max(1, math.ceil(len(files) / executor.parallelism))

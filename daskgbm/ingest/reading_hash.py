@@ -15,8 +15,10 @@ def hash_reading(
     datasets = []
     for key, (spec, source) in enumerate(zip(specs, sources, strict=True)):
         # The checksum of a frame's partition covers only its values, so the names and the kinds are added here.
+        distinct_tables = {(id(table.columns), table.declared_categories): table for table in source.tables.values()}
         schemas = {
-            (tuple(table.columns.items()), tuple(sorted(table.declared_categories))) for table in source.tables.values()
+            (tuple(table.columns.items()), tuple(sorted(table.declared_categories)))
+            for table in distinct_tables.values()
         }
         datasets.append(
             [

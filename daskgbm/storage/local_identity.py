@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,28 +18,41 @@ class LocalIdentity:
     """A file's status and checksum, as one worker saw them."""
 
     machine: str
-    status: os.stat_result
+    device: int
+    inode: int
+    size: int
+    modified_ns: int
+    #: The time of the last change to the file's content or status, which no program can set.
+    changed_ns: int
     checksum: bytes
 
     @classmethod
     def capture(cls, descriptor: int) -> "LocalIdentity":
         status = os.fstat(descriptor)
-        return cls(_identify_machine(), status, checksum_blocks(partial(os.pread, descriptor), status.st_size))
+        return cls(
+            machine=sys.intern(_identify_machine()),  # All files then share one string, also in a pickle.
+            device=status.st_dev,
+            inode=status.st_ino,
+            size=status.st_size,
+            modified_ns=status.st_mtime_ns,
+            changed_ns=status.st_ctime_ns,
+            checksum=checksum_blocks(partial(os.pread, descriptor), status.st_size),
+        )
 
     def matches(self, descriptor: int) -> bool:
         """Return whether an open file has the same content. An untouched file costs one system call.
 
         Times alone cannot decide, because each machine may have its own copy of the file.
         """
-        before, now = self.status, os.fstat(descriptor)
-        if now.st_size != before.st_size:
+        now = os.fstat(descriptor)
+        if now.st_size != self.size:
             return False
 
-        same_time = now.st_mtime_ns == before.st_mtime_ns
-        if same_time and (now.st_ino, now.st_ctime_ns) == (before.st_ino, before.st_ctime_ns):
+        same_time = now.st_mtime_ns == self.modified_ns
+        if same_time and (now.st_ino, now.st_ctime_ns) == (self.inode, self.changed_ns):
             return True
 
-        same_disk = (_identify_machine(), now.st_dev) == (self.machine, before.st_dev)
+        same_disk = (_identify_machine(), now.st_dev) == (self.machine, self.device)
         if same_disk and not same_time and now.st_size > WHOLE_FILE_BYTES:
             return False  # The file was written to, and the checksum covers too little of it to rule out a change.
         return checksum_blocks(partial(os.pread, descriptor), now.st_size) == self.checksum

@@ -86,7 +86,7 @@ class File:
             return self
         with self.open() as stream:
             identity = LocalIdentity.capture(stream.fileno())
-        if identity.status.st_size != self.size:
+        if identity.size != self.size:
             raise self.changed_error()
         return replace(self, identity=identity)
 

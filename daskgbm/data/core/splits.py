@@ -1,7 +1,7 @@
 """Splits, which are the unit of work, and the interface through which every file format provides them."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -39,10 +39,6 @@ class Piece(NamedTuple):
     rows: pa.RecordBatch
 
 
-#: A function that a reader applies to each decoded batch, before it cuts the batch into pieces.
-ConvertBatch = Callable[[pa.RecordBatch], pa.RecordBatch]
-
-
 class TableFile(Protocol):
     """A file of any format, or a partition of a collection, whose columns and size have been inspected."""
 
@@ -50,7 +46,8 @@ class TableFile(Protocol):
     def file(self) -> File: ...
 
     @property
-    def columns(self) -> Mapping[str, Kind]: ...
+    def columns(self) -> Mapping[str, Kind]:
+        """The kind of each column, from `share_columns`, so that all files with one schema have the same object."""
 
     @property
     def unnamed(self) -> frozenset[str]:
@@ -81,11 +78,11 @@ class TableFile(Protocol):
     def cut(self, max_rows: int, /) -> Iterator[tuple[int, int, int]]:
         """Yield the start, stop and number of rows of ranges that cover the file, each of up to about ``max_rows``."""
 
-    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], convert: ConvertBatch, /) -> Iterator[Piece]:
-        """Yield the named ``columns`` of adjacent splits, and pass each decoded batch through ``convert``.
+    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], /) -> Iterator[Piece]:
+        """Yield the named ``columns`` of adjacent splits, unconverted, in pieces of up to about `PIECE_BYTES`.
 
-        A column's kind is a hint of what ``convert`` will make of the column. If the splits count in rows,
-        `iter_pieces` turns the converted batches into pieces.
+        A column's kind is a hint of what the column will be converted to. If the splits count in rows, `iter_pieces`
+        turns decoded batches into pieces.
         """
 
 
@@ -119,10 +116,16 @@ def iter_pieces(splits: Sequence[Split], batches: Iterable[pa.RecordBatch]) -> I
     split = next(remaining_splits)
     position = split.start
     for batch in batches:
-        while batch.num_rows:
+        start = 0
+        while start < batch.num_rows:
             if position == split.stop:
                 split = next(remaining_splits)
-            num_rows = min(batch.num_rows, split.stop - position)
-            yield Piece(split.index, position - split.start, batch.slice(0, num_rows))
-            batch = batch.slice(num_rows)
+            num_rows = min(batch.num_rows - start, split.stop - position)
+            yield Piece(split.index, position - split.start, slice_rows(batch, start, num_rows))
+            start += num_rows
             position += num_rows
+
+
+def slice_rows(batch: pa.RecordBatch, start: int, num_rows: int) -> pa.RecordBatch:
+    """Return some rows of a batch. A slice costs time and memory for each column, so a whole batch is not sliced."""
+    return batch if num_rows == batch.num_rows else batch.slice(start, num_rows)

@@ -13,7 +13,7 @@ from daskgbm.data.core.convert import clean_text
 from daskgbm.data.core.files import File
 from daskgbm.data.core.kinds import Kind
 from daskgbm.data.core.spec import DatasetSpec, TextOptions
-from daskgbm.data.core.splits import PIECE_BYTES, ConvertBatch, Piece, Split
+from daskgbm.data.core.splits import PIECE_BYTES, Piece, Split
 from daskgbm.data.formats.csv_dialect import Dialect, not_utf8_error, sniff_dialect
 from daskgbm.data.formats.csv_records import (
     MAX_RECORD_BYTES,
@@ -112,14 +112,14 @@ class CsvFile:
         """Give all splits of a compressed file one key, because the file can only be read from its beginning."""
         return 0 if self.file.compressed else split.start
 
-    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], convert: ConvertBatch) -> Iterator[Piece]:
+    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind]) -> Iterator[Piece]:
         try:
             with self.file.open_unchanged() as stream:
                 content = self.file.decompressed(stream)
                 skip_to_offset(self.file, content, splits[0].start)
                 records = RecordReader(content, self.dialect, splits[0].start)
                 for split in splits:
-                    yield from self._read_split(records, split, columns, convert)
+                    yield from self._read_split(records, split, columns)
                     if records.exhausted:
                         return
         except RecordTooLong:
@@ -127,9 +127,7 @@ class CsvFile:
         except AmbiguousQuotes:
             raise self._open_quote_error() from None
 
-    def _read_split(
-        self, records: RecordReader, split: Split, columns: Mapping[str, Kind], convert: ConvertBatch
-    ) -> Iterator[Piece]:
+    def _read_split(self, records: RecordReader, split: Split, columns: Mapping[str, Kind]) -> Iterator[Piece]:
         row_offset = 0
         for block_start in range(split.start, split.stop, PIECE_BYTES):
             text = records.read_through(min(block_start + PIECE_BYTES, split.stop))
@@ -138,7 +136,7 @@ class CsvFile:
                     self._refuse_total_row(text)
                 batch = self._decode_records(text, columns)
                 if batch is not None:
-                    yield Piece(split.index, row_offset, convert(batch))
+                    yield Piece(split.index, row_offset, batch)
                     row_offset += batch.num_rows
             if records.exhausted:
                 return

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskgbm.data.core.kinds import Kind, kind_of_text, marks_missing
+from daskgbm.data.core.shared_columns import share_columns, share_names
 from daskgbm.data.core.spec import TextOptions
 from daskgbm.errors import InputError
 
@@ -89,8 +90,8 @@ def sniff_dialect(url: str, head: bytes, options: TextOptions) -> Dialect | None
         escape=escape,
         preamble=head[:data_start],
         has_header=header_index is not None,
-        columns=columns,
-        unnamed=unnamed,
+        columns=share_columns(columns),
+        unnamed=share_names(unnamed),
     )
 
 

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import IO
 
 import numpy as np
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 
 from daskgbm.data.core.files import File
 from daskgbm.data.core.kinds import ENTRIES, Kind
+from daskgbm.data.core.shared_columns import share_columns
 from daskgbm.data.core.spec import DatasetSpec
-from daskgbm.data.core.splits import PIECE_BYTES, ConvertBatch, Piece, Split
+from daskgbm.data.core.splits import PIECE_BYTES, Piece, Split
 from daskgbm.data.formats.libsvm_parser import (
     QID,
     BadLine,
@@ -99,13 +101,13 @@ class LibsvmFile:
             return table
         return table._attach_query_file(file.queries)
 
-    @property
+    @cached_property
     def columns(self) -> Mapping[str, Kind]:
         kinds = {name: Kind.CATEGORY if name == QID else Kind.NUMBER for name in self.line_columns}
         if self.query_edges is not None:
             kinds[QID] = Kind.CATEGORY
         kinds[ENTRIES] = Kind.SPARSE
-        return kinds
+        return share_columns(kinds)
 
     @property
     def decoder_bytes(self) -> int:
@@ -125,7 +127,7 @@ class LibsvmFile:
         """Give all splits of a compressed file one key, because the file can only be read from its beginning."""
         return 0 if self.file.compressed else split.start
 
-    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], convert: ConvertBatch) -> Iterator[Piece]:
+    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind]) -> Iterator[Piece]:
         remaining_splits = iter(splits)
         split = next(remaining_splits)
         stops = [split.stop for split in splits]
@@ -141,7 +143,7 @@ class LibsvmFile:
                     row_in_split = 0
                 batch = self._parse_block(text, byte_offset, row_in_file)
                 if batch is not None:
-                    yield Piece(split.index, row_in_split, convert(batch))
+                    yield Piece(split.index, row_in_split, batch)
                     row_in_split += len(batch)
                     row_in_file += len(batch)
 

@@ -4,18 +4,21 @@ import itertools
 import zlib
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import IO, Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskgbm.data.core.files import File
 from daskgbm.data.core.kinds import Kind, kind_of_type, row_bytes
+from daskgbm.data.core.shared_columns import share_columns, share_names
 from daskgbm.data.core.spec import DatasetSpec
-from daskgbm.data.core.splits import PIECE_BYTES, ConvertBatch, Piece, Split, even_cuts, iter_pieces
+from daskgbm.data.core.splits import PIECE_BYTES, Piece, Split, even_cuts, iter_pieces, slice_rows
 from daskgbm.data.filtering.pruning import find_pruned_row_groups
+from daskgbm.data.formats import parquet_decoding as decoding
 from daskgbm.data.formats.parquet_empty_columns import find_empty_columns
 from daskgbm.data.formats.parquet_pandas_index import find_index_columns, find_unnamed_index_columns
 from daskgbm.data.formats.probe import FileProbe
@@ -25,12 +28,11 @@ _SUFFIXES = (".parquet", ".parq", ".pq")
 _MAGIC = b"PAR1"
 #: A file ends with the length of its footer, in four bytes, and the magic bytes.
 _TRAILER_BYTES = 8
-_BUFFER_BYTES = 2**16
-_PAGE_BYTES = 2**20
-#: How much of a remote row group is held at once. Requests are slow, so there should be few of them.
-_REMOTE_FETCH_BYTES = 32 * 2**20
 _MIN_BATCH_ROWS = 256
 _MIN_ROW_BYTES = 8
+#: The kinds whose types do not determine the size of a value.
+_VARIABLE_KINDS = (Kind.CATEGORY, Kind.NESTED, Kind.SPARSE)
+_NO_ROW_GROUPS = frozenset[int]()
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,10 @@ class ParquetFile:
     pruned_row_groups: frozenset[int]
     #: The columns that hold a pandas index, under any name.
     index_columns: frozenset[str]
-    #: The columns with no value. pandas stores such a column as float, whatever the column holds in other files.
-    empty_columns: frozenset[str]
     #: For a remote file, this reveals a change before any row is fetched, even in a store without ETags.
     footer_checksum: int | None
+    #: The columns with no value, among those that `with_empty_columns` has looked at.
+    empty_columns: frozenset[str] = frozenset()
     #: Whether Arrow decodes the columns in its own threads. That only costs time if every core has a reader already.
     use_threads: bool = True
     is_text = False
@@ -71,23 +73,35 @@ class ParquetFile:
             except pa.ArrowInvalid as error:
                 raise InputError(f"{file.url} is truncated, or is not a Parquet file: {error}") from error
 
+        metadata = parquet.metadata
         schema = parquet.schema_arrow
-        if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
+        columns, unnamed, declared_categories, repeated = _describe_schema(bytes(schema.remove_metadata().serialize()))
+        if repeated:
             raise InputError(f"{file.url} has more than one column named {repeated[0]!r}.")
 
-        row_groups = [parquet.metadata.row_group(index) for index in range(parquet.metadata.num_row_groups)]
+        group_rows = (metadata.row_group(index).num_rows for index in range(metadata.num_row_groups))
+        used_columns = _select_used_columns(spec, columns)
         return cls(
             file=file,
-            columns={field.name: kind_of_type(field.type) for field in schema},
-            unnamed=find_unnamed_index_columns(schema),
-            declared_categories=frozenset(field.name for field in schema if pa.types.is_dictionary(field.type)),
-            row_group_edges=tuple(itertools.accumulate((group.num_rows for group in row_groups), initial=0)),
-            decoder_bytes=_estimate_decoder_bytes(row_groups, is_local=file.local),
-            empty_columns=find_empty_columns(file, parquet),
-            pruned_row_groups=find_pruned_row_groups(spec, parquet),
-            index_columns=find_index_columns(schema),
+            columns=columns,
+            unnamed=unnamed,
+            declared_categories=declared_categories,
+            row_group_edges=tuple(itertools.accumulate(group_rows, initial=0)),
+            decoder_bytes=decoding.estimate_decoder_bytes(
+                metadata, used_columns, declared_categories, is_local=file.local
+            ),
+            pruned_row_groups=find_pruned_row_groups(spec, parquet) or _NO_ROW_GROUPS,
+            index_columns=share_names(find_index_columns(schema)),
             footer_checksum=None if footer is None else zlib.crc32(footer),
         )
+
+    def with_empty_columns(self, names: frozenset[str]) -> "ParquetFile":
+        """Record which of these columns have no value. pandas stores such a column as float, whatever it may hold."""
+        if names.isdisjoint(self.columns):
+            return self
+        with self.file.open_unchanged(buffered=False) as stream:
+            empty_columns = find_empty_columns(stream, self._read_metadata(stream), names)
+        return replace(self, empty_columns=share_names(empty_columns))
 
     @property
     def rows(self) -> int:
@@ -103,41 +117,61 @@ class ParquetFile:
         """Identify the split's row group, which can only be decoded from its beginning."""
         return bisect_right(self.row_group_edges, split.start)
 
-    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], convert: ConvertBatch) -> Iterator[Piece]:
+    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind]) -> Iterator[Piece]:
         batches = self._read_rows(splits[0].start, splits[-1].stop, columns)
-        return iter_pieces(splits, map(convert, batches))
+        return iter_pieces(splits, batches)
 
     def _read_rows(self, start: int, stop: int, columns: Mapping[str, Kind]) -> Iterator[pa.RecordBatch]:
         """Yield the rows from ``start`` to ``stop``. Earlier rows of the first row group are decoded and dropped."""
         edges = self.row_group_edges
         row_groups = range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
-        bytes_per_row = max(row_bytes(self.columns[name] for name in columns), _MIN_ROW_BYTES)
-        batch_rows = max(_MIN_BATCH_ROWS, int(PIECE_BYTES / bytes_per_row))
-        batch_rows = min(batch_rows, stop - edges[row_groups.start])
+        bytes_per_row = max(row_bytes(map(self.columns.__getitem__, columns)), _MIN_ROW_BYTES)
+        decoded_rows = stop - edges[row_groups.start]
+        max_rows = min(max(_MIN_BATCH_ROWS, int(PIECE_BYTES / bytes_per_row)), decoded_rows)
+        variable_columns = [name for name in columns if self.columns[name] in _VARIABLE_KINDS]
+        categorical = [name for name in variable_columns if columns[name] is self.columns[name] is Kind.CATEGORY]
 
         with self.file.open_unchanged(buffered=False) as stream:
-            parquet = self._open_reader(stream, row_groups, columns)
+            metadata = self._read_metadata(stream)
+            dictionary_columns = []
+            if decoded_rows > decoding.FIRST_TEXT_ROWS:
+                dictionary_columns = decoding.select_dictionary_columns(categorical, metadata, row_groups)
+            parquet = self._open_reader(stream, metadata, row_groups, len(columns), dictionary_columns)
+
+            encoded_columns = self.declared_categories.union(dictionary_columns)
+            text_columns = [name for name in variable_columns if name not in encoded_columns]
+            batch_rows = min(max_rows, decoding.FIRST_TEXT_ROWS) if text_columns else max_rows
             for row_group in row_groups:
                 position = edges[row_group]
-                for batch in parquet.iter_batches(batch_rows, [row_group], list(columns), self.use_threads):
+                is_small = metadata.row_group(row_group).total_byte_size <= decoding.SMALL_ROW_GROUP_BYTES
+                use_threads = self.use_threads and not is_small
+                for batch in parquet.iter_batches(batch_rows, [row_group], list(columns), use_threads):
                     overlap_start = max(start, position)
                     overlap_stop = min(stop, position + batch.num_rows)
                     if overlap_start < overlap_stop:
-                        yield batch.slice(overlap_start - position, overlap_stop - overlap_start)
+                        yield slice_rows(batch, overlap_start - position, overlap_stop - overlap_start)
                     position += batch.num_rows
                     if position >= stop:
                         return
+                    if text_columns:
+                        batch_rows = min(max_rows, decoding.choose_text_rows(batch, text_columns, batch_rows))
+                        parquet.reader.set_batch_size(batch_rows)  # Arrow looks the size up for each batch.
                 if position != edges[row_group + 1]:
                     raise InputError(f"{self.file.url} is damaged: a row group lacks some of its rows.")
 
-    def _open_reader(self, stream: IO[bytes], row_groups: range, columns: Mapping[str, Kind]) -> pq.ParquetFile:
-        metadata = self._read_metadata(stream)
-        categorical = [name for name, kind in columns.items() if kind is self.columns[name] is Kind.CATEGORY]
+    def _open_reader(
+        self,
+        stream: IO[bytes],
+        metadata: pq.FileMetaData,
+        row_groups: range,
+        num_columns: int,
+        dictionary_columns: list[str],
+    ) -> pq.ParquetFile:
         return pq.ParquetFile(
             stream,
             metadata=metadata,
-            **self._choose_buffering(metadata, row_groups, len(columns)),
-            read_dictionary=_drop_delta_encoded(categorical, metadata, row_groups),
+            **self._choose_buffering(metadata, row_groups, num_columns),
+            read_dictionary=dictionary_columns,
             page_checksum_verification=True,
             coerce_int96_timestamp_unit="us",
         )
@@ -154,10 +188,11 @@ class ParquetFile:
     def _choose_buffering(self, metadata: pq.FileMetaData, row_groups: range, num_columns: int) -> dict[str, Any]:
         """Return the reader's buffer options. Arrow's defaults would hold a whole compressed row group of any size."""
         if self.file.local:
-            return {"pre_buffer": False, "buffer_size": _BUFFER_BYTES}
-        if max(metadata.row_group(index).total_byte_size for index in row_groups) <= _REMOTE_FETCH_BYTES:
+            return {"pre_buffer": False, "buffer_size": decoding.BUFFER_BYTES}
+        if max(metadata.row_group(index).total_byte_size for index in row_groups) <= decoding.REMOTE_FETCH_BYTES:
             return {"pre_buffer": True}  # Neighboring columns then arrive in one request.
-        return {"pre_buffer": False, "buffer_size": max(_BUFFER_BYTES, _REMOTE_FETCH_BYTES // max(num_columns, 1))}
+        buffer_bytes = max(decoding.BUFFER_BYTES, decoding.REMOTE_FETCH_BYTES // max(num_columns, 1))
+        return {"pre_buffer": False, "buffer_size": buffer_bytes}
 
 
 def _fetch_footer(file: File, stream: IO[bytes]) -> bytes:
@@ -169,30 +204,29 @@ def _fetch_footer(file: File, stream: IO[bytes]) -> bytes:
     return stream.read(footer_bytes) + trailer
 
 
-def _drop_delta_encoded(names: list[str], metadata: pq.FileMetaData, row_groups: range) -> list[str]:
-    """Return the columns that are not delta-encoded. Arrow cannot decode such text straight into a dictionary."""
-    if not names:
-        return []
-    column_indices = {metadata.schema.column(index).path: index for index in range(metadata.num_columns)}
+class _SchemaDescription(NamedTuple):
+    """What all files with one Arrow schema have in common."""
 
-    def is_delta_encoded(name: str) -> bool:
-        chunks = (metadata.row_group(row_group).column(column_indices[name]) for row_group in row_groups)
-        return any("DELTA" in encoding for chunk in chunks for encoding in chunk.encodings)
-
-    return [name for name in names if not is_delta_encoded(name)]
+    columns: Mapping[str, Kind]
+    unnamed: frozenset[str]
+    declared_categories: frozenset[str]
+    repeated_names: list[str]
 
 
-def _estimate_decoder_bytes(row_groups: Sequence[pq.RowGroupMetaData], *, is_local: bool) -> int:
-    """Estimate the memory for decoding the average column of the longest row group.
+@lru_cache(maxsize=16)
+def _describe_schema(serialized: bytes) -> _SchemaDescription:
+    """Look at each column of a schema. Serializing is much faster than that, so the bytes are the key of the cache."""
+    schema = pa.ipc.read_schema(pa.py_buffer(serialized))
+    return _SchemaDescription(
+        share_columns({field.name: kind_of_type(field.type) for field in schema}),
+        find_unnamed_index_columns(schema),
+        frozenset(field.name for field in schema if pa.types.is_dictionary(field.type)),
+        [name for name, count in Counter(schema.names).items() if count > 1],
+    )
 
-    A column needs its read buffer, one page, and its dictionary both as it is read and as it is decoded.
-    """
-    if not row_groups:
-        return 0
-    longest = max(row_groups, key=lambda group: group.num_rows)
-    total_bytes = 0 if is_local else min(longest.total_byte_size, _REMOTE_FETCH_BYTES)
-    for index in range(longest.num_columns):
-        chunk = longest.column(index)
-        dictionary_bytes = chunk.data_page_offset - chunk.dictionary_page_offset if chunk.has_dictionary_page else 0
-        total_bytes += min(chunk.total_uncompressed_size, _BUFFER_BYTES + _PAGE_BYTES) + 2 * max(dictionary_bytes, 0)
-    return total_bytes // max(int(longest.num_columns), 1)
+
+def _select_used_columns(spec: DatasetSpec, columns: Mapping[str, Kind]) -> Collection[str]:
+    """Return the columns that training may read."""
+    other_columns = {*spec.non_feature_columns, *spec.selection.columns}
+    features = columns.keys() if spec.features is None else set(spec.features)
+    return columns.keys() & ((features - set(spec.exclude)) | other_columns)

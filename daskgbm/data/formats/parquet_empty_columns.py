@@ -1,11 +1,11 @@
 """Finding the columns of a Parquet file that have no value, and whose type therefore says nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskgbm.data.core.files import File
 from daskgbm.data.core.kinds import has_no_values
 
 #: A column chunk of nothing but nulls or NaN compresses to a header and a few bytes for each page.
@@ -13,30 +13,27 @@ _EMPTY_CHUNK_HEADER_BYTES = 1024
 _EMPTY_CHUNK_ROWS_PER_BYTE = 100
 
 
-def find_empty_columns(file: File, parquet: pq.ParquetFile) -> frozenset[str]:
-    """Return the columns that hold only nulls and NaN. Values are read only where the footer cannot tell."""
-    empty, undecided = _classify_by_footer(parquet)
-    if undecided:
-        with file.open(buffered=False) as stream:
-            reader = pq.ParquetFile(stream, metadata=parquet.metadata, pre_buffer=True)
-            empty += _find_empty_by_values(reader, undecided)
-    return frozenset(empty)
+def find_empty_columns(stream: IO[bytes], metadata: pq.FileMetaData, names: Collection[str]) -> list[str]:
+    """Return the named columns that hold only nulls and NaN. Values are read only where the footer cannot tell."""
+    parquet = pq.ParquetFile(stream, metadata=metadata, pre_buffer=True)
+    empty, undecided = _classify_by_footer(parquet, names)
+    return empty + _find_empty_by_values(parquet, undecided) if undecided else empty
 
 
-def _classify_by_footer(parquet: pq.ParquetFile) -> tuple[list[str], list[str]]:
+def _classify_by_footer(parquet: pq.ParquetFile, names: Collection[str]) -> tuple[list[str], list[str]]:
     """Return the columns that the footer shows to be empty, and the float columns that may be empty.
 
     The footer cannot tell if the writer left out the statistics, or stored NaN in place of null.
     """
     metadata = parquet.metadata
     row_groups = [group for group in map(metadata.row_group, range(metadata.num_row_groups)) if group.num_rows]
-    fields = {field.name: field for field in parquet.schema_arrow}
+    fields = {field.name: field for field in parquet.schema_arrow if field.name in names}
 
     empty = []
     undecided = []
     for index in range(metadata.num_columns):
         field = fields.get(metadata.schema.column(index).path)
-        if field is None:  # The Parquet column is part of a nested column.
+        if field is None:  # The Parquet column was not asked for, or is part of a nested column.
             continue
         if all(_is_all_null(group.column(index)) for group in row_groups):
             empty.append(field.name)

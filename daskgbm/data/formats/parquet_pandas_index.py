@@ -11,7 +11,7 @@ def find_index_columns(schema: pa.Schema) -> frozenset[str]:
     try:
         index_levels = schema.pandas_metadata["index_columns"]
         # A RangeIndex is described by a mapping, and has no column.
-        return frozenset(name for name in index_levels if isinstance(name, str)) & frozenset(schema.names)
+        return frozenset(name for name in index_levels if isinstance(name, str) and schema.get_field_index(name) >= 0)
     except (KeyError, TypeError, ValueError):  # The metadata is absent, or pandas did not write it.
         return frozenset()
 

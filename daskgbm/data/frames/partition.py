@@ -13,7 +13,8 @@ import pyarrow as pa
 from daskgbm.cluster import peers
 from daskgbm.data.core.files import File
 from daskgbm.data.core.kinds import Kind, common_kind
-from daskgbm.data.core.splits import PIECE_BYTES, ConvertBatch, Piece, Split, even_cuts, iter_pieces
+from daskgbm.data.core.shared_columns import share_columns
+from daskgbm.data.core.splits import PIECE_BYTES, Piece, Split, even_cuts, iter_pieces
 from daskgbm.errors import InputError
 
 
@@ -34,6 +35,9 @@ class PartitionRef:
     digest: int
     #: Two checksums of the pandas index: the sum of its hashes, and the sum of each hash times its row number.
     index: tuple[int, int] | None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", share_columns(self.columns))
 
     @property
     def rows(self) -> int:
@@ -79,7 +83,7 @@ class Partition:
             refs = [offset_ref.ref for offset_ref in offset_refs]
             for name, first_kind in refs[0].columns.items():
                 kinds[name] = common_kind(ref.columns[name] for ref in refs) or first_kind
-        return kinds
+        return share_columns(kinds)
 
     @property
     def _table_ref(self) -> PartitionRef:
@@ -104,9 +108,9 @@ class Partition:
         """Give each split its own key, because any range of rows can be fetched alone."""
         return split.start
 
-    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind], convert: ConvertBatch) -> Iterator[Piece]:
+    def read(self, splits: Sequence[Split], columns: Mapping[str, Kind]) -> Iterator[Piece]:
         streams = [_fetch_group_rows(refs, splits[0].start, splits[-1].stop) for refs in self.refs_by_group]
-        return iter_pieces(splits, map(convert, _join_columns(streams)))
+        return iter_pieces(splits, _join_columns(streams))
 
 
 class _CachedGroup:

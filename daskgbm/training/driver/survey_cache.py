@@ -68,8 +68,7 @@ def _identify_file(file: File) -> list[Any] | None:
     """Return values that differ after any change of the file, or ``None`` if there are none."""
     if file.queries is not None:
         return None
-    if file.identity is not None:
-        status = file.identity.status
-        times = [status.st_mtime_ns, status.st_ctime_ns]
-        return [file.url, file.relative, file.size, status.st_ino, *times, file.identity.checksum.hex()]
+    if (identity := file.identity) is not None:
+        times = [identity.modified_ns, identity.changed_ns]
+        return [file.url, file.relative, file.size, identity.inode, *times, identity.checksum.hex()]
     return None if file.tag is None else [file.url, file.relative, file.size, file.tag]
