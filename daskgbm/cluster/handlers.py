@@ -9,9 +9,11 @@ from distributed import Worker, get_worker
 
 from daskgbm.cluster import peers
 from daskgbm.cluster.failure import WorkerSnapshot
+from daskgbm.cluster.job_payload import JobPayload, unpack_job
 from daskgbm.cluster.lifecycle import State
 from daskgbm.cluster.reservation import Reservation
 from daskgbm.cluster.timeouts import POLL_SECONDS, Timeouts
+from daskgbm.cluster.worker_context import WorkerContext
 
 #: The name of the Dask operation that carries a `Request`.
 OPERATION = "daskgbm"
@@ -48,8 +50,8 @@ def claim(pool_id: str, scratch: str | None, timeouts: Timeouts, dask_worker: Wo
         return None
 
     # Requests get a handler of their own, because Client.run would log a line for every poll.
-    async def handle(pool_id: str, request: str) -> bytes | None:
-        reply = await answer_request(_reservations[dask_worker.address], pool_id, Request(request))
+    async def handle(pool_id: str, request: str, seconds: float = POLL_SECONDS) -> bytes | None:
+        reply = await answer_request(_reservations[dask_worker.address], pool_id, Request(request), seconds)
         return None if reply is None else pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
 
     dask_worker.handlers[OPERATION] = handle
@@ -58,18 +60,28 @@ def claim(pool_id: str, scratch: str | None, timeouts: Timeouts, dask_worker: Wo
     return WorkerSnapshot.take()
 
 
-def run_job(pool_id: str, pickled_job_and_argument: bytes) -> None:
+def run_job(pool_id: str, payload: JobPayload) -> None:
     """Run a job in the pool's reservation. This is the Dask task behind every job.
 
     If Dask runs the task again on a restarted worker, it finds no reservation and does nothing.
     """
     reservation = _reservations.get(get_worker().address)
     if reservation is not None and reservation.pool_id == pool_id and not reservation.lifecycle.has_ended:
-        reservation.run_job(*pickle.loads(pickled_job_and_argument))
+        reservation.run_job(_unpack_and_run, payload)
 
 
-async def answer_request(reservation: Reservation, pool_id: str, request: Request) -> list[object] | None:
-    """Return the reply to a pool's request, or ``None`` if the pool has lost the worker without releasing it."""
+def _unpack_and_run(context: WorkerContext, payload: JobPayload) -> object:
+    job, argument = unpack_job(context, payload)
+    return job(context, argument)
+
+
+async def answer_request(
+    reservation: Reservation, pool_id: str, request: Request, seconds: float = POLL_SECONDS
+) -> list[object] | None:
+    """Return the reply to a pool's request, or ``None`` if the pool has lost the worker without releasing it.
+
+    The reply is held back for at most ``seconds``, while there is something to wait for.
+    """
     lifecycle = reservation.lifecycle
     if reservation.pool_id != pool_id:
         return [State.RELEASED] if request.is_release else None
@@ -78,13 +90,15 @@ async def answer_request(reservation: Reservation, pool_id: str, request: Reques
 
     reservation.renew()
     if request is Request.POLL:
-        return await reservation.poll()
+        return await reservation.poll(seconds)
     if request is Request.FINISH:
         lifecycle.move_to(State.FINISHING)
         return []
 
     lifecycle.release(will_retry=request is Request.RELEASE_FOR_RETRY)
-    deadline = time.monotonic() + POLL_SECONDS
-    while not lifecycle.has_ended and time.monotonic() < deadline:
+    began = time.monotonic()
+    while not lifecycle.has_ended and (waited := time.monotonic() - began) < seconds:
+        if lifecycle.state is State.RESTARTING and waited >= POLL_SECONDS:
+            break  # The driver must hear of this before the process ends.
         await asyncio.sleep(_RELEASE_CHECK_SECONDS)
     return [] if lifecycle.state is State.STOPPING else [lifecycle.state]

@@ -6,6 +6,7 @@ The rows travel over Dask's own connections between workers, and never through t
 import asyncio
 import pickle
 from collections.abc import Callable
+from concurrent.futures import CancelledError, Future
 from typing import Any
 
 #: Takes a request, and returns the rows that it asks for, or ``None`` if they are not there.
@@ -19,6 +20,8 @@ _FETCH_SECONDS = 120.0
 _local_workers: dict[str, Any] = {}
 #: What those workers serve, by address and name.
 _servers: dict[tuple[str, str], RowServer] = {}
+#: The fetches that threads of this process are waiting for.
+_fetches: set[Future[Any]] = set()
 
 
 class PeerLost(Exception):
@@ -57,13 +60,23 @@ def fetch(address: str, name: str, request: Any, *, timeout: float = _FETCH_SECO
         return await getattr(worker.rpc(address), _OPERATION)(name=name, request=pickle.dumps(request))
 
     future = asyncio.run_coroutine_threadsafe(ask(), worker.loop.asyncio_loop)
+    _fetches.add(future)
     try:
         return pickle.loads(future.result(timeout))
-    except (OSError, ValueError) as error:  # The ValueError comes from a restarted worker, which lacks the handler.
+    # The ValueError comes from a restarted worker, which lacks the handler.
+    except (OSError, ValueError, CancelledError) as error:
         future.cancel()
         reason = f"{address} did not send its rows ({error!r})"
+    finally:
+        _fetches.discard(future)
     # This is outside the except block, because a failure is classified by the first exception of its chain.
     raise PeerLost(reason)
+
+
+def cancel_fetches() -> None:
+    """Make the fetches under way raise `PeerLost`. Dask would go on trying to reach a dead worker for half a minute."""
+    for future in _fetches.copy():
+        future.cancel()
 
 
 def _serve(address: str, name: str, request: Any) -> Any:

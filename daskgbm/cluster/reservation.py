@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 from distributed import Status, Worker
 
+from daskgbm.cluster import peers
 from daskgbm.cluster.failure import JobFailure
 from daskgbm.cluster.lifecycle import Lifecycle, State
 from daskgbm.cluster.scratch import Scratch
@@ -82,10 +83,10 @@ class Reservation:
         """Note that the driver is still there."""
         self._silence_watchdog.reset()
 
-    async def poll(self) -> list[object]:
-        """Wait briefly, and return the messages for the driver."""
+    async def poll(self, seconds: float) -> list[object]:
+        """Wait for at most ``seconds``, and return the messages for the driver."""
         polled_at = self._clock()
-        messages = await self._outbox.poll(POLL_SECONDS)
+        messages = await self._outbox.poll(seconds)
 
         if self._worker.status is Status.paused and not self._job_lock.locked():
             messages.append(WorkerPaused(polled_at - self._last_unpaused))
@@ -135,6 +136,7 @@ class Reservation:
         watchdog = StopWatchdog(self._timeouts, will_retry=self.lifecycle.will_retry)
         began = self._clock()
         while not self._job_lock.acquire(timeout=_JUDGE_SECONDS):
+            peers.cancel_fetches()
             if (blocking := self.context.blocking) is not None:
                 action = watchdog.judge(blocking, self._clock() - began, self._measure_job_cpu_seconds())
                 if action is not Action.WAIT:

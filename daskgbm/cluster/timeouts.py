@@ -4,8 +4,15 @@ from dataclasses import dataclass
 
 import dask
 
-#: A worker holds its messages back for at most this long, so that they travel in few replies.
+#: A worker holds its messages back for this long, so that they travel in few replies. In a large pool it is longer.
 POLL_SECONDS = 0.25
+#: How long to wait for answers that the run can do without: why a worker died, and that the leased caches are freed.
+OPTIONAL_ANSWER_SECONDS = 2.0
+
+#: The polls of a large pool are held for so long that all workers together answer about this many in a second.
+_POLLS_PER_SECOND = 128
+#: At least this many polls fit into the time after which a silent worker or driver is given up.
+_POLLS_PER_TIMEOUT = 4
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,14 @@ class Timeouts:
     matrix_lease: float = 60.0
     #: How long a worker keeps a run's partitions without a renewal. None comes between two attempts.
     partition_lease: float = 600.0
+
+
+def choose_poll_seconds(workers: int, silence_seconds: float) -> float:
+    """Return how long each worker of a pool holds a poll. ``silence_seconds`` is the least silence that ends a run.
+
+    A long poll delays only progress reports. A result, a failure and a worker's death still arrive at once.
+    """
+    return max(POLL_SECONDS, min(workers / _POLLS_PER_SECOND, silence_seconds / _POLLS_PER_TIMEOUT))
 
 
 def load_timeouts() -> Timeouts:

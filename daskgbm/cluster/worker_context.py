@@ -17,7 +17,7 @@ from daskgbm.cluster.failure import JobCanceled, JobFailure
 from daskgbm.cluster.lifecycle import Lifecycle, State
 from daskgbm.cluster.scratch import Scratch, find_scratch_root
 from daskgbm.cluster.stopping import Blocking
-from daskgbm.cluster.timeouts import Timeouts
+from daskgbm.cluster.timeouts import POLL_SECONDS, Timeouts
 
 _DELIVERY_CHECK_SECONDS = 0.01
 
@@ -40,6 +40,8 @@ class Outbox:
     def __init__(self) -> None:
         #: How many polls have begun.
         self.polls = 0
+        #: Whether a poll is answered after `POLL_SECONDS`, even if the driver allows longer.
+        self.is_prompt = False
         self._messages: deque[object] = deque()
         self._answer_due = asyncio.Event()
         self._loop = asyncio.get_running_loop()
@@ -55,13 +57,16 @@ class Outbox:
     async def poll(self, seconds: float) -> list[object]:
         """Wait for ``seconds`` or until a job has ended, and take all messages out."""
         self.polls += 1
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._answer_due.wait(), seconds)
+        for _ in range(max(1, round(seconds / POLL_SECONDS))):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._answer_due.wait(), POLL_SECONDS)
+            if self._answer_due.is_set() or self.is_prompt:
+                break
         self._answer_due.clear()
         return [self._messages.popleft() for _ in range(len(self._messages))]
 
     def close(self) -> None:
-        """Drop the messages, and answer the last poll. The scheduler logs an error if a worker closes during a poll."""
+        """Drop the messages, and answer the last poll."""
         self._messages.clear()
         self._answer_poll()
 
@@ -126,11 +131,16 @@ class WorkerContext:
         self.check()
         self._outbox.put(message)
 
+    def send_promptly(self) -> None:
+        """Keep this worker's messages from waiting for the long polls of a large pool. This is for few workers."""
+        self._outbox.is_prompt = True
+
     def report_failure(self, error: Exception) -> None:
         """Tell the driver that the job has failed, and wait until the driver knows.
 
         A job calls this before any clean-up that could block or crash, and so swallow the error.
         """
+        self.send_promptly()
         self._outbox.put_outcome(JobFailure.from_exception(error))
 
         # The poll under way or the next one takes the report, and the poll after that shows that it has arrived.

@@ -17,8 +17,7 @@ from typing import Any
 import xgboost
 
 from daskgbm.cluster import machine
-from daskgbm.cluster.channel import WorkerInfo
-from daskgbm.cluster.pool import WorkerPool
+from daskgbm.cluster.pool import WorkerInfo, WorkerPool
 from daskgbm.cluster.worker_context import WorkerContext
 from daskgbm.devices.probe import gpu_problem
 from daskgbm.diagnosis.finding import Finding

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from daskgbm.cluster.channel import WorkerInfo
-from daskgbm.cluster.pool import WorkerPool
+from daskgbm.cluster.pool import WorkerInfo, WorkerPool
 from daskgbm.cluster.worker_context import WorkerContext
 from daskgbm.diagnosis.finding import Finding
 from daskgbm.text import format_size

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from distributed import Client
 
-from daskgbm.cluster.channel import WorkerInfo
+from daskgbm.cluster.pool import WorkerInfo
 from daskgbm.diagnosis.finding import Finding
 
 #: A difference in these is a failure. A difference in another package is a warning.

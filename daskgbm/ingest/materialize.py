@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-import dask
 from distributed import Client, get_worker
 
 from daskgbm.cluster.leases import Lease
@@ -117,9 +116,8 @@ class Materializer:
                 inputs = self._inputs[input_key]
                 jobs[worker.address] = (self._make_task(input_key), key, inputs.parts(*inputs.bounds()[number]))
 
-            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-                for outcome in pool.run(_store_sent_partition, jobs).values():
-                    self._record(outcome)
+            for outcome in pool.run(_store_sent_partition, jobs).values():
+                self._record(outcome)
             listener.advance(len(jobs))
 
     def _compute(self, pool: WorkerPool, keys: Sequence[PartitionKey], lease: Lease, listener: Listener) -> None:

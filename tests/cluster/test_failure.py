@@ -4,10 +4,10 @@ import pytest
 from xgboost.core import XGBoostError
 
 from daskgbm import DaskGBMError, InputError
-from daskgbm.cluster.channel import WorkerInfo, WorkerUnreachable
 from daskgbm.cluster.failure import JobCanceled, JobFailure
 from daskgbm.cluster.peers import PeerLost
-from daskgbm.cluster.pool import RetryableError, WorkerFailure, choose_first_cause, explain_failure
+from daskgbm.cluster.pool import RetryableError, WorkerInfo
+from daskgbm.cluster.pool.failures import WorkerFailure, WorkerUnreachable, choose_first_cause, explain_failure
 
 WORKER = WorkerInfo(address="fake", name="3", host="host", nanny=None)
 PEER_GONE = "/src/collective/loop.cc:51: Connection reset by peer"

@@ -110,7 +110,7 @@ def test_a_frozen_worker_is_replaced(three, data, notices, moment, rank):
 
 def test_a_frozen_worker_that_nobody_replaces_is_left_behind(data, tmp_path, monkeypatch):
     """This is as when a host vanishes: its peers' sockets stay open, and the run goes on with fewer workers."""
-    monkeypatch.setattr("daskgbm.cluster.channel.WorkerChannel.restart", lambda channel: None)
+    monkeypatch.setattr("daskgbm.cluster.pool.channel.WorkerChannel.restart", lambda channel: None)
     monkeypatch.setattr("daskgbm.cluster.retry.REPLACEMENT_SECONDS", 1)
     with slow_cluster(3) as client:
         victim, *others = worker_processes(client)

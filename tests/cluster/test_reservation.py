@@ -112,14 +112,21 @@ def test_a_poll_brings_the_messages_of_a_job_and_then_its_result(reserve):
     assert driver.state is State.ACTIVE
 
 
-def test_a_release_answers_the_poll_that_is_waiting(reserve, monkeypatch):
-    """Otherwise the scheduler logs an error when the user closes the cluster right after a run."""
-    monkeypatch.setattr("daskgbm.cluster.reservation.POLL_SECONDS", 3600)
+def test_a_release_answers_the_poll_that_is_waiting(reserve):
+    """Otherwise the poll would keep a connection of the scheduler's busy after the run."""
     driver = reserve()
-    poll = driver.runner.get_loop().create_task(answer_request(driver.reservation, "pool", Request.POLL))
+    poll = driver.runner.get_loop().create_task(answer_request(driver.reservation, "pool", Request.POLL, 3600))
 
     driver.release()
     assert driver.runner.run(asyncio.wait_for(poll, 30)) == []
+
+
+def test_a_worker_that_sends_promptly_does_not_hold_a_long_poll(reserve):
+    driver = reserve()
+    driver.context.send_promptly()
+    driver.context.send("snapshot")
+    poll = answer_request(driver.reservation, "pool", Request.POLL, 3600)
+    assert driver.runner.run(asyncio.wait_for(poll, 30)) == ["snapshot"]
 
 
 def test_a_job_that_is_asked_to_finish_can_still_send(reserve):

@@ -214,6 +214,8 @@ def _boost(context: WorkerContext, job: RankJob, trainer: Trainer) -> None:
         else:
             context.check()
 
+    if job.rank == 0:
+        context.send_promptly()  # A snapshot is safe only once the driver has it.
     report(MatricesBuilt())
     segment_deadline = time.monotonic() + _SHORTEST_SEGMENT_SECONDS
     is_last_round = False
