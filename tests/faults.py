@@ -31,11 +31,27 @@ slow(Sample, "add", 0.5)
 slow(BatchLoader, "_widen", 0.2)
 slow(ExactTrainer, "boost", 0.05)
 """
+#: A worker preload that logs each split that is read from a file, if there is a log beside the file.
+LOG_READS = """import os
+from daskgbm.data.source import Source
+
+def logged_read(source, *arguments, read=Source.read):
+    for piece in read(source, *arguments):
+        log = next(iter(source.tables.values())).file.url + ".reads"
+        if piece.offset == 0 and os.path.exists(log):
+            with open(log, "a") as stream:
+                stream.write(f"{piece.split} {os.getpid()}\\n")
+        yield piece
+
+if Source.read.__name__ == "read":  # Dask runs a preload twice.
+    Source.read = logged_read
+"""
 
 
 @contextmanager
 def slow_cluster(workers, **options):
-    with dask.config.set({"distributed.worker.preload": [SLOW]}), local_cluster("cpu", workers, **options) as client:
+    preloads = {"distributed.worker.preload": [SLOW, LOG_READS]}
+    with dask.config.set(preloads), local_cluster("cpu", workers, **options) as client:
         yield client
 
 

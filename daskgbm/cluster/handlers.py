@@ -10,6 +10,7 @@ from distributed import Worker, get_worker
 from daskgbm.cluster import peers
 from daskgbm.cluster.failure import WorkerSnapshot
 from daskgbm.cluster.job_payload import JobPayload, unpack_job
+from daskgbm.cluster.leases import get_registry
 from daskgbm.cluster.lifecycle import State
 from daskgbm.cluster.reservation import Reservation
 from daskgbm.cluster.timeouts import POLL_SECONDS, Timeouts
@@ -56,6 +57,7 @@ def claim(pool_id: str, scratch: str | None, timeouts: Timeouts, dask_worker: Wo
 
     dask_worker.handlers[OPERATION] = handle
     peers.install_handler(dask_worker)
+    get_registry(dask_worker)  # The run's lease may reach a worker that has cached nothing.
     _reservations[dask_worker.address] = Reservation(pool_id, dask_worker, scratch, timeouts)
     return WorkerSnapshot.take()
 

@@ -57,6 +57,8 @@ class Lease:
             await asyncio.gather(asyncio.sleep(self._renewal_seconds), self._tell_workers(free=False))
 
     async def _tell_workers(self, *, free: bool) -> None:
+        if not self.addresses:
+            return
         scheduler: Any = self._client.scheduler
         message = {"op": _OPERATION, "name": self._name, "free": free}
         with suppress(OSError, RuntimeError, AttributeError):
@@ -111,6 +113,11 @@ class LeasedRegistry:
                 threading.Thread(target=self._watch_expiry, args=(entry,), name="daskgbm-lease", daemon=True).start()
             self.renew(name)
             return cast(Resource, self._entries[name].cache)
+
+    def find(self, name: str) -> Closeable | None:
+        """Return the cache of this name, if there is one."""
+        entry = self._entries.get(name)
+        return None if entry is None else entry.cache
 
     def pin(
         self, name: str, create: Callable[[], Resource], lease_seconds: float, *, keep_if: Callable[[Resource], bool]

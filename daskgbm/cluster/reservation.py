@@ -59,6 +59,7 @@ class Reservation:
         clock: Callable[[], float] = time.monotonic,
         exit_process: Callable[[int], None] = os._exit,
     ) -> None:
+        #: The id of the pool's run, a slash, and the id of the attempt.
         self.pool_id = pool_id
         self._worker = worker
         self._timeouts = timeouts
@@ -69,7 +70,12 @@ class Reservation:
         self._outbox = Outbox()
         self.lifecycle = Lifecycle()
         self.context = WorkerContext(
-            worker, scratch=self._scratch, lifecycle=self.lifecycle, outbox=self._outbox, timeouts=timeouts
+            worker,
+            run_id=pool_id.rpartition("/")[0],
+            scratch=self._scratch,
+            lifecycle=self.lifecycle,
+            outbox=self._outbox,
+            timeouts=timeouts,
         )
 
         self._job_thread: threading.Thread | None = None

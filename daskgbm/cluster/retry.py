@@ -1,11 +1,16 @@
 """Runs on the driver: the loop that retries a job after a worker is lost or runs out of memory."""
 
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 from distributed import Client
 
+from daskgbm.cluster.leases import Lease
 from daskgbm.cluster.pool import STALL_SECONDS, RetryableError, WorkerPool, wait_for_workers
+from daskgbm.cluster.timeouts import OPTIONAL_ANSWER_SECONDS
 from daskgbm.errors import DaskGBMError
 from daskgbm.events import Listener
 
@@ -80,19 +85,37 @@ def run_with_retries(
     scratch: str | None,
     stall_seconds: float = STALL_SECONDS,
 ) -> T_co:
-    """Attempt the job until it succeeds, each time on the workers that the cluster then has."""
+    """Attempt the job until it succeeds, each time on the workers that the cluster then has.
+
+    What the workers keep under the run's id from one attempt to the next is freed, however this call ends.
+    """
     policy = RetryPolicy(job.completed_rounds)
     workers = wait_for_workers(client)
     lost_addresses: set[str] = set()
-    while True:
-        pool = WorkerPool(client, workers, scratch, stall_seconds)
-        try:
-            with pool:
-                return job.attempt(pool, policy.memory_failures)
-        except RetryableError as error:
-            job.on_failure(error)
-            policy.record_failure(error, job.completed_rounds)
-            listener.begin("Recovering", 1)
-            lost_addresses |= pool.lost
-            workers = wait_for_workers(client, lost_addresses, len(workers), REPLACEMENT_SECONDS)
-            job.on_retry(error, len(workers))
+    run_id = f"run-{uuid.uuid4().hex}"
+    lease = Lease(client, run_id)
+    try:
+        while True:
+            pool = WorkerPool(client, workers, scratch, stall_seconds, run_id=run_id)
+            try:
+                with pool, _renew_after_failure(lease, pool):
+                    return job.attempt(pool, policy.memory_failures)
+            except RetryableError as error:
+                job.on_failure(error)
+                policy.record_failure(error, job.completed_rounds)
+                listener.begin("Recovering", 1)
+                lost_addresses |= pool.lost
+                workers = wait_for_workers(client, lost_addresses, len(workers), REPLACEMENT_SECONDS)
+                job.on_retry(error, len(workers))
+    finally:
+        lease.end(OPTIONAL_ANSWER_SECONDS)
+
+
+@contextmanager
+def _renew_after_failure(lease: Lease, pool: WorkerPool) -> Iterator[None]:
+    """Extend the lease to the survivors of a failed attempt before they are released, which may take minutes."""
+    try:
+        yield
+    except RetryableError:
+        lease.addresses = (lease.addresses | {worker.address for worker in pool.workers}) - pool.lost
+        raise

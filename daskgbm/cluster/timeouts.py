@@ -43,6 +43,8 @@ class Timeouts:
     lease_renewal: float = 5.0
     #: How long a worker keeps prepared matrices without a renewal.
     matrix_lease: float = 60.0
+    #: How long a worker keeps the spill of a failed attempt without a renewal.
+    spill_lease: float = 60.0
     #: How long a worker keeps a run's partitions without a renewal. None comes between two attempts.
     partition_lease: float = 600.0
 

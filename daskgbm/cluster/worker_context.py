@@ -79,9 +79,11 @@ class WorkerContext:
     """What the jobs of one attempt share on one worker. It lives as long as the worker's `Reservation`."""
 
     def __init__(
-        self, worker: Worker, *, scratch: Scratch, lifecycle: Lifecycle, outbox: Outbox, timeouts: Timeouts
+        self, worker: Worker, *, run_id: str, scratch: Scratch, lifecycle: Lifecycle, outbox: Outbox, timeouts: Timeouts
     ) -> None:
         self.worker = worker
+        #: The same for all attempts of a run, and the name of the run's `Lease`. It is empty if no retry can follow.
+        self.run_id = run_id
         self.timeouts = timeouts
         #: A folder for the attempt's files, which is removed when the attempt ends.
         self.scratch_dir = scratch.path

@@ -91,8 +91,9 @@ def _read_tables(context: WorkerContext, job: WriteJob) -> Generator[tuple[int, 
     bytes_per_row = row_bytes(roles.column_kinds.values()) + 4 * len(job.schema)
     batch_rows = cpu_batch_rows(bytes_per_row, job.worker.ram // 2)
     # The survey may have spilled the rows. If it has not, nothing is gained by spilling them now.
-    spill = get_spill(context, job.worker) if job.shard.spill_owners else None
-    with closing(job.shard.read(spill)) as pieces:
+    shard = job.shard
+    spill = get_spill(context, job.worker)
+    with closing(spill.read_once(shard.key, shard.source, roles.column_kinds, shard.spill_owners)) as pieces:
         for split, split_pieces in itertools.groupby(drop_unlabeled(pieces), lambda piece: piece.split):
             for batch in iter_batches(split_pieces, batch_rows):
                 yield split, batch.table

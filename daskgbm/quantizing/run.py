@@ -1,6 +1,6 @@
 """The entry point of `daskgbm.quantize` and of ``daskgbm quantize``, and the job that it runs from the driver."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 
@@ -14,6 +14,7 @@ from daskgbm.events import Listener, notice
 from daskgbm.ingest.executors import PoolExecutor
 from daskgbm.ingest.opening import DatasetOpener, fingerprint_files
 from daskgbm.ingest.resources import measure_hardware
+from daskgbm.ingest.spills import find_spill_owners
 from daskgbm.ingest.split_assignment import assign_readers
 from daskgbm.ingest.survey import SurveyProgress, SurveyRunner
 from daskgbm.quantized.manifest import QuantizedManifest, SourceIdentity
@@ -106,8 +107,8 @@ class _QuantizeJob:
         if self._manifest is None:
             self._manifest = self._survey(runner, sources, identity)
 
-        for key, source in enumerate(sources):
-            self._write_dataset(runner, key, source, just_surveyed=just_surveyed)
+        for key, (source, owners) in enumerate(zip(sources, find_spill_owners(pool, sources), strict=True)):
+            self._write_dataset(runner, key, source, owners, just_surveyed=just_surveyed)
         self._output.publish(self._manifest)
         manifest, self._manifest = self._manifest, None  # There is no progress left to save.
         return manifest
@@ -165,8 +166,10 @@ class _QuantizeJob:
         self._output.save_progress(manifest)
         return manifest
 
-    def _write_dataset(self, runner: SurveyRunner, key: int, source: Source, *, just_surveyed: bool) -> None:
-        """Have the workers write the splits that the dataset still lacks."""
+    def _write_dataset(
+        self, runner: SurveyRunner, key: int, source: Source, owners: Mapping[int, str], *, just_surveyed: bool
+    ) -> None:
+        """Have the workers write the splits that the dataset still lacks. ``owners`` have the splits' spills."""
         assert self._manifest is not None
         dataset = self._manifest.datasets[key]
         summary = self._manifest.summary.datasets[key]
@@ -181,7 +184,7 @@ class _QuantizeJob:
         jobs = {}
         for worker_index, worker in enumerate(runner.workers):
             if splits := [split for split in remaining_splits if readers[split] == worker_index]:
-                spill_owners = dict.fromkeys(splits, worker.address) if just_surveyed else {}
+                spill_owners = {split: owners[split] for split in splits if split in owners}
                 jobs[worker.address] = WriteJob(
                     shard=DatasetShard(key, source, summary.roles, spill_owners).select_splits(splits),
                     split_rows={split: summary.split_rows[split] for split in splits},

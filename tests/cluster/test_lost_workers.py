@@ -1,9 +1,14 @@
 """Real workers, killed and frozen with real signals."""
 
+import os
 import shutil
 import socket
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
 
 import dask
 import dask.dataframe as dd
@@ -17,7 +22,14 @@ import daskgbm
 from daskgbm import DaskGBMError, Dataset, InputError
 from daskgbm.cluster.leases import get_registry
 from daskgbm.cluster.local import local_cluster
-from tests.faults import SLOW, read_record, slow_cluster, train_with_faults, wait_for, worker_processes
+from daskgbm.events import Listener
+from daskgbm.ingest.resources import measure_hardware
+from daskgbm.quantizing.run import run_quantize
+from daskgbm.streaming.worker_spill import list_spilled_splits
+from daskgbm.training.config.options import TrainOptions
+from daskgbm.training.config.request import TrainRequest
+from daskgbm.training.driver.run import run_training
+from tests.faults import SLOW, FaultInjector, read_record, slow_cluster, train_with_faults, wait_for, worker_processes
 from tests.helpers import CPU, assert_same_predictions, mixed_table, train_plain, write_parquet, xgboost_features
 
 pytestmark = pytest.mark.slow
@@ -42,7 +54,27 @@ def three(_three_workers):
 @pytest.fixture
 def data(tmp_path):
     mixed_table().to_csv(tmp_path / "t.csv", index=False)
+    (tmp_path / "t.csv.reads").touch()
     return Dataset(tmp_path / "t.csv", label="y")
+
+
+def list_readers(folder):
+    """Return, for each split of the ``data``, the ids of the processes that have read it from the file, in order."""
+    readers = defaultdict(list)
+    for line in (folder / "t.csv.reads").read_text().splitlines():
+        split, pid = map(int, line.split())
+        readers[split].append(pid)
+    return list(readers.values())
+
+
+def assert_only_the_victims_splits_were_read_again(folder, victim):
+    readers = list_readers(folder)
+    assert {pids[0] == victim.pid for pids in readers} == {True, False}
+    assert all(len(pids) == 1 + (pids[0] == victim.pid) for pids in readers)
+
+
+def count_leased_caches(client):
+    return sum(client.run(lambda dask_worker: len(get_registry(dask_worker))).values())
 
 
 def assert_undisturbed(result, rounds=ROUNDS):
@@ -59,7 +91,8 @@ def assert_undisturbed(result, rounds=ROUNDS):
 @pytest.mark.parametrize("rank", [0, 2])
 @pytest.mark.parametrize("moment", ["Surveying", "Reading", 30])
 def test_a_killed_worker_costs_no_rows(three, data, tmp_path, moment, rank):
-    faults = {moment: worker_processes(three)[rank].kill}
+    victim = worker_processes(three)[rank]
+    faults = {moment: victim.kill}
     run = tmp_path / "run"
     options = {"evals": [(data, "train")], "tier": "disk", "scratch": tmp_path / "scratch"}
     assert_undisturbed(train_with_faults(three, CPU, data, ROUNDS, faults, run, **options))
@@ -73,6 +106,56 @@ def test_a_killed_worker_costs_no_rows(three, data, tmp_path, moment, rank):
     assert f"Worker {rank} was lost" in recovery["reason"]
     assert (recovery["rounds"] > 0) == (moment == 30)
     assert not list((tmp_path / "scratch").iterdir())
+    assert not count_leased_caches(three)
+    if moment != "Surveying":
+        assert_only_the_victims_splits_were_read_again(tmp_path, victim)
+
+
+def test_quantizing_reads_only_a_killed_workers_splits_again(three, data, tmp_path):
+    class Killer(Listener):
+        """Kills the victim as the writing begins."""
+
+        def begin(self, stage, total):
+            if stage == "Writing" and victim.is_running():
+                victim.kill()
+
+    victim = worker_processes(three)[1]
+    run_quantize(TrainRequest.build(CPU, data, 1, TrainOptions(out=tmp_path / "codes")), nullcontext(three), Killer())
+    assert_only_the_victims_splits_were_read_again(tmp_path, victim)
+    assert not count_leased_caches(three)
+
+
+def test_the_spills_are_freed_if_the_run_ends_between_two_attempts(three, data):
+    class Interrupter(FaultInjector):
+        """Interrupts the driver once the survivors have been released for a retry."""
+
+        def begin(self, stage, total):
+            if stage == "Recovering":
+                assert sum(map(len, map(list_spill_files, survivors))) == 2
+                raise KeyboardInterrupt
+
+    def list_spill_files(process):
+        links = [os.path.realpath(path) for path in Path(f"/proc/{process.pid}/fd").iterdir()]
+        return [link for link in links if "daskgbm-scratch" in link and link.endswith("(deleted)")]
+
+    victim, *survivors = worker_processes(three)
+    request = TrainRequest.build(CPU, data, ROUNDS, TrainOptions())
+    with pytest.raises(KeyboardInterrupt):
+        run_training(request, nullcontext(three), listener=Interrupter({1: victim.kill}))
+    assert not any(map(list_spill_files, survivors))
+
+
+def test_the_spills_give_way_if_the_next_plan_needs_their_room(three, data, tmp_path, monkeypatch):
+    def measure_a_disk_that_the_spills_fill(pool, *arguments):
+        hardware = measure_hardware(pool, *arguments)
+        if any(pool.run_on_all(list_spilled_splits, None)):
+            return replace(hardware, workers=[replace(worker, disk_free=0) for worker in hardware.workers])
+        return hardware
+
+    monkeypatch.setattr("daskgbm.training.driver.controller.measure_hardware", measure_a_disk_that_the_spills_fill)
+    faults = {1: worker_processes(three)[1].kill}
+    assert_undisturbed(train_with_faults(three, CPU, data, ROUNDS, faults, evals=[(data, "train")], tier="disk"))
+    assert set(map(len, list_readers(tmp_path))) == {2}
 
 
 def test_the_sampled_tier_survives_losing_a_worker_between_two_draws(three, data, notices):
@@ -89,7 +172,7 @@ def test_the_partitions_of_a_dask_frame_are_freed_after_a_run_that_lost_a_worker
     faults = {10: worker_processes(three)[1].kill}
     assert_undisturbed(train_with_faults(three, CPU, data, ROUNDS, faults, evals=[(data, "train")]))
     assert "Worker 1 was lost" in notices.getvalue()
-    assert set(three.run(lambda dask_worker: len(get_registry(dask_worker))).values()) == {0}
+    assert not count_leased_caches(three)
 
 
 def test_a_run_without_a_run_folder_survives_two_kills(three, data, notices):
@@ -122,6 +205,7 @@ def test_a_frozen_worker_that_nobody_replaces_is_left_behind(data, tmp_path, mon
         assert worker_processes(client)[1:] == others
     assert_undisturbed(result)
     assert read_record(tmp_path / "run")["workers"] == 2
+    assert_only_the_victims_splits_were_read_again(tmp_path, victim)
 
 
 def delay_round(pid, delayed_iteration, seconds):

@@ -99,6 +99,23 @@ def test_a_spill_replays_a_costly_source_without_reading_it_again(tmp_path, memo
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("has_room", [True, False])
+def test_a_spill_leaves_memory_and_keeps_the_splits_for_which_the_disk_has_room(tmp_path, monkeypatch, has_room):
+    monkeypatch.setattr("daskgbm.streaming.spill_file.SPARE_DISK_BYTES", 0 if has_room else 2**62)
+    mixed_table().to_csv(tmp_path / "t.csv", index=False)
+    shard, _ = survey_files(tmp_path / "t.csv")
+    expected = [piece.rows.to_pydict() for piece in shard.read(None)]
+    with closing(Spill(tmp_path, 50_000)) as spill:
+        assert sum(1 for _ in shard.read(spill)) == len(expected)
+        bytes_before = pa.total_allocated_bytes()
+        spill.move_to_disk()
+
+        assert bytes_before - pa.total_allocated_bytes() > 45_000
+        assert spill.list_splits()
+        assert (len(spill.list_splits()) == len(shard.source.splits)) == has_room
+        assert [piece.rows.to_pydict() for piece in shard.read(spill)] == expected
+
+
 def test_scratch_files_survive_system_calls_that_transfer_only_a_part(tmp_path, monkeypatch):
     def limit_to_100_bytes(system_call):
         return lambda descriptor, buffers, position: system_call(descriptor, [buffers[0][:100]], position)

@@ -59,14 +59,16 @@ class WorkerPool:
         scratch: str | None = None,
         stall_seconds: float = STALL_SECONDS,
         *,
+        run_id: str = "",
         timeouts: Timeouts | None = None,
     ) -> None:
+        """A caller that retries gives all its pools one ``run_id``, and keeps a `Lease` of that name."""
         self.workers = workers
         self._client = client
         self._stall_seconds = stall_seconds
         self._timeouts = timeouts or load_timeouts()
 
-        self._id = uuid.uuid4().hex
+        self._id = f"{run_id}/{uuid.uuid4().hex}"
         poll_seconds = choose_poll_seconds(len(workers), min(stall_seconds, self._timeouts.driver_silence))
         self._relay = RelayClient(client, stall_seconds=stall_seconds, batch_seconds=poll_seconds / _BATCHES_PER_POLL)
         #: The channels put the workers' messages here, from the client's event loop.

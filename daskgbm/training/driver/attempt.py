@@ -6,6 +6,7 @@ from contextlib import suppress
 from daskgbm.cluster.pool import WorkerPool
 from daskgbm.errors import DaskGBMError
 from daskgbm.events import Listener, notice
+from daskgbm.ingest.spills import find_spill_owners
 from daskgbm.planning.inputs import TableShape
 from daskgbm.planning.memory import table_row_bytes
 from daskgbm.planning.planner import ExecutionPlan
@@ -79,7 +80,7 @@ def _build_rank_jobs(
     shapes = [describe_table(data, key) for key in range(len(data.sources))]
     row_bytes = [table_row_bytes(shape, execution.plan.device == "cuda") for shape in shapes]
     attempt_spec = _build_attempt_spec(state, data, execution, shapes, _start_tracker(pool, execution), cache_ref)
-    addresses = [worker.address for worker in pool.workers]
+    spill_owners = find_spill_owners(pool, data.sources)
     training_rows = data.manifest.training_set.split_rows
 
     jobs = {}
@@ -87,7 +88,9 @@ def _build_rank_jobs(
         jobs[shard.worker.address] = RankJob(
             rank=rank,
             shard=shard,
-            dataset_shards=tuple(data.select_shard(key, splits, addresses) for key, splits in enumerate(shard.splits)),
+            dataset_shards=tuple(
+                data.select_shard(key, splits, spill_owners[key]) for key, splits in enumerate(shard.splits)
+            ),
             attempt=attempt_spec,
             split_rows={split: training_rows[split] for split in sorted(shard.splits[0])},
             matrix_bytes=int(sum(rows * size for rows, size in zip(shard.rows, row_bytes, strict=True))),

@@ -12,10 +12,11 @@ from daskgbm.cluster.pool import RetryableError, WorkerPool, wait_for_workers
 from daskgbm.cluster.retry import MemoryFailures, run_with_retries
 from daskgbm.data.source import Source
 from daskgbm.devices.cpu import Device
-from daskgbm.errors import DaskGBMError
+from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import CompositeListener, Listener, notice
 from daskgbm.ingest.opening import DatasetOpener
 from daskgbm.ingest.resources import Hardware, measure_hardware
+from daskgbm.ingest.spills import free_spills
 from daskgbm.ingest.survey import SurveyProgress
 from daskgbm.model.export import export_model
 from daskgbm.model.schema import Schema
@@ -182,6 +183,13 @@ class Driver:
 
         # Prepared matrices must suit every trial, and a trial that samples rows needs them in their order.
         keep_row_order = self._prepared is not None
+        try:
+            return hardware, plan_attempt(self.state, self._data, hardware, failures, keep_row_order=keep_row_order)
+        except InputError:
+            # The spills of an earlier attempt count as used disk space, and a run must not fail for their sake.
+            if not (self.state.recoveries and free_spills(pool)):
+                raise
+        hardware = measure_hardware(pool, self._device, request.limits)
         return hardware, plan_attempt(self.state, self._data, hardware, failures, keep_row_order=keep_row_order)
 
     def _adopt_prepared_data(self, prepared: PreparedCache) -> None:

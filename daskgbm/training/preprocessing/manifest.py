@@ -127,15 +127,11 @@ class TrainingData:
             sources.append(dataset.apply_to(source))
         return cls(manifest, tuple(sources))
 
-    def select_shard(self, key: int, splits: Iterable[int], addresses: Sequence[str]) -> DatasetShard:
-        """Return what one rank reads to train on these splits of a dataset. ``addresses`` are those of all workers."""
+    def select_shard(self, key: int, splits: Iterable[int], owners: Mapping[int, str]) -> DatasetShard:
+        """Return what one rank reads to train on these splits of a dataset. ``owners`` have the splits' spills."""
         dataset = self.manifest.datasets[key]
         windows = query_windows(dataset.split_rows, dataset.leading_rows, splits)
-        spill_owners = {}
-        for split in windows:
-            worker_index = dataset.preferred_workers.get(split)
-            if worker_index is not None and worker_index < len(addresses):
-                spill_owners[split] = addresses[worker_index]
+        spill_owners = {split: owners[split] for split in windows if split in owners}
 
         shard = DatasetShard(key, self.sources[key], dataset.roles).select_splits(windows)
         return replace(shard, spill_owners=spill_owners, windows=windows if dataset.leading_rows else {})

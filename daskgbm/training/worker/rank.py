@@ -19,7 +19,7 @@ from daskgbm.events import Scores
 from daskgbm.streaming.cache_space import CacheSpace
 from daskgbm.streaming.matrix import build_matrix, placeholder_is_safe
 from daskgbm.streaming.placeholders import PLACEHOLDERS_REFUSED, Placeholder
-from daskgbm.streaming.worker_spill import SPILL, explain_full_scratch
+from daskgbm.streaming.worker_spill import explain_full_scratch, free_spill, move_spill_to_disk
 from daskgbm.training.config.history import Snapshot
 from daskgbm.training.protocol import (
     AttemptSpec,
@@ -98,7 +98,11 @@ def run_rank(context: WorkerContext, job: RankJob) -> MemoryPeaks:
         ):
             trainer = build_trainer()
             collective.allreduce_any(True)  # Until all ranks are here, one may still fetch rows from this spill.
-            context.drop(SPILL)
+            # The plan leaves the spill no RAM while boosting. Only a rank that can outlive a peer has a use for it.
+            if attempt.rounds and attempt.rendezvous is not None:
+                move_spill_to_disk(context)
+            else:
+                free_spill(context)
             device.trim()
 
             checksums = _checksum_exposed_matrices(attempt, cache)
