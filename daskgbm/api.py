@@ -149,6 +149,7 @@ def plan(
     client: Client | None,
     params: Params,
     dtrain: Dataset,
+    num_boost_round: int = 10,
     *,
     evals: Evals = None,
     valid_where: str | None = None,
@@ -161,17 +162,24 @@ def plan(
     memory_limit: str | int | None = None,
     device_memory_limit: str | int | None = None,
     scratch: Location | None = None,
+    assume_workers: int | None = None,
 ) -> Plan:
     """Survey the data, which reads it once, and return the plan that `train` would follow with these arguments.
 
     The survey of files is kept in the user's cache folder, so that the next call need not repeat it.
 
+    Args:
+        assume_workers: Plan for this many workers that you do not have yet. The ``device`` parameter, ``memory_limit``
+            and ``device_memory_limit`` then describe each of them, and the survey runs on the present cluster's CPUs.
+
     Raises:
         InputError: The data or an argument is wrong, or no tier fits.
     """
     options = TrainOptions.from_arguments(locals())
-    request = TrainRequest.build(params, dtrain, 1, options)  # The plan does not depend on the number of rounds.
-    return plan_training(request, choose_cluster(client, request))
+    request = TrainRequest.build(params, dtrain, num_boost_round, options)
+    if assume_workers is None:
+        return plan_training(request, choose_cluster(client, request))
+    return plan_training(request, client_or_local_cluster(client, "cpu", None, request.scratch), assume_workers)
 
 
 def quantize(

@@ -85,8 +85,8 @@ def trio(cluster_of, monkeypatch):
 
     The survey chooses its own batches on the workers, so those stay large.
     """
-    monkeypatch.setattr("daskgbm.planning.memory.cpu_batch_rows", lambda row_bytes, ram: 37)
-    monkeypatch.setattr("daskgbm.planning.memory.batch_bytes", lambda ram: 2000)
+    monkeypatch.setattr("daskgbm.planning.batch_sizes.cpu_batch_rows", lambda row_bytes, ram: 37)
+    monkeypatch.setattr("daskgbm.planning.batch_sizes.batch_bytes", lambda ram: 2000)
     return cluster_of(3)
 
 

@@ -148,6 +148,7 @@ def test_the_options_that_do_not_affect_the_model_leave_the_fingerprint_alone():
 @pytest.mark.parametrize("name", ["train", "prepare", "plan"])
 def test_each_keyword_of_a_public_function_is_an_option_with_the_same_default(name):
     keywords = list_keywords(getattr(daskgbm, name))
+    keywords.pop("assume_workers", None)  # It is no option of training.
     assert keywords.keys() <= OPTION_DEFAULTS.keys()
     assert TrainOptions.from_arguments(keywords) == TrainOptions(callbacks=[])
 
@@ -187,7 +188,9 @@ def test_no_message_gives_a_python_caller_a_flag():
 
 
 def test_every_keyword_in_a_message_exists():
-    functions = [getattr(daskgbm, name) for name in ("Dataset", "train", "predict", "evaluate", "launch", "load")]
+    functions = [
+        getattr(daskgbm, name) for name in ("Dataset", "train", "plan", "predict", "evaluate", "launch", "load")
+    ]
     functions += [DaskGBMClassifier, DaskGBMRanker, DaskGBMRanker.fit]
     known = {name for function in functions for name in inspect.signature(function).parameters}
     unknown = {(path, match["name"]) for path, text in iter_library_strings() for match in KEYWORD.finditer(text)}

@@ -4,6 +4,7 @@ import io
 import json
 import signal
 import sys
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -95,6 +96,14 @@ def plan(
     reading: ReadingFlags,
     cluster: ClusterFlags,
     as_json: Annotated[bool, typer.Option("--json", help="Print the plan as one JSON object.")] = False,
+    assume_workers: Annotated[
+        int | None,
+        typer.Option(
+            help="Plan for N workers that you do not have yet, which --device and the memory limits describe.",
+            min=1,
+            metavar="N",
+        ),
+    ] = None,
     # These three are ignored. They let a user turn any train command into a plan by changing one word.
     out: Annotated[str | None, typer.Option(hidden=True)] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", hidden=True)] = False,
@@ -106,7 +115,10 @@ def plan(
     from daskgbm.training.driver.run import plan_training
 
     request = training.build_request(data, reading, cluster)
-    run_plan = plan_training(request, cluster.connect(request.params.device))
+    if assume_workers is None:
+        run_plan = plan_training(request, cluster.connect(request.params.device))
+    else:
+        run_plan = plan_training(request, replace(cluster, memory_limit=None).connect("cpu"), assume_workers)
     print(json.dumps(plan_to_json(run_plan), indent=1) if as_json else _spell_flags(str(run_plan)))
 
 

@@ -11,7 +11,7 @@ import xgboost
 from numpy.typing import DTypeLike, NDArray
 
 from daskgbm.encoding.blocks import Encoded, widen
-from daskgbm.planning.memory import TierConfig
+from daskgbm.planning.tier_config import TierConfig
 
 
 class Device:

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from daskgbm.devices.cpu import Device
 from daskgbm.encoding.blocks import Block, Encoded, densify, widen
 from daskgbm.errors import DaskGBMError
-from daskgbm.planning.memory import TierConfig
+from daskgbm.planning.tier_config import TierConfig
 
 runtime = cupy.cuda.runtime
 

@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import dask
@@ -86,6 +86,13 @@ def measure_hardware(pool: WorkerPool, requested_device: str, limits: Limits) ->
     return Hardware(device, list(pool.run(_measure_worker, jobs).values()))
 
 
+def add_survey_peaks(pool: WorkerPool, hardware: Hardware) -> Hardware:
+    """Return the hardware with the most memory that each worker has used so far. Call this after the survey."""
+    peaks = pool.run_on_all(_read_peak_memory, None)
+    workers = [replace(worker, survey_peak=peak) for worker, peak in zip(hardware.workers, peaks, strict=True)]
+    return replace(hardware, workers=workers)
+
+
 def share_cores(hosts: Sequence[str], allowed: Sequence[AllowedCores]) -> list[int]:
     """Return each worker's fair number of cores, given its host and the cores that it may run on.
 
@@ -111,6 +118,10 @@ def _require_same_xgboost(pool: WorkerPool) -> None:
 
 def _read_xgboost_version(context: WorkerContext, _: None) -> str:
     return xgboost.__version__
+
+
+def _read_peak_memory(context: WorkerContext, _: None) -> int:
+    return context.peak_rss
 
 
 def _read_allowed_cores(context: WorkerContext, _: None) -> AllowedCores:

@@ -17,8 +17,8 @@ from daskgbm.data.core.kinds import row_bytes
 from daskgbm.data.core.splits import Piece, Split
 from daskgbm.data.source import Source
 from daskgbm.devices.cpu import Device
+from daskgbm.planning.batch_sizes import cpu_batch_rows
 from daskgbm.planning.inputs import WorkerResources
-from daskgbm.planning.memory import cpu_batch_rows
 from daskgbm.streaming.loader import DatasetShard
 from daskgbm.streaming.prefetch import prefetch_one
 from daskgbm.streaming.worker_spill import explain_full_scratch, get_spill

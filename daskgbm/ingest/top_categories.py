@@ -15,8 +15,8 @@ from daskgbm.data.batches import iter_batches, labeled_mask
 from daskgbm.data.core.kinds import Kind, row_bytes
 from daskgbm.events import notice
 from daskgbm.ingest.survey import SurveyResult, SurveyRunner
+from daskgbm.planning.batch_sizes import cpu_batch_rows
 from daskgbm.planning.inputs import WorkerResources
-from daskgbm.planning.memory import cpu_batch_rows
 from daskgbm.streaming.loader import DatasetShard
 from daskgbm.streaming.worker_spill import explain_full_scratch, get_spill
 from daskgbm.survey.heavy_hitters import CountMinSketch, HeavyHitters, most_frequent

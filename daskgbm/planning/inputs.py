@@ -2,8 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from daskgbm.planning import cpu_matrix, ellpack
+from daskgbm.planning.feature_shape import FeatureShape
 from daskgbm.planning.sampling import RedrawSchedule, SampleFraction
+
+#: A rank has fewer than 2**32 rows, so a depth beyond this adds next to no nodes.
+_MAX_DEPTH = 32
 
 
 @dataclass(frozen=True)
@@ -25,25 +31,27 @@ class WorkerResources:
     vram: int = 0
     #: The GPU memory that was free, whatever the user's limit. Measured peaks are counted from here.
     vram_free: int = 0
+    #: The most memory that the process has held during the survey, or 0 if that is not known.
+    survey_peak: int = 0
 
 
 @dataclass(frozen=True)
-class FeatureShape:
-    """What decides the size of one column, as XGBoost gets it."""
+class Load:
+    """What decides one rank's memory, besides the job and its settings."""
 
-    bins: int
-    #: The fraction of the rows that have a value.
-    present: float
-    #: Whether the column is a 0/1 flag of which only the true values are stored.
-    sparse: bool = False
-    #: Whether its field in the GPU matrix is only as wide as its own bins need, and not as wide as the widest field.
-    #: That depends on XGBoost's version: see `ellpack.has_own_field_widths`.
-    own_field_width: bool = True
+    worker: WorkerResources
+    #: The rank's number of rows of the training set, and then of each eval set.
+    table_rows: tuple[int, ...]
+    #: The number of ranks, this one included.
+    ranks: int
 
 
 @dataclass(frozen=True)
 class TableShape:
-    """What decides the size of one dataset."""
+    """What decides the size of one dataset.
+
+    The planner asks for the derived sizes once for each worker and each candidate setting, so they are cached.
+    """
 
     #: The number of labeled rows in each split.
     split_rows: Mapping[int, int]
@@ -67,14 +75,41 @@ class TableShape:
     #: Whether the sampled tier reads the bin codes from a quantized dataset, and so needs no scratch space for them.
     codes_in_place: bool = False
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return sum(self.split_rows.values())
 
-    @property
+    @cached_property
     def dense(self) -> bool:
         """Whether the table has no missing values."""
         return all(feature.present == 1 for feature in self.features)
+
+    @cached_property
+    def total_bins(self) -> int:
+        return sum(feature.bins for feature in self.features)
+
+    @cached_property
+    def code_row_bytes(self) -> int:
+        """The size of one row's bin codes. A column with missing values needs one more code than it has bins."""
+        most_codes = max(feature.bins + int(feature.present < 1) for feature in self.features)
+        return len(self.features) * cpu_matrix.code_bytes(most_codes)
+
+    @cached_property
+    def worst_case_gpu_row_bytes(self) -> float:
+        """The most that a row of the binned matrix takes on a GPU, if XGBoost chooses the layout."""
+        return ellpack.worst_case_row_bytes(self.features, self.longest_row)
+
+    def binned_row_bytes(self, gpu: bool) -> float:
+        """Return the size of one row of the binned matrix."""
+        return self._gpu_row_bytes if gpu else self._cpu_row_bytes
+
+    @cached_property
+    def _cpu_row_bytes(self) -> float:
+        return cpu_matrix.row_bytes(self.features)
+
+    @cached_property
+    def _gpu_row_bytes(self) -> float:
+        return ellpack.row_bytes(self.features, self.longest_row)
 
 
 @dataclass(frozen=True)
@@ -96,6 +131,24 @@ class TreeShape:
     lossguide: bool = False
     #: Whether vector leaves are grown on a random projection of the gradients, which is one more copy of them.
     projects_gradients: bool = False
+    #: The value of ``num_parallel_tree``.
+    parallel_trees: int = 1
+    #: Whether XGBoost's own row sampling goes by the gradients.
+    samples_by_gradient: bool = False
+
+    @property
+    def trees_per_round(self) -> int:
+        return self.parallel_trees * (1 if self.vector_leaves else self.outputs)
+
+    @property
+    def outputs_per_tree(self) -> int:
+        return self.outputs if self.vector_leaves else 1
+
+    @property
+    def most_leaves(self) -> int:
+        """The most leaves that a tree can have."""
+        limit_by_depth = 1 << min(self.max_depth or _MAX_DEPTH, _MAX_DEPTH)
+        return min(limit_by_depth, self.max_leaves or limit_by_depth)
 
 
 @dataclass(frozen=True)
@@ -119,11 +172,20 @@ class Workload:
     schedule: RedrawSchedule | None = None
     #: How often a worker has run out of GPU memory under a plan that was predicted to fit.
     vram_failures: int = 0
+    #: The most rounds that the model can have.
+    rounds: int = 0
+    #: The rows in a page of the disk tier's matrices, if the workers hold such matrices already.
+    existing_page_rows: int | None = None
 
     @property
     def tables(self) -> tuple[TableShape, ...]:
         """The training set, and then each eval set."""
         return (self.train, *self.evals)
+
+    @property
+    def exact_tiers(self) -> tuple[str, ...]:
+        """The exact tiers of the job's device, the fastest first."""
+        return ("memory", "host", "disk") if self.gpu else ("memory", "disk")
 
     @property
     def batch_row_bytes(self) -> float:

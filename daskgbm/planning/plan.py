@@ -16,6 +16,7 @@ from daskgbm.text import format_count, format_size
 from daskgbm.views.pages import render_html
 
 _TEXT_WIDTH = 200
+_MAX_LISTED_WORKERS = 12
 _LEFT_ALIGNED_HEADINGS = ("worker", "scratch", "column", "role", "kind", "tier", "fits")
 
 
@@ -32,6 +33,9 @@ class WorkerPlan:
         ram_limit_bytes: The host memory that the worker may use.
         vram_limit_bytes: The GPU memory that the worker may use, or 0 when training on the CPU.
         scratch: The folder in which the worker keeps its scratch files.
+        read_bytes_per_round: What the worker reads of its training rows in each round, from the scratch disk or, in
+            the `host` tier, from host memory. It assumes an empty page cache.
+        sent_bytes_per_round: The most that the worker sends to the other workers in each round. It receives as much.
     """
 
     name: str
@@ -42,6 +46,8 @@ class WorkerPlan:
     ram_limit_bytes: int
     vram_limit_bytes: int
     scratch: str
+    read_bytes_per_round: int = 0
+    sent_bytes_per_round: int = 0
 
 
 @dataclass(frozen=True)
@@ -75,11 +81,14 @@ class TierPlan:
         fits: Whether the tier fits within every worker's limits.
         read_bytes_per_tree: What all workers together read for each tree, from the scratch disk or, in the `host`
             tier, from host memory. It assumes an empty page cache.
+        fewest_workers: The smallest number of workers of this size with which the tier fits, or `None` if no number
+            is enough.
     """
 
     tier: str
     fits: bool
     read_bytes_per_tree: int
+    fewest_workers: int | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -175,20 +184,28 @@ def _format_headline(plan: Plan) -> str:
 def _build_worker_table(plan: Plan) -> Table:
     gpu = plan.device == "cuda"
     memory_headings = ["RAM", "VRAM"] if gpu else ["RAM"]
-    table = _create_table("worker", "rows", *memory_headings, "disk", "scratch")
-    for worker in plan.workers:
+    table = _create_table("worker", "rows", *memory_headings, "disk", "read/round", "sent/round", "scratch")
+    workers = plan.workers
+    if len(workers) > _MAX_LISTED_WORKERS:
+        table.caption = f"These are the busiest of {format_count(len(workers), 'worker')}."
+        workers = tuple(sorted(workers, key=lambda worker: -worker.rows)[:_MAX_LISTED_WORKERS])
+
+    for worker in workers:
         memory = [f"{format_size(worker.ram_bytes)} of {format_size(worker.ram_limit_bytes)}"]
         if gpu:
             memory.append(f"{format_size(worker.vram_bytes)} of {format_size(worker.vram_limit_bytes)}")
-        cells = (worker.name, f"{worker.rows:,}", *memory, _format_size_or_dash(worker.disk_bytes), worker.scratch)
+        sizes = (worker.disk_bytes, worker.read_bytes_per_round, worker.sent_bytes_per_round)
+        cells = (worker.name, f"{worker.rows:,}", *memory, *map(_format_size_or_dash, sizes), worker.scratch)
         table.add_row(*map(Text, cells))
     return table
 
 
 def _build_tier_table(plan: Plan) -> Table:
-    table = _create_table("tier", "fits", "read for each tree")
+    table = _create_table("tier", "fits", "fewest workers", "read for each tree")
     for tier in plan.tiers:
-        table.add_row(tier.tier, "yes" if tier.fits else "no", _format_size_or_dash(tier.read_bytes_per_tree))
+        fits = "yes" if tier.fits else "no"
+        fewest_workers = f"{tier.fewest_workers:,}" if tier.fewest_workers else "-"
+        table.add_row(tier.tier, fits, fewest_workers, _format_size_or_dash(tier.read_bytes_per_tree))
     return table
 
 
@@ -201,7 +218,7 @@ def _build_column_table(plan: Plan) -> Table:
 
 
 def _create_table(*headings: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, caption_justify="left")
     for heading in headings:
         table.add_column(heading, justify="left" if heading in _LEFT_ALIGNED_HEADINGS else "right", overflow="fold")
     return table

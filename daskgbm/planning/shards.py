@@ -4,6 +4,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from daskgbm.planning.inputs import TableShape, WorkerResources, Workload
 
 #: The busiest worker may get this many times the rows, if that spares reading spilled splits from their source again.
@@ -54,14 +57,8 @@ def assign_splits(
     to its preferred worker is nearly as well balanced, that is done instead.
     """
     splits = sorted(split for split, count in rows.items() if count)
-    total_rows = sum(rows.values())
-
-    owners = {}
-    rows_before = 0
-    for split in splits:
-        # A split goes to the worker whose even share of the rows holds the split's middle row.
-        owners[split] = workers[(2 * rows_before + rows[split]) * len(workers) // (2 * total_rows)]
-        rows_before += rows[split]
+    owner_indices = _find_owners(np.array([rows[split] for split in splits], np.int64), len(workers))
+    owners = {split: workers[index] for split, index in zip(splits, owner_indices.tolist(), strict=True)}
 
     if preferred_workers and splits and {preferred_workers.get(split) for split in splits} <= set(workers):
         preferred_owners = {split: preferred_workers[split] for split in splits}
@@ -72,6 +69,12 @@ def assign_splits(
     for split, owner in owners.items():
         splits_by_worker[owner].append(split)
     return splits_by_worker
+
+
+def count_largest_share(split_rows: NDArray[np.int64], worker_count: int) -> int:
+    """Return the rows that `assign_splits` gives to the busiest worker, given each split's rows in order."""
+    owners = _find_owners(split_rows, worker_count)
+    return int(np.bincount(owners, split_rows, minlength=1).max())
 
 
 def rebalance(rows: Mapping[int, int], workers: Sequence[str], holders: Mapping[int, str]) -> dict[int, str]:
@@ -94,6 +97,13 @@ def rebalance(rows: Mapping[int, int], workers: Sequence[str], holders: Mapping[
         preferred_workers[split] = least_loaded
         loads[least_loaded] += rows[split]
     return preferred_workers
+
+
+def _find_owners(split_rows: NDArray[np.int64], worker_count: int) -> NDArray[np.int64]:
+    """Return for each split the index of the worker whose even share of the rows holds the split's middle row."""
+    doubled_middles = 2 * np.cumsum(split_rows) - split_rows
+    owners: NDArray[np.int64] = doubled_middles * worker_count // (2 * split_rows.sum())
+    return owners
 
 
 def _make_shard(workload: Workload, worker: WorkerResources, assignments: Sequence[Mapping[str, list[int]]]) -> Shard:

@@ -1,27 +1,36 @@
-"""How many bytes a tier reads for each tree: from the scratch disk, or for the ``host`` tier from host memory."""
+"""How many bytes a tier moves: those that it reads for each tree, and those that the ranks send to each other."""
 
-from daskgbm.planning import memory
+from daskgbm.planning import histograms, memory
 from daskgbm.planning.inputs import Workload
-from daskgbm.planning.memory import Resampling, TierConfig
+from daskgbm.planning.tier_config import Resampling, TierConfig
 
 
-def read_bytes_per_tree(workload: Workload, tier_config: TierConfig) -> int:
-    """Return what all workers together read of the training set for one tree, if the page cache holds none of it."""
+def read_bytes_per_tree(workload: Workload, tier_config: TierConfig, rows: int) -> int:
+    """Return what is read of ``rows`` training rows for one tree, if the page cache holds none of them.
+
+    The ``host`` tier reads from host memory, and the others read from the scratch disk.
+    """
     trees = workload.trees
-    rows = workload.train.rows
     if tier_config.resampling is not None:
         return int(rows * _sampled_row_bytes_per_round(workload, tier_config.resampling) / trees.outputs)
 
     # A tree grows by one node at each step with `lossguide`, and otherwise by one level.
-    nodes = memory.max_histogram_nodes(trees, rows)
+    nodes = histograms.count_nodes(trees, workload.train.rows)
     steps = nodes if trees.lossguide else (trees.max_depth or nodes.bit_length())
     scans = steps + 1 if workload.gpu else 2 * steps + 1
     fraction_read = {"memory": 0, "host": tier_config.cache_host_ratio or 0, "disk": 1}[tier_config.tier]
-    return int(scans * fraction_read * rows * memory.table_row_bytes(workload.train, workload.gpu))
+    return int(scans * fraction_read * rows * workload.train.binned_row_bytes(workload.gpu))
+
+
+def sent_bytes_per_round(workload: Workload, tier_config: TierConfig, ranks: int) -> int:
+    """Return the most that each rank sends to its peers in one round. Nearly all of that is histograms."""
+    tree_rows = memory.count_tree_rows(workload, tier_config)
+    bytes_per_tree = histograms.sent_bytes_per_tree(workload, tree_rows, tier_config.cached_nodes, ranks)
+    return workload.trees.trees_per_round * bytes_per_tree
 
 
 def _sampled_row_bytes_per_round(workload: Workload, resampling: Resampling) -> float:
-    codes = memory.code_row_bytes(workload.train)
+    codes = workload.train.code_row_bytes
     metadata = memory.row_metadata_bytes(workload, workload.train)
     leaves = workload.trees.outputs * memory.leaf_bytes(workload.trees)
     # All codes are read twice, to draw a sample and to assign leaves. The sample's own codes are read three times.

@@ -18,8 +18,8 @@ from daskgbm.data.core.splits import Piece
 from daskgbm.devices.cpu import Device
 from daskgbm.encoding.packing import DataChanged
 from daskgbm.errors import InputError
+from daskgbm.planning.batch_sizes import batch_bytes, cpu_batch_rows
 from daskgbm.planning.inputs import WorkerResources
-from daskgbm.planning.memory import batch_bytes, cpu_batch_rows
 from daskgbm.quantized.codebook import Codebook
 from daskgbm.quantized.source import StoredBatch
 from daskgbm.storage.store import Store

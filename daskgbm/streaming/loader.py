@@ -29,7 +29,7 @@ from daskgbm.encoding.blocks import Block, densify
 from daskgbm.encoding.layout import stack_columns
 from daskgbm.encoding.packing import DataChanged, Packing
 from daskgbm.errors import InputError
-from daskgbm.planning.memory import read_ahead_bytes
+from daskgbm.planning.batch_sizes import read_ahead_bytes
 from daskgbm.quantized.decoder import Decoder
 from daskgbm.quantized.source import QuantizedSource
 from daskgbm.streaming import cudf_parquet

@@ -11,7 +11,7 @@ import xgboost
 
 from daskgbm.devices.cpu import Device
 from daskgbm.encoding.bin_codes import BinEncoder, CodeFormat
-from daskgbm.planning.memory import TierConfig
+from daskgbm.planning.tier_config import TierConfig
 from daskgbm.streaming.cache_space import CacheSpace
 from daskgbm.streaming.dense_csr import DenseToCsr
 from daskgbm.streaming.loader import BatchLoader, EncodedBatch

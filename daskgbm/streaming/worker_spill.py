@@ -10,8 +10,8 @@ from typing import cast
 from daskgbm.cluster.leases import Pin, get_registry
 from daskgbm.cluster.worker_context import WorkerContext
 from daskgbm.errors import is_full_disk, scratch_full_error
+from daskgbm.planning.batch_sizes import spill_budget
 from daskgbm.planning.inputs import WorkerResources
-from daskgbm.planning.memory import spill_budget
 from daskgbm.streaming.spill import Spill
 
 #: The key of the spill's pin in the worker's context.

@@ -8,8 +8,8 @@ from daskgbm.encoding.bins import Bins
 from daskgbm.encoding.packing import Packing
 from daskgbm.events import Scores
 from daskgbm.model.warm_start import InitModel
-from daskgbm.planning.memory import TierConfig
 from daskgbm.planning.shards import Shard
+from daskgbm.planning.tier_config import TierConfig
 from daskgbm.streaming.loader import DatasetShard
 from daskgbm.streaming.placeholders import Placeholder
 from daskgbm.training.config.history import Snapshot

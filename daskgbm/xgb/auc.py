@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskgbm.array_module import Array, array_module, sum_by_index, to_host
-from daskgbm.planning.memory import GPU_AUC_CHUNK_ROWS
+from daskgbm.planning.memory import CPU_AUC_CHUNK_ROWS, GPU_AUC_CHUNK_ROWS
 from daskgbm.xgb.metrics import GLOBAL_METRICS
 
 Floats = NDArray[np.float32]
@@ -30,7 +30,6 @@ Chunks = Callable[[], Iterable[Chunk]]
 #: The high 16 bits of a score choose its bucket, and the low 16 bits choose its bin within the bucket.
 _LOW_BITS = 16
 _BUCKET_COUNT = 2 ** (32 - _LOW_BITS)
-_CPU_CHUNK_ROWS = 2**18
 
 
 class _BinaryMetrics(NamedTuple):
@@ -89,7 +88,7 @@ def _split_into_chunks(
     scores: Floats, labels: Floats, weights: Floats | None, positive_class: int | None = None
 ) -> Chunks:
     """Return the rows in chunks, which bound the temporary arrays. Without ``positive_class``, labels are binary."""
-    chunk_rows = _CPU_CHUNK_ROWS if isinstance(scores, np.ndarray) else GPU_AUC_CHUNK_ROWS
+    chunk_rows = CPU_AUC_CHUNK_ROWS if isinstance(scores, np.ndarray) else GPU_AUC_CHUNK_ROWS
 
     def iter_chunks() -> Iterator[Chunk]:
         for start in range(0, len(scores), chunk_rows):

@@ -140,6 +140,8 @@ class BoosterParams:
             computes_auc=bool(self.global_metrics),
             lossguide=self.values.get("grow_policy") == "lossguide",
             projects_gradients=self.projection_ratio < 1,
+            parallel_trees=int(self.values.get("num_parallel_tree", 1)),
+            samples_by_gradient=self.samples_rows and self.values.get("sampling_method") == "gradient_based",
         )
 
     def booster_params(self, device: str) -> dict[str, Any]:

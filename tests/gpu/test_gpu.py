@@ -15,7 +15,7 @@ from daskgbm import Dataset
 from daskgbm.cluster import machine
 from daskgbm.cluster.local import local_cluster
 from daskgbm.devices.probe import get_device
-from daskgbm.planning.memory import TierConfig
+from daskgbm.planning.tier_config import TierConfig
 from daskgbm.streaming.matrix import placeholder_is_safe
 from daskgbm.streaming.placeholders import Placeholder
 from tests.faults import read_record

@@ -2,7 +2,8 @@
 
 import math
 
-from daskgbm.planning.inputs import FeatureShape, TableShape, TreeShape, WorkerResources, Workload
+from daskgbm.planning.feature_shape import FeatureShape
+from daskgbm.planning.inputs import TableShape, TreeShape, WorkerResources, Workload
 
 GIB = 2**30
 MAX_SPLITS = 128

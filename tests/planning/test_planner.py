@@ -98,10 +98,52 @@ def test_only_deep_trees_on_a_wide_table_get_a_bounded_histogram_cache():
 
 
 def test_deep_trees_on_disk_get_larger_pages():
-    workers = make_workers(1, ram=1700 * 2**20)
+    workers = make_workers(1, ram=2 * GIB)
     shallow = make_execution_plan(make_workload(10**7, 200, depth=4), workers)
     deep = make_execution_plan(make_workload(10**7, 200, depth=10), workers)
     assert deep.tier_config.batch_rows > shallow.tier_config.batch_rows
+
+
+def test_every_worker_is_planned_with_the_histograms_of_the_whole_tree():
+    """A tree on 900 rows has up to 1,800 nodes, however few of those rows a worker has."""
+    workload = make_workload(900, 150, depth=16)
+    node_bytes = 16 * 256 * 150
+    plan = make_plan(workload, make_workers(3))
+    assert all(worker.ram_bytes > 1800 * node_bytes for worker in plan.workers)
+
+
+def test_the_model_counts_toward_the_peak_but_never_causes_a_refusal():
+    workload = make_workload(10**6, 10, depth=10)
+    workers = make_workers(1, ram=GIB)
+    short, long, endless = (make_plan(replace(workload, rounds=rounds), workers) for rounds in (1, 100, 10**6))
+    assert short.workers[0].ram_bytes < long.workers[0].ram_bytes < endless.workers[0].ram_bytes <= GIB
+    assert not long.notes
+    assert "If all 1,000,000 rounds grow full trees" in endless.notes[-1]
+
+
+@pytest.mark.parametrize("gpu", [False, True])
+def test_each_tier_fits_its_fewest_workers_and_not_one_fewer(gpu):
+    workload = make_workload(10**9, gpu=gpu, eval_rows=10**8, samplable=True)
+
+    def find_tiers(worker_count):
+        workers = make_workers(worker_count, ram=16 * GIB, vram=8 * GIB if gpu else 0, disk=10**15)
+        return {tier_plan.tier: tier_plan for tier_plan in make_plan(workload, workers, "sampled").tiers}
+
+    fewest = {tier: tier_plan.fewest_workers for tier, tier_plan in find_tiers(2).items()}
+    assert fewest["memory"] > fewest["disk"] > fewest["sampled"] == 1
+    for tier in workload.exact_tiers:
+        assert find_tiers(fewest[tier])[tier].fits
+        assert not find_tiers(fewest[tier] - 1)[tier].fits
+
+
+def test_the_bytes_that_a_worker_sends_depend_on_the_bins_and_the_depth_but_not_on_the_rows():
+    def count_sent_bytes(rows, worker_count):
+        return make_plan(make_workload(rows), make_workers(worker_count)).workers[0].sent_bytes_per_round
+
+    # A tree of depth 6 builds 32 histograms, and each of two workers sends each of them once.
+    assert count_sent_bytes(10**6, 2) == count_sent_bytes(10**7, 2) == 32 * 16 * 256 * 100
+    assert count_sent_bytes(10**6, 1) == 0
+    assert count_sent_bytes(10**6, 100) < 2 * count_sent_bytes(10**6, 2)
 
 
 # Refusals
@@ -150,6 +192,14 @@ def test_the_sampled_tier_is_recommended_only_if_the_disk_cache_outgrows_ram():
     read_bytes = {tier_plan.tier: tier_plan.read_bytes_per_tree for tier_plan in large.tiers}
     assert read_bytes["memory"] == 0
     assert 0 < 10 * read_bytes["sampled"] < read_bytes["disk"]
+
+
+def test_the_sampled_tier_is_not_recommended_while_most_of_the_cache_fits_in_ram():
+    plan = make_plan(make_workload(2 * 10**7, 200, samplable=True), make_workers(1))
+    (worker,) = plan.workers
+    assert plan.tier == "disk"
+    assert 0.6 * worker.disk_bytes < worker.ram_limit_bytes - worker.ram_bytes < worker.disk_bytes
+    assert not plan.notes
 
 
 def test_auto_refuses_a_job_that_only_the_sampled_tier_fits():

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from daskgbm.planning import ellpack, memory
-from daskgbm.planning.inputs import FeatureShape, TreeShape
-from daskgbm.planning.memory import TierConfig
+from daskgbm.planning import ellpack, histograms, memory, row_state
+from daskgbm.planning.feature_shape import FeatureShape
+from daskgbm.planning.inputs import Load, TreeShape
 from daskgbm.planning.planner import make_execution_plan
+from daskgbm.planning.tier_config import TierConfig
 from tests.planning.builders import GIB, make_workers, make_workload
 
 NUMBER = FeatureShape(bins=256, present=1)
@@ -64,8 +65,8 @@ def test_the_worst_case_row_is_that_of_a_rank_with_no_complete_row():
 )
 def test_the_per_row_state_depends_on_the_outputs_and_the_metric(trees, training_row_bytes, eval_row_bytes):
     workload = replace(make_workload(1000, gpu=True, eval_rows=1000), trees=trees)
-    assert memory.row_state_bytes(workload, table_rows=(1, 0)) == training_row_bytes
-    assert memory.row_state_bytes(workload, table_rows=(0, 1)) == eval_row_bytes
+    assert row_state.total_bytes(workload, table_rows=(1, 0)) == training_row_bytes
+    assert row_state.total_bytes(workload, table_rows=(0, 1)) == eval_row_bytes
 
 
 def test_each_eval_set_has_page_buffers_of_its_own():
@@ -73,8 +74,8 @@ def test_each_eval_set_has_page_buffers_of_its_own():
     workload = make_workload(rows, gpu=True, eval_rows=rows)
     (worker,) = make_workers(1, vram=16 * GIB)
     tier_config = TierConfig("host", batch_rows=10**6, cache_host_ratio=1, page_bytes=4 * 10**8)
-    without_eval_rows = memory.predict_usage(workload, worker, (rows, 0), tier_config)
-    with_eval_rows = memory.predict_usage(workload, worker, (rows, rows), tier_config)
+    without_eval_rows = memory.predict_usage(workload, Load(worker, (rows, 0), 1), tier_config)
+    with_eval_rows = memory.predict_usage(workload, Load(worker, (rows, rows), 1), tier_config)
 
     # A page may exceed its planned size by one batch, whose rows take 100 bytes each.
     page_bytes = tier_config.page_bytes + 100 * tier_config.batch_rows
@@ -84,7 +85,7 @@ def test_each_eval_set_has_page_buffers_of_its_own():
 def test_histograms_beyond_the_cache_are_counted_for_1024_nodes_at_once():
     workload = make_workload(10**7, gpu=True, depth=14)
     node_bytes = 16 * 256 * 100
-    assert memory.histogram_bytes(workload, 10**7, cached_nodes=512) == (512 + 2 * 1024) * node_bytes
+    assert histograms.gpu_bytes(workload, 10**7, cached_nodes=512) == (512 + 2 * 1024) * node_bytes
 
 
 def test_a_gpu_plan_always_sets_the_size_of_the_histogram_cache():

@@ -22,7 +22,7 @@ from daskgbm.encoding.bins import build_reference
 from daskgbm.encoding.blocks import widen
 from daskgbm.encoding.build_layout import build_layout
 from daskgbm.encoding.packing import Packing
-from daskgbm.planning.memory import TierConfig
+from daskgbm.planning.tier_config import TierConfig
 from daskgbm.streaming import cudf_parquet
 from daskgbm.streaming.loader import BatchLoader, DatasetShard
 from daskgbm.streaming.matrix import build_matrix, placeholder_is_safe

@@ -8,7 +8,6 @@ from daskgbm.errors import DaskGBMError
 from daskgbm.events import Listener, notice
 from daskgbm.ingest.spills import find_spill_owners
 from daskgbm.planning.inputs import TableShape
-from daskgbm.planning.memory import table_row_bytes
 from daskgbm.planning.planner import ExecutionPlan
 from daskgbm.streaming.matrix import count_passes
 from daskgbm.streaming.placeholders import choose_placeholder
@@ -78,7 +77,7 @@ def _build_rank_jobs(
 ) -> dict[str, RankJob]:
     """Return each rank's job, by the address of its worker."""
     shapes = [describe_table(data, key) for key in range(len(data.sources))]
-    row_bytes = [table_row_bytes(shape, execution.plan.device == "cuda") for shape in shapes]
+    row_bytes = [shape.binned_row_bytes(execution.plan.device == "cuda") for shape in shapes]
     attempt_spec = _build_attempt_spec(state, data, execution, shapes, _start_tracker(pool, execution), cache_ref)
     spill_owners = find_spill_owners(pool, data.sources)
     training_rows = data.manifest.training_set.split_rows

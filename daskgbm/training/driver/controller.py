@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import xgboost
 from distributed import Client
@@ -15,7 +16,7 @@ from daskgbm.devices.cpu import Device
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import CompositeListener, Listener, notice
 from daskgbm.ingest.opening import DatasetOpener
-from daskgbm.ingest.resources import Hardware, measure_hardware
+from daskgbm.ingest.resources import Hardware, Limits, add_survey_peaks, measure_hardware
 from daskgbm.ingest.spills import free_spills
 from daskgbm.ingest.survey import SurveyProgress
 from daskgbm.model.export import export_model
@@ -26,6 +27,7 @@ from daskgbm.planning.planner import ExecutionPlan
 from daskgbm.text import format_count
 from daskgbm.training.config.history import Snapshot
 from daskgbm.training.config.stopping_direction import DirectionWarning
+from daskgbm.training.driver.assumed_hardware import add_assumption_note, assume_hardware
 from daskgbm.training.driver.attempt import boost_remaining_rounds
 from daskgbm.training.driver.checkpointer import Checkpointer
 from daskgbm.training.driver.file_checks import check_files, check_prepared_files
@@ -79,6 +81,18 @@ class Driver:
             self._open_data(pool)
             _, execution = self._survey_and_plan(pool, MemoryFailures(), only_plans=True)
         return execution.plan
+
+    def plan_for_assumed_workers(self, worker_count: int) -> Plan:
+        """Survey the data on the present workers' CPUs, and return the plan for workers with the request's limits."""
+        request = self.state.request
+        with WorkerPool(self._client, wait_for_workers(self._client), request.scratch, request.stall_seconds) as pool:
+            self._open_data(pool)
+            present = measure_hardware(pool, "cpu", Limits())
+            assumed = assume_hardware(request, worker_count, present.workers[0])
+            self._device = assumed.device
+            self._survey(pool, present, MemoryFailures(), only_plans=True)
+        execution = plan_attempt(self.state, self._data, assumed, MemoryFailures(), keep_row_order=True)
+        return add_assumption_note(execution.plan, assumed)
 
     def prepare(self) -> Plan:
         """Have the workers build the matrices of a request for no rounds, and keep them."""
@@ -160,37 +174,44 @@ class Driver:
     def _survey_and_plan(
         self, pool: WorkerPool, failures: MemoryFailures, *, only_plans: bool = False
     ) -> tuple[Hardware, ExecutionPlan]:
-        """Measure the workers, survey the data unless there is a manifest already, and plan.
+        """Measure the workers, survey the data unless there is a manifest already, and plan."""
+        hardware = measure_hardware(pool, self._device, self.state.request.limits)
+        self._device = hardware.device
+
+        surveyed_hardware = hardware
+        if self._manifest is None:
+            self._survey(pool, hardware, failures, only_plans=only_plans)
+            surveyed_hardware = add_survey_peaks(pool, hardware)
+
+        # Prepared matrices must suit every trial, and a trial that samples rows needs them in their order.
+        keep_row_order = self._prepared is not None
+        make_plan = partial(plan_attempt, self.state, self._data, failures=failures, keep_row_order=keep_row_order)
+        try:
+            return hardware, make_plan(surveyed_hardware)
+        except InputError:
+            # The spills of an earlier attempt count as used disk space, and a run must not fail for their sake.
+            if not (self.state.recoveries and free_spills(pool)):
+                raise
+        hardware = measure_hardware(pool, self._device, self.state.request.limits)
+        return hardware, make_plan(hardware)
+
+    def _survey(self, pool: WorkerPool, hardware: Hardware, failures: MemoryFailures, *, only_plans: bool) -> None:
+        """Survey the data, and keep the manifest.
 
         If training follows, the survey keeps a local copy of rows that are slow to read. If the driver ``only_plans``,
         it keeps the survey's summary for a later call instead.
         """
         request = self.state.request
-        hardware = measure_hardware(pool, self._device, request.limits)
-        self._device = hardware.device
-
-        if self._manifest is None:
-            runner = make_survey_runner(
-                pool, hardware, self._listener, failures, self._survey_progress, spills=not only_plans
-            )
-            self._manifest, summary = survey_sources(runner, self._sources, request, hardware.device)
-            if self._prepared is not None:
-                self._prepared.store_survey(request, self._manifest, summary)
-            if only_plans:
-                save_survey(request, self._sources, summary)
-            self._survey_progress.clear()
-            Device().trim()  # The samples and their sketches would otherwise stay resident for the whole run.
-
-        # Prepared matrices must suit every trial, and a trial that samples rows needs them in their order.
-        keep_row_order = self._prepared is not None
-        try:
-            return hardware, plan_attempt(self.state, self._data, hardware, failures, keep_row_order=keep_row_order)
-        except InputError:
-            # The spills of an earlier attempt count as used disk space, and a run must not fail for their sake.
-            if not (self.state.recoveries and free_spills(pool)):
-                raise
-        hardware = measure_hardware(pool, self._device, request.limits)
-        return hardware, plan_attempt(self.state, self._data, hardware, failures, keep_row_order=keep_row_order)
+        runner = make_survey_runner(
+            pool, hardware, self._listener, failures, self._survey_progress, spills=not only_plans
+        )
+        self._manifest, summary = survey_sources(runner, self._sources, request, self._device)
+        if self._prepared is not None:
+            self._prepared.store_survey(request, self._manifest, summary)
+        if only_plans:
+            save_survey(request, self._sources, summary)
+        self._survey_progress.clear()
+        Device().trim()  # The samples and their sketches would otherwise stay resident for the whole run.
 
     def _adopt_prepared_data(self, prepared: PreparedCache) -> None:
         """Take the prepared sources and, if possible, a manifest, so that a trial need not touch the files."""

@@ -49,6 +49,8 @@ class _CachedMatrices:
     #: The workers as they were measured before they held the matrices, which is how a separate run would find them.
     hardware: Hardware
     threads: int | None
+    #: The rows in a page, in the disk tier.
+    page_rows: int | None
 
 
 class PreparedCache:
@@ -113,7 +115,9 @@ class PreparedCache:
             reason = "nthread has changed"
         else:
             data = TrainingData.build(manifest, self.sources)
-            execution = plan_attempt(state, data, matrices.hardware, failures, keep_row_order=True)
+            execution = plan_attempt(
+                state, data, matrices.hardware, failures, keep_row_order=True, existing_page_rows=matrices.page_rows
+            )
             if _compute_cache_key(manifest, execution) != matrices.cache_key:
                 reason = "this trial needs other columns, another tier or fewer workers"
             elif not self._workers_hold(pool, execution, matrices.cache_key):
@@ -134,7 +138,9 @@ class PreparedCache:
     ) -> None:
         """Record the matrices that the ranks are about to build."""
         self.device = hardware.device
-        self._matrices = _CachedMatrices(_compute_cache_key(manifest, execution), hardware, request.limits.threads)
+        page_rows = execution.plan.batch_rows if execution.plan.tier == "disk" else None
+        cache_key = _compute_cache_key(manifest, execution)
+        self._matrices = _CachedMatrices(cache_key, hardware, request.limits.threads, page_rows)
 
     def _workers_hold(self, pool: WorkerPool, execution: ExecutionPlan, cache_key: str) -> bool:
         arguments = {shard.worker.address: (self._name, execution.plan.device) for shard in execution.shards}

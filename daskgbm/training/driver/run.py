@@ -16,6 +16,7 @@ from daskgbm.reporting.progress import ProgressDisplay
 from daskgbm.run_folder.folder import RunFolder
 from daskgbm.storage.locations import Location
 from daskgbm.training.config.request import TrainRequest
+from daskgbm.training.driver.assumed_hardware import validate_assumed_workers
 from daskgbm.training.driver.checkpointer import Checkpointer
 from daskgbm.training.driver.controller import Driver
 from daskgbm.training.driver.fingerprint import collect_arguments
@@ -68,11 +69,19 @@ def run_training(
         return result
 
 
-def plan_training(request: TrainRequest, cluster: AbstractContextManager[Client]) -> Plan:
-    """Survey the data, and return the plan that `run_training` would follow. No run folder is written."""
+def plan_training(
+    request: TrainRequest, cluster: AbstractContextManager[Client], assume_workers: int | None = None
+) -> Plan:
+    """Survey the data, and return the plan that `run_training` would follow. No run folder is written.
+
+    With ``assume_workers``, the plan is for that many workers with the request's limits, and not for the cluster.
+    """
+    if assume_workers is not None:
+        assume_workers = validate_assumed_workers(request, assume_workers)
     announce_changed_settings(request)
     with cluster as client, ProgressDisplay() as display:
-        return Driver(client, RunState.start(request), display).plan()
+        driver = Driver(client, RunState.start(request), display)
+        return driver.plan() if assume_workers is None else driver.plan_for_assumed_workers(assume_workers)
 
 
 def choose_cluster(client: Client | None, request: TrainRequest) -> AbstractContextManager[Client]:

@@ -84,11 +84,18 @@ def survey_sources(
 
 
 def plan_attempt(
-    state: RunState, data: TrainingData, hardware: Hardware, failures: MemoryFailures, *, keep_row_order: bool
+    state: RunState,
+    data: TrainingData,
+    hardware: Hardware,
+    failures: MemoryFailures,
+    *,
+    keep_row_order: bool,
+    existing_page_rows: int | None = None,
 ) -> ExecutionPlan:
     """Choose the tier, and divide the splits among the workers. Raise `InputError` if no tier fits.
 
     With ``keep_row_order``, the workers get consecutive rows of a frame, wherever Dask computed its partitions.
+    ``existing_page_rows`` is the page size of prepared matrices, which the plan keeps if it fits.
     """
     request = state.request
     addresses = [] if keep_row_order else [worker.address for worker in hardware.workers]
@@ -98,6 +105,7 @@ def plan_attempt(
         fraction=SampleFraction(request.resample_fraction, earlier_fraction),
         schedule=_find_earlier_schedule(state.plan),
         vram_failures=failures.vram,
+        existing_page_rows=existing_page_rows,
     )
     execution = make_execution_plan(workload, hardware.workers, request.tier, failures.total)
 

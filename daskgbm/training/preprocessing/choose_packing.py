@@ -13,8 +13,8 @@ from daskgbm.data.core.kinds import Kind
 from daskgbm.encoding.bins import Bins
 from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.packing import Column, ColumnEncoding, Packing, compute_last_cut, mirror_cuts
-from daskgbm.planning.inputs import FeatureShape
-from daskgbm.planning.memory import binned_row_bytes
+from daskgbm.planning import cpu_matrix, ellpack
+from daskgbm.planning.feature_shape import FeatureShape
 from daskgbm.survey.summary import DatasetSummary
 from daskgbm.text import format_count, format_list
 from daskgbm.xgb.constraints import monotone_features
@@ -218,7 +218,7 @@ class _PackingChooser:
         present_fractions = [1 - missing / rows for missing in self._missing_counts]
         true_fractions = [self._training.true_counts.get(name, 0) / rows for name in self._names]
         shapes = feature_shapes(Packing(self._layout, tuple(columns)), self._bins, present_fractions, true_fractions)
-        return binned_row_bytes(shapes, self._gpu)
+        return ellpack.row_bytes(shapes) if self._gpu else cpu_matrix.row_bytes(shapes)
 
     def _describe(self, columns: Sequence[Column]) -> list[str]:
         """Return the plan's notes on what the packing does."""

@@ -37,6 +37,7 @@ def build_workload(data: TrainingData, request: TrainRequest, device: str, addre
         objectives.extra_row_bytes(params, roles, request.init_model is not None),
         objectives.single_worker_reason(params, roles),
         samplable=not find_unsupported(request.params, request.hooks, roles),
+        rounds=request.rounds,
     )
 
 

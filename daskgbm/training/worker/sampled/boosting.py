@@ -18,7 +18,7 @@ import xgboost
 from daskgbm.array_module import array_module, sum_by_index, to_host
 from daskgbm.events import Scores
 from daskgbm.model.unpack import Tree
-from daskgbm.planning.memory import Resampling
+from daskgbm.planning.tier_config import Resampling
 from daskgbm.streaming.matrix import build_matrix_from_codes
 from daskgbm.streaming.page_file import PageFile
 from daskgbm.training.config.hooks import Hooks
