@@ -124,7 +124,7 @@ class Reservation:
 
     def _supervise(self) -> None:
         while not self.lifecycle.wait_for_stop(_WATCH_SECONDS):
-            self.context.sample_memory()
+            self.context.peak_memory.sample()
             if self._silence_watchdog.has_expired():
                 self.lifecycle.move_to(State.STOPPING)
 

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol, TypeVar, cast
 
-import psutil
 from distributed import Worker
 
 from daskgbm.cluster.failure import JobCanceled, JobFailure
 from daskgbm.cluster.lifecycle import Lifecycle, State
+from daskgbm.cluster.peak_memory import PeakMemory
 from daskgbm.cluster.scratch import Scratch, find_scratch_root
 from daskgbm.cluster.stopping import Blocking
 from daskgbm.cluster.timeouts import POLL_SECONDS, Timeouts
@@ -94,11 +94,11 @@ class WorkerContext:
         #: A job that can block in native code sets this, and the reservation resets it when the job ends. If such a
         #: job must stop and does not, the job is interrupted, and at worst its worker is restarted.
         self.blocking: Blocking | None = None
+        #: The most host memory that the worker has used during the attempt.
+        self.peak_memory = PeakMemory()
         self._lifecycle = lifecycle
         self._outbox = outbox
         self._resources: dict[str, Closeable] = {}
-        self._process = psutil.Process()
-        self._peak_rss = 0
 
     # Resources
 
@@ -117,14 +117,6 @@ class WorkerContext:
         """Close all resources, the newest first."""
         for name in reversed(list(self._resources)):
             self.drop(name)
-
-    @property
-    def peak_rss(self) -> int:
-        """The most resident memory that `sample_memory` has seen the process use, in bytes."""
-        return self._peak_rss
-
-    def sample_memory(self) -> None:
-        self._peak_rss = max(self._peak_rss, self._process.memory_info().rss)
 
     # Messages
 

@@ -121,7 +121,7 @@ def _read_xgboost_version(context: WorkerContext, _: None) -> str:
 
 
 def _read_peak_memory(context: WorkerContext, _: None) -> int:
-    return context.peak_rss
+    return context.peak_memory.read()
 
 
 def _read_allowed_cores(context: WorkerContext, _: None) -> AllowedCores:

@@ -62,6 +62,8 @@ def predict_usage(workload: Workload, load: Load, tier_config: TierConfig) -> Us
     tables = zip(load.table_rows, workload.tables, strict=True)
     spill = int(sum(rows * table.row_bytes for rows, table in tables if table.spilled))
     spill_in_ram = min(spill, spill_budget(load.worker.ram))
+    # A rank that can outlive a peer keeps its whole spill on disk while it boosts.
+    spill_on_disk = spill if load.ranks > 1 else spill - spill_in_ram
 
     batches = int(_BATCHES_IN_FLIGHT * _largest_batch_rows(load, tier_config) * workload.train.row_bytes)
     decoder = max(table.decoder_bytes for table in workload.tables)
@@ -79,7 +81,7 @@ def predict_usage(workload: Workload, load: Load, tier_config: TierConfig) -> Us
     return Usage(
         ram=load.worker.ram_in_use + _WARM_UP_BYTES + descriptions + cuts + usage.ram,
         vram=usage.vram,
-        disk=spill - spill_in_ram + usage.disk,
+        disk=spill_on_disk + usage.disk,
     )
 
 

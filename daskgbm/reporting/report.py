@@ -6,6 +6,8 @@ from typing import Any
 import xgboost
 
 from daskgbm.model.importance import feature_importance
+from daskgbm.planning.excess import describe_excess
+from daskgbm.planning.plan import plan_from_json
 from daskgbm.views.pages import render_html
 
 
@@ -19,7 +21,26 @@ def render_report(record: Mapping[str, Any], arguments: Mapping[str, Any], boost
     """
     gains = {} if booster is None else feature_importance(booster, "total_gain")
     shown_arguments = {name: value for name, value in arguments.items() if not _describes_eval_set(name)}
-    return render_html("report.html", run=record, plan=record.get("plan"), arguments=shown_arguments, gains=gains)
+    return render_html(
+        "report.html",
+        run=record,
+        plan=record.get("plan"),
+        arguments=shown_arguments,
+        gains=gains,
+        excesses=_list_excesses(record),
+    )
+
+
+def _list_excesses(record: Mapping[str, Any]) -> list[str]:
+    """Return a sentence for each worker that passed its plan."""
+    if "plan" not in record:
+        return []
+    ram_peaks, vram_peaks = record["peak_ram_bytes"], record["peak_vram_bytes"]
+    excesses = (
+        describe_excess(worker, ram_peak=ram_peaks.get(worker.name, 0), vram_peak=vram_peaks.get(worker.name, 0))
+        for worker in plan_from_json(record["plan"]).workers
+    )
+    return list(filter(None, excesses))
 
 
 def _describes_eval_set(fingerprint_key: str) -> bool:

@@ -8,6 +8,7 @@ from daskgbm.encoding.bins import Bins
 from daskgbm.encoding.packing import Packing
 from daskgbm.events import Scores
 from daskgbm.model.warm_start import InitModel
+from daskgbm.planning.plan import WorkerPlan
 from daskgbm.planning.shards import Shard
 from daskgbm.planning.tier_config import TierConfig
 from daskgbm.streaming.loader import DatasetShard
@@ -77,6 +78,8 @@ class RankJob:
     split_rows: Mapping[int, int]
     #: The planned size of the rank's matrices.
     matrix_bytes: int
+    #: The rank's predicted peaks.
+    plan: WorkerPlan
 
     @property
     def booster_params(self) -> dict[str, Any]:
@@ -97,6 +100,13 @@ class RowsRead:
 @dataclass(frozen=True)
 class Notice:
     """A rank has something to tell the user."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class PlanPassed:
+    """A rank has used more memory than was planned. Each rank says so at most once."""
 
     text: str
 
@@ -130,4 +140,4 @@ class SegmentFinished:
 
 
 #: Everything that a rank sends to the driver while it runs.
-RankMessage = RowsRead | Notice | MatricesBuilt | RoundFinished | SegmentFinished
+RankMessage = RowsRead | Notice | PlanPassed | MatricesBuilt | RoundFinished | SegmentFinished

@@ -21,6 +21,7 @@ from daskgbm.training.protocol import (
     MatrixCacheRef,
     MemoryPeaks,
     Notice,
+    PlanPassed,
     RankJob,
     RankMessage,
     RoundFinished,
@@ -33,6 +34,8 @@ from daskgbm.xgb.constraints import column_weights, params_for_packing
 
 #: After an interrupt, the round that is under way gets this long to complete.
 _FINISH_SECONDS = 10.0
+#: The log names at most this many of the workers that pass their plans.
+_MAX_ANNOUNCED_WORKERS = 8
 
 #: Receives the snapshots of the segments that have just ended, with the newest last.
 SnapshotHandler = Callable[[Sequence[Snapshot]], None]
@@ -82,6 +85,8 @@ def _build_rank_jobs(
     spill_owners = find_spill_owners(pool, data.sources)
     training_rows = data.manifest.training_set.split_rows
 
+    worker_plans = {worker.name: worker for worker in execution.plan.workers}
+
     jobs = {}
     for rank, shard in enumerate(execution.shards):
         jobs[shard.worker.address] = RankJob(
@@ -93,6 +98,7 @@ def _build_rank_jobs(
             attempt=attempt_spec,
             split_rows={split: training_rows[split] for split in sorted(shard.splits[0])},
             matrix_bytes=int(sum(rows * size for rows, size in zip(shard.rows, row_bytes, strict=True))),
+            plan=worker_plans[shard.worker.name],
         )
     return jobs
 
@@ -146,6 +152,7 @@ class _MessageRelay:
         self._on_snapshots = on_snapshots
         self._rounds = rounds
         self._matrices_are_built = False
+        self._passed_plans = 0
         self.has_finished_a_round = False
 
     def handle(self, messages: list[RankMessage]) -> None:
@@ -163,5 +170,14 @@ class _MessageRelay:
                     self._listener.begin("Boosting", self._rounds)
                 case Notice(text):
                     notice(text)
+                case PlanPassed(text):
+                    self._announce_passed_plan(text)
                 case RowsRead(rows) if not self._matrices_are_built:
                     self._listener.advance(rows)
+
+    def _announce_passed_plan(self, text: str) -> None:
+        self._passed_plans += 1
+        if self._passed_plans <= _MAX_ANNOUNCED_WORKERS:
+            notice(text)
+        elif self._passed_plans == _MAX_ANNOUNCED_WORKERS + 1:
+            notice("More workers have passed their plans. The run's report lists them all.")

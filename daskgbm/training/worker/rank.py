@@ -36,6 +36,7 @@ from daskgbm.training.worker.callbacks import CallbackRunner
 from daskgbm.training.worker.exact import ExactTrainer, can_seed_itself
 from daskgbm.training.worker.loaders import make_loaders
 from daskgbm.training.worker.matrix_cache import MatrixCache
+from daskgbm.training.worker.memory_watch import MemoryWatch
 from daskgbm.training.worker.sampled.build import build_sampled_trainer
 from daskgbm.xgb import collective
 
@@ -85,6 +86,7 @@ def run_rank(context: WorkerContext, job: RankJob) -> MemoryPeaks:
         cache.cache_key = None  # The matrices are not to be trusted unless this job succeeds.
 
     with device.active(worker.threads), VramMonitor(device.free_vram, worker.vram_free) as vram:
+        memory_watch = MemoryWatch(context, job.plan, vram)
         with explain_full_scratch(context):
             build_trainer = _prepare_trainer(context, job, cache, device)
 
@@ -107,11 +109,11 @@ def run_rank(context: WorkerContext, job: RankJob) -> MemoryPeaks:
 
             checksums = _checksum_exposed_matrices(attempt, cache)
             if attempt.rounds:
-                _boost(context, job, trainer)
+                _boost(context, job, trainer, memory_watch)
 
     if cache is not None and attempt.cache_ref is not None and checksums == _checksum_exposed_matrices(attempt, cache):
         cache.cache_key = attempt.cache_ref.cache_key
-    return MemoryPeaks(ram=context.peak_rss, vram=vram.peak_bytes)
+    return memory_watch.check()
 
 
 def _checksum_exposed_matrices(attempt: AttemptSpec, cache: MatrixCache | None) -> list[int]:
@@ -205,7 +207,7 @@ def _make_exact_trainer(matrices: list[xgboost.DMatrix], job: RankJob, device: D
     )
 
 
-def _boost(context: WorkerContext, job: RankJob, trainer: Trainer) -> None:
+def _boost(context: WorkerContext, job: RankJob, trainer: Trainer, memory_watch: MemoryWatch) -> None:
     """Boost until the rounds are done or training stops early, and send the driver the model after each segment."""
     attempt = job.attempt
     history = deepcopy(attempt.snapshot.history)
@@ -224,6 +226,7 @@ def _boost(context: WorkerContext, job: RankJob, trainer: Trainer) -> None:
     segment_deadline = time.monotonic() + _SHORTEST_SEGMENT_SECONDS
     is_last_round = False
     while not is_last_round:
+        memory_watch.check()
         callbacks.before_round()
         if not history.stopped:
             scores = trainer.boost(history.rounds)

@@ -1,0 +1,56 @@
+"""Workers stay within their planned memory on awkward tables, and say so if they do not.
+
+Each run has new worker processes, whose peaks are exact. benchmarks/memory_sweep.py covers many more shapes.
+"""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+
+import daskgbm
+from daskgbm.cluster.local import local_cluster
+from tests.helpers import mixed_table, run_cli, write_parquet
+
+MIB = 2**20
+UNREGULARIZED = ["-p", "lambda=0", "-p", "min_child_weight=0"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rows", "columns", "options"),
+    [
+        pytest.param(900, 60, ["--workers", 3, "-p", "max_depth=16", *UNREGULARIZED], id="deep trees on three workers"),
+        pytest.param(400_000, 40, ["--tier", "disk", "-p", "max_depth=8", "--memory-limit", "512MiB"], id="paged"),
+        pytest.param(1_000_000, 5, ["--tier", "sampled", "--resample-fraction", 0.5], id="sampled"),
+    ],
+)
+def test_a_workers_peak_is_close_to_its_plan_and_not_above_it(tmp_path, rows, columns, options):
+    values = np.random.default_rng(0).standard_normal((rows, columns + 1), np.float32)
+    data = write_parquet(pd.DataFrame(values, columns=[*map("x{}".format, range(columns)), "y"]), tmp_path / "data", 4)
+    out = tmp_path / "run"
+    process = run_cli("train", data, "--label", "y", "--rounds", 4, "--device", "cpu", "--out", out, *options)
+    assert process.returncode == 0, process.stderr
+
+    run = json.loads((out / "run.json").read_text())
+    for worker in run["plan"]["workers"]:
+        assert 0.6 * worker["ram_bytes"] < run["peak_ram_bytes"][worker["name"]] <= 1.05 * worker["ram_bytes"]
+    assert "passed its plan" not in process.stderr + (out / "report.html").read_text()
+
+
+def test_a_worker_that_briefly_passes_its_plan_says_so_once_in_the_log_and_in_the_report(tmp_path, notices):
+    class TakeMemory(xgboost.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            np.ones(400 * MIB, np.uint8)
+            return False
+
+    data = daskgbm.Dataset(write_parquet(mixed_table(), tmp_path / "data"), label="y")
+    with local_cluster("cpu", 1) as client:
+        result = daskgbm.train(client, {"device": "cpu"}, data, 3, callbacks=[TakeMemory()], out=tmp_path / "run")
+
+    assert notices.getvalue().count("Worker 0 passed its plan: it used") == 1
+    assert "Worker 0 passed its plan: it used" in (tmp_path / "run" / "report.html").read_text()
+    (peak,) = json.loads((tmp_path / "run" / "run.json").read_text())["peak_ram_bytes"].values()
+    assert peak > result.plan.workers[0].ram_bytes + 300 * MIB
