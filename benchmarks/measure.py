@@ -23,6 +23,8 @@ class Outcome:
     seconds: float
     #: The highest resident size of any one process.
     process_peak_bytes: int
+    #: The highest resident size of any process that the command started, such as a worker.
+    child_peak_bytes: int
     #: The highest sum of the resident sizes of all processes, sampled ten times a second.
     tree_peak_bytes: int
     #: The number of processes that the kernel killed because the cap was out of memory.
@@ -46,11 +48,12 @@ def measure(command: Sequence[object], log: Path, *, cap: int | None = None, tim
         root = psutil.Popen(list(map(str, command)), stdout=output, stderr=subprocess.STDOUT)
 
         tree = {root}
-        process_peak = tree_peak = 0
+        root_peak = child_peak = tree_peak = 0
         while root.poll() is None and time.monotonic() - start_time < timeout:
             with suppress(psutil.Error):
                 tree.update(root.children(recursive=True))
-                process_peak = max(process_peak, *(_read_memory_bytes(process, "VmHWM") for process in tree))
+                root_peak = max(root_peak, _read_memory_bytes(root, "VmHWM"))
+                child_peak = max([child_peak, *(_read_memory_bytes(child, "VmHWM") for child in tree - {root})])
                 tree_peak = max(tree_peak, sum(_read_memory_bytes(process, "VmRSS") for process in tree))
             with suppress(psutil.TimeoutExpired):
                 root.wait(_SAMPLE_SECONDS)
@@ -65,7 +68,8 @@ def measure(command: Sequence[object], log: Path, *, cap: int | None = None, tim
         return Outcome(
             status=status,
             seconds=seconds,
-            process_peak_bytes=process_peak,
+            process_peak_bytes=max(root_peak, child_peak),
+            child_peak_bytes=child_peak,
             tree_peak_bytes=tree_peak,
             oom_kills=0 if cgroup is None else _count_oom_kills(cgroup),
             cap_peak_bytes=0 if cgroup is None else int((cgroup / "memory.max_usage_in_bytes").read_text()),
