@@ -64,5 +64,7 @@ def sent_bytes_per_tree(workload: Workload, tree_rows: int, cached_nodes: int | 
     nodes = count_nodes(workload.trees, tree_rows)
     # A sibling's histogram is found by subtraction, as long as the parent's is in the cache.
     built = max(1, nodes // 2) if nodes <= (cached_nodes or _CPU_DEFAULT_CACHED_NODES) else nodes
-    # In a ring allreduce, each part of the data goes round once to be added up, and once more to be handed out.
-    return int(2 * (ranks - 1) / ranks * built * node_bytes(workload))
+    # XGBoost's ring allreduce sends one rank's part of the data in each step. The parts are added up in one step fewer
+    # than there are ranks, and handed out in as many steps as there are ranks.
+    steps = 2 * ranks - 1 if ranks > 1 else 0
+    return steps * built * node_bytes(workload) // ranks

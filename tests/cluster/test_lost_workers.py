@@ -152,7 +152,7 @@ def test_the_spills_give_way_if_the_next_plan_needs_their_room(three, data, tmp_
             return replace(hardware, workers=[replace(worker, disk_free=0) for worker in hardware.workers])
         return hardware
 
-    monkeypatch.setattr("daskgbm.training.driver.controller.measure_hardware", measure_a_disk_that_the_spills_fill)
+    monkeypatch.setattr("daskgbm.training.driver.setup.measure_hardware", measure_a_disk_that_the_spills_fill)
     faults = {1: worker_processes(three)[1].kill}
     assert_undisturbed(train_with_faults(three, CPU, data, ROUNDS, faults, evals=[(data, "train")], tier="disk"))
     assert set(map(len, list_readers(tmp_path))) == {2}

@@ -140,8 +140,8 @@ def test_the_bytes_that_a_worker_sends_depend_on_the_bins_and_the_depth_but_not_
     def count_sent_bytes(rows, worker_count):
         return make_plan(make_workload(rows), make_workers(worker_count)).workers[0].sent_bytes_per_round
 
-    # A tree of depth 6 builds 32 histograms, and each of two workers sends each of them once.
-    assert count_sent_bytes(10**6, 2) == count_sent_bytes(10**7, 2) == 32 * 16 * 256 * 100
+    # A tree of depth 6 builds 32 histograms, and each of two workers sends three halves of each.
+    assert count_sent_bytes(10**6, 2) == count_sent_bytes(10**7, 2) == 1.5 * 32 * 16 * 256 * 100
     assert count_sent_bytes(10**6, 1) == 0
     assert count_sent_bytes(10**6, 100) < 2 * count_sent_bytes(10**6, 2)
 

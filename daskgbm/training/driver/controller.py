@@ -16,7 +16,7 @@ from daskgbm.devices.cpu import Device
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.events import CompositeListener, Listener, notice
 from daskgbm.ingest.opening import DatasetOpener
-from daskgbm.ingest.resources import Hardware, Limits, add_survey_peaks, measure_hardware
+from daskgbm.ingest.resources import Hardware, Limits, add_survey_peaks
 from daskgbm.ingest.spills import free_spills
 from daskgbm.ingest.survey import SurveyProgress
 from daskgbm.model.export import export_model
@@ -35,7 +35,13 @@ from daskgbm.training.driver.init_model_notices import settings_attribute
 from daskgbm.training.driver.matrix_reuse import PreparedCache
 from daskgbm.training.driver.resume import starts_from_model_in
 from daskgbm.training.driver.run_state import RunState, encode_survey
-from daskgbm.training.driver.setup import list_run_files, make_survey_runner, plan_attempt, survey_sources
+from daskgbm.training.driver.setup import (
+    list_run_files,
+    make_survey_runner,
+    measure_workers,
+    plan_attempt,
+    survey_sources,
+)
 from daskgbm.training.driver.survey_cache import save_survey
 from daskgbm.training.preprocessing.manifest import DataManifest, TrainingData
 from daskgbm.training.preprocessing.manifest_json import manifest_from_json
@@ -87,7 +93,7 @@ class Driver:
         request = self.state.request
         with WorkerPool(self._client, wait_for_workers(self._client), request.scratch, request.stall_seconds) as pool:
             self._open_data(pool)
-            present = measure_hardware(pool, "cpu", Limits())
+            present = measure_workers(pool, "cpu", Limits())
             assumed = assume_hardware(request, worker_count, present.workers[0])
             self._device = assumed.device
             self._survey(pool, present, MemoryFailures(), only_plans=True)
@@ -175,7 +181,7 @@ class Driver:
         self, pool: WorkerPool, failures: MemoryFailures, *, only_plans: bool = False
     ) -> tuple[Hardware, ExecutionPlan]:
         """Measure the workers, survey the data unless there is a manifest already, and plan."""
-        hardware = measure_hardware(pool, self._device, self.state.request.limits)
+        hardware = measure_workers(pool, self._device, self.state.request.limits)
         self._device = hardware.device
 
         surveyed_hardware = hardware
@@ -192,7 +198,7 @@ class Driver:
             # The spills of an earlier attempt count as used disk space, and a run must not fail for their sake.
             if not (self.state.recoveries and free_spills(pool)):
                 raise
-        hardware = measure_hardware(pool, self._device, self.state.request.limits)
+        hardware = measure_workers(pool, self._device, self.state.request.limits)
         return hardware, make_plan(hardware)
 
     def _survey(self, pool: WorkerPool, hardware: Hardware, failures: MemoryFailures, *, only_plans: bool) -> None:

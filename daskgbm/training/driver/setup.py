@@ -13,7 +13,7 @@ from daskgbm.encoding.data_summary import DataSummary
 from daskgbm.events import Listener, notice
 from daskgbm.ingest.executors import PoolExecutor
 from daskgbm.ingest.opening import DatasetListing, DatasetOpener, fingerprint_files
-from daskgbm.ingest.resources import Hardware
+from daskgbm.ingest.resources import Hardware, Limits, measure_hardware
 from daskgbm.ingest.split_assignment import find_preferred_workers
 from daskgbm.ingest.survey import SurveyProgress, SurveyRunner
 from daskgbm.planning.plan import Plan
@@ -27,6 +27,7 @@ from daskgbm.training.preprocessing.build import build_manifest, check_columns
 from daskgbm.training.preprocessing.manifest import DataManifest, TrainingData
 from daskgbm.training.preprocessing.plan_inputs import build_workload, complete_plan
 from daskgbm.training.preprocessing.surveyor import Surveyor
+from daskgbm.training.worker.rank import import_libraries
 
 #: Each attempt that ran out of host memory divides the memory that the next survey assumes by this number.
 _SURVEY_MEMORY_DIVISOR = 4
@@ -45,6 +46,12 @@ def list_run_files(pool: WorkerPool, opener: DatasetOpener, state: RunState, lis
     listings = [drop_new_files(state, key, listing) for key, listing in enumerate(opener.list_files(pool, listener))]
     fingerprints = [fingerprint_files(PoolExecutor(pool), listing.files) for listing in listings]
     return RunFiles(listings, fingerprints)
+
+
+def measure_workers(pool: WorkerPool, requested_device: str, limits: Limits) -> Hardware:
+    """Choose the device, and measure the workers as they are once they have loaded the code for training."""
+    pool.run_on_all(import_libraries, None)
+    return measure_hardware(pool, requested_device, limits)
 
 
 def make_survey_runner(

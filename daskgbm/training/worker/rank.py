@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Protocol
 
@@ -73,6 +74,14 @@ class Matrices(list[xgboost.DMatrix]):
     def close(self) -> None:
         self.clear()
         self._device.trim()
+
+
+def import_libraries(context: WorkerContext, _: None) -> None:
+    """Import all that training needs, so that a worker's size before the survey includes it. This is a job.
+
+    Receiving the job imports this module. Arrow and XGBoost would import pandas once they convert the first batch.
+    """
+    import_module("pandas")
 
 
 def run_rank(context: WorkerContext, job: RankJob) -> MemoryPeaks:
