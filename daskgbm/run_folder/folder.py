@@ -1,12 +1,10 @@
 """Reading and writing the files of a run folder. docs/reference/run-folder.md describes their format."""
 
-import io
 import json
 import math
 import posixpath
 import re
 import warnings
-import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -15,10 +13,19 @@ import xgboost
 
 from daskgbm.errors import InputError
 from daskgbm.events import notice
+from daskgbm.run_folder.checkpoint_files import (
+    SeparateSurvey,
+    build_archive,
+    is_stored_separately,
+    list_checkpoints,
+    list_survey_files,
+    open_checkpoint,
+    read_checkpoint,
+)
 from daskgbm.run_folder.generated_files import is_generated_configuration, is_generated_report
 from daskgbm.run_folder.loading import read_model
 from daskgbm.run_folder.lock import WriterLock
-from daskgbm.run_folder.names import CHECKPOINTS, MODEL, RECORD, REPORT, RUN_YAML, STATE
+from daskgbm.run_folder.names import CHECKPOINTS, MODEL, RECORD, REPORT, RUN_YAML, STATE, SURVEY
 from daskgbm.run_folder.record import parse_record
 from daskgbm.storage.locations import Location, absolute_location
 from daskgbm.storage.store import PARTIAL, Store
@@ -26,10 +33,10 @@ from daskgbm.storage.store import PARTIAL, Store
 #: The version of the stored format.
 FORMAT = 1
 _CHECKPOINTS_TO_KEEP = 3
-_CHECKPOINT_NAME = re.compile(r"round-\d{8}\.zip")
 #: The temporary file that a process leaves if it is killed in the middle of a write.
 _PARTIAL_FILE_NAME = re.compile(
-    rf"(model\.ubj|run\.json|run\.yaml|report\.html|writer\.json|round-\d+\.zip)\.\w+{re.escape(PARTIAL)}"
+    rf"(model\.ubj|run\.json|run\.yaml|report\.html|writer\.json|round-\d+\.zip|survey-\w+\.json)"
+    rf"\.\w+{re.escape(PARTIAL)}"
 )
 
 
@@ -55,6 +62,8 @@ class RunFolder:
         self._is_new_local_folder = False
         #: The checkpoints that could not be read. They are removed once a new checkpoint has been written.
         self._damaged_checkpoints: set[str] = set()
+        #: The large survey that this writer has stored beside the checkpoints, if any.
+        self._written_survey: SeparateSurvey | None = None
         #: The files that have the name of the report or the configuration, but are the user's. They are left alone.
         self._user_files: set[str] = set()
         self._announced_user_files: set[str] = set()
@@ -89,7 +98,7 @@ class RunFolder:
         names = set(self._store.names())
         is_only_an_error = "error" in self.record and "plan" not in self.record
         has_record = RECORD in names and not is_only_an_error
-        return MODEL in names or has_record or bool(_list_checkpoints(self._store))
+        return MODEL in names or has_record or bool(list_checkpoints(self._store))
 
     @property
     def run_files(self) -> list[str]:
@@ -116,18 +125,18 @@ class RunFolder:
         from either file, and needs that file again if it is interrupted.
         """
         self._require_lock()
-        for name in (RECORD, *_list_checkpoints(self._store)):
+        for name in (RECORD, *list_checkpoints(self._store), *list_survey_files(self._store)):
             self._store.remove(name)
         if not self._belongs_to_user(REPORT):
             self._store.remove(REPORT)
         self._expected_record = None
+        self._written_survey = None
 
     def newest_checkpoint(self) -> dict[str, bytes] | None:
         """Return the members of the newest checkpoint that passes its checksums, or ``None`` if no checkpoint does."""
-        for name in reversed(_list_checkpoints(self._store)):
+        for name in reversed(list_checkpoints(self._store)):
             try:
-                with _open_checkpoint(self._store, name) as archive:
-                    return {member: archive.read(member) for member in json.loads(archive.comment)}
+                return read_checkpoint(self._store, name)
             except Exception as error:  # Damage can show as nearly any error.
                 warnings.warn(f"Skipping the damaged checkpoint {self.url}/{name} ({error}).", stacklevel=1)
                 self._damaged_checkpoints.add(name)
@@ -136,11 +145,13 @@ class RunFolder:
     def write_checkpoint(self, rounds: int, members: Mapping[str, bytes]) -> None:
         """Write the checkpoint after ``rounds`` rounds, and then remove the damaged and the oldest checkpoints."""
         new_name = f"{CHECKPOINTS}/round-{rounds:08d}.zip"
-        self._write(new_name, _build_checkpoint(members))
+        if is_stored_separately(members[SURVEY]):
+            members = self._write_survey_once(members[SURVEY]).replace_in(members)
+        self._write(new_name, build_archive(members))
 
         damaged = self._damaged_checkpoints - {new_name}
         self._damaged_checkpoints = set()
-        intact = [name for name in _list_checkpoints(self._store) if name not in damaged]
+        intact = [name for name in list_checkpoints(self._store) if name not in damaged]
         for name in (*damaged, *intact[:-_CHECKPOINTS_TO_KEEP]):
             self._store.remove(name)
 
@@ -161,6 +172,13 @@ class RunFolder:
         content = json.dumps(replace_non_finite(record), indent=1).encode()
         self._write(RECORD, content)
         self._expected_record = content
+
+    def _write_survey_once(self, content: bytes) -> SeparateSurvey:
+        if self._written_survey is None or self._written_survey.content != content:
+            survey = SeparateSurvey(content)
+            self._write(survey.name, content)
+            self._written_survey = survey
+        return self._written_survey
 
     def _write_unless_user_file(self, name: str, content: bytes) -> None:
         if not self._belongs_to_user(name):
@@ -206,8 +224,8 @@ def read_run_arguments(location: Location, storage_options: Mapping[str, Any] | 
         store = Store(folder if name == MODEL else location, storage_options)
         if store.is_file(store.root) or parse_record(store.read(RECORD)).get("status") != "finished":
             return None
-        if checkpoints := _list_checkpoints(store):
-            with _open_checkpoint(store, checkpoints[-1]) as archive:
+        if checkpoints := list_checkpoints(store):
+            with open_checkpoint(store, checkpoints[-1]) as archive:
                 return dict(json.loads(archive.read(STATE))["arguments"])
     return None
 
@@ -224,22 +242,3 @@ def replace_non_finite(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return value
-
-
-def _list_checkpoints(store: Store) -> list[str]:
-    """Return the checkpoints' paths within the run folder, with the oldest first."""
-    return [f"{CHECKPOINTS}/{name}" for name in store.names(CHECKPOINTS) if _CHECKPOINT_NAME.fullmatch(name)]
-
-
-def _open_checkpoint(store: Store, name: str) -> zipfile.ZipFile:
-    return zipfile.ZipFile(io.BytesIO(store.read(name) or b""))
-
-
-def _build_checkpoint(members: Mapping[str, bytes]) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        # The zip checksums detect a damaged member. This list of names lets a reader detect a missing member too.
-        archive.comment = json.dumps(list(members)).encode()
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return buffer.getvalue()

@@ -9,3 +9,5 @@ CHECKPOINTS = "checkpoints"
 RUN_YAML = "run.yaml"
 #: The member of a checkpoint archive that holds the history, the arguments and the plan.
 STATE = "state.json"
+#: The member of a checkpoint that holds the result of the survey.
+SURVEY = "survey.json"

@@ -15,16 +15,16 @@ from daskgbm.ingest.file_fingerprints import FileFingerprint
 from daskgbm.planning.plan import Plan, plan_from_json, plan_to_json
 from daskgbm.reporting.report import render_report
 from daskgbm.reporting.stopwatch import Stopwatch
+from daskgbm.run_folder.checkpoint_files import SEPARATE_SURVEY_FORMAT, is_stored_separately
 from daskgbm.run_folder.folder import FORMAT
-from daskgbm.run_folder.names import STATE
+from daskgbm.run_folder.names import STATE, SURVEY
 from daskgbm.training.config.history import History, Snapshot
 from daskgbm.training.config.request import TrainRequest
 from daskgbm.training.driver.fingerprint import collect_arguments
 from daskgbm.training.preprocessing.manifest import DataManifest
 from daskgbm.training.preprocessing.manifest_json import manifest_to_json
 
-#: The members of a checkpoint, besides its state and its model.
-SURVEY_MEMBER = "survey.json"
+#: The member of a checkpoint that holds `RunState.replaced_init_model`.
 INIT_MODEL_MEMBER = "init-model.ubj"
 
 #: The fingerprints of each dataset's files, by the dataset's key.
@@ -107,12 +107,12 @@ def build_checkpoint(state: RunState) -> dict[str, bytes]:
     """Return the members of a checkpoint, by name."""
     assert state.survey_json is not None
     stored_state = {
-        "format": FORMAT,
+        "format": SEPARATE_SURVEY_FORMAT if is_stored_separately(state.survey_json) else FORMAT,
         "arguments": collect_arguments(state.request),
         "history": asdict(state.history),
         **_describe_attempts(state),
     }
-    members = {STATE: json.dumps(stored_state).encode(), SURVEY_MEMBER: state.survey_json}
+    members = {STATE: json.dumps(stored_state).encode(), SURVEY: state.survey_json}
     if state.snapshot.model:
         members[_name_model_member(state.request)] = state.snapshot.model
     if state.replaced_init_model:
@@ -124,7 +124,7 @@ def restore_checkpoint(state: RunState, members: Mapping[str, bytes], record: Ma
     """Return a new run's state with all that a checkpoint and the folder's run.json know filled in."""
     stored_state = json.loads(members[STATE])
     history = History(**stored_state["history"])
-    stored_fingerprints = json.loads(members[SURVEY_MEMBER])["stamps"]
+    stored_fingerprints = json.loads(members[SURVEY])["stamps"]
     # run.json also counts the attempts that got no further than the checkpoint.
     latest = record if record.get("attempts", 0) > stored_state["attempts"] else stored_state
     return replace(
@@ -133,7 +133,7 @@ def restore_checkpoint(state: RunState, members: Mapping[str, bytes], record: Ma
         snapshot=Snapshot(history, members.get(_name_model_member(state.request))),
         plan=plan_from_json(stored_state["plan"]),
         fingerprints=[[FileFingerprint(*fields) for fields in dataset] for dataset in stored_fingerprints],
-        survey_json=members[SURVEY_MEMBER],
+        survey_json=members[SURVEY],
         replaced_init_model=members.get(INIT_MODEL_MEMBER),
         attempts=latest["attempts"],
         recoveries=tuple(latest["recoveries"]),

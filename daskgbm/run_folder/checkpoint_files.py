@@ -1,0 +1,90 @@
+"""The files in a run folder's checkpoints folder: a zip file for each checkpoint, and a large survey beside them.
+
+The survey never changes during a run, and it lists every input file. A large survey is therefore written only once, and
+each checkpoint holds its hash in its place.
+"""
+
+import hashlib
+import io
+import json
+import re
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from daskgbm.run_folder.names import CHECKPOINTS, SURVEY
+from daskgbm.storage.store import Store
+
+#: The version of a checkpoint whose survey is a file of its own. Any other checkpoint has version 1.
+SEPARATE_SURVEY_FORMAT = 2
+#: A larger survey is a file of its own.
+MAX_EMBEDDED_SURVEY_BYTES = 2**20
+
+_SURVEY_HASH_MEMBER = "survey.sha256"
+_CHECKPOINT_NAME = re.compile(r"round-\d{8}\.zip")
+_SURVEY_NAME = re.compile(r"survey-[0-9a-f]{16}\.json")
+
+
+@dataclass(frozen=True)
+class SeparateSurvey:
+    """The content of a survey that is too large to be copied into each checkpoint."""
+
+    content: bytes
+
+    @cached_property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()
+
+    @property
+    def name(self) -> str:
+        return _name_survey_file(self.sha256)
+
+    def replace_in(self, members: Mapping[str, bytes]) -> dict[str, bytes]:
+        """Return a checkpoint's members with the survey's hash in place of the survey."""
+        other_members = {name: content for name, content in members.items() if name != SURVEY}
+        return other_members | {_SURVEY_HASH_MEMBER: self.sha256.encode()}
+
+
+def is_stored_separately(survey: bytes) -> bool:
+    return len(survey) > MAX_EMBEDDED_SURVEY_BYTES
+
+
+def list_checkpoints(store: Store) -> list[str]:
+    """Return the checkpoints' paths within the run folder, with the oldest first."""
+    return [f"{CHECKPOINTS}/{name}" for name in store.names(CHECKPOINTS) if _CHECKPOINT_NAME.fullmatch(name)]
+
+
+def list_survey_files(store: Store) -> list[str]:
+    return [f"{CHECKPOINTS}/{name}" for name in store.names(CHECKPOINTS) if _SURVEY_NAME.fullmatch(name)]
+
+
+def open_checkpoint(store: Store, name: str) -> zipfile.ZipFile:
+    return zipfile.ZipFile(io.BytesIO(store.read(name) or b""))
+
+
+def read_checkpoint(store: Store, name: str) -> dict[str, bytes]:
+    """Return a checkpoint's members, with its survey wherever that is stored. Damage can raise nearly any error."""
+    with open_checkpoint(store, name) as archive:
+        members = {member: archive.read(member) for member in json.loads(archive.comment)}
+    if _SURVEY_HASH_MEMBER in members:
+        sha256 = members.pop(_SURVEY_HASH_MEMBER).decode()
+        survey = SeparateSurvey(store.read(_name_survey_file(sha256)) or b"")
+        if survey.sha256 != sha256:
+            raise ValueError(f"{_name_survey_file(sha256)} is missing or damaged")
+        members[SURVEY] = survey.content
+    return members
+
+
+def build_archive(members: Mapping[str, bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        # The zip checksums detect a damaged member. This list of names lets a reader detect a missing member too.
+        archive.comment = json.dumps(list(members)).encode()
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def _name_survey_file(sha256: str) -> str:
+    return f"{CHECKPOINTS}/survey-{sha256[:16]}.json"
