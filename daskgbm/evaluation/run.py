@@ -148,7 +148,7 @@ def _score_shard(context: WorkerContext, job: _ScoringJob) -> _ScoringResult:
     first_split = source.share(source.splits[:1])
     unseen_categories = find_unseen_categories(first_split.read(job.column_kinds), predictor.layout)
 
-    batches = iter_batches(source.read(job.column_kinds), predictor.batch_rows(0))
+    batches = iter_batches(source.read(job.column_kinds), predictor.batch_rows(0), max_bytes=predictor.max_batch_bytes)
     threads = context.worker.state.nthreads
     with closing(prefetch(batches, lambda batch: 1, 1)) as prefetched:
         for table, margins in predictor.predict_batches(job.model, iter_checked_tables(prefetched), threads):

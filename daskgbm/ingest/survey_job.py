@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from daskgbm.cluster.worker_context import WorkerContext
 from daskgbm.data.batches import iter_batches
 from daskgbm.data.core.kinds import row_bytes
-from daskgbm.data.core.splits import Piece, Split
+from daskgbm.data.core.splits import PIECE_BYTES, Piece, Split
 from daskgbm.data.source import Source
 from daskgbm.devices.cpu import Device
 from daskgbm.planning.batch_sizes import cpu_batch_rows
@@ -74,9 +74,11 @@ class _ShardSurveyor:
         column_kinds = job.shard.roles.column_kinds
         bytes_per_row = row_bytes(column_kinds.values()) + _SURVEY_BYTES_PER_ROW
         self._batch_rows = cpu_batch_rows(bytes_per_row, job.worker.ram // 2)
+        #: Text makes rows longer than their kinds say, and then this limit ends a batch.
+        self._batch_bytes = self._batch_rows * bytes_per_row + PIECE_BYTES
 
         decoder_bytes = len(column_kinds) * max(table.decoder_bytes for table in source.tables.values())
-        reader_bytes = _BATCHES_PER_READER * self._batch_rows * bytes_per_row + decoder_bytes + 2 * SAMPLE_BYTES
+        reader_bytes = _BATCHES_PER_READER * self._batch_bytes + decoder_bytes + 2 * SAMPLE_BYTES
         affordable_readers = max(1, min(job.worker.threads, int(job.worker.ram // 4 // reader_bytes)))
 
         even_rows = source.rows // (affordable_readers * _TASKS_PER_READER)
@@ -116,7 +118,9 @@ class _ShardSurveyor:
         uses_other_threads = threads > 1 or self._job.shard.source.has_text
         try:
             with closing(read_tasks()) as pieces:
-                batches = iter_batches(pieces, self._batch_rows, release_memory=uses_other_threads)
+                batches = iter_batches(
+                    pieces, self._batch_rows, max_bytes=self._batch_bytes, release_memory=uses_other_threads
+                )
                 with closing(prefetch_one(batches) if threads > 1 else batches) as batches:
                     survey.fill(batches, threads, self._context.send)
         except BaseException:

@@ -4,7 +4,6 @@ A survey counts a column's categories exactly up to a limit. For a column with m
 the first fills a count-min sketch, and the second counts exactly the candidates that the sketch points to.
 """
 
-from collections import Counter
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from typing import Any
 from daskgbm.cluster.worker_context import WorkerContext
 from daskgbm.data.batches import iter_batches, labeled_mask
 from daskgbm.data.core.kinds import Kind, row_bytes
+from daskgbm.data.core.splits import PIECE_BYTES
 from daskgbm.events import notice
 from daskgbm.ingest.survey import SurveyResult, SurveyRunner
 from daskgbm.planning.batch_sizes import cpu_batch_rows
@@ -20,6 +20,7 @@ from daskgbm.planning.inputs import WorkerResources
 from daskgbm.streaming.loader import DatasetShard
 from daskgbm.streaming.worker_spill import explain_full_scratch, get_spill
 from daskgbm.survey.heavy_hitters import CountMinSketch, HeavyHitters, most_frequent
+from daskgbm.survey.long_text import make_free_text_error
 
 #: A `CountMinSketch` or a `HeavyHitters` for each column.
 Counters = Mapping[str, Any]
@@ -44,7 +45,8 @@ def keep_top_categories(runner: SurveyRunner, surveyed: SurveyResult, max_catego
     counts_by_column = {
         name: survey.categories(name)
         for name, kind in survey.roles.features.items()
-        if kind is Kind.CATEGORY and len(survey.column_stats[name].counts) > max_categories
+        if kind is Kind.CATEGORY
+        and (len(survey.column_stats[name].counts) > max_categories or survey.column_stats[name].overflowed)
     }
     if overflowed := [name for name in counts_by_column if survey.column_stats[name].overflowed]:
         sketches = _run_counting_pass(runner, surveyed, {name: CountMinSketch() for name in overflowed})
@@ -55,7 +57,9 @@ def keep_top_categories(runner: SurveyRunner, surveyed: SurveyResult, max_catego
     for name, counts in counts_by_column.items():
         stats = survey.column_stats[name]
         rows_with_value = survey.rows - stats.missing
-        stats.counts = Counter(most_frequent(counts, max_categories))
+        stats.replace_counts(most_frequent(counts, max_categories))
+        if stats.is_free_text:
+            raise make_free_text_error(name, stats.counts, "Use `exclude=` on it, or lower `max_categories=`.")
         stats.missing = survey.rows - stats.counts.total()
         notice(
             f"Keeping the {max_categories:,} most frequent categories of {name!r}, "
@@ -88,11 +92,12 @@ def _run_counting_pass(runner: SurveyRunner, surveyed: SurveyResult, empty_count
 def _count_categories(context: WorkerContext, job: _CountJob) -> Counters:
     """Run on a worker: add the labeled rows of the job's splits to its counters."""
     roles = job.shard.roles
-    batch_rows = cpu_batch_rows(row_bytes(roles.column_kinds.values()) + _COUNTING_BYTES_PER_ROW, job.worker.ram // 2)
+    bytes_per_row = row_bytes(roles.column_kinds.values())
+    batch_rows = cpu_batch_rows(bytes_per_row + _COUNTING_BYTES_PER_ROW, job.worker.ram // 2)
     with explain_full_scratch(context):
         spill = get_spill(context, job.worker) if job.reads_spill else None
         with closing(job.shard.read(spill)) as pieces:
-            for batch in iter_batches(pieces, batch_rows):
+            for batch in iter_batches(pieces, batch_rows, max_bytes=batch_rows * bytes_per_row + PIECE_BYTES):
                 has_label = labeled_mask(batch.table, roles)
                 table = batch.table if has_label is None else batch.table.filter(has_label)
                 for name, counter in job.counters.items():

@@ -13,10 +13,11 @@ from daskgbm.prediction.from_files import PredictJob, PredictTask
 
 
 def lazy_frame(job: PredictJob) -> dd.DataFrame:
-    """Return the predictions for a dataset of files, with one partition for each of the job's tasks."""
+    """Return the predictions for a dataset of files, with one partition for each partition task."""
     model = dask.delayed(job.model, traverse=False)
     partitions = [
-        dask.delayed(partial(_predict_partition, task, job.schema), name="daskgbm-predict")(model) for task in job.tasks
+        dask.delayed(partial(_predict_partition, task, job.schema), name="daskgbm-predict")(model)
+        for task in job.partition_tasks
     ]
     return frame_from_tasks(partitions, table_to_pandas(job.schema.empty_table()))
 

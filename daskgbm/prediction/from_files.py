@@ -37,8 +37,9 @@ class PredictTask:
         """Yield the kept columns and the predictions of each batch, in the order of the input."""
         kept_names = [column.name for column in self.keep]
         pieces = map(self._convert_kept_columns, self.source.read(self.column_kinds, kept_names))
-        tables = (batch.table for batch in iter_batches(pieces, self.predictor.batch_rows(len(self.keep))))
-        for table, predictions in self.predictor.predict_batches(model, tables):
+        batch_rows = self.predictor.batch_rows(len(self.keep))
+        batches = iter_batches(pieces, batch_rows, max_bytes=self.predictor.max_batch_bytes)
+        for table, predictions in self.predictor.predict_batches(model, (batch.table for batch in batches)):
             kept_columns = table.columns[len(self.column_kinds) :]
             yield pa.table(kept_columns + predictions.columns, names=kept_names + predictions.column_names)
 
@@ -57,6 +58,8 @@ class PredictJob:
     #: The schema of every task's result.
     schema: pa.Schema
     tasks: tuple[PredictTask, ...]
+    #: The same rows in tasks whose results are small enough to be held whole, even if the kept values are long.
+    partition_tasks: tuple[PredictTask, ...]
 
 
 def plan_prediction(client: Client | None, spec: DatasetSpec, request: PredictRequest) -> PredictJob:
@@ -74,23 +77,35 @@ def plan_prediction(client: Client | None, spec: DatasetSpec, request: PredictRe
 
     # The size of a row's result is known only now, and may call for smaller splits.
     max_task_rows = max(1, PART_BYTES // predictor.row_bytes(len(request.keep)))
-    task_sources = _divide_source(Source.from_tables(spec, tables, max_task_rows), max_task_rows, executor.parallelism)
+    source = Source.from_tables(spec, tables, max_task_rows)
+    task_sources = _divide_source(source, max_task_rows, executor.parallelism)
     kept_columns = passthrough.choose_types(request.keep, partial(executor.map, items=task_sources))
 
-    tasks = tuple(PredictTask(task_source, column_kinds, kept_columns, predictor) for task_source in task_sources)
+    partition_sources = task_sources
+    result_bytes = predictor.row_bytes(0) + sum(column.value_bytes for column in kept_columns)
+    if (max_partition_rows := max(1, int(PART_BYTES // result_bytes))) < max_task_rows:
+        # Which rows a row limit takes depends on the splits, and so does the holdout of a text file.
+        if spec.selection.limit is None and not (spec.selection.holdout and source.has_text):
+            source = Source.from_tables(spec, tables, max_partition_rows)
+        partition_sources = _divide_source(source, max_partition_rows, executor.parallelism)
+
+    make_task = partial(PredictTask, column_kinds=column_kinds, keep=kept_columns, predictor=predictor)
     kept_fields = [pa.field(column.name, column.dtype) for column in kept_columns]
-    return PredictJob(request.model, pa.schema([*kept_fields, *predictor.predictions]), tasks)
+    return PredictJob(
+        model=request.model,
+        schema=pa.schema([*kept_fields, *predictor.predictions]),
+        tasks=tuple(map(make_task, task_sources)),
+        partition_tasks=tuple(map(make_task, partition_sources)),
+    )
 
 
 def match_source(
     client: Client | None, source: Source, request: PredictRequest
 ) -> tuple[BatchPredictor, dict[str, Kind]]:
     """Match a source's columns to the model's features. Return the predictor, and the columns to read for it."""
-    tables = source.tables.values()
-    unnamed_columns = {name for table in tables for name in table.unnamed} - set(source.spec.features or ())
+    unnamed_columns = source.columns.unnamed.difference(source.spec.features or ())
     columns = [name for name in source.stored_columns + source.partition_keys if name not in unnamed_columns]
-    declared_categories = {name for table in tables for name in table.declared_categories}
-    predictor = request.build_predictor(client, source.spec, columns, declared_categories)
+    predictor = request.build_predictor(client, source.spec, columns, source.columns.declared_categories)
 
     column_kinds = predictor.column_kinds | feature_column_kinds(source, predictor.layout.kinds)
     for name in predictor.column_kinds:

@@ -17,10 +17,12 @@ from daskgbm.data.core.kinds import number_like
 from daskgbm.data.core.spec import DatasetSpec, TextOptions
 from daskgbm.data.frames.graphs import AlignedInputs, align_inputs
 from daskgbm.data.frames.to_arrow import get_index, partition_to_arrow
+from daskgbm.data.pieces.sizes import measure_array
 from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.unseen_categories import find_unseen_in_batch, warn_of_unseen_categories
 from daskgbm.errors import InputError
 from daskgbm.model.schema import read_schema
+from daskgbm.prediction.casting import is_text
 from daskgbm.prediction.dask_frame import frame_from_tasks, table_to_pandas
 from daskgbm.prediction.request import PART_BYTES, BatchPredictor, PredictRequest
 from daskgbm.text import did_you_mean
@@ -82,7 +84,10 @@ class _PartitionScorer:
     def _iter_batches(self, table: pa.Table) -> Iterator[pa.Table]:
         """Yield the columns that the model reads, converted to the kinds that it expects."""
         column_kinds = self.predictor.column_kinds
-        for batch in filter(len, table.to_batches(self.predictor.batch_rows(0))):
+        # Converting text copies it, so long text makes the batches shorter.
+        text_bytes = sum(measure_array(table[name]) for name in column_kinds if is_text(table.field(name).type))
+        rows_for_text = self.predictor.max_batch_bytes * len(table) // max(text_bytes, 1)
+        for batch in filter(len, table.to_batches(max(1, min(self.predictor.batch_rows(0), rows_for_text)))):
             columns = {
                 name: convert_column(batch[name], kind, self.text_options, name, self.display_name)
                 for name, kind in column_kinds.items()

@@ -3,7 +3,9 @@
 A column gets one type in the output, although its files may store it in several. That type holds every value exactly.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,6 +16,7 @@ import pyarrow.compute as pc
 from daskgbm.data.core.convert import BadValue, parse
 from daskgbm.data.core.kinds import Kind
 from daskgbm.data.core.spec import TextOptions
+from daskgbm.data.pieces.sizes import measure_array
 from daskgbm.data.source import Source
 from daskgbm.errors import InputError
 from daskgbm.events import notice
@@ -36,6 +39,8 @@ _TEXT_PATTERNS = {
 }
 #: Matches a time with nanoseconds, which the lenient parser of timestamps would drop.
 _NANOSECONDS = r":\d\d\.\d{6}0*[1-9]"
+#: This many rows at the start of each file that is not text show the size of a column's values.
+_MEASURED_ROWS = 128
 
 #: Calls a function on each shard of the dataset, on the workers if there are any, and returns the results.
 MapShards = Callable[[Callable[[Source], Any]], list[Any]]
@@ -49,6 +54,8 @@ class KeptColumn:
     dtype: pa.DataType
     #: The type to parse the column's text as, if the column occurs in CSV files or folder names.
     parsed_dtype: pa.DataType | None = None
+    #: The average size of a value, in the shard where the values are longest.
+    value_bytes: float = field(default=0, compare=False)
 
     def convert(self, values: pa.Array, options: TextOptions) -> pa.Array:
         """Return one file's values in the output's type."""
@@ -71,6 +78,9 @@ class _ObservedTypes:
     stored: set[pa.DataType] = field(default_factory=set)
     #: The types that all of the column's text can be parsed as, or ``None`` if there was no text.
     parsable: set[pa.DataType] | None = None
+    #: The number and the size of the values that were looked at.
+    rows: int = 0
+    total_bytes: float = 0
 
 
 def choose_types(names: Sequence[str], map_shards: MapShards) -> tuple[KeptColumn, ...]:
@@ -91,7 +101,9 @@ def choose_types(names: Sequence[str], map_shards: MapShards) -> tuple[KeptColum
         parsed_dtype = _choose_parsed_type(observations)
         if parsed_dtype is not None:
             input_types[name].add(parsed_dtype)
-        candidates[name] = [KeptColumn(name, dtype, parsed_dtype) for dtype in list_candidate_types(input_types[name])]
+        value_bytes = max(observed.total_bytes / max(observed.rows, 1) for observed in observations)
+        dtypes = list_candidate_types(input_types[name])
+        candidates[name] = [KeptColumn(name, dtype, parsed_dtype, value_bytes) for dtype in dtypes]
 
     chosen = {name: columns[0] for name, columns in candidates.items()}
     undecided = {name: columns for name, columns in candidates.items() if len(columns) > 1}
@@ -131,25 +143,37 @@ def _includes_text(dtypes: Iterable[pa.DataType]) -> bool:
 
 
 def _observe_types(source: Source, names: Sequence[str]) -> dict[str, _ObservedTypes]:
-    """Return the types of the named columns in one shard.
+    """Return the types and the sizes of the named columns in one shard.
 
     A text file has no schema, and its first rows do not decide the types, so all of its rows are read.
     """
     types_by_name = {name: _ObservedTypes() for name in names}
-    for file_index, table in source.tables.items():
-        file_source = source.share(split for split in source.splits if split.file == file_index)
-        for piece in file_source.read({}, names):
-            for name, observed in types_by_name.items():
-                values = piece.rows.column(name)
-                has_stored_type = name in table.columns and not (table.is_text and values.type == pa.string())
-                if has_stored_type:
-                    observed.stored.add(values.type)
-                elif values.null_count < len(values):
-                    dtypes = observed.parsable or _TEXT_PATTERNS
-                    observed.parsable = {dtype for dtype in dtypes if _can_parse(values, dtype, source.spec.text)}
-            if not table.is_text:
-                break
+    for file_index, splits in itertools.groupby(source.splits, lambda split: split.file):
+        table = source.tables[file_index]
+        rows_read = 0
+        with closing(source.share(splits).read({}, names)) as pieces:
+            for piece in pieces:
+                for name, observed in types_by_name.items():
+                    values = piece.rows.column(name)
+                    observed.rows += len(values)
+                    observed.total_bytes += _measure_decoded_bytes(values)
+                    has_stored_type = name in table.columns and not (table.is_text and values.type == pa.string())
+                    if has_stored_type:
+                        observed.stored.add(values.type)
+                    elif values.null_count < len(values):
+                        dtypes = observed.parsable or _TEXT_PATTERNS
+                        observed.parsable = {dtype for dtype in dtypes if _can_parse(values, dtype, source.spec.text)}
+                rows_read += len(piece.rows)
+                if not table.is_text and rows_read >= _MEASURED_ROWS:
+                    break
     return types_by_name
+
+
+def _measure_decoded_bytes(values: pa.Array) -> float:
+    """Return the size of the values without a dictionary, which is how a Dask partition holds them."""
+    if isinstance(values, pa.DictionaryArray):
+        return len(values) * measure_array(values.dictionary) / max(len(values.dictionary), 1)
+    return measure_array(values)
 
 
 def _filter_exact_candidates(

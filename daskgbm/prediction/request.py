@@ -13,6 +13,7 @@ from distributed import Client
 from daskgbm.arguments import require_known_device
 from daskgbm.data.core.kinds import ENTRIES, Kind
 from daskgbm.data.core.spec import DatasetSpec
+from daskgbm.data.core.splits import PIECE_BYTES
 from daskgbm.devices.choice import GpuProbe, choose_device, probe_gpu
 from daskgbm.devices.cpu import Device
 from daskgbm.devices.probe import get_device
@@ -27,7 +28,7 @@ PART_BYTES = 64 * 2**20
 #: On the CPU a batch stays in the cache. A GPU needs a much larger batch to make up for its launches and copies.
 _BATCH_BYTES = {"cpu": 8 * 2**20, "cuda": 128 * 2**20}
 _FLOAT_BYTES = 4
-#: Rough sizes, for values whose real size is not known before they are read.
+#: The usual sizes of values whose real size is not known before they are read. Larger values make a batch end early.
 _KEPT_VALUE_BYTES = 16
 _SPARSE_ROW_BYTES = 1024
 
@@ -97,6 +98,11 @@ class BatchPredictor:
             if kind is not Kind.EMPTY
         }
         return features | dict.fromkeys(self.layout.margins, Kind.PRECISE)
+
+    @property
+    def max_batch_bytes(self) -> int:
+        """The measured size at which a batch ends, if text makes its rows longer than `batch_rows` assumes."""
+        return _BATCH_BYTES[self.device] + PIECE_BYTES
 
     def row_bytes(self, kept_columns: int) -> int:
         """Estimate the size of one row of the result."""

@@ -2,13 +2,13 @@
 
 import zlib
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 import pyarrow as pa
 
 from daskgbm.data.core.files import File
-from daskgbm.data.core.kinds import Kind
+from daskgbm.data.core.shared_columns import share_columns
 from daskgbm.data.core.splits import Piece, Split
 from daskgbm.data.source import ColumnKinds, Source
 from daskgbm.errors import InputError
@@ -47,7 +47,7 @@ class StoredSplit:
     batches: Sequence[StoredBatch]
     #: The files of the batches, by name.
     files: Mapping[str, File]
-    columns: Mapping[str, Kind] = field(default_factory=dict)
+    columns = share_columns({})
     is_text = False
     holder = None
     decoder_bytes = 0

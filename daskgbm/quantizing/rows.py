@@ -12,9 +12,9 @@ from typing import Any
 import pyarrow as pa
 
 from daskgbm.cluster.worker_context import WorkerContext
-from daskgbm.data.batches import iter_batches, labeled_mask
+from daskgbm.data.batches import Batch, iter_batches, labeled_mask
 from daskgbm.data.core.kinds import row_bytes
-from daskgbm.data.core.splits import Piece
+from daskgbm.data.core.splits import PIECE_BYTES, Piece, slice_rows
 from daskgbm.devices.cpu import Device
 from daskgbm.encoding.packing import DataChanged
 from daskgbm.errors import InputError
@@ -63,23 +63,30 @@ def write_shard(context: WorkerContext, job: WriteJob) -> None:
     with (
         explain_full_scratch(context),
         ThreadPoolExecutor(job.worker.threads, "daskgbm-encode") as pool,
-        closing(prefetch_one(_read_tables(context, job))) as tables,
+        closing(prefetch_one(_read_batches(context, job))) as batches,
     ):
-        for split, table in tables:
+        for batch in batches:
             try:
-                writer.add(split, _encode(job, table, pool.map))
+                encoded = _encode(job, batch.table, pool.map)
             except DataChanged:
                 raise changed_error from None
-            written_rows[split] += len(table)
-            context.send(len(table))
+
+            # Small splits are encoded together, but a stored batch does not cross the edge of a split.
+            start = 0
+            for split, row_ranges in itertools.groupby(batch.row_ranges, lambda row_range: row_range.split):
+                rows = sum(row_range.rows for row_range in row_ranges)
+                writer.add(split, slice_rows(encoded, start, rows))
+                written_rows[split] += rows
+                start += rows
+            context.send(len(encoded))
     if written_rows != job.split_rows:
         raise changed_error
     writer.flush()
     Device().trim()
 
 
-def _read_tables(context: WorkerContext, job: WriteJob) -> Generator[tuple[int, pa.Table], None, None]:
-    """Yield the labeled rows in tables that do not cross the edge of a split, each with the split's index."""
+def _read_batches(context: WorkerContext, job: WriteJob) -> Generator[Batch, None, None]:
+    """Yield the labeled rows."""
     roles = job.shard.roles
 
     def drop_unlabeled(pieces: Iterable[Piece]) -> Iterable[Piece]:
@@ -94,9 +101,7 @@ def _read_tables(context: WorkerContext, job: WriteJob) -> Generator[tuple[int, 
     shard = job.shard
     spill = get_spill(context, job.worker)
     with closing(spill.read_once(shard.key, shard.source, roles.column_kinds, shard.spill_owners)) as pieces:
-        for split, split_pieces in itertools.groupby(drop_unlabeled(pieces), lambda piece: piece.split):
-            for batch in iter_batches(split_pieces, batch_rows):
-                yield split, batch.table
+        yield from iter_batches(drop_unlabeled(pieces), batch_rows, max_bytes=batch_rows * bytes_per_row + PIECE_BYTES)
 
 
 def _encode(job: WriteJob, table: pa.Table, map_columns: Callable[..., Any]) -> pa.RecordBatch:

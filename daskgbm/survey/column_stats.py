@@ -1,7 +1,9 @@
 """The statistics of one column. They merge to the same result in any order, however the rows were divided."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daskgbm.data.batches import to_float_array
+from daskgbm.survey.long_text import MAX_LONG_TEXT_BYTES, count_long_text_bytes
 
 # Multiplying by an odd number mixes 32 bits, and multiplying by its inverse undoes that.
 _HASH_FACTOR = np.uint32(0x9E3779B1)
@@ -44,11 +47,18 @@ class ColumnStats:
     #: A k-minimum-values sketch: the lowest hashes, sorted. They are a uniform sample of the distinct numbers.
     kmv_sketch: NDArray[np.uint32] = field(default_factory=lambda: np.empty(0, np.uint32))
     counts: Counter[str | float | bool] = field(default_factory=Counter)
+    #: The bytes of the long categories in `counts`. Counting also stops once these exceed their limit.
+    long_text_bytes: int = 0
 
     @property
     def overflowed(self) -> bool:
-        """Whether the column has too many distinct values to count, so that `counts` is incomplete."""
-        return len(self.counts) > self.max_counted
+        """Whether the column has too many distinct values to count, or too long ones, so `counts` is incomplete."""
+        return len(self.counts) > self.max_counted or self.is_free_text
+
+    @property
+    def is_free_text(self) -> bool:
+        """Whether the distinct values are too long to be categories."""
+        return self.long_text_bytes > MAX_LONG_TEXT_BYTES
 
     @property
     def numbers(self) -> NDArray[np.float32]:
@@ -93,16 +103,30 @@ class ColumnStats:
         self.low = min(self.low, other.low)
         self.high = max(self.high, other.high)
         self._add_hashes(other.kmv_sketch)
-        self.counts.update(other.counts)
+        if not self.overflowed:
+            self._add_counts(other.counts, may_be_long=bool(other.long_text_bytes))
+
+    def replace_counts(self, counts: Mapping[str, int]) -> None:
+        self.counts = Counter()
+        self.long_text_bytes = 0
+        self._add_counts(counts, may_be_long=True)
+
+    def _add_counts(self, counts: Mapping[Any, int], *, may_be_long: bool) -> None:
+        if may_be_long:
+            self.long_text_bytes += count_long_text_bytes(value for value in counts if value not in self.counts)
+        self.counts.update(counts)
 
     def _count_values(self, column: pa.ChunkedArray) -> None:
         # One value beyond the limit is enough to show an overflow.
         limit = self.max_counted + 1
         value_counts = pc.value_counts(column.drop_null())
-        values = value_counts.field("values")[:limit].to_pylist()
+        distinct = value_counts.field("values")[:limit]
+        values = (distinct.dictionary_decode() if isinstance(distinct, pa.DictionaryArray) else distinct).to_pylist()
         counts = value_counts.field("counts")[:limit].to_pylist()
-        for value, count in zip(values, counts, strict=True):
-            self.counts[value] += count
+        batch_counts = Counter[Any]()
+        for value, count in zip(values, counts, strict=True):  # A dictionary may hold a value twice.
+            batch_counts[value] += count
+        self._add_counts(batch_counts, may_be_long=pa.types.is_dictionary(column.type))
 
     def _add_numbers(self, values: NDArray[np.floating]) -> None:
         if not len(values):

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daskgbm.data.core.checksum import hash_categories
+from daskgbm.survey.long_text import LONG_CATEGORY_BYTES, MAX_LONG_TEXT_BYTES
 
 #: The sketch has this many rows of cells. Each row is indexed by its own bits of a category's hash.
 _SKETCH_ROWS = 3
@@ -79,7 +80,12 @@ class HeavyHitters:
         totals = totals.select(["category", "estimate", "count_sum"]).rename_columns(_CANDIDATE_SCHEMA.names)
 
         ranking = pc.sort_indices(totals, [("estimate", "descending"), ("category", "ascending")])
-        self.candidates = totals.take(ranking[:capacity])
+        ranking = ranking.to_numpy()[:capacity]
+
+        # The candidate that crosses the limit on long text stays, so that no lower candidate can ever take its place.
+        sizes = pc.binary_length(totals["category"]).to_numpy()[ranking]
+        long_text_bytes = np.cumsum(np.where(sizes > LONG_CATEGORY_BYTES, sizes, 0))
+        self.candidates = totals.take(ranking[: np.searchsorted(long_text_bytes, MAX_LONG_TEXT_BYTES, "right") + 1])
 
 
 def most_frequent(counts: dict[str, int], limit: int) -> dict[str, int]:
@@ -89,8 +95,10 @@ def most_frequent(counts: dict[str, int], limit: int) -> dict[str, int]:
 
 
 def _count_categories(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int64]]:
-    value_counts = pc.value_counts(column.cast(pa.string()).drop_null())
-    return value_counts.field("values"), value_counts.field("counts").to_numpy()
+    """Return the distinct values and their counts. Codes are counted, because the rows' text could be far larger."""
+    value_counts = pc.value_counts(column.drop_null())
+    categories = value_counts.field("values").cast(pa.string())
+    return categories.drop_null(), value_counts.field("counts").filter(categories.is_valid()).to_numpy()
 
 
 def _compute_cell_indices(categories: pa.Array) -> NDArray[np.intp]:

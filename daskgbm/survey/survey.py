@@ -18,6 +18,7 @@ from daskgbm.data.source import Source
 from daskgbm.errors import InputError
 from daskgbm.survey import checks
 from daskgbm.survey.column_stats import ColumnStats
+from daskgbm.survey.long_text import make_free_text_error
 from daskgbm.survey.one_hot import Bits, OneHotDetector, count_bits, pack_bits
 from daskgbm.survey.query_groups import QueryGroups
 from daskgbm.survey.sample import Sample
@@ -142,7 +143,7 @@ class Survey:
                 self._count_rows(batch, row_ids)
                 if table.num_rows:
                     self._add_rows(table, row_ids, pool, threads)
-                self._refuse_ids()
+                self._refuse_ids_and_free_text()
                 progress(batch.table.num_rows)
 
     def merge(self, other: "Survey") -> None:
@@ -187,7 +188,7 @@ class Survey:
         if not self.rows:
             raise InputError(f"No row of {dataset_name} has a value in the label {self.roles.label!r}.")
 
-        self._refuse_ids()
+        self._refuse_ids_and_free_text()
         for name, kind in self.roles.features.items():
             if kind is Kind.CATEGORY:
                 self._refuse_numbers_as_text(name)
@@ -281,11 +282,16 @@ class Survey:
             stats.missing -= count
         return {name: column_stats[name] for name in sorted(column_stats, key=int)}
 
-    def _refuse_ids(self) -> None:
+    def _refuse_ids_and_free_text(self) -> None:
+        label_stats = self.column_stats[self.roles.label]
+        if self.roles.label_kind is Kind.CATEGORY and label_stats.is_free_text:
+            raise make_free_text_error(self.roles.label, label_stats.counts, "Name another column with `label=`.")
         if self.caps_categories:
             return
         for name, kind in self.roles.features.items():
             if kind is Kind.CATEGORY and self.column_stats[name].overflowed:
+                if self.column_stats[name].is_free_text:
+                    raise make_free_text_error(name, self.column_stats[name].counts, "Use `exclude=` on it.")
                 self._refuse_numbers_as_text(name)
                 raise checks.make_id_error(name, self.column_stats[name])
 

@@ -36,7 +36,7 @@ class ByteCounter:
         return int(self._fixed_bits * rows.num_rows // 8 + variable_bytes)
 
 
-def measure_array(values: pa.Array) -> int:
+def measure_array(values: pa.Array | pa.ChunkedArray) -> int:
     """Return the bytes that an array refers to."""
     try:
         return int(values.nbytes)

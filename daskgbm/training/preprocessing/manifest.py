@@ -14,6 +14,8 @@ from daskgbm.data.source import Source
 from daskgbm.encoding.bins import Bins
 from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.packing import Packing
+from daskgbm.ingest.known_categories import RecodedShard
+from daskgbm.quantized.source import QuantizedSource
 from daskgbm.streaming.loader import DatasetShard
 from daskgbm.survey.query_groups import query_windows
 from daskgbm.survey.summary import DatasetSummary
@@ -133,7 +135,10 @@ class TrainingData:
         windows = query_windows(dataset.split_rows, dataset.leading_rows, splits)
         spill_owners = {split: owners[split] for split in windows if split in owners}
 
-        shard = DatasetShard(key, self.sources[key], dataset.roles).select_splits(windows)
+        source = self.sources[key]
+        features = () if isinstance(source, QuantizedSource) else self.manifest.layout.features
+        categorical = tuple(feature for feature in features if feature.kind is Kind.CATEGORY)
+        shard = RecodedShard(key, source, dataset.roles, features=categorical).select_splits(windows)
         return replace(shard, spill_owners=spill_owners, windows=windows if dataset.leading_rows else {})
 
 

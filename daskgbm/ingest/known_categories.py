@@ -1,0 +1,41 @@
+"""Dropping the text of rows as soon as they are read for training, because a matrix needs only their category codes.
+
+A batch has a fixed number of rows, and the planner counts four bytes for each category in it. Without this step, a
+batch would also hold the text of every distinct value, including the values that `max_categories` has left out.
+"""
+
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from daskgbm.data.core.splits import Piece
+from daskgbm.data.pieces.conversion import SMALL_DICTIONARY_BYTES
+from daskgbm.encoding.layout import Feature
+from daskgbm.streaming.loader import DatasetShard
+from daskgbm.streaming.spill import Spill
+
+#: Recoding looks every category up once more, so a piece keeps a dictionary of up to this many bytes for each row.
+_KEPT_TEXT_BYTES_PER_ROW = 16
+
+
+@dataclass(frozen=True)
+class RecodedShard(DatasetShard):
+    """A shard whose pieces share the layout's categories, wherever their own dictionaries would be large."""
+
+    #: The layout's categorical features that the shard reads.
+    features: tuple[Feature, ...] = ()
+
+    def read(self, spill: Spill | None) -> Generator[Piece, None, None]:
+        categories = [pa.array(feature.levels, pa.string()) for feature in self.features]
+        with closing(super().read(spill)) as pieces:
+            for split, offset, rows in pieces:
+                max_bytes = max(SMALL_DICTIONARY_BYTES, _KEPT_TEXT_BYTES_PER_ROW * rows.num_rows)
+                for feature, dictionary in zip(self.features, categories, strict=True):
+                    position = rows.schema.get_field_index(feature.name)
+                    values = rows.column(position)
+                    if values.dictionary.nbytes > max_bytes:
+                        recoded = pa.DictionaryArray.from_arrays(feature.codes(values), dictionary, safe=False)
+                        rows = rows.set_column(position, feature.name, recoded)
+                yield Piece(split, offset, rows)
