@@ -19,7 +19,7 @@ from daskgbm.storage.store import Store
 #: The version of a checkpoint whose survey is a file of its own. Any other checkpoint has version 1.
 SEPARATE_SURVEY_FORMAT = 2
 #: A larger survey is a file of its own.
-MAX_EMBEDDED_SURVEY_BYTES = 2**20
+MAX_EMBEDDED_SURVEY_BYTES = 4 * 2**20
 
 _SURVEY_HASH_MEMBER = "survey.sha256"
 _CHECKPOINT_NAME = re.compile(r"round-\d{8}\.zip")
