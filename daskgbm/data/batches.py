@@ -15,6 +15,8 @@ from daskgbm.data.roles import Roles
 
 #: A row id holds the row's offset in its split in this many low bits, and the split's index in the bits above.
 OFFSET_BITS = 40
+#: Counting, hashing or writing text copies it, so it counts this many times toward a batch's limit.
+_TEXT_COPIES = 4
 
 
 class RowRange(NamedTuple):
@@ -55,7 +57,7 @@ def iter_batches(
     ``release_memory``, that memory is given back after each batch.
     """
     builder = _BatchBuilder()
-    counter = ByteCounter()
+    counter = ByteCounter(_TEXT_COPIES)
     batch_bytes = 0
     for split, offset, piece_rows in pieces:
         start = 0

@@ -71,20 +71,18 @@ class HeavyHitters:
 
     def _add_candidates(self, new_candidates: pa.Table) -> None:
         capacity = self.max_categories + max(_SPARE_CANDIDATES_FACTOR * self.max_categories, _MIN_SPARE_CANDIDATES)
-        if len(self.candidates) == capacity:
+        if len(self.candidates) == capacity or _count_long_text(self.candidates).sum() > MAX_LONG_TEXT_BYTES:
             lowest_estimate = self.candidates["estimate"][-1]
             new_candidates = new_candidates.filter(pc.greater_equal(new_candidates["estimate"], lowest_estimate))
+        if not len(new_candidates):
+            return
 
-        combined = pa.concat_tables([self.candidates, new_candidates])
-        totals = combined.group_by(["category", "estimate"]).aggregate([("count", "sum")])
-        totals = totals.select(["category", "estimate", "count_sum"]).rename_columns(_CANDIDATE_SCHEMA.names)
-
+        totals = _add_up(self.candidates, new_candidates)
         ranking = pc.sort_indices(totals, [("estimate", "descending"), ("category", "ascending")])
         ranking = ranking.to_numpy()[:capacity]
 
         # The candidate that crosses the limit on long text stays, so that no lower candidate can ever take its place.
-        sizes = pc.binary_length(totals["category"]).to_numpy()[ranking]
-        long_text_bytes = np.cumsum(np.where(sizes > LONG_CATEGORY_BYTES, sizes, 0))
+        long_text_bytes = np.cumsum(_count_long_text(totals)[ranking])
         self.candidates = totals.take(ranking[: np.searchsorted(long_text_bytes, MAX_LONG_TEXT_BYTES, "right") + 1])
 
 
@@ -92,6 +90,32 @@ def most_frequent(counts: dict[str, int], limit: int) -> dict[str, int]:
     """Return the ``limit`` most frequent categories and their counts. A tie goes to the category that sorts first."""
     ranking = sorted(counts, key=lambda category: (-counts[category], category))
     return {category: counts[category] for category in ranking[:limit]}
+
+
+def _add_up(known: pa.Table, new: pa.Table) -> pa.Table:
+    """Return one row for each category of two tables of candidates, with the sum of its counts.
+
+    Only the new text is hashed, because ``group_by`` would copy the text of all known candidates several times.
+    """
+    encoded = new["category"].combine_chunks().dictionary_encode()
+    codes = encoded.indices.to_numpy()
+    new_counts = np.zeros(len(encoded.dictionary) + 1, np.int64)  # The last count is for no match, and stays 0.
+    np.add.at(new_counts, codes, new["count"].to_numpy())
+
+    count_position = _CANDIDATE_SCHEMA.get_field_index("count")
+    matches = pc.index_in(known["category"], encoded.dictionary).fill_null(-1).to_numpy()
+    known = known.set_column(count_position, "count", pa.array(known["count"].to_numpy() + new_counts[matches]))
+
+    first_rows = np.unique(codes, return_index=True)[1]
+    added_codes = np.setdiff1d(codes, matches)
+    added = new.take(first_rows[added_codes]).set_column(count_position, "count", pa.array(new_counts[added_codes]))
+    return pa.concat_tables([known, added])
+
+
+def _count_long_text(candidates: pa.Table) -> NDArray[np.int64]:
+    """Return the bytes of each long category, and 0 for each other one."""
+    sizes = pc.binary_length(candidates["category"]).to_numpy()
+    return np.where(sizes > LONG_CATEGORY_BYTES, sizes, 0).astype(np.int64)
 
 
 def _count_categories(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int64]]:

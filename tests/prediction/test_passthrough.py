@@ -151,3 +151,19 @@ def test_the_workers_agree_on_a_type_that_one_late_value_decides(client, tmp_pat
 def test_a_lazy_frame_does_not_turn_lists_or_binary_ids_into_text(tmp_path, column):
     scored = daskgbm.predict(None, BOOSTER, write_files(tmp_path, [column]), keep="k").compute(scheduler="sync")
     assert scored.k.tolist() == column.to_pylist()
+
+
+def test_long_kept_values_make_batches_and_partitions_shorter(tmp_path, monkeypatch):
+    monkeypatch.setattr(from_files, "PART_BYTES", 2**20)
+    text = [f"row {row} ".ljust(10_000, "x") for row in range(2000)]
+    pq.write_table(pa.table({"x": range(2000), "text": text}), tmp_path / "t.parquet")
+    request = PredictRequest(BOOSTER, ["text"], OutputKinds(), "cpu")
+
+    job = from_files.plan_prediction(None, get_spec(Dataset(tmp_path), "data"), request)
+
+    tables = [table for task in job.tasks for table in task.tables(job.model)]
+    assert max(table.nbytes for table in tables) < 4 * 2**20
+    assert pa.concat_tables(tables)["text"].to_pylist() == text
+    partition_rows = [task.source.rows for task in job.partition_tasks]
+    assert sum(partition_rows) == 2000
+    assert max(partition_rows) * 10_000 < 1.2 * 2**20

@@ -99,8 +99,11 @@ def kind_of_type(dtype: pa.DataType) -> Kind:
 
 
 def row_bytes(kinds: Iterable[Kind]) -> float:
-    """Return the size of a converted row that has columns of these kinds."""
-    return sum(_VALUE_BYTES.get(kind, _DEFAULT_VALUE_BYTES) for kind in kinds)
+    """Return the size of a converted row that has columns of these kinds.
+
+    A category counts as its code. The text is measured as it is read (`iter_batches`), or dropped (`RecodedShard`).
+    """
+    return sum(count * _VALUE_BYTES.get(kind, _DEFAULT_VALUE_BYTES) for kind, count in Counter(kinds).items())
 
 
 def number_like(text: str) -> bool:

@@ -69,7 +69,7 @@ def prune_files(
     return selected_files
 
 
-def find_pruned_row_groups(spec: DatasetSpec, parquet: pq.ParquetFile) -> frozenset[int]:
+def find_pruned_row_groups(spec: DatasetSpec, parquet: pq.ParquetReader) -> frozenset[int]:
     """Return the row groups whose statistics show that no row matches the dataset's condition."""
     condition = spec.selection.term
     if condition is None:

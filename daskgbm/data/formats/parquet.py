@@ -69,7 +69,7 @@ class ParquetFile:
         with file.open(buffered=False) as stream:
             footer = None if file.local else _fetch_footer(file, stream)
             try:
-                parquet = pq.ParquetFile(stream if footer is None else pa.BufferReader(footer))
+                parquet = _parse_footer(stream if footer is None else pa.BufferReader(footer))
             except pa.ArrowInvalid as error:
                 raise InputError(f"{file.url} is truncated, or is not a Parquet file: {error}") from error
 
@@ -179,11 +179,11 @@ class ParquetFile:
     def _read_metadata(self, stream: IO[bytes]) -> pq.FileMetaData:
         """Read the footer again. Raise an error if a remote file's footer changed after the file was inspected."""
         if self.file.local:
-            return pq.read_metadata(stream)
+            return _parse_footer(stream).metadata
         footer = _fetch_footer(self.file, stream)
         if zlib.crc32(footer) != self.footer_checksum:
             raise self.file.changed_error()
-        return pq.read_metadata(pa.BufferReader(footer))
+        return _parse_footer(pa.BufferReader(footer)).metadata
 
     def _choose_buffering(self, metadata: pq.FileMetaData, row_groups: range, num_columns: int) -> dict[str, Any]:
         """Return the reader's buffer options. Arrow's defaults would hold a whole compressed row group of any size."""
@@ -193,6 +193,13 @@ class ParquetFile:
             return {"pre_buffer": True}  # Neighboring columns then arrive in one request.
         buffer_bytes = max(decoding.BUFFER_BYTES, decoding.REMOTE_FETCH_BYTES // max(num_columns, 1))
         return {"pre_buffer": False, "buffer_size": buffer_bytes}
+
+
+def _parse_footer(stream: IO[bytes]) -> pq.ParquetReader:
+    """Open Arrow's plain reader. A ``pq.ParquetFile`` would also index all of the file's columns in Python."""
+    reader = pq.ParquetReader()
+    reader.open(stream)
+    return reader
 
 
 def _fetch_footer(file: File, stream: IO[bytes]) -> bytes:

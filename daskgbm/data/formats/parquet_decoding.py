@@ -19,7 +19,8 @@ FIRST_TEXT_ROWS = 16
 _TEXT_ROWS_GROWTH = 8
 #: This bounds the batch in which long values follow many short ones.
 _MAX_TEXT_ROWS = 8192
-#: A piece of text is held as it was decoded, in a buffer that has doubled, and as categories.
+_TEXT_PIECE_BYTES = PIECE_BYTES // 2
+#: Text is held as it was decoded, in a buffer that has doubled, and as categories.
 _TEXT_PIECE_COPIES = 3
 
 _PAGE_BYTES = 2**20
@@ -42,9 +43,9 @@ def select_dictionary_columns(names: Sequence[str], metadata: pq.FileMetaData, r
 
 
 def choose_text_rows(batch: pa.RecordBatch, text_columns: Sequence[str], requested_rows: int) -> int:
-    """Return how many rows to decode next, so that their text takes about `PIECE_BYTES` if it is like this batch's."""
+    """Return how many rows to decode next, so that their text fills a piece if it is like this batch's."""
     text_bytes = sum(measure_array(batch.column(name)) for name in text_columns)
-    fitting_rows: int = PIECE_BYTES * batch.num_rows // max(text_bytes, 1)
+    fitting_rows: int = _TEXT_PIECE_BYTES * batch.num_rows // max(text_bytes, 1)
     return max(1, min(fitting_rows, _TEXT_ROWS_GROWTH * requested_rows, _MAX_TEXT_ROWS))
 
 
@@ -109,4 +110,4 @@ def _estimate_text_bytes(chunks: Sequence[pq.ColumnChunkMetaData], declared_cate
             dictionary_bytes += size
         else:
             piece_bytes += min(size, size * _MAX_TEXT_ROWS // max(chunk.num_values, 1))
-    return _TEXT_PIECE_COPIES * (min(piece_bytes, PIECE_BYTES) + dictionary_bytes)
+    return _TEXT_PIECE_COPIES * (min(piece_bytes, _TEXT_PIECE_BYTES) + dictionary_bytes)

@@ -20,7 +20,9 @@ class ByteCounter:
     A counter remembers the latest schema, so each stream of batches should have a counter of its own.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, text_copies: int = 1) -> None:
+        """Each byte of text counts ``text_copies`` times."""
+        self._text_copies = text_copies
         self._schema = pa.schema([])
         self._fixed_bits = 0
         self._variable_positions: list[int] = []
@@ -29,11 +31,18 @@ class ByteCounter:
         """Return the bytes of the rows' values, with the text and the dictionaries that the rows refer to."""
         if not rows.schema.equals(self._schema):
             self._schema = rows.schema
-            widths = [_get_bit_width(dtype) for dtype in self._schema.types]
-            self._fixed_bits = sum(filter(None, widths))
-            self._variable_positions = [position for position, width in enumerate(widths) if width is None]
-        variable_bytes = sum(measure_array(rows.column(position)) for position in self._variable_positions)
-        return int(self._fixed_bits * rows.num_rows // 8 + variable_bytes)
+            dtypes = self._schema.types
+            widths = [_get_bit_width(dtype) for dtype in dtypes]
+            self._fixed_bits = sum(widths)
+            self._variable_positions = [
+                position for position, dtype in enumerate(dtypes) if not widths[position] or types.is_dictionary(dtype)
+            ]
+
+        total_bytes: int = self._fixed_bits * rows.num_rows // 8
+        for values in map(rows.column, self._variable_positions):
+            copies = 1 if types.is_nested(values.type) else self._text_copies
+            total_bytes += copies * measure_array(values.dictionary if types.is_dictionary(values.type) else values)
+        return total_bytes
 
 
 def measure_array(values: pa.Array | pa.ChunkedArray) -> int:
@@ -60,11 +69,9 @@ def join_rows(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch | None:
         return None
 
 
-def _get_bit_width(dtype: pa.DataType) -> int | None:
-    """Return the bits of each value, or ``None`` if the type does not determine them."""
-    if types.is_dictionary(dtype):
-        return None
+def _get_bit_width(dtype: pa.DataType) -> int:
+    """Return the bits of each value or of each dictionary code, or 0 if the type does not determine them."""
     try:
         return int(dtype.bit_width)
     except ValueError:
-        return None
+        return 0
