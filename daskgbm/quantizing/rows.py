@@ -86,7 +86,7 @@ def write_shard(context: WorkerContext, job: WriteJob) -> None:
 
 
 def _read_batches(context: WorkerContext, job: WriteJob) -> Generator[Batch, None, None]:
-    """Yield the labeled rows."""
+    """Yield the labeled rows, in batches that hold either whole splits or a part of one split."""
     roles = job.shard.roles
 
     def drop_unlabeled(pieces: Iterable[Piece]) -> Iterable[Piece]:
@@ -97,11 +97,28 @@ def _read_batches(context: WorkerContext, job: WriteJob) -> Generator[Batch, Non
     # Encoding takes a float32 for each column of codes, besides the row as it was read.
     bytes_per_row = row_bytes(roles.column_kinds.values()) + 4 * len(job.schema)
     batch_rows = cpu_batch_rows(bytes_per_row, job.worker.ram // 2)
+    group_by_split = _group_small_splits(job, batch_rows)
     # The survey may have spilled the rows. If it has not, nothing is gained by spilling them now.
     shard = job.shard
     spill = get_spill(context, job.worker)
     with closing(spill.read_once(shard.key, shard.source, roles.column_kinds, shard.spill_owners)) as pieces:
-        yield from iter_batches(drop_unlabeled(pieces), batch_rows, max_bytes=batch_rows * bytes_per_row + PIECE_BYTES)
+        for _, group in itertools.groupby(drop_unlabeled(pieces), lambda piece: group_by_split[piece.split]):
+            yield from iter_batches(group, batch_rows, max_bytes=batch_rows * bytes_per_row + PIECE_BYTES)
+
+
+def _group_small_splits(job: WriteJob, batch_rows: int) -> dict[int, int]:
+    """Return a group number for each split. Consecutive splits have the same number if they fit in one batch."""
+    group_by_split = {}
+    group = 0
+    group_rows = 0
+    for split in job.shard.source.splits:
+        rows = job.split_rows[split.index]
+        if group_rows + rows > batch_rows:
+            group += 1
+            group_rows = 0
+        group_by_split[split.index] = group
+        group_rows += rows
+    return group_by_split
 
 
 def _encode(job: WriteJob, table: pa.Table, map_columns: Callable[..., Any]) -> pa.RecordBatch:
