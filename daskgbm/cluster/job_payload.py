@@ -23,7 +23,9 @@ MAX_COPIED_BYTES = 2**22
 _CHUNK_BYTES = 2**22
 #: How many workers fetch the common part from one worker.
 _FAN_OUT = 4
-_RETRY_SECONDS = 0.05
+#: A worker asks again for a chunk after a pause that doubles, within these limits.
+_MIN_PAUSE_SECONDS = 0.02
+_MAX_PAUSE_SECONDS = 1.0
 #: The key of the served chunks in the worker's context.
 _CHUNKS = "job chunks"
 
@@ -108,9 +110,11 @@ def _fetch_chunk(context: WorkerContext, payload: JobPayload, start: int) -> byt
     """Return the chunk that begins at ``start``, once the parent has it. The driver notices a lost parent."""
     assert payload.parent is not None
     assert payload.name is not None
+    pause = _MIN_PAUSE_SECONDS
     while (chunk := peers.fetch(payload.parent, payload.name, start)) is None:
         context.check()
-        time.sleep(_RETRY_SECONDS)
+        time.sleep(pause)
+        pause = min(2 * pause, _MAX_PAUSE_SECONDS)
     return cast(bytes, chunk)
 
 

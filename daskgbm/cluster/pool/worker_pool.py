@@ -10,11 +10,12 @@ from types import TracebackType
 from typing import Any, TypeVar
 
 import dask
+from dask.task_spec import Task
 from distributed import Client, Future
 
 from daskgbm.cluster import handlers
 from daskgbm.cluster.failure import JobFailure
-from daskgbm.cluster.job_payload import pack_job
+from daskgbm.cluster.job_payload import JobPayload, pack_job
 from daskgbm.cluster.leases import Lease
 from daskgbm.cluster.pool.channel import WorkerChannel
 from daskgbm.cluster.pool.claims import Claims
@@ -141,18 +142,7 @@ class WorkerPool:
                 raise RetryableError(f"Worker {worker.name} was lost while it had no job.")
 
         self._pending = set(arguments)
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):  # A job may carry a model.
-            self._tasks = [
-                self._client.submit(
-                    handlers.run_job,
-                    self._id,
-                    payload,
-                    key=f"daskgbm-{job.__name__.strip('_')}-{uuid.uuid4().hex}",
-                    workers=[address],
-                    retries=0,
-                )
-                for address, payload in pack_job(job, arguments).items()
-            ]
+        self._tasks = self._submit(job.__name__.strip("_"), pack_job(job, arguments))
         results = self._collect_results(on_messages, deadline=None)
         return {address: results[address] for address in arguments}
 
@@ -190,6 +180,23 @@ class WorkerPool:
         lease.addresses = frozenset(worker.address for worker in self.workers)
         self._leases.append(lease)
         return lease
+
+    def _submit(self, job_name: str, payloads: Mapping[str, JobPayload]) -> list[Any]:
+        """Return the future of a task on each worker. They form one graph, because each graph costs the scheduler."""
+        if not payloads:
+            return []
+        graph = {}
+        workers_by_key = {}
+        for address, payload in payloads.items():
+            key = f"daskgbm-{job_name}-{uuid.uuid4().hex}"
+            graph[key] = Task(key, handlers.run_job, self._id, payload)
+            workers_by_key[key] = [address]
+
+        with (
+            dask.annotate(workers=workers_by_key.__getitem__, allow_other_workers=False, retries=0),
+            dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}),  # A job may carry a model.
+        ):
+            return list(self._client.get(graph, list(graph), sync=False))
 
     def _deliver(self, worker: WorkerInfo, message: object) -> None:
         self._inbox.put((worker, message))
