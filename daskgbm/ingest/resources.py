@@ -76,11 +76,12 @@ def measure_hardware(pool: WorkerPool, requested_device: str, limits: Limits) ->
     device = choose_device(requested_device, lambda: pool.run_on_all(_probe_worker_gpu, None), may_share_gpus=False)
 
     hosts = [worker.host for worker in pool.workers]
+    host_sizes = Counter(hosts)
     core_shares = share_cores(hosts, pool.run_on_all(_read_allowed_cores, None))
     uses_nccl = device == "cuda" and len(pool.workers) > 1
     vram_free = free_vram_in_group(pool, device) if uses_nccl else {}
     jobs = {
-        worker.address: _MeasureJob(device, limits, hosts.count(worker.host), cores, vram_free.get(worker.address))
+        worker.address: _MeasureJob(device, limits, host_sizes[worker.host], cores, vram_free.get(worker.address))
         for worker, cores in zip(pool.workers, core_shares, strict=True)
     }
     return Hardware(device, list(pool.run(_measure_worker, jobs).values()))

@@ -125,7 +125,7 @@ def query_windows(
 ) -> dict[int, tuple[int, int]]:
     """Return what to read for the queries that begin in ``splits``: a start and a stop row for each split."""
     windows = {split: (leading_rows.get(split, 0), split_rows[split]) for split in splits}
-    parents = _find_parent_splits(split_rows, leading_rows)
+    parents = _find_parent_splits(split_rows, leading_rows) if leading_rows else {}
     continuations = [split for split, parent in parents.items() if parent in windows]
     for split in continuations:
         stop = split_rows[split] if split in windows else leading_rows[split]

@@ -55,7 +55,8 @@ def describe_table(data: TrainingData, key: int, addresses: Sequence[str] = ()) 
     preferred_workers = dataset.preferred_workers
     if addresses and (holders := source.holders):
         balanced_holders = rebalance(split_rows, addresses, holders)
-        preferred_workers = {split: addresses.index(address) for split, address in balanced_holders.items()}
+        indices = {address: index for index, address in enumerate(addresses)}
+        preferred_workers = {split: indices[address] for split, address in balanced_holders.items()}
 
     present_shares = _compute_present_shares(manifest, key)
     true_shares = [count / dataset.rows for count in dataset.true_counts]
