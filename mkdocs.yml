@@ -64,6 +64,7 @@ nav:
           - how-to/scikit-learn.md
           - how-to/sampled-tier.md
           - how-to/gpus.md
+          - how-to/sizing.md
           - how-to/monitoring.md
       - Using a model:
           - how-to/batch-prediction.md

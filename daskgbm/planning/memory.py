@@ -21,13 +21,15 @@ GPU_AUC_CHUNK_ROWS = 2**20
 CPU_AUC_CHUNK_ROWS = 2**18
 
 #: Code, thread stacks and allocator slack that appear only once a worker reads and trains.
-_WARM_UP_BYTES = 56 * MIB
+_WARM_UP_BYTES = 32 * MIB
 #: What describes one feature in Python and in XGBoost, besides its bins.
 _FEATURE_BYTES = 2048
-#: Every matrix, and every page of one, has a cut and a count for each bin. Building it takes a count for each thread.
+#: Every matrix has a cut and a count for each bin. Building it takes a count for each thread.
 _MATRIX_BIN_BYTES = 12
 #: The most freed memory that glibc keeps on a worker that daskgbm starts.
 _MAX_ALLOCATOR_SLACK_BYTES = 64 * MIB
+#: Reading leaves gaps in the heap that cannot be given back. They take half of what reading took, up to this much.
+_MAX_READING_RESIDUE_BYTES = 24 * MIB
 #: Kernels that are loaded on first use, and XGBoost's small buffers. NCCL's share is measured, and not part of this.
 _CUDA_RESERVE_BYTES = 64 * MIB
 #: One batch is being decoded, one is waiting, and one is in use.
@@ -133,7 +135,7 @@ def _predict_cpu_usage(workload: Workload, load: Load, tier_config: TierConfig, 
     page_count = math.ceil(table_rows[0] / batch_rows) if is_paged else 1
     splits_at_once = min(histograms.count_splits_at_once(workload.trees, workload.train.rows), batch_rows)
     boosting = row_state.total_bytes(workload, table_rows) + _cpu_histogram_bytes(workload, load, tier_config)
-    boosting += page_count * splits_at_once * _PARTITION_BLOCK_BYTES
+    boosting += page_count * splits_at_once * _PARTITION_BLOCK_BYTES + _reading_residue_bytes(reading)
     if workload.trees.computes_auc:
         boosting += _AUC_WORKSPACE_ROW_BYTES * min(max(table_rows), CPU_AUC_CHUNK_ROWS)
 
@@ -227,7 +229,7 @@ def _predict_sampled_usage(workload: Workload, load: Load, tier_config: TierConf
         csr_page = math.ceil(resampling.fraction * batch_rows) * 4 * len(workload.train.features)
         boosting = scanning + max(assigning_leaves, metadata + growing + csr_page)
         vram = 0
-    return Usage(ram=max(paging, boosting), vram=vram, disk=disk)
+    return Usage(ram=max(paging, boosting + _reading_residue_bytes(reading)), vram=vram, disk=disk)
 
 
 def _sample_training_bytes(workload: Workload, load: Load, tier_config: TierConfig, sample_rows: int) -> int:
@@ -241,6 +243,10 @@ def _sample_training_bytes(workload: Workload, load: Load, tier_config: TierConf
         matrix = sample_rows * workload.train.binned_row_bytes(gpu=False)
         histogram = _cpu_histogram_bytes(workload, load, tier_config)
     return state + int(matrix) + histogram
+
+
+def _reading_residue_bytes(reading: int) -> int:
+    return min(reading // 2, _MAX_READING_RESIDUE_BYTES)
 
 
 def _largest_batch_rows(load: Load, tier_config: TierConfig) -> int:
