@@ -249,6 +249,7 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=2, help="how many jobs run side by side")
+    parser.add_argument("--only", nargs="+", metavar="WORD", help="run the scenarios whose names hold a word")
     options = parser.parse_args()
     root = options.folder.resolve() / f"chaos-{os.getpid()}"
     root.mkdir(parents=True)
@@ -256,6 +257,7 @@ def main() -> int:
     outcomes: list[Outcome] = []
     with local_cluster("cpu", 1, lean=True) as client, ThreadPoolExecutor(options.jobs) as pool:
         scenarios = make_scenarios(options.folder.resolve(), client)
+        scenarios = [scenario for scenario in scenarios if any(word in scenario.name for word in options.only or [""])]
         stage_seconds = list(pool.map(partial(run_undisturbed, root), scenarios))
 
         began = time.monotonic()

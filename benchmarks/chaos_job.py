@@ -11,7 +11,7 @@ from daskgbm.startup import import_lean
 #: The lines for `chaos` begin with this.
 PREFIX = "chaos: "
 #: Each trial on prepared data has one of these depths, and a run folder of its own.
-TRIAL_DEPTHS = (4, 6)
+TRIAL_DEPTHS = (3, 4)
 
 
 def print_progress() -> None:

@@ -17,7 +17,7 @@ from distributed import Client
 
 import daskgbm
 
-ROWS = 60_000
+ROWS = 30_000
 WIDTH = 20
 WORKERS = 3
 ROUNDS = 100
@@ -48,7 +48,7 @@ def make_scenarios(folder: Path, client: Client) -> list[Scenario]:
     def train(data: Path, options: list[object], out: Path) -> list[object]:
         arguments = ["train", data, "--label", "label", "--valid", data, "--out", out, "--rounds", ROUNDS, *options]
         arguments += ["--workers", WORKERS, "--device", "cpu", "--checkpoint-every", CHECKPOINT_EVERY]
-        return [*arguments, "-p", "objective=binary:logistic"]
+        return [*arguments, "-p", "objective=binary:logistic", "-p", f"max_depth={max(TRIAL_DEPTHS)}"]
 
     def run_trials(out: Path) -> list[object]:
         return ["trials", csv, out, "disk", WORKERS, ROUNDS // len(TRIAL_DEPTHS), CHECKPOINT_EVERY]
