@@ -43,7 +43,9 @@ def make_scenarios(folder: Path, client: Client) -> list[Scenario]:
     """Write the data, and return the scenarios. The ``client`` trains on the quantized datasets, to check them."""
     parquet = tables.write_numbers(folder, ROWS, WIDTH)
     csv = folder / f"{parquet.name}.csv"
-    pyarrow.csv.write_csv(pq.read_table(parquet), csv)
+    if not csv.exists():  # Another call of this benchmark may be reading the file.
+        pyarrow.csv.write_csv(pq.read_table(parquet), folder / ".partial")
+        (folder / ".partial").rename(csv)
 
     def train(data: Path, options: list[object], out: Path) -> list[object]:
         arguments = ["train", data, "--label", "label", "--valid", data, "--out", out, "--rounds", ROUNDS, *options]
