@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from functools import partial
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
+from types import SimpleNamespace
 
 import dask
 import psutil
@@ -98,8 +99,10 @@ def run_simulated_rank(context: WorkerContext, job: RankJob) -> MemoryPeaks:
         context.check()
         time.sleep(_WAIT_SECONDS)
 
-    rank._boost(context, job, _SleepingTrainer(job.attempt.init_model.model))
-    return MemoryPeaks(ram=0, vram=0)
+    # The workers share a process, so its memory says nothing about any one of them.
+    memory_watch = SimpleNamespace(check=partial(MemoryPeaks, ram=0, vram=0))
+    rank._boost(context, job, _SleepingTrainer(job.attempt.init_model.model), memory_watch)
+    return memory_watch.check()
 
 
 def start_simulated_tracker(context: WorkerContext, ranks: int) -> dict[str, int]:
