@@ -107,6 +107,7 @@ def test_long_text_is_decoded_in_small_batches(tmp_path, monkeypatch, distinct, 
     batches = list(iter_batches(pieces, 10**6, max_bytes=PIECE_BYTES))
 
     assert 0 < max(sizes) <= PIECE_BYTES
+    assert len(sizes) < 20  # The batches grow after the first, small one.
     assert max(batch.table.nbytes for batch in batches) <= PIECE_BYTES
     assert pa.concat_tables(batch.table for batch in batches)["text"].cast(pa.string()).combine_chunks() == text
 
