@@ -143,8 +143,11 @@ class ParquetFile:
             batch_rows = min(max_rows, decoding.FIRST_TEXT_ROWS) if text_columns else max_rows
             for row_group in row_groups:
                 position = edges[row_group]
-                is_small = metadata.row_group(row_group).total_byte_size <= decoding.SMALL_ROW_GROUP_BYTES
-                use_threads = self.use_threads and not is_small
+                footer = metadata.row_group(row_group)
+                # Arrow's allocator keeps the large pages of long text for each thread that has held them.
+                has_long_text = decoding.has_long_text(footer, text_columns)
+                is_small = footer.total_byte_size <= decoding.SMALL_ROW_GROUP_BYTES
+                use_threads = self.use_threads and not (is_small or has_long_text)
                 for batch in parquet.iter_batches(batch_rows, [row_group], list(columns), use_threads):
                     overlap_start = max(start, position)
                     overlap_stop = min(stop, position + batch.num_rows)
@@ -153,6 +156,8 @@ class ParquetFile:
                     position += batch.num_rows
                     if position >= stop:
                         return
+                    if has_long_text:
+                        pa.default_memory_pool().release_unused()
                     if text_columns:
                         batch_rows = min(max_rows, decoding.choose_text_rows(batch, text_columns, batch_rows))
                         parquet.reader.set_batch_size(batch_rows)  # Arrow looks the size up for each batch.

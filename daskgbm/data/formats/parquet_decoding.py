@@ -42,6 +42,18 @@ def select_dictionary_columns(names: Sequence[str], metadata: pq.FileMetaData, r
     return [name for name in names if all(_suits_dictionary(group.column(column_indices[name])) for group in groups)]
 
 
+def has_long_text(row_group: pq.RowGroupMetaData, text_columns: Collection[str]) -> bool:
+    """Return whether any of these columns has values so long that its pages are larger than usual."""
+    if not text_columns or row_group.total_byte_size <= _PAGE_BYTES:
+        return False
+    chunks = map(row_group.column, range(row_group.num_columns))
+    return any(
+        chunk.path_in_schema in text_columns
+        and chunk.total_uncompressed_size * _MIN_PAGE_VALUES > _PAGE_BYTES * chunk.num_values
+        for chunk in chunks
+    )
+
+
 def choose_text_rows(batch: pa.RecordBatch, text_columns: Sequence[str], requested_rows: int) -> int:
     """Return how many rows to decode next, so that their text fills a piece if it is like this batch's."""
     text_bytes = sum(measure_array(batch.column(name)) for name in text_columns)
