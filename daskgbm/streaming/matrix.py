@@ -60,14 +60,17 @@ def build_matrix(
         # A paged matrix of no rows fails XGBoost's own check of its row length on a GPU. Both kinds of matrix make
         # the same collective calls, so the other ranks can page theirs.
         tier_config = replace(tier_config, tier="memory")
-    if loader.device.name == "cpu" and loader.batch_count < 2:
-        placeholder = None  # XGBoost takes the labels of a lone batch from its last pass, which here only counts.
+    # XGBoost takes the labels of a lone batch from its last pass, so every pass gets that batch, which is read once.
+    lone_batch = list(loader) if loader.device.name == "cpu" and loader.batch_count < 2 else None
     if loader.rows < 2:
         placeholder = None  # One row cannot be complete and have a missing value too.
 
     def start_pass(number: int) -> Pass:
         is_binning = number == _BINNING_PASS
-        batches = iter(loader) if is_binning or placeholder is None else loader.iter_placeholders(placeholder)
+        if lone_batch is not None:
+            batches = (batch for batch in lone_batch)
+        else:
+            batches = iter(loader) if is_binning or placeholder is None else loader.iter_placeholders(placeholder)
         with closing(batches):
             for batch in batches:
                 if is_binning and space is not None:
