@@ -15,8 +15,8 @@ import tables
 import daskgbm
 from daskgbm.cluster.local import local_cluster
 from daskgbm.errors import InputError
-from daskgbm.planning.feature_shape import FeatureShape
 from daskgbm.planning.inputs import TableShape, TreeShape, WorkerResources, Workload
+from daskgbm.planning.matrix.feature_shape import FeatureShape
 from daskgbm.planning.plan import Plan
 from daskgbm.planning.planner import make_execution_plan
 from daskgbm.text import format_size

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from daskgbm.array_module import Array, array_module
 from daskgbm.encoding.bins import Bins, Values, build_reference, get_cuts
 from daskgbm.encoding.packing import Packing
-from daskgbm.planning.cpu_matrix import code_bytes
+from daskgbm.planning.matrix.cpu_matrix import code_bytes
 
 Codes = NDArray[np.unsignedinteger[Any]]
 

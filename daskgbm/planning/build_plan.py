@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from daskgbm.planning import memory, search, traffic
+from daskgbm.planning import search
 from daskgbm.planning.inputs import Load, WorkerResources, Workload
 from daskgbm.planning.plan import Plan, TierPlan, WorkerPlan
 from daskgbm.planning.tier_config import Resampling, TierConfig
+from daskgbm.planning.usage import memory, traffic
 from daskgbm.planning.worker_count import find_fewest_workers
 from daskgbm.text import format_count, format_size
 

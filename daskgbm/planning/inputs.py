@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from daskgbm.planning import cpu_matrix, ellpack
-from daskgbm.planning.feature_shape import FeatureShape
+from daskgbm.planning.matrix import cpu_matrix, ellpack
+from daskgbm.planning.matrix.feature_shape import FeatureShape
 from daskgbm.planning.sampling import RedrawSchedule, SampleFraction
 
 #: A rank has fewer than 2**32 rows, so a depth beyond this adds next to no nodes.

@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from daskgbm.planning import batch_sizes, histograms, memory, row_state
+from daskgbm.planning import batch_sizes
 from daskgbm.planning.batch_sizes import MIB
 from daskgbm.planning.inputs import Load, Workload
-from daskgbm.planning.memory import Usage
 from daskgbm.planning.sampling import RedrawSchedule, SampleFraction
 from daskgbm.planning.tier_config import Resampling, TierConfig
+from daskgbm.planning.usage import histograms, memory, row_state
+from daskgbm.planning.usage.memory import Usage
 from daskgbm.text import format_size
 
 #: The fraction of a limit that a plan may fill. The rest is for the finished trees and the error of the prediction.

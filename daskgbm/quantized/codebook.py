@@ -20,7 +20,7 @@ from daskgbm.encoding.blocks import widen
 from daskgbm.encoding.data_summary import DataSummary
 from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.packing import Column, ColumnEncoding, DataChanged, Packing, compute_last_cut
-from daskgbm.planning.cpu_matrix import code_bytes
+from daskgbm.planning.matrix.cpu_matrix import code_bytes
 from daskgbm.quantized.sparse_codes import SparseCodes
 from daskgbm.survey.summary import DatasetSummary
 

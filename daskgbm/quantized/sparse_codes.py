@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from daskgbm.data.core.sparse import arrow_to_csr
 from daskgbm.encoding.bins import Values
-from daskgbm.planning.cpu_matrix import code_bytes
+from daskgbm.planning.matrix.cpu_matrix import code_bytes
 
 _SIGN_BIT = np.uint32(2**31)
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from daskgbm.devices.cpu import Device
-from daskgbm.planning import ellpack
 from daskgbm.planning.inputs import TableShape
+from daskgbm.planning.matrix import ellpack
 
 PLACEHOLDERS_REFUSED = (
     "This XGBoost does not take placeholder batches, so the data is read again, and on a GPU the matrix may be larger "

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskgbm.array_module import Array, array_module, sum_by_index, to_host
-from daskgbm.planning.memory import CPU_AUC_CHUNK_ROWS, GPU_AUC_CHUNK_ROWS
+from daskgbm.planning.usage.memory import CPU_AUC_CHUNK_ROWS, GPU_AUC_CHUNK_ROWS
 from daskgbm.xgb.metrics import GLOBAL_METRICS
 
 Floats = NDArray[np.float32]

@@ -2,8 +2,8 @@
 
 import math
 
-from daskgbm.planning.feature_shape import FeatureShape
 from daskgbm.planning.inputs import TableShape, TreeShape, WorkerResources, Workload
+from daskgbm.planning.matrix.feature_shape import FeatureShape
 
 GIB = 2**30
 MAX_SPLITS = 128

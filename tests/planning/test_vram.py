@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from daskgbm.planning import ellpack, histograms, memory, row_state
-from daskgbm.planning.feature_shape import FeatureShape
 from daskgbm.planning.inputs import Load, TreeShape
+from daskgbm.planning.matrix import ellpack
+from daskgbm.planning.matrix.feature_shape import FeatureShape
 from daskgbm.planning.planner import make_execution_plan
 from daskgbm.planning.tier_config import TierConfig
+from daskgbm.planning.usage import histograms, memory, row_state
 from tests.planning.builders import GIB, make_workers, make_workload
 
 NUMBER = FeatureShape(bins=256, present=1)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from distributed import Client
 
-from daskgbm.cluster import relay
+from daskgbm.cluster.pool import relay
 from daskgbm.cluster.pool.failures import WorkerUnreachable
 from daskgbm.errors import InputError
 

@@ -27,7 +27,6 @@ from daskgbm.planning.planner import ExecutionPlan
 from daskgbm.text import format_count
 from daskgbm.training.config.history import Snapshot
 from daskgbm.training.config.stopping_direction import DirectionWarning
-from daskgbm.training.driver.assumed_hardware import add_assumption_note, assume_hardware
 from daskgbm.training.driver.attempt import boost_remaining_rounds
 from daskgbm.training.driver.checkpointer import Checkpointer
 from daskgbm.training.driver.file_checks import check_files, check_prepared_files
@@ -43,6 +42,7 @@ from daskgbm.training.driver.setup import (
     survey_sources,
 )
 from daskgbm.training.driver.survey_cache import save_survey
+from daskgbm.training.preprocessing.assumed_hardware import add_assumption_note, assume_hardware
 from daskgbm.training.preprocessing.manifest import DataManifest, TrainingData
 from daskgbm.training.preprocessing.manifest_json import manifest_from_json
 from daskgbm.training.result import Result

@@ -16,7 +16,6 @@ from daskgbm.reporting.progress import ProgressDisplay
 from daskgbm.run_folder.folder import RunFolder
 from daskgbm.storage.locations import Location
 from daskgbm.training.config.request import TrainRequest
-from daskgbm.training.driver.assumed_hardware import validate_assumed_workers
 from daskgbm.training.driver.checkpointer import Checkpointer
 from daskgbm.training.driver.controller import Driver
 from daskgbm.training.driver.fingerprint import collect_arguments
@@ -26,6 +25,7 @@ from daskgbm.training.driver.resume import load_run_state
 from daskgbm.training.driver.run_inputs import refuse_folder_among_inputs
 from daskgbm.training.driver.run_state import RunState, build_record, build_report
 from daskgbm.training.driver.signals import interrupt_on_sigterm
+from daskgbm.training.preprocessing.assumed_hardware import validate_assumed_workers
 from daskgbm.training.result import Result
 
 

@@ -13,8 +13,8 @@ from daskgbm.data.core.kinds import Kind
 from daskgbm.encoding.bins import Bins
 from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.packing import Column, ColumnEncoding, Packing, compute_last_cut, mirror_cuts
-from daskgbm.planning import cpu_matrix, ellpack
-from daskgbm.planning.feature_shape import FeatureShape
+from daskgbm.planning.matrix import cpu_matrix, ellpack
+from daskgbm.planning.matrix.feature_shape import FeatureShape
 from daskgbm.survey.summary import DatasetSummary
 from daskgbm.text import format_count, format_list
 from daskgbm.xgb.constraints import monotone_features

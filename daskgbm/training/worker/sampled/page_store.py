@@ -13,7 +13,7 @@ import xgboost
 from daskgbm.array_module import Array, to_host
 from daskgbm.devices.cpu import Device
 from daskgbm.encoding.bin_codes import BinEncoder, CodeFormat, Codes
-from daskgbm.planning.memory import GPU_PAGES_SCANNED_AT_ONCE
+from daskgbm.planning.usage.memory import GPU_PAGES_SCANNED_AT_ONCE
 from daskgbm.streaming.loader import BatchLoader
 from daskgbm.streaming.page_file import PageFile
 from daskgbm.streaming.prefetch import prefetch_one

@@ -1,8 +1,8 @@
 """How many bytes a tier moves: those that it reads for each tree, and those that the ranks send to each other."""
 
-from daskgbm.planning import histograms, memory
 from daskgbm.planning.inputs import Workload
 from daskgbm.planning.tier_config import Resampling, TierConfig
+from daskgbm.planning.usage import histograms, memory
 
 
 def read_bytes_per_tree(workload: Workload, tier_config: TierConfig, rows: int) -> int:

@@ -9,10 +9,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from daskgbm.planning import cpu_matrix, histograms, row_state
 from daskgbm.planning.batch_sizes import MIB, spill_budget
 from daskgbm.planning.inputs import Load, TableShape, TreeShape, Workload
+from daskgbm.planning.matrix import cpu_matrix
 from daskgbm.planning.tier_config import TierConfig
+from daskgbm.planning.usage import histograms, row_state
 
 #: How many pages the sampled tier has on a GPU at once.
 GPU_PAGES_SCANNED_AT_ONCE = 2

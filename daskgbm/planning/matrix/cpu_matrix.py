@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from daskgbm.planning.feature_shape import FeatureShape
+from daskgbm.planning.matrix.feature_shape import FeatureShape
 
 #: XGBoost stores row indices for a column that has a value in a smaller fraction of the rows.
 _SPARSE_COLUMN_THRESHOLD = 0.2

@@ -8,7 +8,7 @@ batches can make a rank take full rows in any case, so the plan chooses the smal
 
 from collections.abc import Sequence
 
-from daskgbm.planning.feature_shape import FeatureShape
+from daskgbm.planning.matrix.feature_shape import FeatureShape
 
 #: A row is assumed to set at most this multiple of the average number of sparse flags, and then some spare ones.
 _SET_FLAGS_FACTOR = 3

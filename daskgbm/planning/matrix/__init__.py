@@ -1,0 +1,1 @@
+"""The size of a row in XGBoost's binned matrix, on the CPU and on a GPU."""
