@@ -26,6 +26,7 @@ from daskgbm.ingest.survey_job import PartialSurvey, SurveyJob, survey_shard
 from daskgbm.planning.inputs import WorkerResources
 from daskgbm.streaming.loader import DatasetShard
 from daskgbm.streaming.worker_spill import explain_full_scratch, get_spill
+from daskgbm.survey.long_text import choose_long_text_limit
 from daskgbm.survey.survey import Survey
 
 T = TypeVar("T")
@@ -87,6 +88,7 @@ class SurveyRunner:
     def survey(self, dataset: DatasetShard, empty_survey: Survey) -> SurveyResult:
         """Read the dataset once, except for the splits that an earlier attempt has surveyed."""
         source = dataset.source
+        empty_survey.limit_long_text(choose_long_text_limit(min(worker.ram for worker in self.workers)))
         progress = self.progress.find(dataset, empty_survey)
         readers = assign_readers(source, [worker.address for worker in self.workers])
 

@@ -50,7 +50,10 @@ def keep_top_categories(runner: SurveyRunner, surveyed: SurveyResult, max_catego
     }
     if overflowed := [name for name in counts_by_column if survey.column_stats[name].overflowed]:
         sketches = _run_counting_pass(runner, surveyed, {name: CountMinSketch() for name in overflowed})
-        candidates = {name: HeavyHitters(sketch, max_categories) for name, sketch in sketches.items()}
+        candidates = {
+            name: HeavyHitters(sketch, max_categories, survey.column_stats[name].long_text_limit)
+            for name, sketch in sketches.items()
+        }
         for name, heavy_hitters in _run_counting_pass(runner, surveyed, candidates).items():
             counts_by_column[name] = heavy_hitters.counts()
 
@@ -59,7 +62,8 @@ def keep_top_categories(runner: SurveyRunner, surveyed: SurveyResult, max_catego
         rows_with_value = survey.rows - stats.missing
         stats.replace_counts(most_frequent(counts, max_categories))
         if stats.is_free_text:
-            raise make_free_text_error(name, stats.counts, "Use `exclude=` on it, or lower `max_categories=`.")
+            remedy = "Use `exclude=` on it, lower `max_categories=`, or raise `memory_limit=`."
+            raise make_free_text_error(name, stats.counts, stats.long_text_limit, remedy)
         stats.missing = survey.rows - stats.counts.total()
         notice(
             f"Keeping the {max_categories:,} most frequent categories of {name!r}, "

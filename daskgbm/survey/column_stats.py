@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daskgbm.data.batches import to_float_array
-from daskgbm.survey.long_text import MAX_LONG_TEXT_BYTES, count_long_text_bytes
+from daskgbm.survey.long_text import MIN_LONG_TEXT_LIMIT, count_long_text_bytes
 
 # Multiplying by an odd number mixes 32 bits, and multiplying by its inverse undoes that.
 _HASH_FACTOR = np.uint32(0x9E3779B1)
@@ -47,8 +47,9 @@ class ColumnStats:
     #: A k-minimum-values sketch: the lowest hashes, sorted. They are a uniform sample of the distinct numbers.
     kmv_sketch: NDArray[np.uint32] = field(default_factory=lambda: np.empty(0, np.uint32))
     counts: Counter[str | float | bool] = field(default_factory=Counter)
-    #: The bytes of the long categories in `counts`. Counting also stops once these exceed their limit.
+    #: The bytes of the long categories in `counts`. Counting also stops once these exceed `long_text_limit`.
     long_text_bytes: int = 0
+    long_text_limit: int = MIN_LONG_TEXT_LIMIT
 
     @property
     def overflowed(self) -> bool:
@@ -58,7 +59,7 @@ class ColumnStats:
     @property
     def is_free_text(self) -> bool:
         """Whether the distinct values are too long to be categories."""
-        return self.long_text_bytes > MAX_LONG_TEXT_BYTES
+        return self.long_text_bytes > self.long_text_limit
 
     @property
     def numbers(self) -> NDArray[np.float32]:

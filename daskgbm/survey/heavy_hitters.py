@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daskgbm.data.core.checksum import hash_categories
-from daskgbm.survey.long_text import LONG_CATEGORY_BYTES, MAX_LONG_TEXT_BYTES
+from daskgbm.survey.long_text import LONG_CATEGORY_BYTES, MIN_LONG_TEXT_LIMIT
 
 #: The sketch has this many rows of cells. Each row is indexed by its own bits of a category's hash.
 _SKETCH_ROWS = 3
@@ -54,6 +54,8 @@ class HeavyHitters:
     sketch: CountMinSketch
     #: How many categories will be kept in the end.
     max_categories: int
+    #: The most bytes that the long categories among the candidates may take.
+    long_text_limit: int = MIN_LONG_TEXT_LIMIT
     #: The categories that are being counted, with the highest estimate first.
     candidates: pa.Table = field(default_factory=_CANDIDATE_SCHEMA.empty_table)
 
@@ -71,7 +73,7 @@ class HeavyHitters:
 
     def _add_candidates(self, new_candidates: pa.Table) -> None:
         capacity = self.max_categories + max(_SPARE_CANDIDATES_FACTOR * self.max_categories, _MIN_SPARE_CANDIDATES)
-        if len(self.candidates) == capacity or _count_long_text(self.candidates).sum() > MAX_LONG_TEXT_BYTES:
+        if len(self.candidates) == capacity or _count_long_text(self.candidates).sum() > self.long_text_limit:
             lowest_estimate = self.candidates["estimate"][-1]
             new_candidates = new_candidates.filter(pc.greater_equal(new_candidates["estimate"], lowest_estimate))
         if not len(new_candidates):
@@ -83,7 +85,7 @@ class HeavyHitters:
 
         # The candidate that crosses the limit on long text stays, so that no lower candidate can ever take its place.
         long_text_bytes = np.cumsum(_count_long_text(totals)[ranking])
-        self.candidates = totals.take(ranking[: np.searchsorted(long_text_bytes, MAX_LONG_TEXT_BYTES, "right") + 1])
+        self.candidates = totals.take(ranking[: np.searchsorted(long_text_bytes, self.long_text_limit, "right") + 1])
 
 
 def most_frequent(counts: dict[str, int], limit: int) -> dict[str, int]:

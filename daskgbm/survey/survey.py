@@ -115,6 +115,11 @@ class Survey:
             queries=None if roles.qid is None else QueryGroups(roles.qid),
         )
 
+    def limit_long_text(self, limit: int) -> None:
+        """Set the most bytes that the distinct long categories of each column may take."""
+        for stats in self.column_stats.values():
+            stats.long_text_limit = limit
+
     @property
     def rows(self) -> int:
         """The number of rows with a label."""
@@ -285,13 +290,15 @@ class Survey:
     def _refuse_ids_and_free_text(self) -> None:
         label_stats = self.column_stats[self.roles.label]
         if self.roles.label_kind is Kind.CATEGORY and label_stats.is_free_text:
-            raise make_free_text_error(self.roles.label, label_stats.counts, "Name another column with `label=`.")
+            remedy = "Name another column with `label=`."
+            raise make_free_text_error(self.roles.label, label_stats.counts, label_stats.long_text_limit, remedy)
         if self.caps_categories:
             return
         for name, kind in self.roles.features.items():
             if kind is Kind.CATEGORY and self.column_stats[name].overflowed:
-                if self.column_stats[name].is_free_text:
-                    raise make_free_text_error(name, self.column_stats[name].counts, "Use `exclude=` on it.")
+                if (stats := self.column_stats[name]).is_free_text:
+                    remedy = "Use `exclude=` on it, set `max_categories=`, or raise `memory_limit=`."
+                    raise make_free_text_error(name, stats.counts, stats.long_text_limit, remedy)
                 self._refuse_numbers_as_text(name)
                 raise checks.make_id_error(name, self.column_stats[name])
 

@@ -11,7 +11,7 @@ import daskgbm
 from daskgbm import Dataset, InputError
 from daskgbm.survey.column_stats import ColumnStats
 from daskgbm.survey.heavy_hitters import CountMinSketch, HeavyHitters, most_frequent
-from daskgbm.survey.long_text import MAX_LONG_TEXT_BYTES
+from daskgbm.survey.long_text import MIN_LONG_TEXT_LIMIT
 from tests.helpers import CPU
 
 LENGTH = 20_000
@@ -42,13 +42,18 @@ def table():
 )
 def test_free_text_is_refused(client, table, options, message):
     with pytest.raises(InputError, match=f"'text' looks like free text.* 20,000 bytes.*{message}"):
-        daskgbm.train(client, CPU, Dataset(table, **options), 1)
+        daskgbm.train(client, CPU, Dataset(table, **options), 1, memory_limit="512MiB")
 
 
-def test_the_most_frequent_long_values_can_be_categories(client, table, tmp_path):
+def test_long_categories_train_on_workers_with_enough_memory(client, table):
+    result = daskgbm.train(client, CPU, Dataset(table, label="y"), 1, memory_limit="2GiB")
+    assert result.plan.columns[0].levels == 602
+
+
+def test_the_most_frequent_long_values_can_be_categories(table, tmp_path):
     pq.write_table(table, tmp_path / "t.parquet")
     data = Dataset(tmp_path / "t.parquet", label="y", max_categories=2)
-    result = daskgbm.train(client, CPU | {"eta": 1, "lambda": 0}, data, 2)
+    result = daskgbm.train(None, CPU | {"eta": 1, "lambda": 0}, data, 2, memory_limit="512MiB")
     predictions = daskgbm.predict(None, result, Dataset(tmp_path)).compute(scheduler="sync")
     np.testing.assert_allclose(predictions.prediction, table["y"], atol=1e-5)
 
@@ -77,6 +82,6 @@ def test_candidates_are_bounded_in_bytes_and_counted_exactly_in_any_order(table)
         results.append(heavy_hitters.counts())
 
     assert results[0] == results[1]
-    assert len(results[0]) == MAX_LONG_TEXT_BYTES // LENGTH + 1
+    assert len(results[0]) == MIN_LONG_TEXT_LIMIT // LENGTH + 1
     assert results[0].items() <= Counter(table["text"].to_pylist()).items()
     assert list(most_frequent(results[0], 2).values()) == [30, 30]
