@@ -1,7 +1,7 @@
 """The files in a run folder's checkpoints folder: a zip file for each checkpoint, and a large survey beside them.
 
-The survey never changes during a run, and it lists every input file. A large survey is therefore written only once, and
-each checkpoint holds its hash in its place.
+The survey never changes during a run, and it lists every input file. A large survey is therefore not written with each
+checkpoint, which holds its hash in its place. It has two copies, so that one damaged file cannot ruin all checkpoints.
 """
 
 import hashlib
@@ -18,12 +18,14 @@ from daskgbm.storage.store import Store
 
 #: The version of a checkpoint whose survey is a file of its own. Any other checkpoint has version 1.
 SEPARATE_SURVEY_FORMAT = 2
+#: The highest version of a checkpoint that this release can read.
+NEWEST_FORMAT = SEPARATE_SURVEY_FORMAT
 #: A larger survey is a file of its own.
 MAX_EMBEDDED_SURVEY_BYTES = 4 * 2**20
 
 _SURVEY_HASH_MEMBER = "survey.sha256"
 _CHECKPOINT_NAME = re.compile(r"round-\d{8}\.zip")
-_SURVEY_NAME = re.compile(r"survey-[0-9a-f]{16}\.json")
+_SURVEY_NAME = re.compile(r"survey-[0-9a-f]{16}(-copy)?\.json")
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,8 @@ class SeparateSurvey:
         return hashlib.sha256(self.content).hexdigest()
 
     @property
-    def name(self) -> str:
-        return _name_survey_file(self.sha256)
+    def names(self) -> list[str]:
+        return _name_survey_files(self.sha256)
 
     def replace_in(self, members: Mapping[str, bytes]) -> dict[str, bytes]:
         """Return a checkpoint's members with the survey's hash in place of the survey."""
@@ -68,11 +70,7 @@ def read_checkpoint(store: Store, name: str) -> dict[str, bytes]:
     with open_checkpoint(store, name) as archive:
         members = {member: archive.read(member) for member in json.loads(archive.comment)}
     if _SURVEY_HASH_MEMBER in members:
-        sha256 = members.pop(_SURVEY_HASH_MEMBER).decode()
-        survey = SeparateSurvey(store.read(_name_survey_file(sha256)) or b"")
-        if survey.sha256 != sha256:
-            raise ValueError(f"{_name_survey_file(sha256)} is missing or damaged")
-        members[SURVEY] = survey.content
+        members[SURVEY] = _read_survey(store, members.pop(_SURVEY_HASH_MEMBER).decode())
     return members
 
 
@@ -86,5 +84,14 @@ def build_archive(members: Mapping[str, bytes]) -> bytes:
     return buffer.getvalue()
 
 
-def _name_survey_file(sha256: str) -> str:
-    return f"{CHECKPOINTS}/survey-{sha256[:16]}.json"
+def _read_survey(store: Store, sha256: str) -> bytes:
+    names = _name_survey_files(sha256)
+    for name in names:
+        survey = SeparateSurvey(store.read(name) or b"")
+        if survey.sha256 == sha256:
+            return survey.content
+    raise ValueError(f"{names[0]} and its copy are missing or damaged")
+
+
+def _name_survey_files(sha256: str) -> list[str]:
+    return [f"{CHECKPOINTS}/survey-{sha256[:16]}{suffix}.json" for suffix in ("", "-copy")]

@@ -35,7 +35,7 @@ FORMAT = 1
 _CHECKPOINTS_TO_KEEP = 3
 #: The temporary file that a process leaves if it is killed in the middle of a write.
 _PARTIAL_FILE_NAME = re.compile(
-    rf"(model\.ubj|run\.json|run\.yaml|report\.html|writer\.json|round-\d+\.zip|survey-\w+\.json)"
+    rf"(model\.ubj|run\.json|run\.yaml|report\.html|writer\.json|round-\d+\.zip|survey-[\w-]+\.json)"
     rf"\.\w+{re.escape(PARTIAL)}"
 )
 
@@ -176,7 +176,8 @@ class RunFolder:
     def _write_survey_once(self, content: bytes) -> SeparateSurvey:
         if self._written_survey is None or self._written_survey.content != content:
             survey = SeparateSurvey(content)
-            self._write(survey.name, content)
+            for name in survey.names:
+                self._write(name, content)
             self._written_survey = survey
         return self._written_survey
 

@@ -6,6 +6,7 @@ so they also show that a resumed run keeps its stored bins.
 """
 
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -73,3 +74,14 @@ def test_a_sampled_run_keeps_its_schedule(client, data, tmp_path, monkeypatch):
     monkeypatch.setattr(RedrawSchedule, "choose", lambda **facts: RedrawSchedule(3, 30))
     plan = daskgbm.train(client, PARAMS, data, 45, out=tmp_path / "sampled", tier="sampled", resample_fraction=0.5).plan
     assert (plan.resample_rounds, plan.max_resample_rounds) == (10, 10)
+
+
+def test_a_checkpoint_of_format_2_resumes_with_the_survey_beside_it(client, data, tmp_path, notices):
+    run = shutil.copytree(STORED.with_name("format-2-checkpoints"), tmp_path / "format-2")
+    with zipfile.ZipFile(run / "checkpoints" / "round-00000002.zip") as archive:
+        stored_booster = xgboost.Booster(model_file=bytearray(archive.read("booster.ubj")))
+
+    booster = daskgbm.train(client, PARAMS, data, 6, out=run).booster
+    assert "Resuming after 2 rounds" in notices.getvalue()
+    assert booster.num_boosted_rounds() == 6
+    assert list(booster[:2].trees_to_dataframe().Gain) == list(stored_booster.trees_to_dataframe().Gain)

@@ -11,7 +11,7 @@ import xgboost
 from daskgbm.errors import InputError
 from daskgbm.events import notice
 from daskgbm.model.warm_start import InitModel
-from daskgbm.run_folder.checkpoint_files import SEPARATE_SURVEY_FORMAT
+from daskgbm.run_folder.checkpoint_files import NEWEST_FORMAT
 from daskgbm.run_folder.folder import RunFolder
 from daskgbm.run_folder.names import RECORD, STATE
 from daskgbm.text import format_list
@@ -85,7 +85,7 @@ def _resume_from_checkpoint(new_state: RunState, folder: RunFolder) -> RunState:
     """Return the state of the newest intact checkpoint. Raise `InputError` if its run had other arguments."""
     members = _read_newest_checkpoint(new_state, folder)
     stored_state = json.loads(members[STATE])
-    if stored_state["format"] > SEPARATE_SURVEY_FORMAT:
+    if stored_state["format"] > NEWEST_FORMAT:
         raise InputError(f"{folder.url} was written by a newer daskgbm. Upgrade to resume it.")
 
     request = new_state.request
