@@ -71,7 +71,7 @@ class Feature:
         dictionary = values.dictionary
         if self.integer_levels:
             dictionary = pc.replace_substring_regex(pc.utf8_trim_whitespace(dictionary), r"\.0$", "")
-        codes = pc.index_in(dictionary, self._category_array)
+        codes = pc.index_in(dictionary, self.category_array)
 
         if codes.null_count:
             trimmed_categories, trimmed_codes = self._trimmed_arrays
@@ -118,7 +118,7 @@ class Feature:
             start += len(chunk)
 
     @cached_property
-    def _category_array(self) -> pa.Array:
+    def category_array(self) -> pa.Array:
         return pa.array(self.levels, pa.string())
 
     @cached_property

@@ -4,10 +4,9 @@ A batch has a fixed number of rows, and the planner counts four bytes for each c
 batch would also hold the text of every distinct value, including the values that `max_categories` has left out.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -30,18 +29,17 @@ class RecodedShard(DatasetShard):
     features: tuple[Feature, ...] = ()
 
     def read(self, spill: Spill | None) -> Generator[Piece, None, None]:
-        categories = [pa.array(feature.levels, pa.string()) for feature in self.features]
         with closing(super().read(spill)) as pieces:
-            yield from map(partial(self._recode, categories), pieces)
+            yield from map(self._recode, pieces)
 
-    def _recode(self, categories: Sequence[pa.Array], piece: Piece) -> Piece:
+    def _recode(self, piece: Piece) -> Piece:
         rows = piece.rows
         max_bytes = max(SMALL_DICTIONARY_BYTES, _KEPT_TEXT_BYTES_PER_ROW * rows.num_rows)
-        for feature, dictionary in zip(self.features, categories, strict=True):
+        for feature in self.features:
             position = rows.schema.get_field_index(feature.name)
             values = rows.column(position)
             if values.dictionary.nbytes > max_bytes:
-                recoded = pa.DictionaryArray.from_arrays(feature.codes(values), dictionary, safe=False)
+                recoded = pa.DictionaryArray.from_arrays(feature.codes(values), feature.category_array, safe=False)
                 rows = rows.set_column(position, feature.name, recoded)
         if rows is piece.rows:
             return piece
