@@ -44,7 +44,7 @@ class Request(Enum):
 def claim(pool_id: str, scratch: str | None, timeouts: Timeouts, dask_worker: Worker) -> WorkerSnapshot | None:
     """Reserve this worker for a pool, or return ``None`` if another pool has the worker.
 
-    `Client.run` calls this on the worker's event loop, so two claims cannot overlap.
+    This runs on the worker's event loop, so two claims cannot overlap.
     """
     latest = _reservations.get(dask_worker.address)
     if latest is not None and not latest.lifecycle.has_ended:

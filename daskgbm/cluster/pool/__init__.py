@@ -1,7 +1,8 @@
 """On the driver, the workers of one attempt.
 
 `worker_pool` runs jobs on the workers that `claims` has reserved. Each worker has a `channel`, and all channels share
-the connection of one `relay_client`. `membership` lists the cluster's workers, and `failures` explains their failures.
+the connection of one `relay_client` to the `relay`, which alone runs on the scheduler. `membership` lists the cluster's
+workers, and `failures` explains their failures.
 """
 
 from daskgbm.cluster.pool.failures import RetryableError, version_mismatch_error
