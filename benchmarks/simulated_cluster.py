@@ -101,7 +101,7 @@ def run_simulated_rank(context: WorkerContext, job: RankJob) -> MemoryPeaks:
 
     # The workers share a process, so its memory says nothing about any one of them.
     memory_watch = SimpleNamespace(check=partial(MemoryPeaks, ram=0, vram=0))
-    rank._boost(context, job, _SleepingTrainer(job.attempt.init_model.model), memory_watch)
+    rank._boost(context, job, _SleepingTrainer(job.attempt.init_model), memory_watch)
     return memory_watch.check()
 
 

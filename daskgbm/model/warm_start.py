@@ -144,13 +144,18 @@ class InitModel:
                 weights[index] = 1.0
         return document
 
+    def save_for(self, layout: Layout) -> bytes:
+        """Return the result of `adapt_to` as a saved booster, which a worker loads in a fraction of JSON's memory."""
+        return bytes(booster_from_json(self.adapt_to(layout)).save_raw("ubj"))
+
 
 class InitModelMargins:
     """Computes the initial model's margins for converted rows. It runs on a worker's CPU while the rows are loaded."""
 
-    def __init__(self, init_model: InitModel, layout: Layout, threads: int) -> None:
+    def __init__(self, model: bytes, layout: Layout, threads: int) -> None:
+        """``model`` is the result of `InitModel.save_for` with the same layout."""
         self._layout = layout
-        self._booster = booster_from_json(init_model.adapt_to(layout))
+        self._booster = xgboost.Booster(model_file=bytearray(model))
         self._booster.set_param({"device": "cpu", "nthread": threads})
 
     def __call__(self, table: pa.Table, base_margins: NDArray[np.float32] | None) -> NDArray[np.float32]:

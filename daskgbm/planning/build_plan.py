@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from daskgbm.planning import search
+from daskgbm.planning.batch_sizes import spill_budget
 from daskgbm.planning.inputs import Load, WorkerResources, Workload
 from daskgbm.planning.plan import Plan, TierPlan, WorkerPlan
 from daskgbm.planning.tier_config import Resampling, TierConfig
@@ -79,13 +80,16 @@ def _build_worker_plan(
     # Trees seldom reach their largest size, and early stopping may end the run long before its last round. So the
     # model never decides whether a job fits, and is counted only as far as the plan leaves room for it.
     model = min(memory.model_bytes(workload, tier_config), int((1 - search.MAX_FILL) * worker.ram))
+    # A rank that can outlive a peer also moves the RAM part of its spill to disk, but only if there is room.
+    optional_disk = min(memory.spill_bytes(workload, load), spill_budget(worker.ram)) if load.ranks > 1 else 0
+    has_room = load.ranks * (usage.disk + optional_disk) < worker.disk_free
     rows = load.table_rows[0]
     return replace(
         idle_plan,
         rows=rows,
         ram_bytes=max(usage.ram + model, worker.survey_peak),
         vram_bytes=usage.vram,
-        disk_bytes=usage.disk,
+        disk_bytes=usage.disk + optional_disk if has_room else usage.disk,
         read_bytes_per_round=workload.trees.trees_per_round * traffic.read_bytes_per_tree(workload, tier_config, rows),
         sent_bytes_per_round=traffic.sent_bytes_per_round(workload, tier_config, load.ranks),
     )

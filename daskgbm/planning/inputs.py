@@ -31,7 +31,7 @@ class WorkerResources:
     vram: int = 0
     #: The GPU memory that was free, whatever the user's limit. Measured peaks are counted from here.
     vram_free: int = 0
-    #: The most memory that the process has held during the survey, or 0 if that is not known.
+    #: The most memory that the process has held while it opened and surveyed the data, or 0 if that is not known.
     survey_peak: int = 0
 
 
@@ -56,7 +56,7 @@ class TableShape:
     #: The number of labeled rows in each split.
     split_rows: Mapping[int, int]
     features: tuple[FeatureShape, ...]
-    #: The size of one row as it is read, and as it is spilled.
+    #: The size of one row as it is read, in which a category is a code.
     row_bytes: float
     #: The size of the buffers that decoding a file takes.
     decoder_bytes: int
@@ -65,6 +65,8 @@ class TableShape:
     weighted: bool = False
     #: Whether the survey spills the decoded rows, because reading them again is costly.
     spilled: bool = False
+    #: The size of the categories' text that the spill holds for each row, besides `row_bytes`.
+    spilled_text_bytes: float = 0
     #: The worker that spilled each split, as an index into the list of workers. A replacement worker takes over the
     #: index, so that a resumed run has the same shards and samples the same rows.
     preferred_workers: Mapping[int, int] = field(default_factory=dict)
@@ -174,6 +176,8 @@ class Workload:
     vram_failures: int = 0
     #: The most rounds that the model can have.
     rounds: int = 0
+    #: The size of a warm start's saved model.
+    init_model_bytes: int = 0
     #: The rows in a page of the disk tier's matrices, if the workers hold such matrices already.
     existing_page_rows: int | None = None
 

@@ -7,7 +7,6 @@ from typing import Any
 from daskgbm.encoding.bins import Bins
 from daskgbm.encoding.packing import Packing
 from daskgbm.events import Scores
-from daskgbm.model.warm_start import InitModel
 from daskgbm.planning.plan import WorkerPlan
 from daskgbm.planning.shards import Shard
 from daskgbm.planning.tier_config import TierConfig
@@ -36,8 +35,8 @@ class AttemptSpec:
     rendezvous: collective.Rendezvous | None
     params: BoosterParams
     hooks: Hooks
-    #: The model of a warm start.
-    init_model: InitModel | None
+    #: The saved model of a warm start, adapted to the packing's layout.
+    init_model: bytes | None
     #: One weight for each of the packing's columns.
     feature_weights: list[float] | None
     device: str

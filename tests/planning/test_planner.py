@@ -174,6 +174,11 @@ def test_a_refusal_for_disk_space_suggests_another_scratch_folder():
         make_plan(make_workload(10**8), make_workers(1, disk=GIB))
 
 
+def test_a_spill_that_fits_in_ram_needs_no_room_on_disk():
+    plan = make_plan(make_workload(2 * 10**7, spilled=True), make_workers(2, ram=100 * GIB, disk=5 * GIB))
+    assert [worker.disk_bytes for worker in plan.workers] == [0, 0]
+
+
 # The sampled tier
 
 

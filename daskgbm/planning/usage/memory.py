@@ -25,6 +25,12 @@ CPU_AUC_CHUNK_ROWS = 2**18
 _WARM_UP_BYTES = 32 * MIB
 #: What describes one feature in Python and in XGBoost, besides its bins.
 _FEATURE_BYTES = 2048
+#: What describes one split, and the file that it is in.
+_SPLIT_BYTES = 2048
+#: A warm start's model stays in the rank's job, both pickled and unpickled, and in the Dask task that brought the job.
+_SENT_MODEL_COPIES = 3
+#: While the rows are read, that model is also a booster, which takes this many times its saved size to load.
+_LOADED_MODEL_COPIES = 3
 #: Every matrix has a cut and a count for each bin. Building it takes a count for each thread.
 _MATRIX_BIN_BYTES = 12
 #: The most freed memory that glibc keeps on a worker that daskgbm starts.
@@ -33,6 +39,8 @@ _MAX_ALLOCATOR_SLACK_BYTES = 64 * MIB
 _MAX_READING_RESIDUE_BYTES = 24 * MIB
 #: Kernels that are loaded on first use, and XGBoost's small buffers. NCCL's share is measured, and not part of this.
 _CUDA_RESERVE_BYTES = 64 * MIB
+#: Arrow's allocator rounds the size of each piece in the spill up.
+_SPILL_OVERHEAD = 1.25
 #: One batch is being decoded, one is waiting, and one is in use.
 _BATCHES_IN_FLIGHT = 3
 #: On a GPU one batch is being binned, while the next arrives in compact types, is widened, and is made row-major.
@@ -62,15 +70,12 @@ class Usage:
 
 def predict_usage(workload: Workload, load: Load, tier_config: TierConfig) -> Usage:
     """Return a rank's peaks from reading its rows to the end of training, except for the finished trees."""
-    tables = zip(load.table_rows, workload.tables, strict=True)
-    spill = int(sum(rows * table.row_bytes for rows, table in tables if table.spilled))
+    spill = spill_bytes(workload, load)
     spill_in_ram = min(spill, spill_budget(load.worker.ram))
-    # A rank that can outlive a peer keeps its whole spill on disk while it boosts.
-    spill_on_disk = spill if load.ranks > 1 else spill - spill_in_ram
 
     batches = int(_BATCHES_IN_FLIGHT * _largest_batch_rows(load, tier_config) * workload.train.row_bytes)
     decoder = max(table.decoder_bytes for table in workload.tables)
-    reading = batches + decoder + spill_in_ram
+    reading = batches + decoder + int(_SPILL_OVERHEAD * spill_in_ram) + _LOADED_MODEL_COPIES * workload.init_model_bytes
 
     if tier_config.resampling is not None:
         usage = _predict_sampled_usage(workload, load, tier_config, reading=reading)
@@ -79,13 +84,21 @@ def predict_usage(workload: Workload, load: Load, tier_config: TierConfig) -> Us
     else:
         usage = _predict_cpu_usage(workload, load, tier_config, reading=reading)
 
-    descriptions = _FEATURE_BYTES * len(workload.train.features)
+    job = _FEATURE_BYTES * len(workload.train.features) + _SENT_MODEL_COPIES * workload.init_model_bytes
+    for rows, table in zip(load.table_rows, workload.tables, strict=True):
+        job += _SPLIT_BYTES * len(table.split_rows) * rows // max(1, table.rows)
     cuts = _MATRIX_BIN_BYTES * workload.train.total_bins * (len(workload.tables) + load.worker.threads)
     return Usage(
-        ram=load.worker.ram_in_use + _WARM_UP_BYTES + descriptions + cuts + usage.ram,
+        ram=load.worker.ram_in_use + _WARM_UP_BYTES + job + cuts + usage.ram,
         vram=usage.vram,
-        disk=spill_on_disk + usage.disk,
+        disk=spill - spill_in_ram + usage.disk,
     )
+
+
+def spill_bytes(workload: Workload, load: Load) -> int:
+    """Return the size of a rank's copy of the rows that are slow to read, in RAM and on disk together."""
+    tables = zip(load.table_rows, workload.tables, strict=True)
+    return int(sum(rows * (table.row_bytes + table.spilled_text_bytes) for rows, table in tables if table.spilled))
 
 
 def model_bytes(workload: Workload, tier_config: TierConfig) -> int:

@@ -184,10 +184,9 @@ class Driver:
         hardware = measure_workers(pool, self._device, self.state.request.limits)
         self._device = hardware.device
 
-        surveyed_hardware = hardware
         if self._manifest is None:
             self._survey(pool, hardware, failures, only_plans=only_plans)
-            surveyed_hardware = add_survey_peaks(pool, hardware)
+        surveyed_hardware = add_survey_peaks(pool, hardware)
 
         # Prepared matrices must suit every trial, and a trial that samples rows needs them in their order.
         keep_row_order = self._prepared is not None
@@ -247,7 +246,8 @@ class Driver:
 
     def _record_plan(self, plan: Plan) -> None:
         """Put the plan in the state, and the state in the run folder."""
-        self.state = replace(self.state, plan=plan, was_finished=False)
+        # The peaks of an earlier attempt must not be compared with this plan.
+        self.state = replace(self.state, plan=plan, was_finished=False, ram_peaks={}, vram_peaks={})
         if self._checkpointer is None:
             return
         if self.state.survey_json is not None:

@@ -60,7 +60,7 @@ class RunState:
     attempts: int = 0
     #: For each failed attempt, the completed rounds and the reason.
     recoveries: tuple[Mapping[str, Any], ...] = ()
-    #: The measured peaks of the last attempt that ran to its end, by worker name.
+    #: The measured peaks of the latest attempt, once that has run to its end, by worker name.
     ram_peaks: Mapping[str, int] = field(default_factory=dict)
     vram_peaks: Mapping[str, int] = field(default_factory=dict)
     #: This times the stages of the current process. All states of a run share the one stopwatch.

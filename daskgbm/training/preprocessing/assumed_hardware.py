@@ -49,7 +49,7 @@ def add_assumption_note(plan: Plan, hardware: Hardware) -> Plan:
     worker = hardware.workers[0]
     gpu = f", a GPU with {format_size(worker.vram)} free" if worker.vram else ""
     note = (
-        f"This plan assumes {format_count(len(hardware.workers), 'worker')}, each with {format_size(worker.ram)} of "
-        f"RAM{gpu} and enough room on its scratch disk."
+        f"This plan assumes {format_count(len(hardware.workers), 'worker')}, each with "
+        f"{format_count(worker.threads, 'thread')}, {format_size(worker.ram)} of RAM{gpu} and enough scratch space."
     )
     return replace(plan, notes=(note, *plan.notes))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from daskgbm.data.core.kinds import Kind, row_bytes
+from daskgbm.encoding.layout import Layout
 from daskgbm.encoding.packing import ColumnEncoding, Packing
 from daskgbm.planning.inputs import TableShape, Workload
 from daskgbm.planning.plan import ColumnPlan, Plan
@@ -19,6 +20,9 @@ from daskgbm.xgb.params import BoosterParams
 
 #: A decoded entry of a sparse row takes this many bytes, and so does the row's offset.
 _SPARSE_ENTRY_BYTES = 8
+_TEXT_OFFSET_BYTES = 4
+#: Few pieces have fewer rows than this. The smaller the pieces, the more often a category's text is stored.
+_SMALL_PIECE_ROWS = 4096
 
 
 def build_workload(data: TrainingData, request: TrainRequest, device: str, addresses: Sequence[str]) -> Workload:
@@ -38,6 +42,7 @@ def build_workload(data: TrainingData, request: TrainRequest, device: str, addre
         objectives.single_worker_reason(params, roles),
         samplable=not find_unsupported(request.params, request.hooks, roles),
         rounds=request.rounds,
+        init_model_bytes=0 if request.init_model is None else len(request.init_model.model),
     )
 
 
@@ -68,6 +73,7 @@ def describe_table(data: TrainingData, key: int, addresses: Sequence[str] = ()) 
         all_float=manifest.packing.is_plain and set(manifest.layout.kinds.values()) <= {Kind.NUMBER, Kind.TIME},
         weighted=roles.weight is not None or bool(roles.class_weights),
         spilled=source.needs_spill,
+        spilled_text_bytes=_estimate_text_bytes(manifest.layout),
         preferred_workers=preferred_workers,
         sparse=roles.sparse,
         longest_row=dataset.longest_row,
@@ -87,6 +93,7 @@ def _describe_quantized(shape: TableShape, source: QuantizedSource, packing: Pac
         row_bytes=2 * source.stored_bytes / shape.rows,
         decoder_bytes=2 * REMOTE_FETCH_BYTES if source.needs_spill else 0,
         all_float=False,
+        spilled_text_bytes=0,
         codes_in_place=is_stored_as_packed and not source.needs_spill,
     )
 
@@ -120,6 +127,17 @@ def _estimate_decoded_bytes(dataset: SurveyedDataset, present_shares: Sequence[f
     if roles.sparse:
         decoded_bytes += _SPARSE_ENTRY_BYTES * (1 + sum(present_shares))
     return decoded_bytes * (1 + dataset.unlabelled_rows / dataset.rows)
+
+
+def _estimate_text_bytes(layout: Layout) -> float:
+    """Return the bytes of text for each row of a piece, which holds each of its distinct categories once."""
+    text_bytes = 0.0
+    for feature in layout.features:
+        if feature.levels:
+            average_bytes = len("".join(feature.levels).encode()) / len(feature.levels) + _TEXT_OFFSET_BYTES
+            distinct_share = 1 if feature.capped else min(1, len(feature.levels) / _SMALL_PIECE_ROWS)
+            text_bytes += average_bytes * distinct_share
+    return text_bytes
 
 
 def _note_subsample(plan: Plan, params: BoosterParams) -> tuple[str, ...]:
