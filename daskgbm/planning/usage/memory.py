@@ -163,7 +163,7 @@ def _cpu_histogram_bytes(workload: Workload, load: Load, tier_config: TierConfig
     size = histograms.cpu_bytes(
         workload, tree_rows, tier_config.cached_nodes, threads=load.worker.threads, ranks=load.ranks
     )
-    return size + min(size // 2, _MAX_ALLOCATOR_SLACK_BYTES)
+    return size + min(size, _MAX_ALLOCATOR_SLACK_BYTES)
 
 
 def _predict_gpu_usage(workload: Workload, load: Load, tier_config: TierConfig, *, reading: int) -> Usage:
