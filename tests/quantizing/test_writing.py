@@ -4,7 +4,9 @@ import json
 import os
 import signal
 import subprocess
+import time
 from contextlib import nullcontext
+from importlib import import_module
 
 import dask
 import pytest
@@ -112,6 +114,10 @@ def test_a_run_resumes_on_the_same_dataset_only(client, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz"])
 def test_a_lost_worker_costs_no_rows(tmp_path, notices, name):
+    def stall_encoding(pid):
+        if os.getpid() == pid:
+            import_module("daskgbm.quantizing.rows")._encode = lambda *arguments: time.sleep(600)
+
     frame = mixed_table(60_000) if name.endswith("gz") else FRAME  # A compressed file is one long split.
     frame.to_csv(tmp_path / name, index=False)
     out = tmp_path / "quantized"
@@ -119,6 +125,8 @@ def test_a_lost_worker_costs_no_rows(tmp_path, notices, name):
     request = TrainRequest.build(CPU, Dataset(tmp_path / name, label="y"), 1, options)
     with dask.config.set({"distributed.worker.preload": [SLOW]}), local_cluster("cpu", 2) as client:
         reader = worker_processes(client)[1]
+        if name == "t.csv":  # This share is one batch, which would be written before the other worker's first report.
+            client.run(stall_encoding, reader.pid)
         manifest = run_quantize(request, nullcontext(client), FaultInjector({"Writing": reader.kill}))
         assert "was lost" in notices.getvalue()
         assert len(manifest.file_sizes) > 2
