@@ -107,6 +107,11 @@ class ParquetFile:
     def rows(self) -> int:
         return self.row_group_edges[-1]
 
+    @property
+    def _is_read_whole(self) -> bool:
+        """Whether the file is so small that one read costs less than a buffer and a read for each column."""
+        return self.file.local and self.file.size <= decoding.SMALL_ROW_GROUP_BYTES
+
     def cut(self, max_rows: int) -> Iterator[tuple[int, int, int]]:
         """Cut each row group that was not pruned. No split crosses the edge of a row group."""
         for row_group, edges in enumerate(itertools.pairwise(self.row_group_edges)):
@@ -131,7 +136,8 @@ class ParquetFile:
         variable_columns = [name for name in columns if self.columns[name] in _VARIABLE_KINDS]
         categorical = [name for name in variable_columns if columns[name] is self.columns[name] is Kind.CATEGORY]
 
-        with self.file.open_unchanged(buffered=False) as stream:
+        with self.file.open_unchanged(buffered=False) as file_stream:
+            stream = pa.BufferReader(file_stream.read()) if self._is_read_whole else file_stream
             metadata = self._read_metadata(stream)
             dictionary_columns = []
             if decoded_rows > decoding.FIRST_TEXT_ROWS:
@@ -193,7 +199,7 @@ class ParquetFile:
     def _choose_buffering(self, metadata: pq.FileMetaData, row_groups: range, num_columns: int) -> dict[str, Any]:
         """Return the reader's buffer options. Arrow's defaults would hold a whole compressed row group of any size."""
         if self.file.local:
-            return {"pre_buffer": False, "buffer_size": decoding.BUFFER_BYTES}
+            return {"pre_buffer": False, "buffer_size": 0 if self._is_read_whole else decoding.BUFFER_BYTES}
         if max(metadata.row_group(index).total_byte_size for index in row_groups) <= decoding.REMOTE_FETCH_BYTES:
             return {"pre_buffer": True}  # Neighboring columns then arrive in one request.
         buffer_bytes = max(decoding.BUFFER_BYTES, decoding.REMOTE_FETCH_BYTES // max(num_columns, 1))
