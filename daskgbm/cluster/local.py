@@ -18,6 +18,7 @@ from dask.system import cpu_count
 from distributed import Client, LocalCluster, default_client
 
 from daskgbm.cluster import machine
+from daskgbm.cluster.preloads import ignore_ctrl_c, lean_imports
 from daskgbm.cluster.scratch import create_scratch, find_scratch_root, remove_abandoned
 from daskgbm.errors import DaskGBMError, InputError
 from daskgbm.text import format_size
@@ -36,9 +37,6 @@ ALLOCATOR = {
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_ARENA_MAX": str(max(1, cpu_count() // 2)),
 }
-#: Ctrl-C reaches the whole process group, and the driver needs its workers to save the last rounds.
-_IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
-_IMPORT_LEAN = "import daskgbm.startup; daskgbm.startup.import_lean()"
 #: How much the calling process grows during a run, mostly for the sample and the model.
 _DRIVER_GROWTH_BYTES = 96 * 2**20
 _START_ATTEMPTS = 3
@@ -145,9 +143,9 @@ def _make_config(folder: Path) -> dict[str, Any]:
 
 
 def _make_cluster_options(worker_count: int, worker_memory: int, folder: Path, *, lean: bool) -> dict[str, Any]:
-    preloads = [_IGNORE_CTRL_C]
+    preloads = [ignore_ctrl_c.__name__]
     if lean:
-        preloads.append(_IMPORT_LEAN)
+        preloads.append(lean_imports.__name__)
     return {
         "n_workers": worker_count,
         "memory_limit": worker_memory,
