@@ -27,6 +27,8 @@ MAX_DRIVER_BYTES = 1024 * MIB
 MAX_TIME_RATIO = 12
 MAX_BARE_READ_RATIO = 5
 ROUNDS = 5
+#: The wide files are timed so many times, and the pair with the median ratio counts.
+PAIRS = 3
 
 
 def write_small_files(root: Path, files: int, rows: int, columns: int) -> Path:
@@ -94,8 +96,11 @@ def time_bare_read(data: Path, *, use_threads: bool) -> float:
 
 def check_wide_files(root: Path) -> list[bool]:
     data = write_small_files(root, 1500, rows=5, columns=200)
-    bare_seconds = min(time_bare_read(data, use_threads=use_threads) for use_threads in (True, False))
-    peaks = train(root, data, ROUNDS, ["--workers", 1, "--memory-limit", "400MiB"])
+    pairs = []
+    for _ in range(PAIRS):
+        bare_seconds = min(time_bare_read(data, use_threads=use_threads) for use_threads in (True, False))
+        pairs.append((train(root, data, ROUNDS, ["--workers", 1, "--memory-limit", "400MiB"]), bare_seconds))
+    peaks, bare_seconds = sorted(pairs, key=lambda pair: pair[0].outcome.seconds / pair[1])[PAIRS // 2]
     planned_bytes = read_planned_bytes(root / "out")
 
     ratio = peaks.outcome.seconds / bare_seconds
