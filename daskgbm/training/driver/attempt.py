@@ -126,7 +126,7 @@ def _build_attempt_spec(
         rendezvous=rendezvous,
         params=params_for_packing(manifest.resolve_params(request.params), manifest.packing),
         hooks=request.hooks,
-        init_model=request.init_model and request.init_model.save_for(manifest.layout),
+        init_model=None if request.init_model is None else request.init_model.save_for(manifest.layout),
         feature_weights=column_weights(request.datasets[0].feature_weights, manifest.packing),
         device=device,
         tier_config=execution.tier_config,
