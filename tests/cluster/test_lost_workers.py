@@ -263,8 +263,9 @@ def test_a_worker_that_its_nanny_kills_for_memory_leads_to_a_leaner_plan(data, t
 
 def test_a_fault_that_would_repeat_fails_at_once_with_its_cause(three, tmp_path):
     path = write_parquet(mixed_table(), tmp_path / "t", 3) / "part-2.parquet"
+    data = Dataset(path.parent, label="y")
     with pytest.raises(InputError, match=r"Cannot read .*part-2\.parquet"):
-        train_with_faults(three, CPU, Dataset(path.parent, label="y"), 5, {"Reading": path.unlink}, tmp_path / "run")
+        train_with_faults(three, CPU, data, 5, {"Surveying": path.unlink}, tmp_path / "run")
     assert [read_record(tmp_path / "run")[key] for key in ("status", "attempts")] == ["failed", 1]
 
 
