@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import tables
+from commands import read_planned_bytes, run_daskgbm
 from measure import MIB
-from process_peaks import read_planned_bytes, run_daskgbm
 
 LIMIT_BYTES = 400 * MIB
 MAX_PLAN_RATIO = 1.05
@@ -105,16 +105,15 @@ def run_case(root: Path, case: Case) -> bool:
         "evaluate": [run_folder, case.data, "--label", "label", "--device", "cpu"],
     }[case.command]
     cluster = ["--workers", 1, "--memory-limit", f"{LIMIT_BYTES // MIB}MiB", "--scratch", root]
-    peaks = run_daskgbm([case.command, *arguments, *cluster, *case.options], root / "log")
+    outcome = run_daskgbm([case.command, *arguments, *cluster, *case.options], root / "log")
 
-    outcome = peaks.outcome
     message = " ".join(outcome.output.split())
     ended_as_expected = outcome.status == 0 if case.refusal is None else outcome.status == 2 and case.refusal in message
-    is_met = ended_as_expected and 0 < peaks.worker_bytes <= LIMIT_BYTES
-    figures = f"worker {peaks.worker_bytes // MIB} MiB, limit {LIMIT_BYTES // MIB}"
+    is_met = ended_as_expected and 0 < outcome.child_peak_bytes <= LIMIT_BYTES
+    figures = f"worker {outcome.child_peak_bytes // MIB} MiB, limit {LIMIT_BYTES // MIB}"
     if case.command == "train" and outcome.status == 0:
         planned_bytes = read_planned_bytes(run_folder)
-        is_met &= peaks.worker_bytes <= MAX_PLAN_RATIO * planned_bytes
+        is_met &= outcome.child_peak_bytes <= MAX_PLAN_RATIO * planned_bytes
         figures += f", plan {planned_bytes // MIB}"
 
     command = " ".join(map(str, [case.command, case.data.name, *case.options]))

@@ -20,8 +20,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import tables
-from measure import MIB
-from process_peaks import Peaks, read_planned_bytes, run_daskgbm
+from commands import read_planned_bytes, run_daskgbm
+from measure import MIB, Outcome
 
 MAX_DRIVER_BYTES = 1024 * MIB
 MAX_TIME_RATIO = 12
@@ -45,15 +45,15 @@ def write_small_files(root: Path, files: int, rows: int, columns: int) -> Path:
     return folder
 
 
-def train(root: Path, data: Path, rounds: int, options: Sequence[object], *, resume: bool = False) -> Peaks:
+def train(root: Path, data: Path, rounds: int, options: Sequence[object], *, resume: bool = False) -> Outcome:
     out = root / "out"
     if not resume:
         shutil.rmtree(out, ignore_errors=True)
     arguments = ["train", data, "--label", "label", "--out", out, "--rounds", rounds, "--checkpoint-every", 1]
-    peaks = run_daskgbm([*arguments, "--device", "cpu", "-p", "objective=binary:logistic", *options], root / "log")
-    if peaks.outcome.status != 0 or resume != ("Resuming after" in peaks.outcome.output):
-        raise SystemExit(f"The run on {data} did not go as expected:\n{peaks.outcome.output}")
-    return peaks
+    outcome = run_daskgbm([*arguments, "--device", "cpu", "-p", "objective=binary:logistic", *options], root / "log")
+    if outcome.status != 0 or resume != ("Resuming after" in outcome.output):
+        raise SystemExit(f"The run on {data} did not go as expected:\n{outcome.output}")
+    return outcome
 
 
 def report(description: str, *, is_met: bool) -> bool:
@@ -63,7 +63,7 @@ def report(description: str, *, is_met: bool) -> bool:
 
 def check_scaling(root: Path, files: int, workers: int) -> list[bool]:
     options = ["--workers", workers]
-    runs: dict[str, list[Peaks]] = {"train": [], "resume": []}
+    runs: dict[str, list[Outcome]] = {"train": [], "resume": []}
     for count in (files // 10, files):
         data = write_small_files(root, count, rows=10, columns=8)
         runs["train"].append(train(root, data, ROUNDS, options))
@@ -72,15 +72,15 @@ def check_scaling(root: Path, files: int, workers: int) -> list[bool]:
     verdicts = []
     for name, (few, many) in runs.items():
         memory = (
-            f"{name}, {files:,} files: driver {many.driver_bytes // MIB} MiB (limit {MAX_DRIVER_BYTES // MIB}), "
-            f"worker {many.worker_bytes // MIB} MiB"
+            f"{name}, {files:,} files: driver {many.root_peak_bytes // MIB} MiB (limit {MAX_DRIVER_BYTES // MIB}), "
+            f"worker {many.child_peak_bytes // MIB} MiB"
         )
-        ratio = many.outcome.seconds / few.outcome.seconds
+        ratio = many.seconds / few.seconds
         times = (
-            f"{name}: {many.outcome.seconds:.1f} s, and {few.outcome.seconds:.1f} s for a tenth of the files: "
+            f"{name}: {many.seconds:.1f} s, and {few.seconds:.1f} s for a tenth of the files: "
             f"{ratio:.1f} times (limit {MAX_TIME_RATIO})"
         )
-        verdicts.append(report(memory, is_met=many.driver_bytes < MAX_DRIVER_BYTES))
+        verdicts.append(report(memory, is_met=many.root_peak_bytes < MAX_DRIVER_BYTES))
         verdicts.append(report(times, is_met=ratio <= MAX_TIME_RATIO))
     print(f"       planned for each worker: {read_planned_bytes(root / 'out') // MIB} MiB")
     return verdicts
@@ -100,18 +100,18 @@ def check_wide_files(root: Path) -> list[bool]:
     for _ in range(PAIRS):
         bare_seconds = min(time_bare_read(data, use_threads=use_threads) for use_threads in (True, False))
         pairs.append((train(root, data, ROUNDS, ["--workers", 1, "--memory-limit", "400MiB"]), bare_seconds))
-    peaks, bare_seconds = sorted(pairs, key=lambda pair: pair[0].outcome.seconds / pair[1])[PAIRS // 2]
+    outcome, bare_seconds = sorted(pairs, key=lambda pair: pair[0].seconds / pair[1])[PAIRS // 2]
     planned_bytes = read_planned_bytes(root / "out")
 
-    ratio = peaks.outcome.seconds / bare_seconds
+    ratio = outcome.seconds / bare_seconds
     times = (
-        f"1,500 wide files: {peaks.outcome.seconds:.1f} s, and {bare_seconds:.1f} s for a bare read: "
+        f"1,500 wide files: {outcome.seconds:.1f} s, and {bare_seconds:.1f} s for a bare read: "
         f"{ratio:.1f} times (limit {MAX_BARE_READ_RATIO})"
     )
-    memory = f"1,500 wide files: worker {peaks.worker_bytes // MIB} MiB (plan {planned_bytes // MIB})"
+    memory = f"1,500 wide files: worker {outcome.child_peak_bytes // MIB} MiB (plan {planned_bytes // MIB})"
     return [
         report(times, is_met=ratio <= MAX_BARE_READ_RATIO),
-        report(memory, is_met=0 < peaks.worker_bytes <= planned_bytes),
+        report(memory, is_met=0 < outcome.child_peak_bytes <= planned_bytes),
     ]
 
 

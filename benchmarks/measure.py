@@ -21,8 +21,8 @@ class Outcome:
     #: The exit status, or ``None`` if the command ran out of time.
     status: int | None
     seconds: float
-    #: The highest resident size of any one process.
-    process_peak_bytes: int
+    #: The highest resident size of the command's own process, such as a driver with its scheduler.
+    root_peak_bytes: int
     #: The highest resident size of any process that the command started, such as a worker.
     child_peak_bytes: int
     #: The highest sum of the resident sizes of all processes, sampled ten times a second.
@@ -32,6 +32,11 @@ class Outcome:
     #: The highest use of the cap, including the page cache.
     cap_peak_bytes: int
     output: str
+
+    @property
+    def process_peak_bytes(self) -> int:
+        """The highest resident size of any one process."""
+        return max(self.root_peak_bytes, self.child_peak_bytes)
 
     def describe_status(self, *, success: str, timeout: str) -> str:
         if self.status is None:
@@ -68,7 +73,7 @@ def measure(command: Sequence[object], log: Path, *, cap: int | None = None, tim
         return Outcome(
             status=status,
             seconds=seconds,
-            process_peak_bytes=max(root_peak, child_peak),
+            root_peak_bytes=root_peak,
             child_peak_bytes=child_peak,
             tree_peak_bytes=tree_peak,
             oom_kills=0 if cgroup is None else _count_oom_kills(cgroup),
